@@ -1,4 +1,4 @@
-"""Compile every Cython module once per instruction set; `fastprox._core.dispatch` picks one at import."""
+"""Compile every Cython module once per instruction set; `fastprox._native.dispatch` picks one at import."""
 
 import copy
 import os
@@ -14,7 +14,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
 SOURCE = Path("src")
-DETECTOR = "fastprox._core.cpu"  # runs before the choice is made, so it is built once
+DETECTOR = "fastprox._native.cpu"  # runs before the choice is made, so it is built once
 CHECKED = os.environ.get("FASTPROX_CHECKED") == "1"
 MSVC = sysconfig.get_platform().startswith("win")
 JOBS = min(os.cpu_count() or 1, 16)
@@ -46,7 +46,7 @@ def variants() -> Iterator[Extension]:
             yield Extension(
                 module if module == DETECTOR else f"{package}.{label}.{name}",
                 [source],
-                include_dirs=[str(SOURCE / "fastprox" / folder) for folder in ("_simd", "include")],
+                include_dirs=[str(SOURCE / "fastprox" / folder) for folder in ("_native/simd", "include")],
                 depends=[header.as_posix() for header in SOURCE.rglob("*.h")],
                 define_macros=[("FP_WIDE_BUILDS", str(int(len(INSTRUCTION_SETS) > 1)))],
                 extra_compile_args=[] if MSVC else FLAGS + flags + SANITIZERS,

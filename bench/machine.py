@@ -13,7 +13,7 @@ _FLAGS = {"baseline": [], "avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "
 
 def peak_flops() -> float:
     """Compile fma.c with $CC, run a copy on each core, and return the best total of five rounds."""
-    from fastprox._core.dispatch import INSTRUCTION_SET
+    from fastprox._native.dispatch import INSTRUCTION_SET
 
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "fma")
@@ -30,6 +30,6 @@ def peak_flops() -> float:
 
 def peak_normals() -> float:
     """Return normal numbers per second: the bare generator's best rate on one thread, times the cores."""
-    from fastprox._core.probe import normal_rate
+    from fastprox._native.probe import normal_rate
 
     return cores() * max(normal_rate(100_000_000) for _ in range(5))

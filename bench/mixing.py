@@ -10,8 +10,8 @@ import numpy as np
 import fastprox as fp
 from bench import console
 from bench.timing import best_of
-from fastprox._driver.chains import Chains
-from fastprox._plan import make_plan
+from fastprox._engine.chains import Chains
+from fastprox._inference.plan import make_plan
 
 DIM = 1_000_000
 CHAINS, STEPS = 2048, 8

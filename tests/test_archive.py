@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from fastprox._archive import ArchiveError, read, write
+from fastprox._storage.archive import ArchiveError, read, write
 
 HEADER = {"kind": "Run", "steps": 3, "names": ["β", "$"], "limit": float("inf"), "leaps": None}
 ARRAYS = {"draws": np.arange(24.0).reshape(2, 3, 4), "streams": np.array([2**64 - 1, 1], np.uint64)}
@@ -197,7 +197,7 @@ def test_writing_keeps_a_link_and_the_permissions(path):
 
 
 def overwrite_in_child(path, preparation):
-    code = "import os, resource, signal, sys, numpy; from fastprox._archive import write\n"
+    code = "import os, resource, signal, sys, numpy; from fastprox._storage.archive import write\n"
     code += f"{preparation}\nwrite(sys.argv[1], {{}}, {{'a': numpy.zeros(100_000)}})"
     return subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
 

@@ -14,8 +14,10 @@ from outcomes import assert_same, interrupted, short_jobs
 from specimens import SMOOTH
 
 import fastprox as fp
-from fastprox import _archive, _checkpoint, _sample
-from fastprox._checkpoint import Schedule
+from fastprox._inference import sample as _sample
+from fastprox._storage import archive as _archive
+from fastprox._storage import checkpoint as _checkpoint
+from fastprox._storage.checkpoint import Schedule
 
 TARGET = SMOOTH["logistic"]
 CALLS = {
@@ -173,7 +175,8 @@ def test_an_error_saves_the_work_before_it_and_passes_unchanged(path):
 KILLED_AT_THE_THIRD_WRITE = """
 import os, signal, sys
 import fastprox as fp
-from fastprox import _archive, _checkpoint
+from fastprox._storage import archive as _archive
+from fastprox._storage import checkpoint as _checkpoint
 from outcomes import short_jobs
 from specimens import SMOOTH
 

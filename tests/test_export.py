@@ -6,7 +6,7 @@ import xarray
 from matplotlib import pyplot
 from scipy import stats
 
-from fastprox.export import to_datatree
+from fastprox._results.export import to_datatree
 
 NAMES = ["level", "cost / unit"]
 OBSERVED = np.random.default_rng(1).normal(size=30)

@@ -15,7 +15,7 @@ from outcomes import assert_same, reloaded
 from specimens import TUNINGS, regression
 
 import fastprox as fp
-from fastprox import _archive
+from fastprox._storage import archive as _archive
 
 # Every release must open and resume these files. Never write them again.
 FORMAT_1 = Path(__file__).parent / "format1"

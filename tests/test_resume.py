@@ -11,7 +11,7 @@ from outcomes import assert_same, interrupted, outcome, reloaded
 from specimens import CHAINS, SMOOTH, TARGETS, regression, regression_data
 
 import fastprox as fp
-from fastprox.results import goal
+from fastprox._state import goal
 
 WIDE = regression("logistic", rows=5, dim=12)
 FITS = {

@@ -3,21 +3,21 @@
 import importlib
 from types import ModuleType
 
-from fastprox._archive import ArchiveError
 from fastprox._config import show_config
-from fastprox._evolve import evolve
+from fastprox._geometry.tuning import Tuning
+from fastprox._inference.evolve import evolve
+from fastprox._inference.resume import resume
+from fastprox._inference.rgo import rgo
+from fastprox._inference.sample import sample
 from fastprox._load import load
-from fastprox._resume import resume
-from fastprox._rgo import rgo
-from fastprox._sample import sample
+from fastprox._mixing import Cutoff, Distances, Mixing, cutoff, distances, mixing
+from fastprox._results import Fit, Run, Stats
+from fastprox._storage.archive import ArchiveError
 from fastprox._version import __version__
 from fastprox.api import get_include
-from fastprox.convergence import Cutoff, Distances, Mixing, cutoff, distances, mixing
 from fastprox.errors import ConvergenceError, ConvergenceWarning, SamplingError, TooLargeError
-from fastprox.results import Fit, Run, Stats
 from fastprox.samplers import LMC, MALA, Hamiltonian, Langevin, Proximal, Sampler
 from fastprox.targets import GLM, CompiledTarget, Composite, Gaussian, Potential, Product, Target
-from fastprox.tuning import Tuning
 
 __all__ = [
     "GLM",

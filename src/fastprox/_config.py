@@ -1,9 +1,9 @@
 """How this installation runs."""
 
-from fastprox._core import cpu
-from fastprox._core.compiled import LANES
-from fastprox._core.dispatch import INSTRUCTION_SET
-from fastprox._core.threads import thread_count
+from fastprox._native import cpu
+from fastprox._native.compiled import LANES
+from fastprox._native.dispatch import INSTRUCTION_SET
+from fastprox._native.threads import thread_count
 from fastprox._version import __version__
 
 

@@ -1,7 +1,7 @@
 """Read a saved result."""
 
-from fastprox.results import Fit, Run
-from fastprox.results.record import Path, reading, require
+from fastprox._results import Fit, Run
+from fastprox._storage.record import Path, reading, require
 
 
 def load(path: Path) -> Run | Fit:

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastprox import _table
-from fastprox._core import checks
-from fastprox._draws import as_named_draws
-from fastprox.diagnostics import ess, mcse
+from fastprox._validation import checks
+from fastprox._validation.draws import as_named_draws
+from fastprox.diagnostics import _table, ess, mcse
 from fastprox.diagnostics._series import Floats, batches, moments
 from fastprox.diagnostics.agreement import suitable_rhat
 

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 import fastprox as fp
-from fastprox._core.cpu import has_openmp
+from fastprox._native.cpu import has_openmp
 
 fp.show_config()
 assert has_openmp() or "--openmp" not in sys.argv

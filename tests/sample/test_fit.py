@@ -11,7 +11,7 @@ from posteriors import assert_moments, raw_breast_cancer
 from specimens import regression
 
 import fastprox as fp
-from fastprox._plan import make_plan
+from fastprox._inference.plan import make_plan
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fastprox as fp
-from fastprox._driver.pacing import Pacer
+from fastprox._engine.pacing import Pacer
 
 
 def outcome(result):

@@ -5,9 +5,9 @@ import pytest
 from specimens import regression, regression_data
 
 import fastprox as fp
-from fastprox._core.points import evaluate_points
-from fastprox._plan import make_plan
-from fastprox.targets import guide
+from fastprox._inference.plan import make_plan
+from fastprox._native.points import evaluate_points
+from fastprox.targets.glm import surrogate as guide
 
 pytestmark = pytest.mark.simd
 

@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._core import checks
-from fastprox._draws import as_draws
+from fastprox._validation import checks
+from fastprox._validation.draws import as_draws
 from fastprox.diagnostics._series import Floats, moments, normal_scores, per_quantity, standardized
 
 # Below this length, half a chain is too short for Geyer's sum to take in any autocorrelation.

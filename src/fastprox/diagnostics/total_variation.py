@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._core import checks
-from fastprox._core.levels import level
+from fastprox._validation import checks
+from fastprox._validation.levels import level
 
 Statistic = Callable[[np.ndarray], ArrayLike]
 

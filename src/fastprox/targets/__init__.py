@@ -1,6 +1,6 @@
 """The distributions that can be sampled, each beside its compiled potential."""
 
-from fastprox._core.dispatch import variant_folders
+from fastprox._native.dispatch import variant_folders
 
 __path__ += variant_folders(__path__)
 
@@ -8,7 +8,7 @@ from fastprox.targets.base import Factor, Target
 from fastprox.targets.compiled import CompiledTarget
 from fastprox.targets.composite import Composite
 from fastprox.targets.gaussian import Gaussian
-from fastprox.targets.glm import GLM
+from fastprox.targets.glm.model import GLM
 from fastprox.targets.potential import Potential
 from fastprox.targets.product import Product
 

@@ -1,8 +1,8 @@
 """A potential in other coordinates: V(offset + A u)."""
-from fastprox._core.density cimport Density, Query
-from fastprox._core.linear cimport Linear
-from fastprox._core.memory cimport take
-from fastprox._simd.lanes cimport vec
+from fastprox._native.density cimport Density, Query
+from fastprox._native.linear cimport Linear
+from fastprox._native.memory cimport take
+from fastprox._native.simd.lanes cimport vec
 
 
 cdef class Affine(Density):

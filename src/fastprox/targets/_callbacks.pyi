@@ -1,8 +1,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from fastprox._core.checks import Array
-from fastprox._core.density import Density
+from fastprox._native.density import Density
+from fastprox._validation.checks import Array
 
 class PythonDensity(Density):
     def __init__(self, function: Callable[[Array, bool, bool], Any], dim: int) -> None: ...

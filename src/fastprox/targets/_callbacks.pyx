@@ -4,10 +4,10 @@ from libc.stdint cimport uint64_t, uintptr_t
 
 import numpy as np
 
-from fastprox._core.density cimport Density, Query
-from fastprox._core.memory cimport Table, load_lane, store_lane, table_of, take
-from fastprox._core.watch cimport FATAL_CODE, OK, STOPPED, UNWRITTEN, keep_error, spend
-from fastprox._simd.lanes cimport LANES, fill, finite, has, lane_of, mask, vec
+from fastprox._native.density cimport Density, Query
+from fastprox._native.memory cimport Table, load_lane, store_lane, table_of, take
+from fastprox._native.watch cimport FATAL_CODE, OK, STOPPED, UNWRITTEN, keep_error, spend
+from fastprox._native.simd.lanes cimport LANES, fill, finite, has, lane_of, mask, vec
 
 ctypedef int (*LogDensity)(size_t, const double*, double*, double*, void*) noexcept nogil
 

@@ -1,4 +1,4 @@
-from fastprox._core.density cimport Density
+from fastprox._native.density cimport Density
 from fastprox.api cimport Target
 
 

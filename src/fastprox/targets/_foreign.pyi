@@ -1,4 +1,4 @@
-from fastprox._core.density import Density
+from fastprox._native.density import Density
 
 API_VERSION: int
 

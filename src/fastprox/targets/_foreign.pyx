@@ -3,11 +3,11 @@ from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.math cimport NAN
 from libc.string cimport memset
 
-from fastprox._core.density cimport Density, Query
-from fastprox._core.flat cimport flat_lanes, flat_scratch, flatten, unflatten
-from fastprox._core.memory cimport take
-from fastprox._core.watch cimport FATAL_CODE, spend
-from fastprox._simd.lanes cimport LANES, finite, has, mask, splat, vec, where
+from fastprox._native.density cimport Density, Query
+from fastprox._native.flat cimport flat_lanes, flat_scratch, flatten, unflatten
+from fastprox._native.memory cimport take
+from fastprox._native.watch cimport FATAL_CODE, spend
+from fastprox._native.simd.lanes cimport LANES, finite, has, mask, splat, vec, where
 from fastprox.api cimport CAPSULE_NAME, VERSION, Block, Target
 
 API_VERSION = VERSION

@@ -1,9 +1,9 @@
 """Sums of one-dimensional potentials."""
-from fastprox._core.density cimport Density, Query
-from fastprox._core.memory cimport take
-from fastprox._core.watch cimport OK
-from fastprox._simd.functions cimport standard_logistic
-from fastprox._simd.lanes cimport fill, mask, vec
+from fastprox._native.density cimport Density, Query
+from fastprox._native.memory cimport take
+from fastprox._native.watch cimport OK
+from fastprox._native.simd.functions cimport standard_logistic
+from fastprox._native.simd.lanes cimport fill, mask, vec
 
 
 cdef class Logistic(Density):

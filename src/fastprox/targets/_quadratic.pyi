@@ -1,5 +1,5 @@
-from fastprox._core.checks import Array
-from fastprox._core.density import Density
+from fastprox._native.density import Density
+from fastprox._validation.checks import Array
 
 class Quadratic(Density):
     def __init__(self, centre: Array, precision: Array, slope: Array | None = None) -> None: ...

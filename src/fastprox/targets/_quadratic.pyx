@@ -1,9 +1,9 @@
 """V = slope . r + r^T P r / 2 with r = x - centre: Gaussians, priors, and linear or flat potentials."""
-from fastprox._core.density cimport Density, Query
-from fastprox._core.linear cimport Product, multiply, row_major
-from fastprox._core.memory cimport take
-from fastprox._core.watch cimport OK
-from fastprox._simd.lanes cimport dot, fma, splat, vec
+from fastprox._native.density cimport Density, Query
+from fastprox._native.linear cimport Product, multiply, row_major
+from fastprox._native.memory cimport take
+from fastprox._native.watch cimport OK
+from fastprox._native.simd.lanes cimport dot, fma, splat, vec
 
 
 cdef class Quadratic(Density):

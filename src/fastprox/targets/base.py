@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastprox._core import checks
-from fastprox._core.checks import Array, Seed, frozen
-from fastprox._core.density import Density
-from fastprox._core.points import evaluate_points
-from fastprox._core.threads import serial_blas
-from fastprox.targets._penalised import Penalised
-from fastprox.targets.curvature import secant_curvature, with_diagonal
-from fastprox.targets.mode import find_mode
-from fastprox.targets.terms import Terms
+from fastprox._native.density import Density
+from fastprox._native.points import evaluate_points
+from fastprox._native.threads import serial_blas
+from fastprox._validation import checks
+from fastprox._validation.checks import Array, Seed, frozen
+from fastprox.targets.mode.curvature import secant_curvature, with_diagonal
+from fastprox.targets.mode.search import find_mode
+from fastprox.targets.terms._penalised import Penalised
+from fastprox.targets.terms.coordinate import Terms
 
 if TYPE_CHECKING:
     from fastprox.targets.gaussian import Gaussian

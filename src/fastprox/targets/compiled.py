@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from fastprox._core import checks
+from fastprox._validation import checks
 from fastprox.targets._foreign import Foreign
 from fastprox.targets.base import Restricted, Target
 from fastprox.targets.composite import Composite

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._core import checks
+from fastprox._validation import checks
 from fastprox.targets.base import Restricted, Target, check_target
-from fastprox.targets.terms import Terms
+from fastprox.targets.terms.coordinate import Terms
 
 
 class Composite(Restricted):

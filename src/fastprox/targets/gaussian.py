@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._core import checks
-from fastprox._core.checks import Array, Seed, frozen
-from fastprox._core.density import Density
-from fastprox._core.threads import serial_blas
+from fastprox._native.density import Density
+from fastprox._native.threads import serial_blas
+from fastprox._validation import checks
+from fastprox._validation.checks import Array, Seed, frozen
 from fastprox.targets._quadratic import Quadratic
 from fastprox.targets.base import Separable, Target
 

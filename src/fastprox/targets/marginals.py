@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprox._core.checks import Array
-from fastprox._core.density import Density
+from fastprox._native.density import Density
+from fastprox._validation.checks import Array
 from fastprox.targets._product import Logistic
 from fastprox.targets._quadratic import Quadratic
 from fastprox.targets.base import Target

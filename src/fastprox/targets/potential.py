@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastprox._core import checks
-from fastprox._core.checks import Array
-from fastprox._core.density import Density
+from fastprox._native.density import Density
+from fastprox._validation import checks
+from fastprox._validation.checks import Array
 from fastprox.targets._callbacks import CDensity, PythonDensity
 from fastprox.targets.base import Target
 from fastprox.targets.signature import addresses

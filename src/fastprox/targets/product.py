@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._core import checks
-from fastprox._core.checks import Array, Seed
-from fastprox._core.density import Density
-from fastprox._core.linear import Diagonal
+from fastprox._native.density import Density
+from fastprox._native.linear import Diagonal
+from fastprox._validation import checks
+from fastprox._validation.checks import Array, Seed
 from fastprox.targets._affine import Affine
 from fastprox.targets._product import Repeated
 from fastprox.targets.base import Factor, Restricted, Separable, Target, check_target

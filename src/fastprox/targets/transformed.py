@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._core import linear
-from fastprox._core.checks import Array
-from fastprox._core.density import Density
-from fastprox.targets import design
+from fastprox._native import linear
+from fastprox._native.density import Density
+from fastprox._validation.checks import Array
 from fastprox.targets._affine import Affine
 from fastprox.targets.base import Restricted, Separable, Target
 from fastprox.targets.gaussian import Gaussian
-from fastprox.targets.regression import Regression
-from fastprox.targets.terms import Terms
+from fastprox.targets.glm import design
+from fastprox.targets.glm.posterior import Regression
+from fastprox.targets.terms.coordinate import Terms
 
 
 @dataclass(frozen=True, eq=False)

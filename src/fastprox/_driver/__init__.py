@@ -1,5 +1,0 @@
-"""Take chains through a kernel: blocks, threads, interrupts, progress and shards."""
-
-from fastprox._core.dispatch import variant_folders
-
-__path__ += variant_folders(__path__)

@@ -1,0 +1,202 @@
+"""The parallel loop: each thread takes a block of chains through all its steps while it is in cache."""
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.time cimport monotonic
+from cython.parallel cimport prange
+from libc.stdint cimport uint64_t
+
+import time
+
+import numpy as np
+
+from fastprox._native.memory cimport Table, aligned, load_lane, store_lane, table_of, take
+from fastprox._native.streams cimport Stream
+from fastprox._native.watch cimport OK, STOPPED, Watch, keep_error, new_watch, spend
+from fastprox._engine.recorder cimport Recorder
+from fastprox._engine.kernel cimport Block, Kernel, Tally
+from fastprox._native.simd.lanes cimport LANES, equal, fill, mask, smaller, splat, vec, where, words
+
+from fastprox._native.failures import KernelError
+
+
+# Threads claim blocks themselves, since prange's own dynamic schedule ends in a barrier (see `wait`).
+cdef extern from * nogil:
+    """
+    static Py_ssize_t fp_claim(Py_ssize_t *next) {
+        Py_ssize_t claimed;
+        #pragma omp critical(fastprox_claim)
+        claimed = (*next)++;
+        return claimed;
+    }
+    """
+    Py_ssize_t claim "fp_claim"(Py_ssize_t* next)
+
+
+cdef enum Field:
+    POSITIONS, STREAMS, VALUE, GRADIENT, TALLY, MOMENTS, FIELDS
+
+
+cdef struct Worker:  # one thread's own
+    Watch watch
+    int status
+    volatile Py_ssize_t finished  # blocks
+
+
+cdef class Job:
+    """Read the chains' arrays in `before` and write those in `after`, so that a stop loses only this job.
+
+    Both list positions, streams, value, gradient, tally and moments. None in `before` reads as zeros;
+    a missing value makes the kernel begin afresh. Draw k of the recorder is taken after step
+    `first_record + k * every`, and the moments have already seen `seen` draws.
+    """
+
+    cdef Kernel kernel
+    cdef Recorder recorder
+    cdef Table before[<int>FIELDS]
+    cdef Table after[<int>FIELDS]
+    cdef Py_ssize_t chains, size, units, blocks, stride, claimed
+    cdef long long first_step, last_step, first_record, every, seen
+    cdef tuple arrays
+    cdef readonly Py_ssize_t rows
+
+    def __init__(self, Kernel kernel, Recorder recorder, before, after, *, bint coupled, long long first_step,
+                 long long steps, long long first_record, long long every, long long seen):
+        before = [array if array is None or array.flags.aligned else array.copy() for array in before]
+        self.kernel, self.recorder, self.arrays = kernel, recorder, (before, after)
+        self.chains, self.size = len(before[STREAMS]), 2 if coupled else 1
+        self.units = (self.chains // self.size + LANES - 1) // LANES
+        self.first_step, self.last_step = first_step, first_step + steps
+        self.first_record, self.every, self.seen = first_record, every, seen
+        self.rows = 3 + max(kernel.scratch, 0 if recorder is None else recorder.scratch)
+        for field in range(<int>FIELDS):
+            self.before[field], self.after[field] = table_of(before[field]), table_of(after[field])
+            if before[field] is not None and before[field].shape != after[field].shape:
+                raise ValueError(f"the chains' state has shape {before[field].shape}, not {after[field].shape}")
+            self.rows += self.after[field].columns
+
+    def run(self, int threads, Py_ssize_t width):
+        """Run in blocks of at most `width` chains. Returns values, gradients, trials, accepts, invalid."""
+        cdef Py_ssize_t widest = max(1, width // (LANES * self.size))
+        cdef int thread, stop = 0
+        cdef list errors = []
+        threads = min(threads, self.units)
+        self.blocks = min(self.units, ((self.units + widest - 1) // widest + threads - 1) // threads * threads)
+        widest = (self.units + self.blocks - 1) // self.blocks
+        self.stride = (widest * self.size * self.rows * LANES + 32 + 15) // 16 * 16  # doubles per thread
+        buffer = np.empty(threads * self.stride + 8)
+        cdef double* memory = <double*>aligned(buffer)
+        for thread in range(threads):
+            self.worker(memory, thread)[0] = Worker(new_watch(&stop, errors), OK, 0)
+            self.worker(memory, thread).watch.polls = thread == 0
+        self.claimed = 0
+        if threads == 1:
+            with nogil:
+                self.work(self.worker(memory, 0))
+        else:
+            for thread in prange(threads, nogil=True, num_threads=threads, schedule="static"):
+                self.work(self.worker(memory, thread))
+                if thread == 0:
+                    self.wait(memory, threads)
+        if errors:
+            raise errors[0]
+        counts = np.zeros(5, dtype=np.int64)
+        cdef Worker* worker
+        for thread in range(threads):
+            worker = self.worker(memory, thread)
+            if worker.status > STOPPED:
+                raise KernelError(worker.status, worker.watch.detail)
+            counts += (worker.watch.values, worker.watch.gradients, worker.watch.trials, worker.watch.accepts,
+                       worker.watch.invalid)
+        return counts
+
+    cdef inline Worker* worker(self, double* memory, int thread) noexcept nogil:
+        return <Worker*>(memory + thread * self.stride)
+
+    cdef void wait(self, double* memory, int threads) noexcept nogil:
+        """Only this thread can hear Ctrl-C, so it must not sleep at the barrier while others work."""
+        cdef double patience = monotonic() + 5e-4
+        cdef Py_ssize_t finished = 0
+        cdef int thread
+        while finished < self.blocks:
+            if monotonic() > patience:
+                doze(&self.worker(memory, 0).watch)
+            finished = 0
+            for thread in range(threads):
+                finished += self.worker(memory, thread).finished
+
+    cdef void work(self, Worker* worker) noexcept nogil:
+        cdef Py_ssize_t index = claim(&self.claimed)
+        while index < self.blocks:
+            if not worker.watch.stop[0]:
+                worker.status = self.take_block(index, &worker.watch, <vec*>(<double*>worker + 32))
+                if worker.status:
+                    worker.watch.stop[0] = 1
+            worker.finished += 1
+            index = claim(&self.claimed)
+
+    cdef int take_block(self, Py_ssize_t index, Watch* watch, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t first = index * self.units // self.blocks, slot, field, pair
+        cdef Py_ssize_t groups = ((index + 1) * self.units // self.blocks - first) * self.size
+        cdef Py_ssize_t pairs = self.chains // self.size
+        cdef Py_ssize_t* chain = <Py_ssize_t*>take(&scratch, groups)
+        cdef uint64_t* live = <uint64_t*>take(&scratch, groups)
+        cdef vec* data[<int>FIELDS]
+        for slot in range(groups * LANES):  # padding lanes repeat the last chain
+            pair = (first + slot // LANES // self.size) * LANES + slot % LANES
+            chain[slot] = min(pair, pairs - 1) * self.size + slot // LANES % self.size
+            live[slot] = -<uint64_t>(pair < pairs)
+        for field in range(<int>FIELDS):
+            data[field] = take(&scratch, groups * self.after[field].columns)
+            if self.before[field].data == NULL:
+                fill(data[field], 0, groups * self.after[field].columns)
+            else:
+                for slot in range(groups * LANES):
+                    load_lane(data[field], slot, self.before[field], chain[slot])
+        cdef Block block = Block(groups, self.size == 2, self.first_step, data[<int>POSITIONS], data[<int>VALUE],
+                                 data[<int>GRADIENT], <Stream*>data[<int>STREAMS], <mask*>live,
+                                 <Tally*>data[<int>TALLY], watch)
+        cdef int status = self.take_steps(
+            &block, chain, data[<int>MOMENTS] if self.after[<int>MOMENTS].data else NULL, scratch)
+        for field in range(<int>FIELDS):
+            for slot in range(groups * LANES):
+                if live[slot]:
+                    store_lane(data[field], slot, self.after[field], chain[slot])
+        return status
+
+    cdef int take_steps(self, Block* block, const Py_ssize_t* chain, vec* moments, vec* scratch) noexcept nogil:
+        cdef long long draw = 0
+        cdef int status = OK
+        if self.before[<int>VALUE].data == NULL:
+            status = self.kernel.begin(block, scratch)
+        while not status:
+            if block.coupled:
+                note_meetings(block, self.kernel.dim)
+            if self.recorder is not None and block.step == self.first_record + draw * self.every:
+                self.recorder.record(block, chain, draw, moments, self.seen + draw + 1, scratch)
+                draw += 1
+            if block.step == self.last_step:
+                break
+            status = (spend(block.watch, self.kernel.dim * block.groups * LANES)
+                      or self.kernel.step(block, scratch))
+            block.step += 1
+        return status
+
+
+cdef void doze(Watch* watch) noexcept with gil:
+    try:
+        time.sleep(1e-4)
+        PyErr_CheckSignals()
+    except BaseException as error:
+        keep_error(watch, error)
+
+
+cdef void note_meetings(Block* block, Py_ssize_t dim) noexcept nogil:
+    cdef Py_ssize_t pair, j
+    cdef const vec* x
+    cdef Tally* tally
+    cdef mask same
+    for pair in range(block.groups // 2):
+        x, tally, same = block.x + 2 * pair * dim, block.tally + 2 * pair, ~words(0)
+        for j in range(dim):
+            same &= equal(x[j], x[dim + j])
+        tally[0].met = where(same, smaller(tally[0].met, splat(block.step)), tally[0].met)
+        tally[1].met = tally[0].met

@@ -1,0 +1,94 @@
+"""The whole state of a set of chains, as plain arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastprox._native.streams import seed_streams
+from fastprox._validation.checks import Array
+
+# The columns of `tally`, in the order of the Tally struct.
+ACCEPTED, TESTED, LOST, REJECTIONS, LONGEST, MET, LATEST = range(7)
+_BLANK_TALLY = np.array([0, 0, 0, 0, 0, np.inf, 1.0])
+PER_CHAIN = ("positions", "streams", "value", "gradient", "tally", "moments")
+
+
+@dataclass(frozen=True, eq=False)
+class Chains:
+    """Chains in their kernel's coordinates. Advancing them makes a new object and changes nothing here.
+
+    Attributes
+    ----------
+    positions : (chain, dim) array
+    streams : (chain, 4) array of uint64
+    tally : (chain, 7) array
+        Accept-step records and meeting times.
+    coupled : bool
+        Chain 2i + 1 follows chain 2i.
+    step : int
+        Steps taken.
+    value, gradient : (chain, 1) and (chain, dim) arrays, or None
+        What the kernel keeps between steps; None makes it begin afresh.
+    moments : array or None
+        Per chain, the means of `seen` recorded draws, then their summed squared deviations.
+    counts : (5,) array
+        Values, gradients, trials, accepted trials and invalid proposals, over all chains.
+    """
+
+    positions: Array
+    streams: NDArray[np.uint64]
+    tally: Array
+    coupled: bool = False
+    step: int = 0
+    value: Array | None = None
+    gradient: Array | None = None
+    moments: Array | None = None
+    seen: int = 0
+    counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(5, dtype=np.int64))
+
+    @classmethod
+    def begin(cls, positions: Array, rng: np.random.Generator, *, coupled: bool = False) -> Self:
+        """Chain i's stream depends on `rng` and i alone."""
+        key = rng.integers(2**64, size=3, dtype=np.uint64)
+        return cls(positions, seed_streams(key, len(positions)), _blank_tally(len(positions)), coupled)
+
+    def __len__(self) -> int:
+        return len(self.streams)
+
+    @property
+    def meeting_times(self) -> Array:
+        """Per coupled pair, the value of `step` at which it first agreed, or inf."""
+        return self.tally[::2, MET]
+
+    def moved_to(self, positions: Array) -> Self:
+        return replace(self, positions=positions, value=None, gradient=None)
+
+    def detached(self) -> Self:
+        """The same chains with positions of their own."""
+        return replace(self, positions=np.array(self.positions, order="C"))
+
+    def cleared(self) -> Self:
+        """The same chains with their records and counts at zero."""
+        return replace(self.without_moments(), tally=_blank_tally(len(self)), counts=np.zeros(5, dtype=np.int64))
+
+    def without_moments(self) -> Self:
+        return replace(self, moments=None, seen=0)
+
+    def take(self, index: slice | NDArray[Any]) -> Self:
+        """Some of the chains, with no counts."""
+        arrays: dict[str, Any] = {name: getattr(self, name) for name in PER_CHAIN}
+        taken = {name: array[index] for name, array in arrays.items() if array is not None}
+        return replace(self, counts=np.zeros(5, dtype=np.int64), **taken)
+
+    def joined(self, parts: Sequence[Self]) -> Self:
+        """These chains once `parts`, taken from them in order, have advanced."""
+        present = [name for name in PER_CHAIN if getattr(parts[0], name) is not None]
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(p, name) for p in parts]) for name in present}
+        return replace(parts[0], counts=self.counts + sum(part.counts for part in parts), **arrays)
+
+
+def _blank_tally(chains: int) -> Array:
+    return np.broadcast_to(_BLANK_TALLY, (chains, len(_BLANK_TALLY)))

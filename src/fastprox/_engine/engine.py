@@ -1,0 +1,118 @@
+"""Advance chains by a given number of steps, in this process."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastprox._engine.blocks import Job
+from fastprox._engine.chains import PER_CHAIN, Chains
+from fastprox._engine.kernel import Kernel
+from fastprox._engine.recorder import Recorder
+from fastprox._native.compiled import LANES
+from fastprox._native.readout import Readout
+from fastprox._validation.checks import Array
+
+_FIRST_CACHE, _SECOND_CACHE = 2**12, 2**17  # doubles
+_WORTH_A_THREAD = 2e4  # nanoseconds of work
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """Record after steps `origin + every`, `origin + 2 every`, ..., as draws 0, 1, ...
+
+    Recorded draws always enter the chains' moments. `draws` (chain, draw, dim) and `trace`
+    (chain, draw, 2) are filled where given. With a `centre`, the moments cover its squares too.
+    """
+
+    every: int
+    origin: int = 0
+    draws: Array | None = None
+    trace: Array | None = None
+    centre: Array | None = None
+
+    def taken_by(self, step: int) -> int:
+        return (step - self.origin) // self.every
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    """A compiled kernel and readout, with the threads to run them on.
+
+    `width` overrides the number of chains per block. Neither it nor `threads` changes any bit.
+    """
+
+    kernel: Kernel
+    readout: Readout
+    threads: int
+    width: int | None = None
+
+    def advance(self, chains: Chains, steps: int, recording: Recording | None = None) -> Chains:
+        count, dim = chains.positions.shape
+        recorder, first, taken, moments = None, 0, 0, chains.moments
+        if recording is not None:
+            first = recording.taken_by(chains.step)
+            taken = recording.taken_by(chains.step + steps) - first
+        if recording is not None and taken:
+            draws, trace = (window(array, first, taken) for array in (recording.draws, recording.trace))
+            recorder = Recorder(self.readout, draws, trace, recording.centre)
+            moments = np.empty((count, self.readout.dim * (2 if recording.centre is None else 4)))
+        before = [getattr(chains, name) for name in PER_CHAIN]
+        after: list[Any] = [
+            np.empty((count, dim)),
+            np.empty((count, 4), dtype=np.uint64),
+            np.empty((count, 1)),
+            np.empty((count, dim)) if self.kernel.keeps_gradient else None,
+            np.empty(chains.tally.shape),
+            moments if recorder else None,
+        ]
+        if not recorder:
+            before[-1] = None
+        job = Job(
+            self.kernel,
+            recorder,
+            before,
+            after,
+            coupled=chains.coupled,
+            first_step=chains.step,
+            steps=steps,
+            first_record=recording.origin + (first + 1) * recording.every if recording else 0,
+            every=recording.every if recording else 0,
+            seen=chains.seen,
+        )
+        counts = job.run(*self._layout(count, steps * self.kernel.cost + taken * self.readout.cost, job.rows))
+        arrays: dict[str, Any] = dict(zip(PER_CHAIN, [*after[:-1], moments], strict=True))
+        return replace(
+            chains, **arrays, step=chains.step + steps, seen=chains.seen + taken, counts=chains.counts + counts
+        )
+
+    def doubles_needed(self, chains: int) -> float:
+        """Memory for two copies of the state, and the blocks in flight."""
+        rows = 2 * self.kernel.dim + 4 * self.readout.dim + 12
+        threads, width = self._layout(chains, np.inf, rows + self.kernel.scratch)
+        return 2.0 * chains * rows + min(chains + 2 * LANES, threads * width) * (rows + self.kernel.scratch)
+
+    def _layout(self, chains: int, cost: float, rows: int) -> tuple[int, int]:
+        """The threads and block width for a job of `cost` nanoseconds per chain."""
+        if self.kernel.needs_python:
+            return 1, chains + 2 * LANES
+        threads = int(max(1, min(self.threads, chains * cost / _WORTH_A_THREAD)))
+        if self.width or self.kernel.cost > 500 * rows:  # data that dwarf a block should serve many chains
+            return threads, self.width or self.kernel.width
+        if self.kernel.cost < rows and self.kernel.width <= 32:  # no matrix products, and no lanes to pack
+            return threads, max(LANES, min(self.kernel.width, _FIRST_CACHE // rows))
+        return threads, max(2 * LANES, min(self.kernel.width, _SECOND_CACHE // rows))
+
+
+def read_out(readout: Readout, chains: Chains) -> Array:
+    """The chains' present positions in the user's coordinates."""
+    x = np.empty((len(chains), 1, readout.dim))
+    still = Chains(chains.positions, chains.streams, chains.tally)
+    Engine(Kernel(), readout, 1).advance(still, 1, Recording(1, draws=x))
+    return x[:, 0]
+
+
+def window(array: Array | None, first: int, count: int) -> Array | None:
+    if array is not None and not 0 <= first <= array.shape[1] - count:
+        raise IndexError(f"draws {first} to {first + count} do not fit in {array.shape[1]}")
+    return None if array is None else array[:, first : first + count]

@@ -1,0 +1,1 @@
+"""Matrices by structure, and the changes of coordinates that are built from them."""

@@ -1,0 +1,116 @@
+"""The frozen result of tuning."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastprox._native.threads import serial_blas
+from fastprox._validation import checks
+from fastprox.targets.transformed import AffineMap
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tuning:
+    """A step size and a preconditioner. A chain with a tuning runs on u, where x = centre + A u.
+
+    Results are in x all the same, and so is `start`; the step size is in units of u.
+
+    Parameters
+    ----------
+    step_size : float, optional
+        Used where the sampler's own is None.
+    centre : (dim,) array, optional
+        The default is the origin.
+    scale : number, (dim,) array or (dim, dim) array, optional
+        A, or its diagonal. It whitens the target if A A^T is the target's covariance.
+    directions, stretch : (dim, rank) and (rank, rank) arrays, optional
+        Orthonormal columns Q that make A = diag(scale) (I + Q (stretch - I) Q^T).
+    leaps : int, optional
+        Used where a `Hamiltonian`'s own is None.
+    guided : bool
+        A `Hamiltonian` on a GLM leaps with a cheaper gradient, in single precision and with the
+        nearly quadratic rows merged. The accept step uses the true potential, so the chain stays exact.
+    method : str, optional
+        The `Sampler.method` that `step_size` suits; other samplers take only the preconditioner.
+
+    Examples
+    --------
+    >>> Tuning(0.5, centre=[0, 0], scale=[1, 100])
+    Tuning(step_size=0.5, diagonal preconditioner)
+    """
+
+    step_size: float | None = None
+    centre: Any = None
+    scale: Any = None
+    _: KW_ONLY
+    directions: Any = None
+    stretch: Any = None
+    leaps: int | None = None
+    guided: bool = False
+    method: str | None = None
+
+    def __post_init__(self) -> None:
+        checked: dict[str, Any] = {}
+        if self.step_size is not None:
+            checked["step_size"] = checks.positive("step_size", self.step_size)
+        if self.leaps is not None:
+            checked["leaps"] = checks.count("leaps", self.leaps)
+        for name in ("centre", "scale", "directions", "stretch"):
+            if (value := getattr(self, name)) is not None:
+                checked[name] = checks.frozen(checks.finite(name, checks.floats(name, value)))
+        vars(self).update(checked)
+        if self.scale is not None and self.scale.ndim < 2:
+            checks.require("scale", self.scale, self.scale > 0, "pass positive numbers")
+        if (self.directions is None) != (self.stretch is None):
+            raise ValueError("directions and stretch go together; pass both or neither.")
+
+    def __repr__(self) -> str:
+        step = "None" if self.step_size is None else f"{self.step_size:.3g}"
+        return f"Tuning(step_size={step}, {f'leaps={self.leaps}, ' if self.leaps else ''}{self.kind} preconditioner)"
+
+    @property
+    def kind(self) -> str:
+        """The preconditioner: "no", "diagonal", "low-rank" or "dense"."""
+        if self.directions is not None:
+            return "low-rank"
+        return "no" if self.scale is None else "dense" if self.scale.ndim == 2 else "diagonal"
+
+    @cached_property
+    def _maps(self) -> dict[int, AffineMap]:
+        return {}
+
+    def map_for(self, dim: int) -> AffineMap | None:
+        """The preconditioner, checked against the target's dimension."""
+        if self.centre is None and self.kind == "no":
+            return None
+        if dim not in self._maps:
+            with serial_blas():
+                self._maps[dim] = self._checked_map(dim)
+        return self._maps[dim]
+
+    def _checked_map(self, dim: int) -> AffineMap:
+        centre = checks.vector("tuning.centre", 0 if self.centre is None else self.centre, dim)
+        if self.kind == "dense":
+            _check_invertible("tuning.scale", self.scale, dim)
+            return AffineMap(centre, self.scale)
+        scale = checks.vector("tuning.scale", 1 if self.scale is None else self.scale, dim)
+        if self.directions is not None:
+            shape = self.directions.shape
+            if (
+                len(shape) != 2
+                or shape[0] != dim
+                or not np.allclose(self.directions.T @ self.directions, np.eye(shape[1]))
+            ):
+                raise ValueError(f"tuning.directions has shape {shape}; pass orthonormal columns of length {dim}.")
+            _check_invertible("tuning.stretch", self.stretch, shape[1])
+        return AffineMap(centre, scale, self.directions, self.stretch)
+
+
+def _check_invertible(name: str, matrix: checks.Array, size: int) -> None:
+    if matrix.shape != (size, size):
+        raise ValueError(f"{name} has shape {matrix.shape}; pass shape ({size}, {size}).")
+    lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
+    if not lengths.all() or np.linalg.cond(matrix / lengths, 1) > 1e15:
+        raise ValueError(f"{name} is singular; pass an invertible matrix, such as a covariance's Cholesky factor.")

@@ -1,0 +1,1 @@
+"""The entry points that run chains: sample, evolve, resume and rgo."""

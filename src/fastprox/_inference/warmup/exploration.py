@@ -1,0 +1,155 @@
+"""Adaptive Hamiltonian moves that bring chains to equilibrium and whiten the target on the way."""
+
+import math
+
+import numpy as np
+
+from fastprox._engine.chains import LATEST, LOST, Chains
+from fastprox._engine.engine import Engine
+from fastprox._engine.pacing import Progress
+from fastprox._geometry.whitening import refit
+from fastprox._inference.warmup.causes import likely_cause
+from fastprox._inference.warmup.outliers import with_outliers
+from fastprox._inference.warmup.window import AGREEMENT, Window, strides
+from fastprox._native.readout import Readout
+from fastprox._validation.checks import Array
+from fastprox.errors import ConvergenceError
+from fastprox.samplers._hamiltonian import Hamiltonian
+from fastprox.samplers.kernels import walls_of
+from fastprox.samplers.step_sizes import MOST_LEAPS
+from fastprox.targets import Target
+from fastprox.targets.mode.propriety import improper
+from fastprox.targets.transformed import AffineMap, transform
+
+ACCEPTANCE = 0.8
+_FIRST_WINDOW, _LAST_WINDOW, _FINAL_MOVES = 8, 1024, 8
+_MOST_WORK = 30_000  # leaps per chain, after which no new window opens
+# A quarter turn makes draws independent. Short steps and rejections lose about a tenth of it.
+_PATH, _SHORTEST_PATH = 1.1 * math.pi / 2, 0.02
+_SETTLED = 0.45  # the largest change of whitening at which warm-up may end
+_RUNAWAY, _LATE_WINDOW = 1e6, 256  # first-guess standard deviations, in a warm-up that has not settled by then
+_GAUSSIAN = 0.05  # a change so small that chains started from the first whitening were as good as stationary
+
+
+def nudge(step_size: float, acceptance: float, goal: float, look: int) -> float:
+    return step_size * math.exp(1.5 * (acceptance - goal) / math.sqrt(1 + look))
+
+
+def cheapest_leaps(leaps: int, acceptance: float, cost: float) -> int:
+    """How to divide a path that has this acceptance in `leaps`, if a leap takes `cost` times a move's own work."""
+
+    def efficiency(count: int) -> float:
+        accepted = 1 - (1 - acceptance) * (leaps / count) ** 2
+        return accepted / (2 - accepted) / (1 + count * cost)
+
+    best = max(range(leaps, min(2 * leaps, MOST_LEAPS) + 1), key=efficiency)
+    return best if efficiency(best) > 1.05 * efficiency(leaps) else leaps  # some rejections are the guide's own
+
+
+class Exploration:
+    """All chains share one step size and path length, tuned on their mean acceptance.
+
+    Attributes
+    ----------
+    map : AffineMap
+    chains : Chains
+        In the map's coordinates.
+    length : int
+        The last window's, which is several correlation times.
+    """
+
+    def __init__(self, target: Target, map: AffineMap, chains: Chains, threads: int, progress: Progress) -> None:
+        self.target, self.chains, self.threads, self.progress = target, chains, threads, progress
+        self.step_size = min(1.0, 2 * target.dim**-0.25)
+        self.path = math.pi / 2
+        self.reach = 1.0  # the share of the path that seldom leaves the potential's domain
+        self.length = self.work = 0
+        self.meets_walls = self.searched = False
+        self.origin, self.widths = map.centre, map.widths
+        self._enter(map)
+
+    @property
+    def leaps(self) -> int:
+        """A path may fall a little short rather than take one more leap."""
+        return max(1, min(math.ceil(self.reach * self.path / self.step_size - 0.2), MOST_LEAPS))
+
+    @property
+    def frozen_step_size(self) -> float:
+        """Rounding the path up instead would make draws antithetic: better means, worse variances."""
+        return min(self.step_size, self.reach * self.path / self.leaps)
+
+    def run(self, moves: int | None) -> None:
+        """Take exactly `moves`, or as many as the chains need to agree."""
+        left = math.inf if moves is None else moves - min(_FINAL_MOVES, moves)
+        length = _FIRST_WINDOW
+        while left > 0:
+            length = int(left) if left < 3 * length else length
+            settled = self._window(length) if length >= _FIRST_WINDOW else bool(self._move(length))
+            left -= length
+            if moves is None and (settled or length >= _LAST_WINDOW or self.work > _MOST_WORK):
+                break
+            length *= 2
+        self._move(_FINAL_MOVES if moves is None else min(_FINAL_MOVES, moves))
+        if self.frozen_step_size * self.leaps < _SHORTEST_PATH:
+            raise ConvergenceError(
+                f"In warm-up the step size fell to {self.frozen_step_size:.2g} standard deviations, too short to "
+                f"explore the target. {likely_cause(self.chains)}"
+            )
+
+    def _enter(self, map: AffineMap) -> None:
+        self.map, self.whitened = map, transform(self.target, map)
+        self.walls = walls_of(self.whitened)
+
+    def _move(self, moves: int) -> Window:
+        window, readout = Window(), Readout(self.target.dim)
+        for look, stride in enumerate(strides(moves)):
+            leaps = min(self.leaps, 4 * max(moves, self.length))  # long paths are wasted until it is whitened
+            density = self.whitened._compile_for_leaps(self.frozen_step_size)
+            kernel = Hamiltonian(density, self.walls, self.frozen_step_size, leaps, self.walls is None)
+            before = self.chains.tally[:, LOST].sum()
+            self.chains = Engine(kernel, readout, self.threads).advance(self.chains, stride)
+            lost = (self.chains.tally[:, LOST].sum() - before) / (stride * len(self.chains))
+            # A path that leaves the domain is too long, whatever its step size.
+            acceptance = self.chains.tally[:, LATEST].mean() / (1 - 0.9 * lost)
+            self.step_size = min(math.pi / 2, nudge(self.step_size, min(acceptance, 1), ACCEPTANCE, look))
+            self.reach = min(1.0, nudge(self.reach, 1 - lost, 0.5, look))
+            self.meets_walls |= self.length > 0 and bool(lost > 0.2)
+            self.work += stride * leaps
+            window.add(self.chains)
+            self.progress.update(stride)
+        return window
+
+    def _window(self, length: int) -> bool:
+        """Move, then whiten anew. True if there was little left to learn."""
+        first = self.length == 0
+        window, self.length = self._move(length), length
+        u = _rows(window.stacked("positions"))
+        gradient = None if self.walls is not None or self.meets_walls else _rows(window.stacked("gradient"))
+        self._check_nearby(gradient)
+        separable = self.target._separable() is not None
+        diagonal = separable or length <= 2 * _FIRST_WINDOW
+        new = refit(self.map, u, gradient, diagonal=diagonal)
+        map, lacks_directions = new.map, new.map.is_diagonal and not separable
+        if lacks_directions and not first and gradient is not None and self.target.is_smooth and not self.searched:
+            map, self.searched = with_outliers(self.target, map), True
+        self.chains = self.chains.moved_to(map.enter(self.map.leave(self.chains.positions)))
+        self.path = _PATH * (max(1, new.spread) if map is new.map else 1)
+        self._enter(map)
+        if first:
+            trusted = self.target._exact_hessian and gradient is not None and not lacks_directions
+            return trusted and new.change < _GAUSSIAN and self.leaps <= 2
+        if map is not new.map or (diagonal and lacks_directions and self.leaps > 8):
+            return False
+        return window.disagreement() < AGREEMENT and new.change < _SETTLED
+
+    def _check_nearby(self, gradient: Array | None) -> None:
+        """A box can hide an endless direction from the search for the mode."""
+        moves = self.map.leave(self.chains.positions) - self.origin
+        distance = np.nan_to_num(abs(moves / self.widths), nan=np.inf).max(axis=0)
+        limit = _RUNAWAY if self.length >= _LATE_WINDOW and self.target.convexity == 0 else 1e100
+        if distance.max() > limit or (gradient is not None and not abs(gradient).max() < 1e100):
+            raise improper(self.target, np.nan_to_num(distance), "lets the chains run off")
+
+
+def _rows(looks: Array) -> Array:
+    return looks.reshape(-1, looks.shape[-1])

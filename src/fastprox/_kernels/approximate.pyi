@@ -1,5 +1,0 @@
-from fastprox._kernels.kernel import Oracle
-from fastprox._kernels.tangent import Tangent
-
-class Approximate(Oracle):
-    def __init__(self, tangent: Tangent, step_size: float) -> None: ...

@@ -1,5 +1,0 @@
-from fastprox._kernels.kernel import Oracle
-from fastprox.targets._foreign import Foreign
-
-class ForeignOracle(Oracle):
-    def __init__(self, source: Foreign, step_size: float) -> None: ...

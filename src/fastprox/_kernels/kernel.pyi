@@ -1,7 +1,0 @@
-from fastprox._core.compiled import Compiled
-
-class Kernel(Compiled):
-    keeps_gradient: bool
-    width: int
-
-class Oracle(Compiled): ...

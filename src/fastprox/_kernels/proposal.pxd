@@ -1,8 +1,0 @@
-from fastprox._kernels.kernel cimport Block
-from fastprox._kernels.restricted cimport Restriction
-from fastprox._simd.lanes cimport vec
-
-
-cdef void add_noise(Block* block, Py_ssize_t dim, const vec* centre, double sd, vec* out) noexcept nogil
-cdef void propose(Block* block, Py_ssize_t dim, const vec* centre, double sd, const Restriction* restriction,
-                  vec* out, vec* log_mass) noexcept nogil

@@ -1,9 +1,0 @@
-from fastprox._core.compiled cimport Compiled
-from fastprox._simd.lanes cimport vec
-
-
-cdef class Walls(Compiled):
-    cdef readonly Py_ssize_t count
-    cdef const double* lower
-    cdef const double* upper
-    cdef void drift(self, Py_ssize_t groups, vec* x, vec* p, const vec* time, vec* scratch) noexcept nogil

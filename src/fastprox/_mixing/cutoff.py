@@ -1,0 +1,83 @@
+"""Mixing along a family of problems of growing size."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from fastprox._mixing.mixing import mixing
+from fastprox._mixing.results import Cutoff
+from fastprox._validation.checks import Seed
+from fastprox._validation.levels import window_level
+from fastprox.samplers import Sampler
+from fastprox.targets import Target
+
+
+def cutoff(
+    problem: Callable[[Any], tuple[Target, Sampler, Any]],
+    sizes: Iterable[float],
+    *,
+    eps: float = 0.25,
+    method: str = "auto",
+    against: str = "target",
+    chains: int = 4096,
+    steps: int | None = None,
+    confidence: float = 0.95,
+    rng: Seed = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    executor: Any = None,
+) -> Cutoff:
+    """Compare the mixing window with the mixing time as a problem grows.
+
+    A family has cutoff if their ratio tends to zero: the distance to the target stays near 1, and then
+    drops to 0 all at once.
+
+    Parameters
+    ----------
+    problem : callable
+        ``problem(size)`` returns (target, sampler, start).
+    sizes : iterable of numbers
+        Usually dimensions.
+    eps : float, default 0.25
+        The window runs from level ``1 - eps`` to `eps`, which must be below 1/2.
+    method, against, chains, steps, confidence, rng, threads, progress, executor
+        As in `mixing`. The confidence is for each size by itself.
+
+    Returns
+    -------
+    Cutoff
+
+    Examples
+    --------
+    >>> import numpy as np, fastprox as fp
+    >>> family = fp.cutoff(lambda d: (fp.Gaussian(np.zeros(d)), fp.Langevin(), np.ones(d)), [256, 10**6])
+    >>> [round(ratio.high, 2) for ratio in family.ratios]
+    [0.4, 0.17]
+    """
+    eps, generator = window_level(eps), np.random.default_rng(rng)
+    values = np.asarray(list(sizes) if isinstance(sizes, Iterable) else sizes)
+    if values.ndim != 1 or not values.size or values.dtype.kind not in "iuf":
+        raise ValueError(f"sizes is {sizes!r:.60}; pass one or more numbers, such as [10, 100, 1000].")
+    curves = []
+    for size in values.tolist():
+        parts = problem(size)
+        if not isinstance(parts, tuple | list) or len(parts) != 3:
+            raise TypeError(f"problem({size}) returned {parts!r:.60}; return (target, sampler, start).")
+        curves.append(
+            mixing(
+                parts[0],
+                parts[1],
+                start=parts[2],
+                method=method,
+                against=against,
+                chains=chains,
+                steps=steps,
+                confidence=confidence,
+                rng=generator,
+                threads=threads,
+                progress=progress,
+                executor=executor,
+            )
+        )
+    return Cutoff(tuple(values.tolist()), eps, tuple(curves))

@@ -1,0 +1,45 @@
+"""The total-variation curve of a process whose law can be computed."""
+
+import math
+
+import numpy as np
+
+from fastprox._mixing.problem import Problem
+from fastprox._mixing.results import Mixing
+from fastprox.theory._crossing import first_time
+
+MOST_BLOCKS = 1024
+_INTERVALS = 128
+_LAST_LEVEL = 0.005
+
+
+def exact_curve(problem: Problem, steps: int | None, most_blocks: int) -> Mixing:
+    laws = problem.laws(most_blocks)
+    biased = problem.plan.sampler.biased
+    if steps is None:
+        end = first_time(laws, _LAST_LEVEL, to_limit=True, precision=0.02) or laws.time_scale
+    else:
+        end = steps * problem.step_size if problem.continuous else steps
+    times: np.ndarray
+    if problem.continuous:
+        times = np.linspace(0, end, _INTERVALS + 1)
+    else:
+        end = math.ceil(end)
+        times = np.arange(end + 1) if end <= 2 * _INTERVALS else np.linspace(0, float(end), _INTERVALS + 1).round()
+        times = times.astype(np.int64 if end < 2**62 else float)
+    other = math.inf if biased and problem.against == "limit" else None
+    tv = np.array([laws.tv(time, other) for time in times.tolist()])
+    return Mixing(
+        times=times,
+        lower=tv,
+        upper=tv.copy(),
+        method="exact",
+        against=problem.against,
+        certified=True,
+        confidence=1.0,
+        bias=laws.tv(math.inf) if biased else 0.0,
+        sampler=problem.plan.sampler,
+        notes=(f"The distances come from {laws.basis}.",),
+        _problem=problem,
+        _laws=laws,
+    )

@@ -1,0 +1,122 @@
+"""How long must a chain run?"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastprox._geometry.tuning import Tuning
+from fastprox._inference.plan import Plan
+from fastprox._inference.runner import Runner
+from fastprox._mixing.coupled_curve import CoupledCurve
+from fastprox._mixing.exact_curve import MOST_BLOCKS, exact_curve
+from fastprox._mixing.problem import make_problem
+from fastprox._mixing.results import Mixing
+from fastprox._mixing.simulator import Simulator
+from fastprox._validation import checks
+from fastprox._validation.checks import Array, Seed
+from fastprox._validation.levels import level
+from fastprox.diagnostics.total_variation import Statistic, checked_statistics
+from fastprox.samplers import Sampler
+from fastprox.targets import Gaussian, Target
+from fastprox.theory._laws import OutOfReach
+
+_QUICK_BLOCKS = 16
+
+
+def mixing(
+    target: Target,
+    sampler: Sampler,
+    *,
+    start: Any,
+    method: str = "auto",
+    against: str = "target",
+    chains: int = 4096,
+    steps: int | None = None,
+    confidence: float = 0.95,
+    reference: ArrayLike | None = None,
+    statistics: Mapping[str, Statistic] | None = None,
+    tuning: Tuning | None = None,
+    rng: Seed = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    executor: Any = None,
+) -> Mixing:
+    """Find the total-variation distance from the law of `evolve`'s chain to the target, over time.
+
+    Parameters
+    ----------
+    target : Target
+    sampler : Sampler
+    start : (dim,) array, (count, dim) array, Gaussian or None
+        A point, rows to pick from at random, a law, or None for the mode.
+    method : {"auto", "exact", "coupling"}
+        "exact" computes the law: for `Langevin`, `LMC` and `Proximal` with an exact oracle, on Gaussian,
+        product and one-dimensional targets. "coupling" simulates any chain and gives a confidence
+        band. "auto" is exact where that is affordable, unless `reference` or `statistics` is given.
+    against : {"target", "limit"}
+        "limit" is the chain's own stationary law, which is not the target for `LMC` and the inexact
+        oracles. Coupling bounds their distance to the target from below only.
+    chains : int, default 4096
+        The number of coupled pairs. The band narrows as its square root grows.
+    steps : int, optional
+        The length of the curve. By default it ends when the chain has mixed, or, under coupling, when
+        a pilot run shows that a fixed budget of steps will not get there.
+    confidence : float, default 0.95
+        The probability that the whole band holds.
+    reference : (count, dim) array, optional
+        Independent draws from the target; successive states of one chain will not do. Up to an eighth
+        are set aside to choose statistics, and each pair needs one of the rest.
+    statistics : dict of str to callable, optional
+        Further test functions for the lower end, from (count, dim) to (count,).
+    tuning : Tuning, optional
+        Run in its coordinates. With ``fit.sampler`` and ``fit.tuning`` this is the chain of a fit.
+    rng, threads, progress, executor
+        As in `evolve`. Only `rng` affects the result.
+
+    Returns
+    -------
+    Mixing
+
+    Raises
+    ------
+    ValueError
+        If `method` is "exact" and the law cannot be computed.
+
+    Examples
+    --------
+    >>> import numpy as np, fastprox as fp
+    >>> target, sampler = fp.Gaussian(np.zeros(256)), fp.Proximal(1 / 16)
+    >>> fp.mixing(target, sampler, start=np.ones(256)).mixing_time(0.25)
+    Bracket(low=54, high=54)
+    >>> low, high = fp.mixing(target, sampler, start=np.ones(256), method="coupling", rng=0).mixing_time(0.25)
+    >>> low <= 54 <= high
+    True
+    """
+    method = checks.choice("method", method, ("auto", "exact", "coupling"))
+    chains, confidence = checks.count("chains", chains), level("confidence", confidence)
+    steps = None if steps is None else checks.count("steps", steps)
+    functions, runner = checked_statistics(statistics), Runner("mixing", threads, progress, executor)
+    problem, notes = make_problem(target, sampler, start, tuning, against), []
+    if reference is not None or functions:
+        if method == "exact":
+            raise ValueError("reference and statistics serve method='coupling'; leave them out of method='exact'.")
+    elif method != "coupling":
+        try:
+            return exact_curve(problem, steps, MOST_BLOCKS if method == "exact" else _QUICK_BLOCKS)
+        except OutOfReach as reason:
+            if method == "exact":
+                raise ValueError(f"method is 'exact', but {reason}. Pass method='coupling' for a bracket.") from None
+            if problem.has_theory:
+                notes.append(f"There is no exact answer: {reason}.")
+
+    generator = np.random.default_rng(rng)
+
+    def simulate(plan: Plan, origin: Gaussian | Array) -> Simulator:
+        return Simulator(plan, origin, chains, generator, runner)
+
+    with runner.bar:
+        problem = replace(problem, simulated=True)
+        return CoupledCurve(problem, simulate, chains, steps, confidence, functions, notes).run(reference)

@@ -1,0 +1,107 @@
+"""A chain, its start and the law that it is compared with."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastprox._geometry.tuning import Tuning
+from fastprox._inference.plan import Plan, make_plan
+from fastprox._inference.start import begin, check_start
+from fastprox._mixing.guarantees import Guarantees, find_guarantees
+from fastprox._validation import checks
+from fastprox._validation.checks import Array
+from fastprox.samplers import Langevin, Sampler
+from fastprox.targets import Gaussian
+from fastprox.targets.base import Target, check_target
+from fastprox.theory._exact import Start, exact_laws
+from fastprox.theory._laws import Laws, OutOfReach, Process
+
+_PROCESSES: dict[str, Process] = {"langevin": "langevin", "lmc": "lmc", "direct": "proximal", "rejection": "proximal"}
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`start` is a Gaussian, or rows of points that are equally likely, in the user's coordinates."""
+
+    plan: Plan
+    start: Gaussian | Array
+    against: str
+    simulated: bool = False
+
+    @property
+    def step_size(self) -> float:
+        assert self.plan.sampler.step_size is not None
+        return self.plan.sampler.step_size
+
+    @property
+    def continuous(self) -> bool:
+        return isinstance(self.plan.sampler, Langevin)
+
+    @property
+    def monotone(self) -> bool:
+        """Whether the distance is to the chain's own stationary law, and so never increases."""
+        return self.against == "limit" or not self.plan.sampler.biased
+
+    @property
+    def has_theory(self) -> bool:
+        return self.plan.sampler.method in _PROCESSES
+
+    @property
+    def discretised(self) -> bool:
+        """Whether a chain is standing in for the diffusion."""
+        return self.simulated and self.continuous and self.plan.frame.target.as_gaussian() is None
+
+    def laws(self, most_blocks: int) -> Laws:
+        """The exact laws, or `OutOfReach` with the reason why there are none."""
+        process = self._process()
+        return exact_laws(self.plan.frame.target, process, self.step_size, self._start_law(), most_blocks)
+
+    @cached_property
+    def guarantees(self) -> Guarantees | str:
+        """What the theory's bounds need, or why they do not apply."""
+        if self.discretised:
+            return "the bounds are for the diffusion, not its discretisation"
+        try:
+            process, start = self._process(), self._start_law()
+        except OutOfReach as reason:
+            return str(reason)
+        if not self.monotone:
+            return "LMC's bounds are on the distance to its own limit, which against='limit' measures"
+        return find_guarantees(self.plan.frame.target, process, self.step_size, start)
+
+    def _process(self) -> Process:
+        if not self.has_theory:
+            raise OutOfReach("the theory covers only Langevin, LMC and Proximal with a built-in exact oracle")
+        return _PROCESSES[self.plan.sampler.method]
+
+    def _start_law(self) -> Start:
+        """The start in the chain's own coordinates."""
+        frame, start = self.plan.frame, self.start
+        if not isinstance(start, Gaussian):
+            if len(start) > 1:
+                raise OutOfReach("the start is several points, not one point or a Gaussian")
+            return Start(frame.enter(start)[0], np.zeros(frame.target.dim))
+        mean, root = frame.enter(start.mean[None])[0], start._root
+        if root.ndim == 1 and (frame.map is None or frame.map.is_diagonal or not root.any()):
+            scaled = root if frame.map is None else root / frame.map.scale if root.any() else 0 * mean
+            return Start(mean, scaled**2)
+        rows = np.diag(root) if root.ndim == 1 else root.T
+        if frame.map is not None:
+            rows = frame.enter(start.mean + rows) - mean
+        return Start(mean, rows.T @ rows)
+
+
+def make_problem(target: Target, sampler: Sampler, start: Any, tuning: Tuning | None, against: str) -> Problem:
+    checks.choice("against", against, ("target", "limit"))
+    origin, _ = check_start(check_target(target), start, None, 1)
+    plan = make_plan(target, sampler, tuning)
+    if isinstance(origin, Gaussian) and not origin.variances.any():
+        origin, _ = check_start(target, origin.mean, None, 1)
+    if isinstance(origin, Gaussian):
+        return Problem(plan, origin, against)
+    points = target.mode()[None] if origin is None else np.array(origin[:1] if np.all(origin == origin[0]) else origin)
+    if target.as_gaussian() is None:
+        begin(plan.frame, points, len(points), np.random.default_rng(0))  # refuses an infinite potential
+    return Problem(plan, points, against)

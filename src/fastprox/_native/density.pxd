@@ -1,0 +1,28 @@
+from fastprox._native.compiled cimport Compiled
+from fastprox._native.watch cimport Watch
+from fastprox._native.simd.lanes cimport count, flags, lowest, mask, vec
+
+
+cdef struct Query:
+    Py_ssize_t groups
+    const vec* x  # dim rows
+    vec* value  # one row, or NULL if not wanted
+    vec* gradient  # dim rows, or NULL if not wanted
+    const mask* live  # lanes whose answer matters; the others may be left with any numbers
+    Watch* watch
+
+
+cdef inline int lone_lane(const Query* query) noexcept nogil:
+    """The only live lane, or -1 if there are several."""
+    return lowest(flags(query.live[0])) if query.groups == 1 and count(query.live[0]) == 1 else -1
+
+
+cdef class Density(Compiled):
+    cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil
+
+
+cdef class Terms(Compiled):
+    cdef const double* l1
+    cdef const double* kink
+    cdef const double* lower
+    cdef const double* upper

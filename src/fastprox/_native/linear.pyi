@@ -1,0 +1,13 @@
+from fastprox._native.compiled import Compiled
+from fastprox._validation.checks import Array
+
+class Linear(Compiled): ...
+
+class Diagonal(Linear):
+    def __init__(self, offset: Array, scale: Array) -> None: ...
+
+class Dense(Linear):
+    def __init__(self, offset: Array, matrix: Array) -> None: ...
+
+class LowRank(Diagonal):
+    def __init__(self, offset: Array, scale: Array, left: Array, right: Array) -> None: ...

@@ -1,0 +1,130 @@
+"""A picture of a posterior: the density of each coordinate beside its traces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastprox._validation.draws import as_named_draws
+from fastprox.diagnostics._table import short_name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_DEFAULT_ROWS = 8
+_MOST_ROWS = 60
+_TRACES = 4
+_TRACE_POINTS = 2000
+
+
+def plot_posterior(
+    draws: ArrayLike, names: Iterable[object], *, coordinates: Iterable[int | str] | int | str | None = None
+) -> Figure:
+    """Plot each coordinate's density and traces.
+
+    The density is a histogram of all chains, so that bounds and kinks stay sharp. The traces are
+    those of the first four chains, over the band that holds 90% of all chains when there are many.
+
+    Parameters
+    ----------
+    draws : array_like, shape (chain, draw, dim)
+    names : sequence of str
+        One per coordinate, shown as plain text.
+    coordinates : sequence of int or str, optional
+        Up to 60 positions or names. The default is the first 8.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastprox.plots import plot_posterior
+    >>> draws = np.random.default_rng(0).normal(size=(4, 200, 3))
+    >>> len(plot_posterior(draws, ["a", "b", "c"], coordinates=["a", 2]).axes)
+    4
+    """
+    array, labels = as_named_draws(draws, names)
+    rows = list(range(min(len(labels), _DEFAULT_ROWS))) if coordinates is None else _rows(coordinates, labels)
+
+    from matplotlib import pyplot
+
+    figure, axes = pyplot.subplots(
+        len(rows),
+        2,
+        figsize=(9, 0.8 + 1.35 * len(rows)),
+        width_ratios=(2, 3),
+        squeeze=False,
+        layout="constrained",
+    )
+    for row, (left, right) in zip(rows, axes, strict=True):
+        values = array[:, :, row].astype(np.float64)
+        values[~np.isfinite(values)] = np.nan
+        left.set_title(short_name(labels[row]), loc="left", fontsize="medium", parse_math=False, usetex=False)
+        _draw_density(left, values)
+        _draw_traces(right, values)
+    axes[-1, 1].set_xlabel("draw" if array.shape[1] > 1 else "chain")
+    if coordinates is None and len(rows) < len(labels):
+        figure.suptitle(
+            f"The first {len(rows)} of {len(labels):,} coordinates; choose others with coordinates=",
+            fontsize="medium",
+        )
+    return figure
+
+
+def _rows(coordinates: Iterable[int | str] | int | str, names: tuple[str, ...]) -> list[int]:
+    many = isinstance(coordinates, Iterable) and not isinstance(coordinates, str)
+    rows = []
+    for wanted in coordinates if many else [coordinates]:  # type: ignore[union-attr]
+        if isinstance(wanted, str) and wanted in names:
+            rows.append(names.index(wanted))
+        elif (
+            isinstance(wanted, int | np.integer) and not isinstance(wanted, bool) and -len(names) <= wanted < len(names)
+        ):
+            rows.append(int(wanted))
+        else:
+            raise ValueError(
+                f"coordinates holds {wanted!r}; pass positions from 0 to {len(names) - 1}, "
+                f"or names such as {names[0]!r}."
+            )
+    if not 1 <= len(rows) <= _MOST_ROWS:
+        raise ValueError(f"coordinates has {len(rows)} entries; pass from 1 to {_MOST_ROWS} for one figure.")
+    return rows
+
+
+def _draw_density(axes: Axes, values: NDArray[np.float64]) -> None:
+    axes.set_yticks([])
+    axes.spines[["left", "top", "right"]].set_visible(False)
+    axes.locator_params(axis="x", nbins=4)
+    axes.ticklabel_format(axis="x", useOffset=False)
+    finite = values[~np.isnan(values)]
+    if lost := values.size - finite.size:
+        axes.set_title(f"{lost:,} not finite", loc="right", fontsize="small", color="C3")
+    if finite.size == 0:
+        return
+    bins = int(np.clip(np.sqrt(finite.size) / 2, 5, 60))
+    edges = np.unique(np.linspace(finite.min(), finite.max(), bins + 1))
+    if len(edges) == 1:
+        axes.axvline(edges[0])
+    else:
+        axes.stairs(np.histogram(finite, edges, density=True)[0], edges, fill=True, alpha=0.7)
+
+
+def _draw_traces(axes: Axes, values: NDArray[np.float64]) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.locator_params(axis="x", integer=True)
+    axes.ticklabel_format(axis="y", useOffset=False)
+    chains, length = values.shape
+    if length == 1:
+        axes.plot(values[:, 0], ".", markersize=3)
+        return
+    shown = np.arange(0, length, -(-length // _TRACE_POINTS))
+    if chains >= 20:
+        axes.fill_between(shown, *np.quantile(values[:, shown], [0.05, 0.95], axis=0), color="0.87", linewidth=0)
+    axes.plot(shown, values[:_TRACES, shown].T, linewidth=0.6, alpha=0.8)
+    axes.margins(x=0)

@@ -1,0 +1,134 @@
+"""Effective sizes and agreement from batch means, which need no stored draws."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastprox._state.moments import pool
+from fastprox._validation.checks import Array
+
+_FIRST_SIZE = 16
+_MANY = 64  # chains, from which their own means give the effective size, however short they are
+_TOTAL = 512  # batches over all chains, at most; at least half as many once the run is under way
+_GROUPS = 32  # R-hat compares at most this many groups of chains
+
+
+class Assessment(NamedTuple):
+    """Row 0 is about the coordinates and row 1 about their centred squares."""
+
+    ess: Array  # (2, dim)
+    rhat: Array  # (2, dim)
+    kurtosis: Array  # (dim,)
+    drift: Array  # (2, dim): how many standard errors apart the halves of many chains are
+
+
+@dataclass(frozen=True, eq=False)
+class Batches:
+    """Each of `done` holds, per chain, the moments of `size` consecutive draws, as in `Chains.moments`."""
+
+    size: int
+    done: tuple[Array, ...] = ()
+
+    @classmethod
+    def first(cls, chains: int) -> Self:
+        return cls(1 if chains >= _MANY else _FIRST_SIZE)
+
+    @property
+    def draws(self) -> int:
+        return self.size * len(self.done)
+
+    @property
+    def full(self) -> bool:
+        return bool(self.done) and len(self.done) >= max(8, _TOTAL // len(self.done[0]) // 2 * 2)
+
+    @property
+    def worth_a_look(self) -> bool:
+        """Often enough that a run overshoots by at most an eighth."""
+        return len(self.done) >= 2 and len(self.done) % max(1, 32 // len(self.done[0])) == 0
+
+    @property
+    def _by_whole_chains(self) -> bool:
+        return len(self.done[0]) >= _MANY or len(self.done) == 1
+
+    @property
+    def error(self) -> float:
+        """The relative standard error of the effective sizes."""
+        units = len(self.done[0]) * (1 if self._by_whole_chains else len(self.done))
+        return (2 / max(units - 1, 1)) ** 0.5
+
+    def plus(self, moments: Array) -> Self:
+        return type(self)(self.size, (*self.done, moments))
+
+    def merged(self) -> Self:
+        """Half as many, twice as long."""
+        done = []
+        for first, second in zip(self.done[::2], self.done[1::2], strict=True):
+            a, b = (moments.reshape(len(moments), 2, 2, -1) for moments in (first, second))
+            both = a + b
+            both[:, :, 0] /= 2
+            both[:, :, 1] += (a[:, :, 0] - b[:, :, 0]) ** 2 * (self.size / 2)
+            done.append(both.reshape(first.shape))
+        return type(self)(2 * self.size, tuple(done))
+
+    @classmethod
+    def of(cls, draws: Array, size: int, centre: Array) -> Self:
+        done = []
+        for first in range(0, draws.shape[1], size):
+            part = draws[:, first : first + size]
+            columns = [(x.mean(axis=1), size * x.var(axis=1)) for x in (part, (part - centre) ** 2)]
+            done.append(np.hstack([*columns[0], *columns[1]]))
+        return cls(size, tuple(done))
+
+    def _split(self) -> tuple[Array, Array]:
+        """Means of shape (batch, chain, 2, dim), and the mean over batches and chains of the squares."""
+        shaped = [moments.reshape(len(moments), 2, 2, -1) for moments in self.done]
+        squares = np.zeros_like(shaped[0][:, :, 1])
+        for moments in shaped:
+            squares += moments[:, :, 1]
+        return np.array([moments[:, :, 0] for moments in shaped]), squares.mean(axis=0) / len(shaped)
+
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and variance of all the draws."""
+        means, squares = self._split()
+        return pool(means[:, :, 0].reshape(-1, means.shape[-1]), squares[:1], self.size)
+
+    def assess(self, nested: bool = True) -> Assessment:
+        """Unless `nested`, R-hat asks that every chain be long, however many there are."""
+        means, squares = self._split()
+        batches, chains = means.shape[:2]
+        means -= means.mean(axis=(0, 1))
+        with np.errstate(all="ignore"):
+            between = np.einsum("bcpd,bcpd->pd", means, means) / (batches * chains)
+            variance = squares / self.size + between
+            if self._by_whole_chains:
+                units = chains
+                time = self.draws * means.mean(axis=0).var(axis=0) * units / np.float64(units - 1) / variance
+            else:
+                units = batches * chains
+                time = self.size * between * units / (units - 1) / variance
+                time *= 1 + time / (2 * self.size)  # batches miss the correlation across their ends
+            ess = chains * self.draws / np.maximum(time, 1)
+            kurtosis = 1 + variance[1] / variance[0] ** 2
+            half = max(1, batches // 2)
+            halves = np.stack([means[:half].mean(axis=0), means[-half:].mean(axis=0)][: min(2, batches)])
+            return Assessment(ess, _rhat(halves, variance, half * self.size, nested), kurtosis, _drift(halves))
+
+
+def _rhat(halves: Array, variance: Array, length: float, nested: bool) -> Array:
+    """Split R-hat, from the means of half chains. To nest it, many chains are pooled into groups first."""
+    chains = halves.shape[1]
+    if nested and chains > _GROUPS:
+        edges = -(-np.arange(_GROUPS + 1) * chains // _GROUPS)
+        halves = np.add.reduceat(halves, edges[:-1], axis=1) / np.diff(edges)[:, None, None]
+        length *= chains / _GROUPS
+    groups, spread = halves.shape[0] * halves.shape[1], halves.var(axis=(0, 1))
+    return np.sqrt(1 + (spread * groups / np.float64(groups - 1) / np.maximum(variance - spread, 0) - 1 / length))
+
+
+def _drift(halves: Array) -> Array:
+    """Short chains that all lean the same way agree with each other, but not with their own past."""
+    if halves.shape[1] < _MANY or len(halves) == 1:
+        return np.zeros(halves.shape[2:])
+    change = halves[1] - halves[0]
+    return abs(change.mean(axis=0)) / change.std(axis=0) * np.sqrt(len(change))

@@ -1,0 +1,86 @@
+"""Which target and which call a result came from."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastprox._storage.record import Record
+from fastprox._validation.checks import Array
+from fastprox.targets import Target
+
+PROBES = 8
+# Another CPU rounds V differently. A log density that differs by less than this is the same law.
+_ABSOLUTE, _RELATIVE = 1e-7, 1e-11
+
+
+class Fingerprint(NamedTuple):
+    """A target's potential at a few points, and its box."""
+
+    points: Array
+    values: Array
+    lower: Array
+    upper: Array
+
+
+@dataclass(eq=False)
+class Source:
+    """It probes its target only when it is saved, pickled or compared with another, and a pickle leaves it out.
+
+    Attributes
+    ----------
+    points : (probe, dim) array
+        Where chains have been, so that a user's function is defined there.
+    call : dict or None
+        The call whose checkpoint this is.
+    """
+
+    target: Target | None
+    points: Array
+    chains: int
+    call: dict[str, Any] | None = None
+    taken: Fingerprint | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"taken": self.fingerprint(), "target": None}
+
+    def fingerprint(self) -> Fingerprint:
+        if self.taken is None:
+            assert self.target is not None
+            points, lower, upper = self.points, self.target.lower, self.target.upper
+            if len(points) > 1 and (points == points[0]).all():  # at their common mode, many targets agree
+                shifts = 0.01 * np.sin(np.arange(points.size)).reshape(points.shape)
+                points = np.clip(points + shifts * (1 + abs(points)), lower, upper)
+            self.taken = Fingerprint(points, self._potential(self.target, points), lower, upper)
+        return self.taken
+
+    def difference(self, target: Target) -> str | None:
+        """How `target` differs from the one that was sampled, if it does."""
+        if target is self.target:
+            return None
+        known = self.fingerprint()
+        if target.dim != len(known.lower):
+            return f"its dimension is {target.dim}, not {len(known.lower)}"
+        if not np.allclose([target.lower, target.upper], [known.lower, known.upper], rtol=_RELATIVE, atol=0):
+            return "its lower and upper bounds differ"
+        values, slack = self._potential(target, known.points), _ABSOLUTE + _RELATIVE * abs(target._constant)
+        same = np.isclose(values, known.values, rtol=_RELATIVE, atol=slack, equal_nan=True)
+        if same.all():
+            return None
+        return f"its potential at a probe point is {values[~same][0]:.12g}, not {known.values[~same][0]:.12g}"
+
+    def _potential(self, target: Target, points: Array) -> Array:
+        rows = max(self.chains, len(points)) if target._batched else len(points)  # the shape that it has seen
+        with np.errstate(all="ignore"):
+            return target.potential(np.resize(points, (rows, target.dim)))[: len(points)].copy()
+
+    def put(self, record: Record) -> None:
+        record.put(call=self.call)
+        record.put_arrays("target", **self.fingerprint()._asdict())
+
+    @classmethod
+    def get(cls, record: Record, chains: int, dim: int) -> Self:
+        points = record.array("target/points", None, dim)
+        bounds = (record.array(f"target/{side}", dim) for side in ("lower", "upper"))
+        taken = Fingerprint(points, record.array("target/values", len(points)), *bounds)
+        return cls(None, points, chains, record.get("call", dict, None), taken)

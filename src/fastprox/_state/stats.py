@@ -1,0 +1,56 @@
+"""The work that a result took."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from fastprox._engine.chains import ACCEPTED, TESTED, Chains
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Totals over all chains.
+
+    Attributes
+    ----------
+    values, gradients : int
+        Evaluations of V and of its gradient. The direct oracle of a product counts each coordinate's own,
+        here and in `trials`.
+    trials : int
+        Proposals tested; one per chain and step where there is no test.
+    acceptance : float
+        The share of trials accepted, or their mean acceptance probability.
+    invalid : int
+        Proposals rejected because V or its gradient was NaN.
+    seconds : float
+    warmup : Stats or None
+        The same for the warm-up of `sample`, which the other fields leave out.
+    """
+
+    values: int
+    gradients: int
+    trials: int
+    acceptance: float
+    invalid: int
+    seconds: float
+    warmup: "Stats | None" = None
+
+    @classmethod
+    def of(cls, chains: Chains, seconds: float, warmup: "Stats | None" = None) -> Self:
+        values, gradients, trials, accepted, invalid = chains.counts.tolist()
+        if tested := int(chains.tally[:, TESTED].sum()):
+            trials, accepted = tested, float(chains.tally[:, ACCEPTED].sum())
+        if not trials:
+            trials = accepted = len(chains) * chains.step
+        return cls(values, gradients, trials, accepted / trials if trials else 1.0, invalid, seconds, warmup)
+
+    def plus(self, other: "Stats") -> Self:
+        trials = self.trials + other.trials
+        accepted = self.acceptance * self.trials + other.acceptance * other.trials
+        return type(self)(
+            self.values + other.values,
+            self.gradients + other.gradients,
+            trials,
+            accepted / trials if trials else 1.0,
+            self.invalid + other.invalid,
+            self.seconds + other.seconds,
+        )

@@ -1,0 +1,8 @@
+from fastprox._engine.kernel import Kernel
+from fastprox._native.density import Density
+from fastprox.samplers.moves._walls import Walls
+
+PERIOD: int
+
+class Hamiltonian(Kernel):
+    def __init__(self, density: Density, walls: Walls | None, step_size: float, leaps: int, rotates: bool) -> None: ...

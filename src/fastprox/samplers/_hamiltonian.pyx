@@ -1,0 +1,116 @@
+"""Hamiltonian Monte Carlo with a fixed number of leaps, so that no lane waits."""
+from libc.math cimport cos, sin
+
+from fastprox._native.memory cimport take
+from fastprox._native.streams cimport normals, uniform
+from fastprox._native.watch cimport OK
+from fastprox.samplers.moves._adjusted cimport AdjustedKernel, Move, settle
+from fastprox._engine.kernel cimport Block, evaluate, follows
+from fastprox.samplers.moves._walls cimport Walls
+from fastprox._native.simd.functions cimport sincos
+from fastprox._native.simd.lanes cimport copy, dot, fma, less, splat, vec, where
+
+cdef enum:
+    CYCLE = 8
+
+PERIOD = CYCLE
+
+
+cdef class Hamiltonian(AdjustedKernel):
+    """With `rotates`, the flow of |u|^2 / 2 is solved exactly and only the rest of V kicks.
+
+    Otherwise this is leapfrog, reflecting at `walls` if there are any. Every eighth step ends with
+    one extra short leap. Its proposal is Gaussian, so that is where coupled chains can meet; in the
+    long moves they share all their random numbers.
+    """
+
+    cdef Walls walls
+    cdef Move short
+    cdef double step_size
+    cdef Py_ssize_t leaps
+    cdef bint rotates
+
+    def __init__(self, density, Walls walls, double step_size, Py_ssize_t leaps, bint rotates):
+        AdjustedKernel.__init__(self, density)
+        self.walls, self.step_size, self.leaps, self.rotates = walls, step_size, leaps, rotates
+        cdef double e = step_size / 2
+        if walls is not None:  # the short leap cannot reflect, so it must seldom reach a wall
+            e /= max(1, walls.count / 2)
+            self.uses(walls, 3 * self.dim + 5, leaps)
+        if rotates:
+            self.short = Move(density, None, keep=cos(e) + sin(e) * e / 2, drift=sin(e) * e / 2, sd=sin(e))
+        else:
+            self.short = Move(density, None, drift=e * e / 2, sd=e)
+        self.cost += (1 + leaps) * self.dim
+        self.uses(density, 3 * self.dim + 6, leaps)
+        self.uses(self.short, 0, 1.0 / CYCLE)
+
+    cdef int step(self, Block* block, vec* scratch) noexcept nogil:
+        cdef int status = self.glide(block, scratch)
+        if status or block.step % CYCLE != CYCLE - 1:
+            return status
+        cdef Block untallied = block[0]
+        untallied.tally = NULL
+        return self.short.apply(&untallied, NULL, scratch)
+
+    cdef int glide(self, Block* block, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t leap, g, d = self.dim, groups = block.groups
+        cdef vec* u = take(&scratch, groups * d)
+        cdef vec* p = take(&scratch, groups * d)
+        cdef vec* gradient = take(&scratch, groups * d)
+        cdef vec* e = take(&scratch, groups)
+        cdef vec* sine = take(&scratch, groups)
+        cdef vec* cosine = take(&scratch, groups)
+        cdef vec* value = take(&scratch, groups)
+        cdef vec* log_ratio = take(&scratch, groups)
+        cdef int status
+
+        for g in range(groups):
+            if follows(block, g):
+                copy(p + g * d, p + (g - 1) * d, d)
+                e[g] = e[g - 1]
+            else:
+                normals(block.streams + g, p + g * d, d)
+                # Jitter breaks periodic paths, and the rare small step frees a chain from a stiff tail.
+                e[g] = self.step_size * (0.6 + 0.8 * uniform(block.streams + g))
+                e[g] = where(less(uniform(block.streams + g), splat(0.05)), 0.25 * e[g], e[g])
+            if self.rotates:
+                sincos(e[g], sine + g, cosine + g)
+            log_ratio[g] = 0.5 * dot(p + g * d, p + g * d, d)
+        copy(u, block.x, groups * d)
+        self.kick(groups, 0.5, e, u, block.gradient, p)
+        for leap in range(self.leaps):
+            self.drift(groups, e, sine, cosine, u, p, scratch)
+            status = evaluate(self.density, block, u, value if leap == self.leaps - 1 else NULL, gradient, scratch)
+            if status:
+                return status
+            self.kick(groups, 0.5 if leap == self.leaps - 1 else 1, e, u, gradient, p)
+        for g in range(groups):
+            log_ratio[g] += (block.value[g] - value[g]) - 0.5 * dot(p + g * d, p + g * d, d)
+        settle(block, d, log_ratio, u, value, gradient, scratch)
+        return OK
+
+    cdef void kick(self, Py_ssize_t groups, double share, const vec* e, const vec* u, const vec* gradient,
+                   vec* p) noexcept nogil:
+        cdef Py_ssize_t g, j, d = self.dim
+        cdef vec backward, solved = splat(-1 if self.rotates else 0)
+        for g in range(groups):
+            backward = -share * e[g]
+            for j in range(g * d, g * d + d):
+                p[j] = fma(backward, fma(solved, u[j], gradient[j]), p[j])
+
+    cdef void drift(self, Py_ssize_t groups, const vec* e, const vec* sine, const vec* cosine, vec* u, vec* p,
+                    vec* scratch) noexcept nogil:
+        cdef Py_ssize_t g, j, d = self.dim
+        cdef vec s, c
+        if self.walls is not None:
+            self.walls.drift(groups, u, p, e, scratch)
+            return
+        for g in range(groups):
+            if self.rotates:
+                s, c = sine[g], cosine[g]
+                for j in range(g * d, g * d + d):
+                    u[j], p[j] = fma(p[j], s, u[j] * c), fma(-u[j], s, p[j] * c)
+            else:
+                for j in range(g * d, g * d + d):
+                    u[j] = fma(e[g], p[j], u[j])

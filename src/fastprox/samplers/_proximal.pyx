@@ -1,0 +1,37 @@
+"""The Proximal Sampler: y = x + sqrt(h) xi, then x from the restricted Gaussian oracle at y."""
+from libc.math cimport sqrt
+
+from fastprox._native.memory cimport take
+from fastprox._engine.kernel cimport Block, Kernel, Oracle
+from fastprox.samplers.moves._proposal cimport add_noise
+from fastprox._native.simd.lanes cimport copy, splat, vec
+
+
+cdef class Proximal(Kernel):
+    """With `step_size` zero there is no forward step, and the kernel is the oracle alone.
+
+    An oracle that can make nothing of V at y falls back on the chain's last point. A bare y has
+    none, so `refuge` stands in for it.
+    """
+
+    cdef Oracle oracle
+    cdef double h
+    cdef const double* refuge
+
+    def __init__(self, Oracle oracle, double step_size, refuge=None):
+        self.oracle, self.dim, self.h = oracle, oracle.dim, step_size
+        self.refuge = self.hold(refuge, self.dim)
+        self.cost, self.width = self.dim, 64  # wide blocks keep the lanes of late trials full
+        self.uses(oracle, self.dim, 1)
+
+    cdef int step(self, Block* block, vec* scratch) noexcept nogil:
+        cdef vec* y = take(&scratch, block.groups * self.dim)
+        cdef Py_ssize_t j
+        if self.h > 0:
+            add_noise(block, self.dim, block.x, sqrt(self.h), y)
+        else:
+            copy(y, block.x, block.groups * self.dim)
+        if self.refuge:
+            for j in range(block.groups * self.dim):
+                block.x[j] = splat(self.refuge[j % self.dim])
+        return self.oracle.draw(block, y, scratch)

@@ -1,0 +1,21 @@
+from fastprox._native.compiled cimport Compiled
+from fastprox._native.density cimport Density, Terms
+from fastprox._engine.kernel cimport Block, Kernel
+from fastprox._native.simd.lanes cimport vec
+
+
+cdef class Move(Compiled):
+    cdef Density density
+    cdef Terms terms
+    cdef double keep, drift, sd, pull
+    cdef void centre(self, Py_ssize_t size, const vec* x, const vec* gradient, const vec* y,
+                     vec* out) noexcept nogil
+    cdef int apply(self, Block* block, const vec* y, vec* scratch) noexcept nogil
+
+
+cdef class AdjustedKernel(Kernel):
+    cdef Density density
+
+
+cdef void settle(Block* block, Py_ssize_t dim, const vec* log_ratio, const vec* x, const vec* value,
+                 const vec* gradient, vec* scratch) noexcept nogil

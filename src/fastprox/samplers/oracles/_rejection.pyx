@@ -1,0 +1,132 @@
+"""The exact restricted Gaussian oracle, by rejection (Chen, Chewi, Salim and Wibisono, 2022)."""
+from libc.math cimport INFINITY, sqrt
+
+from fastprox._native.memory cimport take
+from fastprox._native.watch cimport HOPELESS, NOT_A_NUMBER, NOT_CONVEX, OK
+from fastprox._engine.kernel cimport evaluate, shared_log_uniforms
+from fastprox.samplers.moves._proposal cimport propose
+from fastprox.samplers.moves._restricted cimport Restriction, restriction_of
+from fastprox.samplers.oracles._subset cimport SUBSET_ROWS, Subset, gather, return_streams, scatter, select
+from fastprox.samplers.oracles._tangent cimport Plane, take_plane
+from fastprox._native.simd.lanes cimport (
+    LANES, at_most, count, equal, finite, flags, fma, keep, less, magnitude, mask, splat
+)
+
+
+cdef class Rejection(Oracle):
+    """Propose from the Gaussian that V's tangent plane at z gives, and accept with exp(-gap).
+
+    The plane, plus alpha |x - z|^2 / 2, lies below a convex V, so any z gives an exact draw; z only
+    sets the cost. A negative gap disproves that premise and is an error, never clipped.
+    """
+
+    def __init__(self, Tangent tangent, Terms terms, double step_size):
+        self.tangent, self.density, self.terms = tangent, tangent.density, terms
+        self.dim, self.h = tangent.dim, step_size
+        self.cost = (4 if terms is None else 60) * self.dim
+        self.uses(tangent, 2 * self.dim + 1, 1)
+        self.uses(self.density, 7 * self.dim + 8 + SUBSET_ROWS, 2)
+        self.patience = min(max(5e7 / self.cost, 1e3), 1e6)  # trials per draw
+
+    cdef int draw(self, Block* block, const vec* y, vec* scratch) noexcept nogil:
+        cdef Restriction storage
+        cdef Backward problem = Backward(y, self.h, restriction_of(&storage, self.terms, 0))
+        return self.sample(block, &problem, scratch)
+
+    cdef int sample(self, Block* block, const Backward* problem, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t g, j, d = self.dim, groups = block.groups
+        cdef double alpha = self.tangent.alpha, pull = 1 / problem.h, variance = 1 / (alpha + pull)
+        cdef Plane plane = take_plane(&scratch, groups, d)
+        cdef int status = self.tangent.find(block, problem, &plane, scratch)
+        if status:
+            return status
+
+        cdef Plane packed = take_plane(&scratch, groups, d)
+        cdef vec* centre = take(&scratch, groups * d)
+        cdef vec* packed_centre = take(&scratch, groups * d)
+        cdef vec* x = take(&scratch, groups * d)
+        cdef vec* value = take(&scratch, groups)
+        cdef vec* log_u = take(&scratch, groups)
+        cdef mask* waiting = <mask*>take(&scratch, groups)
+        cdef vec* packed_waiting = take(&scratch, groups)
+        cdef mask* accepted = <mask*>take(&scratch, groups)
+        cdef vec* zeros = take(&scratch, groups)
+        cdef vec* selection = take(&scratch, groups * SUBSET_ROWS)
+        cdef const vec* y
+        cdef const vec* z
+        cdef const vec* gradient
+        cdef const vec* base
+        cdef const mask* trying
+        cdef vec gap
+        cdef mask wrong
+        cdef Subset subset
+        cdef double rounds = 0, fruitless = 0
+
+        z, gradient, y = plane.z, plane.gradient, problem.y
+        for j in range(groups * d):
+            centre[j] = fma(splat(-variance), fma(splat(pull), z[j] - y[j], gradient[j]), z[j])
+        for g in range(groups):
+            waiting[g], zeros[g] = block.live[g], splat(0)
+        while select(&subset, block, waiting, selection):
+            propose(&subset.block, d, gather(&subset, centre, d, packed_centre), sqrt(variance),
+                    problem.restriction, x, log_u)
+            shared_log_uniforms(&subset.block, log_u)
+            status = evaluate(self.density, &subset.block, x, value, NULL, scratch)
+            if status:
+                return status
+            z = gather(&subset, plane.z, d, packed.z)
+            gradient = gather(&subset, plane.gradient, d, packed.gradient)
+            base = gather(&subset, plane.value, 1, packed.value)
+            trying = <const mask*>gather(&subset, <const vec*>waiting, 1, packed_waiting)
+            for g in range(subset.block.groups):
+                gap = value[g] - base[g] - rise(d, x + g * d, z + g * d, gradient + g * d, alpha)
+                accepted[g] = trying[g] & subset.block.live[g]
+                block.watch.trials += count(accepted[g])
+                fruitless += count(accepted[g])
+                if flags(accepted[g] & ~(equal(gap, gap) & finite(base[g]) & less(splat(-INFINITY), value[g]))):
+                    return NOT_A_NUMBER
+                wrong = accepted[g] & less(gap, -1e-9 * (1 + magnitude(value[g]) + magnitude(base[g])))
+                if flags(wrong):
+                    wrong &= less(gap, -resolution(d, x + g * d, gradient + g * d))
+                if flags(wrong):
+                    block.watch.detail = lowest(keep(wrong, gap))
+                    return NOT_CONVEX
+                accepted[g] &= at_most(log_u[g], -gap)
+                block.watch.accepts += count(accepted[g])
+                if flags(accepted[g]):
+                    fruitless = 0
+            scatter(&subset, accepted, x, d, block.x)
+            scatter(&subset, accepted, zeros, 1, <vec*>waiting)
+            return_streams(&subset, block)
+            rounds += 1
+            if rounds >= self.patience or (fruitless >= 10 * self.patience and rounds >= 20):
+                block.watch.detail = rounds
+                return HOPELESS
+        return OK
+
+
+cdef inline vec rise(Py_ssize_t dim, const vec* x, const vec* z, const vec* gradient, double alpha) noexcept nogil:
+    """gradient . (x - z) + alpha |x - z|^2 / 2, in four running sums that hide each other's latency."""
+    cdef vec r, bend = splat(0.5 * alpha), a = splat(0), b = splat(0), c = splat(0), d = splat(0)
+    cdef Py_ssize_t j
+    for j in range(dim):
+        r = x[j] - z[j]
+        a, b, c, d = b, c, d, fma(fma(bend, r, gradient[j]), r, a)
+    return (a + b) + (c + d)
+
+
+cdef vec resolution(Py_ssize_t dim, const vec* x, const vec* gradient) noexcept nogil:
+    """How far V moves with the last few bits of x, which far from the origin exceeds V's own rounding."""
+    cdef vec total = splat(0)
+    cdef Py_ssize_t j
+    for j in range(dim):
+        total += magnitude(x[j] * gradient[j])
+    return 4e-15 * total
+
+
+cdef double lowest(vec x) noexcept nogil:
+    cdef double least = INFINITY
+    cdef int lane
+    for lane in range(LANES):
+        least = min(least, (<double*>&x)[lane])
+    return least

@@ -1,0 +1,19 @@
+from fastprox._engine.kernel cimport Block
+from fastprox._native.simd.lanes cimport mask, vec
+
+
+cdef enum:
+    SUBSET_ROWS = 6  # of scratch, for `select`
+
+
+cdef struct Subset:
+    Block block  # the packed lanes, with copies of their streams
+    Py_ssize_t* origin  # each packed lane's slot in the parent
+    bint in_place  # packing would save nothing, so the lanes kept their slots
+
+
+cdef bint select(Subset* subset, const Block* parent, const mask* wanted, vec* scratch) noexcept nogil
+cdef const vec* gather(const Subset* subset, const vec* source, Py_ssize_t rows, vec* buffer) noexcept nogil
+cdef void scatter(const Subset* subset, const mask* which, const vec* packed, Py_ssize_t rows,
+                  vec* destination) noexcept nogil
+cdef void return_streams(const Subset* subset, Block* parent) noexcept nogil

@@ -1,0 +1,11 @@
+from typing import Any
+
+from fastprox._native.density import Density
+from fastprox._validation.checks import Array
+from fastprox.targets.glm._links import Link
+
+class DenseLikelihood(Density):
+    def __init__(self, prior: Density, link: Link, X: Array, offset: Array | None, by_column: Array | None) -> None: ...
+
+class SparseLikelihood(Density):
+    def __init__(self, prior: Density, link: Link, X: Any, offset: Array | None) -> None: ...

@@ -1,0 +1,77 @@
+"""Curvature from gradients alone, measured across the width of the distribution."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastprox._validation.checks import Array
+
+if TYPE_CHECKING:
+    from fastprox.targets.base import Target
+
+DENSE_LIMIT = 400  # dimensions up to which every coordinate gets a probe of its own
+_PROBES = 16
+_ROUNDS = 40
+
+
+def diagonal_of(curvature: Array) -> Array:
+    return curvature if curvature.ndim == 1 else np.diag(curvature)
+
+
+def with_diagonal(curvature: Array, extra: Array) -> Array:
+    return curvature + (extra if curvature.ndim == 1 else np.diag(extra))
+
+
+def secant_curvature(target: "Target", x: Array) -> Array:
+    """Gradient differences over about one standard deviation, whatever the units.
+
+    Unlike the Hessian this is meaningful where V is flat or kinked at x. It is a matrix up to
+    DENSE_LIMIT dimensions and a diagonal beyond; zero where V is linear as far as can be seen.
+    """
+    dim, terms = target.dim, target._terms
+    dense = dim <= DENSE_LIMIT
+    probes = np.eye(dim) if dense else np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, dim))
+    lower, upper = target.lower, target.upper
+    widest = np.full(dim, 1e150) if terms is None else np.minimum(upper - lower, 2 / np.maximum(terms.l1, 2e-150))
+    width = np.minimum(np.maximum(1.0, 1e-8 * abs(x)), widest)
+    too_narrow, too_wide = np.zeros(dim), np.full(dim, np.inf)
+    at_x = target._smooth._evaluate(x[None])[1]
+    for round_ in range(_ROUNDS):
+        ends = np.clip(x + np.concatenate([probes, -probes]) * width, lower, upper)
+        value, gradient = target._smooth._evaluate(ends)
+        # An end beyond the potential's domain falls back to x, which leaves a one-sided difference.
+        lost = ~(np.isfinite(value) & np.isfinite(gradient).all(axis=1))
+        ends[lost], gradient[lost] = x, at_x
+        (ahead, behind), (rising, falling) = np.split(ends, 2), np.split(gradient, 2)
+        span, change = ahead - behind, rising - falling
+        with np.errstate(all="ignore"):
+            if dense:
+                curvature = np.nan_to_num(change / np.diag(span)[:, None], posinf=0, neginf=0)
+                diagonal, blind = np.diag(curvature), lost.reshape(2, dim).all(axis=0)
+            else:
+                curvature = diagonal = np.nan_to_num(np.sqrt((change**2).sum(0) / (span**2).sum(0)))
+                blind = np.full(dim, lost.all())
+            excess = np.where(blind, 1e6, np.sqrt(np.maximum(diagonal, 0)) * width)
+            settled = (excess < 2) & ((excess > 0.5) | (width >= widest))
+            if settled.all() or round_ == _ROUNDS - 1:
+                break
+            if dense:  # each probe answers for its own coordinate, so a bracket stays valid
+                too_narrow = np.where(excess < 1, width, too_narrow)
+                too_wide = np.where(excess > 1, width, too_wide)
+            guess = np.minimum(width / np.clip(excess, 1e-8, 1e8) ** (1 if dense else 0.7), widest)
+            bracketed = (too_narrow > 0) & np.isfinite(too_wide)
+            width = np.where(settled, width, np.where(bracketed, np.sqrt(too_narrow * too_wide), guess))
+    if not dense:
+        return curvature
+    # Where V is linear up to the edge of its domain, the slope or the room between the edges sets the scale.
+    edged = (diagonal <= 0) & (lost.reshape(2, dim).any(axis=0) | np.isfinite(too_wide))
+    return _symmetric(curvature + np.diag(np.where(edged, at_x[0] ** 2 + 1 / too_wide**2, 0)))
+
+
+def _symmetric(curvature: Array) -> Array:
+    """Secants of a convex function need not form a positive semi-definite matrix; make them."""
+    unit = np.sqrt(np.maximum(np.diag(curvature), 0))
+    inverse = np.divide(1, unit, out=np.zeros_like(unit), where=unit > 0)
+    scaled = curvature * inverse * inverse[:, None]
+    values, vectors = np.linalg.eigh(np.clip((scaled + scaled.T) / 2, -1, 1))
+    return (vectors * abs(values)) @ vectors.T * unit * unit[:, None]

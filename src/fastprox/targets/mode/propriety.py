@@ -1,0 +1,83 @@
+"""Tell whether a potential rises in every direction from the point where the search for its mode ended."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastprox._validation.checks import Array
+from fastprox.errors import ConvergenceError
+from fastprox.targets.mode.curvature import diagonal_of
+
+if TYPE_CHECKING:
+    from fastprox.targets.base import Target
+
+
+def check_proper(target: "Target", x: Array, last_step: Array) -> None:
+    """Look along the directions in which V is least likely to rise."""
+    curvature = np.nan_to_num(target._curvature_at(x))
+    diagonal = diagonal_of(curvature)
+    if (diagonal <= 0).any():
+        raise improper(target, (diagonal <= 0).astype(float), "is flat")
+    unit, (values, gradients) = np.sqrt(diagonal), target._evaluate(x[None])
+    scaled = curvature / unit / unit[:, None] if curvature.ndim == 2 else None
+    suspects = [last_step * unit]
+    if scaled is not None:
+        flattest = np.linalg.eigh(scaled)[1][:, 0]
+        suspects += [flattest, -flattest]
+    else:
+        # Coordinates that slide away by themselves still have a long way to go; the others have none.
+        step = -gradients[0] / diagonal
+        suspects.append(np.where(abs(step) > 1e-3 * abs(step).max(), step, 0) * unit)
+        suspects += [step * unit for step in _in_flat_columns(target, x)]
+    for direction in suspects:
+        if not direction.any():
+            continue
+        direction = direction / abs(direction).max()
+        bend = float(direction @ (direction if scaled is None else scaled @ direction))
+        far = x + 100 * direction / unit / np.sqrt(max(bend, 1e-15))
+        # What sticks out of the box is rounding, or else the box itself makes this direction proper.
+        inside = np.clip(far, target.lower, target.upper)
+        if abs((far - inside) * unit).max() < 1 and target._evaluate(inside[None])[0][0] < values[0] + 1e-2:
+            raise improper(target, direction, "does not rise")
+
+
+def _in_flat_columns(target: "Target", x: Array) -> Iterator[Array]:
+    """Suspects from the full Hessian of the coordinates that no prior, l1 term or bound holds."""
+    free = np.ones(target.dim, bool) if target._terms is None else ~target._terms.restricted
+    if (found := target._smooth._flat_hessian(x, free)) is None:
+        return
+    from scipy.linalg import lu_factor, lu_solve
+
+    flat, hessian = found
+    unit = np.sqrt(np.diag(hessian))
+    factors = lu_factor(hessian / unit / unit[:, None] + 1e-12 * np.eye(len(unit)), check_finite=False)
+
+    def solve(slope: Array) -> Array:
+        step = np.zeros(target.dim)
+        step[flat] = -lu_solve(factors, slope / unit, check_finite=False) / unit
+        return step
+
+    for _ in range(3):  # the first Newton steps finish the proper directions, and leave only an endless one
+        x = x + (step := solve(target._smooth._evaluate(x[None])[1][0, flat]))
+    yield step
+    step[flat] = np.random.default_rng(0).standard_normal(len(unit)) / unit
+    for _ in range(3):  # inverse iteration, towards the flattest direction
+        step = solve(step[flat] * unit**2 / abs(step[flat] * unit).max())
+    yield step
+    yield -step
+
+
+def improper(target: "Target", direction: Array, behaviour: str) -> ConvergenceError:
+    size = abs(direction)
+    involved = [target.names[index] for index in np.argsort(-size) if size[index] >= 0.02 * size.max()]
+    listed = ", ".join(map(repr, involved[:8])) + (f" and {len(involved) - 8} more" if len(involved) > 8 else "")
+    cure = (
+        "These columns are collinear, or they separate the outcomes perfectly. Give them a proper prior "
+        "(a finite prior_scale) or bounds, or drop them."
+        if target._exact_hessian
+        else "Add a proper prior or bounds, and check the sign: the potential is minus the log density."
+    )
+    return ConvergenceError(
+        f"The target is improper: its potential {behaviour} along a direction made of {listed}. {cure}"
+    )

@@ -1,0 +1,168 @@
+"""Minimise a potential."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastprox._validation.checks import Array
+from fastprox.errors import ConvergenceError
+from fastprox.targets.mode.curvature import diagonal_of, with_diagonal
+from fastprox.targets.mode.propriety import check_proper, improper
+
+if TYPE_CHECKING:
+    from fastprox.targets.base import Target
+
+_ITERATIONS = 2000
+_TOLERANCE = 1e-14  # on the Newton decrement, which is in units of V whatever the scale of x
+_REFRESH = 40  # iterations between estimates of the curvature
+
+
+class _Point(NamedTuple):
+    x: Array
+    value: float  # of the whole potential
+    gradient: Array  # of the smooth part
+
+
+def find_mode(target: "Target", guess: Array | None = None) -> Array:
+    """Newton's method where the Hessian is known, and L-BFGS on an estimate of it elsewhere.
+
+    With an l1 term or a box, each step stays in a cell on which those terms are linear.
+    """
+    with np.errstate(all="ignore"):
+        point = first_point(target, guess)
+        history: deque[tuple[Array, Array]] = deque(maxlen=20)
+        terms, last_step, age = target._terms, np.zeros(target.dim), _REFRESH
+        for _ in range(_ITERATIONS + 2 * target.dim):
+            if age >= _REFRESH:
+                curvature, age = _damped(target, point), 0
+                history.clear()
+            slope = point.gradient if terms is None else terms.steepest_slope(point.x, point.gradient)
+            cell = (target.lower, target.upper) if terms is None else terms.cell(point.x, slope)
+            step = _direction(curvature, history, point.x, slope, cell)
+            decrement = -slope @ step
+            moved = None if decrement < _TOLERANCE else _line_search(target, point, step, slope, cell)
+            if moved is None:
+                if age == 0:
+                    break
+                age = _REFRESH
+                continue
+            last_step = moved.x - point.x
+            history.append((last_step, moved.gradient - point.gradient))
+            point = moved
+            age += _REFRESH if target._exact_hessian and (curvature.ndim == 2 or decrement > 1e8) else 1
+            if abs(point.x).max() > 1e150:
+                raise improper(target, np.nan_to_num(last_step) / abs(point.x).max(), "falls without end")
+        if target.convexity == 0:
+            check_proper(target, point.x, last_step)
+    return point.x
+
+
+def _evaluate(target: "Target", x: Array) -> _Point:
+    values, gradients = target._smooth._evaluate(x[None])
+    value = values[0] if np.isfinite(gradients).all() and not np.isnan(values[0]) else np.inf
+    if target._terms is not None:
+        value += target._terms.l1 @ abs(x - target._terms.kink)
+    return _Point(x, value, gradients[0])
+
+
+def first_point(target: "Target", guess: Array | None = None) -> _Point:
+    """A point of the box at which V and its gradient are finite."""
+    lower, upper = target.lower, target.upper
+    margin = np.minimum(1, (upper - lower) / 2)
+    inside = [np.clip(np.full(target.dim, x), lower + margin, upper - margin) for x in (0, 1, -1, 0.5 / target.dim)]
+    for x in ([] if guess is None else [guess]) + [np.clip(target._smooth._refuge, lower, upper), *inside]:
+        point = _evaluate(target, x)
+        if np.isfinite(point.value):
+            return point
+    raise ConvergenceError(
+        "The potential or its gradient is NaN or infinite at the origin and the other points tried, so the "
+        "search for its mode cannot begin. State the support with Composite. Otherwise sample needs start=, "
+        "and evolve needs start= and a sampler with no setting left None."
+    )
+
+
+def _damped(target: "Target", point: _Point) -> Array:
+    """The curvature, made positive definite with a share of the terms' own and a trace of ridge."""
+    curvature = np.nan_to_num(target._hessian(point.x))
+    diagonal = diagonal_of(curvature)
+    extra = 1e-13 * diagonal
+    if target._terms is not None:
+        extra = extra + 1e-6 * np.minimum(target._terms.stiffness(point.x, point.gradient), diagonal)
+    flat = diagonal <= 1e-300
+    return with_diagonal(curvature, np.where(flat, np.maximum(point.gradient**2, 1e-300), extra))
+
+
+def _direction(
+    curvature: Array, history: deque[tuple[Array, Array]], x: Array, slope: Array, cell: tuple[Array, Array]
+) -> Array:
+    """The quasi-Newton step on the coordinates that are free to move."""
+    at_lower, at_upper = x <= cell[0], x >= cell[1]
+    free = ~((at_lower | at_upper) & (slope == 0))
+    while True:
+        step = np.zeros_like(x)
+        if free.any():
+            pairs = [(s[free], y[free]) for s, y in history]
+            step[free] = -_two_loops(_solver(curvature, free), pairs, slope[free])
+        blocked = (at_lower & (step < 0)) | (at_upper & (step > 0))
+        if not blocked.any():
+            return step
+        free &= ~blocked
+
+
+def _solver(curvature: Array, free: Any) -> Callable[[Array], Array]:
+    unit = np.sqrt(diagonal_of(curvature)[free])
+    if curvature.ndim == 1:
+        return lambda slope: slope / unit / unit
+    scaled = curvature[np.ix_(free, free)] / unit / unit[:, None]
+    return lambda slope: np.linalg.solve(scaled, slope / unit) / unit
+
+
+def _two_loops(solve: Callable[[Array], Array], pairs: list[tuple[Array, Array]], slope: Array) -> Array:
+    pairs = [(s, y) for s, y in pairs if s @ y > 0]
+    weights = []
+    for s, y in reversed(pairs):
+        weights.append(s @ slope / (s @ y))
+        slope = slope - weights[-1] * y
+    step = solve(slope)
+    if pairs:
+        s, y = pairs[-1]
+        step *= s @ y / (y @ solve(y))
+    for (s, y), weight in zip(pairs, reversed(weights), strict=True):
+        step += (weight - y @ step / (s @ y)) * s
+    return step
+
+
+def _line_search(
+    target: "Target", point: _Point, step: Array, slope: Array, cell: tuple[Array, Array]
+) -> _Point | None:
+    """A lower point along the step, or None if rounding hides any."""
+    step = np.nan_to_num(step)
+    end = np.where(step > 0, cell[1], cell[0])
+    room = np.where(step == 0, np.inf, (end - point.x) / step)
+
+    def at(length: float) -> _Point:
+        return _evaluate(target, np.where(length >= room, end, point.x + length * step))
+
+    length, decrement = 1.0, float(-slope @ step)
+    for attempt in range(120):
+        trial = at(length)
+        if trial.value < point.value + 1e-4 * min(float(slope @ (trial.x - point.x)), 0):
+            break
+        if length * decrement < 1e-14 * abs(point.value) or np.array_equal(trial.x, point.x):
+            # V cannot resolve so small a gain, but the gradient still can.
+            close = attempt == 0 and abs((slope + trial.gradient - point.gradient) @ step) < 0.1 * decrement
+            return trial if close and np.isfinite(trial.value) and decrement > 1e-12 else None
+        shorter = length * (0.5 if attempt < 8 else 0.1 if attempt < 30 else 1e-4)
+        length = max(shorter, room.min()) if length > room.min() else shorter
+    else:
+        return None
+    # Where V is nearly linear or exponential, a Newton step falls far short.
+    while length >= 1 and point.value - trial.value > max(0.6 * decrement, 0.5) and length < 1e150:
+        length *= max(2, length**0.5)
+        further = at(length)
+        if not further.value < trial.value:
+            break
+        trial = further
+    return trial

@@ -1,0 +1,5 @@
+from fastprox._native.density import Density, Terms
+from fastprox._validation.checks import Array
+
+class Penalised(Density):
+    def __init__(self, smooth: Density, terms: Terms, steepness: Array | None = None) -> None: ...

@@ -1,0 +1,71 @@
+"""The non-smooth part of a target."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fastprox._native import density
+from fastprox._validation.checks import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The sum of l1 |x - kink|, on the box [lower, upper]."""
+
+    l1: Array
+    kink: Array
+    lower: Array
+    upper: Array
+
+    @property
+    def bounded(self) -> Any:
+        return np.isfinite(self.lower) | np.isfinite(self.upper)
+
+    @property
+    def restricted(self) -> Any:
+        return self.bounded | (self.l1 > 0)
+
+    @property
+    def kinked(self) -> Any:
+        return (self.l1 > 0) & (self.lower < self.kink) & (self.kink < self.upper)
+
+    def ramps(self, strides: Any) -> Array:
+        """The steepness of a slope that crosses each kink in one leap of these sizes, erring less than a jump."""
+        return np.where(self.kinked, 1 / np.maximum(strides, 1e-300), 1e300)
+
+    def compile(self) -> density.Terms:
+        return density.Terms(self.l1, self.kink, self.lower, self.upper)
+
+    def take(self, index: Any) -> Self:
+        return type(self)(self.l1[index], self.kink[index], self.lower[index], self.upper[index])
+
+    def in_terms_of(self, loc: Array, scale: Array) -> Self:
+        """The same terms as a function of z, where x = loc + scale z and scale > 0."""
+        return type(self)(self.l1 * scale, *((end - loc) / scale for end in (self.kink, self.lower, self.upper)))
+
+    def placed_at(self, loc: Array, scale: Array) -> Self:
+        """The inverse of `in_terms_of`."""
+        return type(self)(self.l1 / scale, *(loc + scale * end for end in (self.kink, self.lower, self.upper)))
+
+    def steepest_slope(self, x: Array, gradient: Array) -> Array:
+        """The shortest subgradient, given the smooth part's gradient; zero where x is held in place."""
+        rising = np.where(x >= self.upper, np.inf, gradient + np.where(x >= self.kink, self.l1, -self.l1))
+        falling = np.where(x <= self.lower, -np.inf, gradient + np.where(x > self.kink, self.l1, -self.l1))
+        return np.minimum(rising, 0) + np.maximum(falling, 0)
+
+    def cell(self, x: Array, slope: Array) -> tuple[Array, Array]:
+        """The box around x, on its downhill side, in which the terms are linear."""
+        right = np.where(x == self.kink, slope < 0, x > self.kink)
+        kinked = self.l1 > 0
+        return (
+            np.where(kinked & right, np.maximum(self.lower, self.kink), self.lower),
+            np.where(kinked & ~right, np.minimum(self.upper, self.kink), self.upper),
+        )
+
+    def stiffness(self, mode: Array, gradient: Array) -> Array:
+        """The curvature of a Gaussian as narrow as the terms alone make each coordinate."""
+        kinked = self.kinked
+        slope = gradient + self.l1 * np.where(self.kink <= self.lower, 1, np.where(kinked, 0, -1))
+        held = (mode <= self.lower) | (mode >= self.upper)
+        return kinked * self.l1**2 / 2 + 12 / (self.upper - self.lower) ** 2 + held * slope**2

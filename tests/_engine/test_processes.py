@@ -1,0 +1,114 @@
+"""Runs live among signals, forks, other threads and other thread pools."""
+
+import multiprocessing
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from specimens import TARGETS, regression
+from threadpoolctl import ThreadpoolController
+
+import fastprox as fp
+from fastprox._native import threads
+from fastprox._native.cpu import has_openmp
+
+
+def threaded_run(_=None):
+    return fp.evolve(TARGETS["logistic"], fp.MALA(), steps=100, chains=256, threads=2, rng=0).positions
+
+
+def interrupted(target, sampler, **options):
+    """The KeyboardInterrupt of a run that would take hours, and how long after the signal it came."""
+    sent = []  # the timer's thread may itself wait long for the GIL, as a key press would not
+    timer = threading.Timer(0.3, lambda: (sent.append(time.monotonic()), signal.raise_signal(signal.SIGINT)))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    try:
+        timer.start()
+        with pytest.raises(KeyboardInterrupt) as caught:
+            fp.evolve(target, sampler, steps=10**10, chains=64, threads=2, rng=0, progress=False, **options)
+        return caught.value, time.monotonic() - sent[0]
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.parametrize(
+    ("target", "sampler"),
+    [
+        (TARGETS["logistic"], fp.Hamiltonian(0.01, leaps=10**9)),
+        (TARGETS["product"], fp.Langevin(1e5)),
+        (fp.Potential(lambda x: x @ x, lambda x: 2 * x, dim=2), fp.MALA(0.1)),
+    ],
+    ids=["one endless path", "one endless step", "python callable"],
+)
+def test_ctrl_c_stops_a_run_even_inside_a_step(target, sampler):
+    before = threaded_run()
+    assert interrupted(target, sampler, start=[0, 0])[1] < 2
+    np.testing.assert_array_equal(threaded_run(), before)
+
+
+def test_ctrl_c_carries_the_steps_finished():
+    target, sampler = TARGETS["gaussian"], fp.LMC(0.1)
+    run = interrupted(target, sampler)[0].result
+    again = fp.evolve(target, sampler, steps=run.steps, chains=1, rng=0)
+    np.testing.assert_array_equal(run.positions[:1], again.positions)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this platform does not fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_finishes_after_a_threaded_run():
+    expected = threaded_run()
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    worker = context.Process(target=lambda: sender.send(threaded_run()), daemon=True)
+    worker.start()
+    try:
+        assert receiver.poll(30)
+        np.testing.assert_array_equal(receiver.recv(), expected)
+    finally:
+        worker.kill()
+        worker.join()
+
+
+def test_python_threads_may_share_a_target():
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_array_equal(list(pool.map(threaded_run, range(6))), [threaded_run()] * 6)
+
+
+def test_blas_settings_are_kept_and_change_no_bit():
+    blas, ends = ThreadpoolController().select(user_api="blas"), []
+    for limit in (1, 2):
+        with blas.limit(limits=limit):
+            before = blas.info()
+            target, tuning = regression("logistic", rows=600, dim=120), fp.Tuning(scale=np.tri(120) / 50)
+            ends.append(fp.evolve(target, fp.MALA(), steps=3, chains=4, tuning=tuning, threads=4, rng=0).positions)
+            assert blas.info() == before
+    np.testing.assert_array_equal(*ends)
+
+
+@pytest.mark.skipif(not has_openmp(), reason="this build has one thread")
+def test_the_default_threads_follow_the_environment_then_the_usable_cores(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert (threads.thread_count(None), threads.thread_count(5)) == (3, 5)
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib applies it where it applies a container's quota
+    monkeypatch.setattr(threads, "_usable_cores", threads._usable_cores.__wrapped__)
+    assert threads.thread_count(None) == 1
+
+
+@pytest.mark.parametrize("policy", [None, "active"])
+def test_idle_threads_sleep_unless_asked_not_to_and_the_environment_is_kept(policy):
+    environment = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
+    environment |= {"OMP_DISPLAY_ENV": "verbose"} | ({"OMP_WAIT_POLICY": policy} if policy else {})
+    script = "import os, fastprox; print(*map(os.environ.get, ['OMP_WAIT_POLICY', 'GOMP_SPINCOUNT']))"
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert done.stdout.strip() == f"{policy} None"
+    if has_openmp():
+        assert bool(re.search(r"GOMP_SPINCOUNT = '3000'|KMP_BLOCKTIME ?= ?'0", done.stderr)) == (policy is None)

@@ -1,0 +1,58 @@
+"""Each side of a coupled pair is the ordinary chain, and the two come together for good."""
+
+import numpy as np
+import pytest
+from laws import assert_means
+from specimens import CHAINS
+
+from fastprox._engine.chains import Chains
+from fastprox._inference.plan import make_plan
+
+pytestmark = pytest.mark.simd
+LEADER = np.array([0.9, -0.5])
+
+
+def begin(name, points, count, *, coupled, seed):
+    plan = make_plan(*CHAINS[name])
+    positions = np.tile(plan.frame.enter(np.array(points)), (count, 1))
+    return plan.engine(1), Chains.begin(positions, np.random.default_rng(seed), coupled=coupled)
+
+
+def assert_same_law(x, reference):
+    """Independent samples of one size agree in their first two moments and at three quantiles."""
+    cuts = np.quantile(reference, [0.1, 0.5, 0.9], axis=0)
+
+    def features(points):
+        centred = points - cuts[1]
+        return np.column_stack([centred, centred**2, centred.prod(axis=1), *(1.0 * (points < cut) for cut in cuts)])
+
+    assert_means(features(x) - features(reference), 0)
+
+
+@pytest.mark.parametrize("follower", [[0.1, 0.3], [0.8, -0.45]], ids=["distant", "close"])
+@pytest.mark.parametrize("name", CHAINS)
+def test_both_sides_have_the_uncoupled_law(name, follower):
+    engine, pairs = begin(name, [LEADER, follower], 8000, coupled=True, seed=0)
+    _, alone = begin(name, [LEADER, follower], 8000, coupled=False, seed=1)
+    for steps in (1, 7):
+        pairs, alone = engine.advance(pairs, steps), engine.advance(alone, steps)
+        for side in (0, 1):
+            assert_same_law(pairs.positions[side::2], alone.positions[side::2])
+
+
+def test_the_check_rejects_a_follower_that_copies_its_leader():
+    engine, alone = begin("mala", [LEADER, [0.8, -0.45]], 8000, coupled=False, seed=1)
+    positions = engine.advance(alone, 1).positions
+    with pytest.raises(AssertionError):
+        assert_same_law(positions[1::2], positions[::2])
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_pairs_meet_and_stay_together(name):
+    engine, pairs = begin(name, [LEADER, [0.1, 0.3]], 101, coupled=True, seed=2)
+    for steps in (3, 30, 1500):
+        pairs = engine.advance(pairs, steps)
+        together = (pairs.positions[::2] == pairs.positions[1::2]).all(axis=1)
+        np.testing.assert_array_equal(together, pairs.meeting_times <= pairs.step)
+    assert together.all()
+    assert len(np.unique(pairs.positions[:, 0])) == 101
