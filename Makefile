@@ -26,7 +26,7 @@ docs: $(VENV)/group-docs
 # The checked build goes ahead of the usual one on the path. Python itself is not built for leak checks.
 sanitize: build $(VENV)/group-test
 	FASTPROX_CHECKED=1 $(BIN)/python setup.py --quiet build --build-base $(CHECKED) --build-lib $(CHECKED)/lib
-	PYTHONPATH=$(CHECKED)/lib ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	FASTPROX_CHECKED=1 PYTHONPATH=$(CHECKED)/lib ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		$(BIN)/python -m pytest --capture=sys --ignore tests/packaging
 

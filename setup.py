@@ -2,6 +2,7 @@
 
 import copy
 import os
+import runpy
 import sysconfig
 import tempfile
 from collections.abc import Iterator
@@ -67,6 +68,9 @@ class BuildVariants(build_ext):
             nthreads=JOBS,
         )
         c_files = {module.name: module.sources for module in translated}
+        if CHECKED:
+            guarded = runpy.run_path("tools/scratch_guard.py")["guarded"]
+            c_files = {name: [guarded(source)] for name, (source,) in c_files.items()}
         compile_flags, link_flags = self.openmp_flags()
         jobs = [copy.copy(extension) for extension in self.extensions]
         for job in jobs:

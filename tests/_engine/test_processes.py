@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -16,8 +15,13 @@ from specimens import TARGETS, regression
 from threadpoolctl import ThreadpoolController
 
 import fastprox as fp
+from fastprox._engine import pacing
 from fastprox._native import threads
 from fastprox._native.cpu import has_openmp
+
+gnu_openmp = pytest.mark.skipif(
+    not any("libgomp.so" in pool.filepath for pool in ThreadpoolController().lib_controllers), reason="needs GNU OpenMP"
+)
 
 
 def threaded_run(_=None):
@@ -103,12 +107,71 @@ def test_the_default_threads_follow_the_environment_then_the_usable_cores(monkey
     assert threads.thread_count(None) == 1
 
 
-@pytest.mark.parametrize("policy", [None, "active"])
-def test_idle_threads_sleep_unless_asked_not_to_and_the_environment_is_kept(policy):
-    environment = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
-    environment |= {"OMP_DISPLAY_ENV": "verbose"} | ({"OMP_WAIT_POLICY": policy} if policy else {})
-    script = "import os, fastprox; print(*map(os.environ.get, ['OMP_WAIT_POLICY', 'GOMP_SPINCOUNT']))"
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert done.stdout.strip() == f"{policy} None"
-    if has_openmp():
-        assert bool(re.search(r"GOMP_SPINCOUNT = '3000'|KMP_BLOCKTIME ?= ?'0", done.stderr)) == (policy is None)
+def printed_by(script, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | environment, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip(), done.stderr
+
+
+@gnu_openmp
+def test_importing_leaves_openmp_as_other_libraries_expect_it():
+    scripts = "import fastprox", "import ctypes; ctypes.CDLL('libgomp.so.1')"
+    ours, default = (printed_by(script, OMP_DISPLAY_ENV="verbose")[1] for script in scripts)
+    assert "GOMP_SPINCOUNT" in default and ours == default
+
+
+@gnu_openmp
+def test_a_forked_child_has_threads_though_its_parent_used_openmp_and_never_imported_us():
+    script = """
+import ctypes, os, signal
+gomp = ctypes.CDLL("libgomp.so.1")
+gomp.GOMP_parallel(ctypes.CDLL(None).sched_yield, None, 3, 0)
+if os.fork() == 0:
+    signal.alarm(60)
+    import fastprox as fp, psutil
+    before = psutil.Process().num_threads()
+    fp.evolve(fp.Gaussian([0, 0], 1), fp.MALA(0.5), steps=20_000, chains=256, threads=3)
+    print(psutil.Process().num_threads() - before, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert printed_by(script, OPENBLAS_NUM_THREADS="1")[0] == "2"
+
+
+def test_a_blas_that_is_imported_during_set_up_is_limited_too():
+    script = """
+from fastprox._native.threads import serial_blas
+from threadpoolctl import threadpool_info
+with serial_blas():
+    import scipy.linalg
+    print({pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"})
+"""
+    assert printed_by(script, OPENBLAS_NUM_THREADS="2")[0] == "{1}"
+
+
+def test_a_progress_bar_leaves_the_start_method_open():
+    script = """
+import multiprocessing, fastprox as fp
+fp.evolve(fp.Gaussian([0], 1), fp.MALA(), steps=5, chains=1, progress=True)
+multiprocessing.set_start_method("spawn")
+"""
+    assert "5/5" in printed_by(script)[1]
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_a_long_run_shows_a_bar_on_a_terminal_but_not_in_a_log(terminal, monkeypatch, capsys):
+    monkeypatch.setattr(pacing, "_BAR_DELAY", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    threaded_run()
+    assert bool(capsys.readouterr().err) == terminal
+
+
+def test_background_threads_end_with_the_thread_that_they_served():
+    before = set(threading.enumerate())
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(threaded_run).result()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(30)
+        assert not thread.is_alive()

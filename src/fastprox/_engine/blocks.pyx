@@ -16,19 +16,28 @@ from fastprox._engine.kernel cimport Block, Kernel, Tally
 from fastprox._native.simd.lanes cimport LANES, equal, fill, mask, smaller, splat, vec, where, words
 
 from fastprox._native.failures import KernelError
+from fastprox._native.threads import launch
 
 
-# Threads claim blocks themselves, since prange's own dynamic schedule ends in a barrier (see `wait`).
+# The calling thread works beside the OpenMP team but is no member of it, so OpenMP's own schedules cannot share
+# out the blocks. The threads count them instead, atomically, which also makes each one's writes visible.
 cdef extern from * nogil:
     """
-    static Py_ssize_t fp_claim(Py_ssize_t *next) {
-        Py_ssize_t claimed;
-        #pragma omp critical(fastprox_claim)
-        claimed = (*next)++;
-        return claimed;
-    }
+    #if defined(_MSC_VER)
+    #include <intrin.h>
+    #define fp_fetch_add(counter, amount) _InterlockedExchangeAdd64(counter, amount)
+    #else
+    #define fp_fetch_add(counter, amount) __atomic_fetch_add(counter, amount, __ATOMIC_SEQ_CST)
+    #endif
     """
-    Py_ssize_t claim "fp_claim"(Py_ssize_t* next)
+    Py_ssize_t fetch_add "fp_fetch_add"(Py_ssize_t* counter, Py_ssize_t amount)
+
+
+cdef enum:
+    WORKER_DOUBLES = 32  # room for a Worker at the head of a thread's memory, in whole cache lines
+    PADDING = 512  # doubles between two threads' memory: a page, which the checked build's guards may poison
+
+cdef double SPIN_SECONDS = 5e-4  # of waiting for other threads before sleeping, which takes 1e-4 s or more
 
 
 cdef enum Field:
@@ -38,7 +47,6 @@ cdef enum Field:
 cdef struct Worker:  # one thread's own
     Watch watch
     int status
-    volatile Py_ssize_t finished  # blocks
 
 
 cdef class Job:
@@ -53,7 +61,14 @@ cdef class Job:
     cdef Recorder recorder
     cdef Table before[<int>FIELDS]
     cdef Table after[<int>FIELDS]
-    cdef Py_ssize_t chains, size, units, blocks, stride, claimed
+    cdef Py_ssize_t chains
+    cdef Py_ssize_t size  # chains that must stay together: 2 if coupled, else 1
+    cdef Py_ssize_t units  # of `size` groups each; a block is a run of units
+    cdef Py_ssize_t blocks, claimed, finished
+    cdef int threads, stop
+    cdef object buffer
+    cdef double* memory  # `stride` doubles for each thread: its Worker, then its block and scratch
+    cdef Py_ssize_t stride
     cdef long long first_step, last_step, first_record, every, seen
     cdef tuple arrays
     cdef readonly Py_ssize_t rows
@@ -76,64 +91,68 @@ cdef class Job:
     def run(self, int threads, Py_ssize_t width):
         """Run in blocks of at most `width` chains. Returns values, gradients, trials, accepts, invalid."""
         cdef Py_ssize_t widest = max(1, width // (LANES * self.size))
-        cdef int thread, stop = 0
+        cdef int thread
         cdef list errors = []
-        threads = min(threads, self.units)
+        self.threads = threads = min(threads, self.units)
+        # The fewest blocks that are narrow enough, rounded up to a multiple of the threads.
         self.blocks = min(self.units, ((self.units + widest - 1) // widest + threads - 1) // threads * threads)
         widest = (self.units + self.blocks - 1) // self.blocks
-        self.stride = (widest * self.size * self.rows * LANES + 32 + 15) // 16 * 16  # doubles per thread
-        buffer = np.empty(threads * self.stride + 8)
-        cdef double* memory = <double*>aligned(buffer)
+        self.stride = (widest * self.size * self.rows * LANES + 7) // 8 * 8 + WORKER_DOUBLES + PADDING
+        self.buffer = np.empty(threads * self.stride + 8)
+        self.memory = <double*>aligned(self.buffer)
         for thread in range(threads):
-            self.worker(memory, thread)[0] = Worker(new_watch(&stop, errors), OK, 0)
-            self.worker(memory, thread).watch.polls = thread == 0
-        self.claimed = 0
-        if threads == 1:
-            with nogil:
-                self.work(self.worker(memory, 0))
-        else:
-            for thread in prange(threads, nogil=True, num_threads=threads, schedule="static"):
-                self.work(self.worker(memory, thread))
-                if thread == 0:
-                    self.wait(memory, threads)
+            self.worker(thread)[0] = Worker(new_watch(&self.stop, errors), OK)
+            self.worker(thread).watch.polls = thread == 0
+        try:
+            if threads > 1:
+                launch(self.run_team)
+        except BaseException as error:  # Ctrl-C, perhaps with the team already at work
+            keep_error(&self.worker(0).watch, error)
+        with nogil:
+            self.work(self.worker(0))
+            self.wait()
+        self.arrays = None  # a team that starts late finds nothing to do, and should keep no memory alive
         if errors:
             raise errors[0]
         counts = np.zeros(5, dtype=np.int64)
         cdef Worker* worker
         for thread in range(threads):
-            worker = self.worker(memory, thread)
+            worker = self.worker(thread)
             if worker.status > STOPPED:
                 raise KernelError(worker.status, worker.watch.detail)
             counts += (worker.watch.values, worker.watch.gradients, worker.watch.trials, worker.watch.accepts,
                        worker.watch.invalid)
         return counts
 
-    cdef inline Worker* worker(self, double* memory, int thread) noexcept nogil:
-        return <Worker*>(memory + thread * self.stride)
-
-    cdef void wait(self, double* memory, int threads) noexcept nogil:
-        """Only this thread can hear Ctrl-C, so it must not sleep at the barrier while others work."""
-        cdef double patience = monotonic() + 5e-4
-        cdef Py_ssize_t finished = 0
+    def run_team(self):
+        """The work of every thread but the caller's."""
         cdef int thread
-        while finished < self.blocks:
-            if monotonic() > patience:
-                doze(&self.worker(memory, 0).watch)
-            finished = 0
-            for thread in range(threads):
-                finished += self.worker(memory, thread).finished
+        for thread in prange(1, self.threads, nogil=True, num_threads=self.threads - 1, schedule="static"):
+            self.work(self.worker(thread))
+
+    cdef inline Worker* worker(self, int thread) noexcept nogil:
+        return <Worker*>(self.memory + thread * self.stride)
+
+    cdef void wait(self) noexcept nogil:
+        """Wait for the blocks that other threads have claimed. Only this thread can hear Ctrl-C meanwhile."""
+        cdef double deadline = monotonic() + SPIN_SECONDS
+        while fetch_add(&self.finished, 0) < self.blocks:
+            if monotonic() > deadline:
+                sleep_and_check_signals(&self.worker(0).watch)
 
     cdef void work(self, Worker* worker) noexcept nogil:
-        cdef Py_ssize_t index = claim(&self.claimed)
+        """Claim blocks and run them, until none is left."""
+        cdef Py_ssize_t index = fetch_add(&self.claimed, 1)
         while index < self.blocks:
             if not worker.watch.stop[0]:
-                worker.status = self.take_block(index, &worker.watch, <vec*>(<double*>worker + 32))
+                worker.status = self.run_block(index, &worker.watch, <vec*>(<double*>worker + WORKER_DOUBLES))
                 if worker.status:
                     worker.watch.stop[0] = 1
-            worker.finished += 1
-            index = claim(&self.claimed)
+            fetch_add(&self.finished, 1)
+            index = fetch_add(&self.claimed, 1)
 
-    cdef int take_block(self, Py_ssize_t index, Watch* watch, vec* scratch) noexcept nogil:
+    cdef int run_block(self, Py_ssize_t index, Watch* watch, vec* scratch) noexcept nogil:
+        """Transpose a block's chains into lanes, take their steps, and transpose them back."""
         cdef Py_ssize_t first = index * self.units // self.blocks, slot, field, pair
         cdef Py_ssize_t groups = ((index + 1) * self.units // self.blocks - first) * self.size
         cdef Py_ssize_t pairs = self.chains // self.size
@@ -154,7 +173,7 @@ cdef class Job:
         cdef Block block = Block(groups, self.size == 2, self.first_step, data[<int>POSITIONS], data[<int>VALUE],
                                  data[<int>GRADIENT], <Stream*>data[<int>STREAMS], <mask*>live,
                                  <Tally*>data[<int>TALLY], watch)
-        cdef int status = self.take_steps(
+        cdef int status = self.run_steps(
             &block, chain, data[<int>MOMENTS] if self.after[<int>MOMENTS].data else NULL, scratch)
         for field in range(<int>FIELDS):
             for slot in range(groups * LANES):
@@ -162,14 +181,14 @@ cdef class Job:
                     store_lane(data[field], slot, self.after[field], chain[slot])
         return status
 
-    cdef int take_steps(self, Block* block, const Py_ssize_t* chain, vec* moments, vec* scratch) noexcept nogil:
+    cdef int run_steps(self, Block* block, const Py_ssize_t* chain, vec* moments, vec* scratch) noexcept nogil:
         cdef long long draw = 0
         cdef int status = OK
         if self.before[<int>VALUE].data == NULL:
             status = self.kernel.begin(block, scratch)
         while not status:
             if block.coupled:
-                note_meetings(block, self.kernel.dim)
+                record_meetings(block, self.kernel.dim)
             if self.recorder is not None and block.step == self.first_record + draw * self.every:
                 self.recorder.record(block, chain, draw, moments, self.seen + draw + 1, scratch)
                 draw += 1
@@ -181,7 +200,7 @@ cdef class Job:
         return status
 
 
-cdef void doze(Watch* watch) noexcept with gil:
+cdef void sleep_and_check_signals(Watch* watch) noexcept with gil:
     try:
         time.sleep(1e-4)
         PyErr_CheckSignals()
@@ -189,7 +208,8 @@ cdef void doze(Watch* watch) noexcept with gil:
         keep_error(watch, error)
 
 
-cdef void note_meetings(Block* block, Py_ssize_t dim) noexcept nogil:
+cdef void record_meetings(Block* block, Py_ssize_t dim) noexcept nogil:
+    """Record the step at which each coupled pair first agrees in every coordinate."""
     cdef Py_ssize_t pair, j
     cdef const vec* x
     cdef Tally* tally

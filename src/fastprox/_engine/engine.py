@@ -13,8 +13,10 @@ from fastprox._native.compiled import LANES
 from fastprox._native.readout import Readout
 from fastprox._validation.checks import Array
 
-_FIRST_CACHE, _SECOND_CACHE = 2**12, 2**17  # doubles
-_WORTH_A_THREAD = 2e4  # nanoseconds of work
+_FIRST_CACHE = 2**12  # doubles in a typical L1 cache, 32 kB
+_SECOND_CACHE = 2**17  # and in an L2 cache, 1 MB
+_WORTH_A_THREAD = 2e4  # nanoseconds of work; waking a thread takes about as long
+_DATA_BOUND = 500  # nanoseconds per step and row of state, past which a step mostly reads the target's data
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,7 @@ class Engine:
     width: int | None = None
 
     def advance(self, chains: Chains, steps: int, recording: Recording | None = None) -> Chains:
+        """The chains after `steps` more steps. The arrays of `recording` are filled in place."""
         count, dim = chains.positions.shape
         recorder, first, taken, moments = None, 0, 0, chains.moments
         if recording is not None:
@@ -97,9 +100,10 @@ class Engine:
         if self.kernel.needs_python:
             return 1, chains + 2 * LANES
         threads = int(max(1, min(self.threads, chains * cost / _WORTH_A_THREAD)))
-        if self.width or self.kernel.cost > 500 * rows:  # data that dwarf a block should serve many chains
+        if self.width or self.kernel.cost > _DATA_BOUND * rows:  # each pass over the data should serve many chains
             return threads, self.width or self.kernel.width
-        if self.kernel.cost < rows and self.kernel.width <= 32:  # no matrix products, and no lanes to pack
+        # A cheap kernel with no matrix products, and no waiting lanes to pack together, gains nothing from width.
+        if self.kernel.cost < rows and self.kernel.width <= 32:
             return threads, max(LANES, min(self.kernel.width, _FIRST_CACHE // rows))
         return threads, max(2 * LANES, min(self.kernel.width, _SECOND_CACHE // rows))
 
@@ -113,6 +117,7 @@ def read_out(readout: Readout, chains: Chains) -> Array:
 
 
 def window(array: Array | None, first: int, count: int) -> Array | None:
+    """A view of `count` draws of a (chain, draw, ...) array, from draw `first`."""
     if array is not None and not 0 <= first <= array.shape[1] - count:
         raise IndexError(f"draws {first} to {first + count} do not fit in {array.shape[1]}")
     return None if array is None else array[:, first : first + count]

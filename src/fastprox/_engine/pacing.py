@@ -1,5 +1,7 @@
 """Cut a long run into short jobs, between which progress is shown and finished work is safe."""
 
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, Self
@@ -7,7 +9,8 @@ from typing import Any, Protocol, Self
 from fastprox._engine.chains import Chains
 from fastprox._engine.engine import Recording
 
-_PATIENCE = 2.0  # seconds before an unasked-for progress bar appears
+_BAR_DELAY = 2.0  # seconds before a progress bar that nobody asked for appears
+_MOST_GROWTH = 8  # of one job over the last, since a short job is timed poorly
 
 
 class Advancer(Protocol):
@@ -15,12 +18,14 @@ class Advancer(Protocol):
 
 
 class Progress:
-    """A bar on standard error: always, never, or (None) once the run has proved long."""
+    """A bar on standard error: always, never, or (None) once the run has proved long, if a person is watching."""
 
     def __init__(self, show: bool | None, label: str, total: int | None = None) -> None:
         if show not in (None, True, False):
             raise ValueError(f"progress is {show!r}; pass True, False or None.")
-        self.due = time.monotonic() + {None: _PATIENCE, True: 0, False: float("inf")}[show]
+        if show is None and not _is_interactive():
+            show = False
+        self.due = time.monotonic() + {None: _BAR_DELAY, True: 0, False: float("inf")}[show]
         self.label, self.total, self.done = label, total, 0
         self.bar: Any = None
 
@@ -44,13 +49,29 @@ class Progress:
         if self.bar is not None:
             self.bar.update(steps)
         elif time.monotonic() >= self.due:
-            from tqdm import tqdm
+            self.bar = _new_bar(desc=self.label, total=self.total, initial=self.done, unit=" steps")
 
-            self.bar = tqdm(desc=self.label, total=self.total, initial=self.done, unit=" steps")
+
+def _is_interactive() -> bool:
+    """Standard error is a terminal or a notebook, and not a log."""
+    return sys.stderr is not None and (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel"))
+
+
+def _new_bar(**options: Any) -> Any:
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        monitor_interval = 0  # no thread that outlives the run
+
+    Bar.set_lock(threading.RLock())  # tqdm's own lock is from multiprocessing, and would fix its start method
+    return Bar(miniters=1, **options)
 
 
 class Pacer:
-    """Sizes jobs by the clock to last about `seconds`. Where a run is cut never changes its bits."""
+    """Sizes jobs by the clock to last about `seconds`. Where a run is cut never changes its bits.
+
+    `cost`, in nanoseconds per chain and step, sizes the first job. Each later one is sized from the time of the last.
+    """
 
     def __init__(
         self,
@@ -73,7 +94,7 @@ class Pacer:
             chains = self.engine.advance(chains, stride, recording)
             elapsed = self.clock() - began
             if stride >= planned or elapsed > self.seconds:
-                self.chain_steps = stride * len(chains) * min(8, self.seconds / max(elapsed, 1e-9))
+                self.chain_steps = stride * len(chains) * min(_MOST_GROWTH, self.seconds / max(elapsed, 1e-9))
             yield chains
             self.progress.update(stride)
 

@@ -10,16 +10,12 @@ cdef extern from *:
     #define FP_HAS_AVX2 (FP_HAS("avx2") && FP_HAS("fma"))
     #define FP_HAS_AVX512 (FP_HAS("avx512f") && FP_HAS("avx512dq") && FP_HAS("avx512vl"))
     #if defined(_OPENMP)
-    #include <omp.h>
-    #define FP_OPENMP (omp_get_max_threads() > 0)
+    #define FP_OPENMP 1
     #else
     #define FP_OPENMP 0
     #endif
     """
     bint FP_HAS_AVX2, FP_HAS_AVX512, FP_OPENMP
-
-
-cdef bint openmp = FP_OPENMP  # asking now starts the runtime, under the settings that `__init__` gives it
 
 
 def instruction_sets():
@@ -29,4 +25,4 @@ def instruction_sets():
 
 
 def has_openmp():
-    return openmp
+    return FP_OPENMP

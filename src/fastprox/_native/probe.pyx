@@ -3,12 +3,18 @@ from cpython.time cimport monotonic
 
 import numpy as np
 
+from fastprox._native.compiled cimport Compiled
 from fastprox._native.memory cimport Table, aligned, load_lane, store_lane, table_of
 from fastprox._native.streams cimport STREAM_ROWS, Stream, next_bits, normals, uniform
 from fastprox._native.simd cimport functions
 from fastprox._native.simd.lanes cimport LANES, mask, vec
 
 from fastprox._native.streams import seed_streams
+
+
+def declare_scratch(Compiled part, Py_ssize_t rows):
+    """Overwrite the scratch that `part` declares, to plant an overrun for the checked build to catch."""
+    part.scratch = rows
 
 
 def apply(str name, x):

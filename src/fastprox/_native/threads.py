@@ -1,10 +1,15 @@
-"""One rule for how many threads run, and no pools inside pools."""
+"""Threads: how many run, where they are started, and keeping BLAS's own out of their way."""
 
+import ctypes
 import functools
 import os
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.machinery import PathFinder
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -12,7 +17,8 @@ from fastprox._native.cpu import has_openmp
 from fastprox._validation import checks
 
 MOST_THREADS = 1024
-_IMPORTED_BY = os.getpid()
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @functools.cache
@@ -28,8 +34,7 @@ def thread_count(threads: int | None) -> int:
         threads = checks.count("threads", threads)
         if threads > MOST_THREADS:
             raise ValueError(f"threads is {threads}; pass at most {MOST_THREADS}.")
-    # OpenMP's pool does not survive a fork: a child that waited for it would hang.
-    if not has_openmp() or os.getpid() != _IMPORTED_BY:
+    if not has_openmp():
         return 1
     if threads is not None:
         return threads
@@ -37,21 +42,88 @@ def thread_count(threads: int | None) -> int:
     return min(max(int(asked), 1), MOST_THREADS) if asked.isdecimal() else _usable_cores()
 
 
-class _SerialBlas:
-    """The limit is global, so overlapping users share it and the last one out lifts it."""
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int | None) -> list[Result]:
+    """`function` of each item, in order. It gains from threads only while it releases the GIL."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    items = list(items)
+    with serial_blas():
+        if len(items) < 2 or (threads := thread_count(threads)) == 1:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(function, items))
+
+
+class _Launcher:
+    """A background thread that opens the OpenMP regions of one calling thread, and ends with it.
+
+    GNU OpenMP keeps a pool for each thread that opens a region. In a forked child the pool's threads
+    are gone, so a region opened by the thread that forked never ends, whichever library made the
+    pool. A thread of our own has no such past. It also does the waiting at OpenMP's barriers, which
+    spin for a whole time slice whenever another program holds a core.
+    """
 
     def __init__(self) -> None:
-        self.lock, self.users, self.limit = threading.Lock(), 0, ExitStack()
+        self.process = os.getpid()
+        self.tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        threading.Thread(target=self._serve, args=(self.tasks,), name="fastprox", daemon=True).start()
 
-    @functools.cached_property
-    def controller(self) -> ThreadpoolController:
-        return ThreadpoolController()
+    def __del__(self) -> None:
+        self.tasks.put(None)
+
+    @staticmethod
+    def _serve(tasks: "SimpleQueue[Callable[[], None] | None]") -> None:
+        while task := tasks.get():
+            task()
+            del task  # it holds the job's arrays
+
+
+_per_thread = threading.local()
+
+
+def launch(task: Callable[[], None]) -> None:
+    """Start `task` in the background, without waiting. The caller must be able to finish the work alone."""
+    launcher = getattr(_per_thread, "launcher", None)
+    if launcher is None or launcher.process != os.getpid():
+        try:
+            launcher = _per_thread.launcher = _Launcher()
+        except RuntimeError:  # the system has no more threads to give
+            return
+    launcher.tasks.put(task)
+
+
+@functools.cache
+def _load_scipy_blas() -> Any:
+    """Load SciPy's own copy of BLAS now, so that a later `import scipy.linalg` finds it already limited.
+
+    Loading the one library takes a tenth of the time of that import.
+    """
+    import scipy
+
+    spec = PathFinder.find_spec("cython_blas", [os.path.join(scipy.__path__[0], "linalg")])
+    return spec and ctypes.CDLL(spec.origin)
+
+
+@functools.lru_cache(maxsize=1)
+def _blas_libraries(modules_imported: int) -> ThreadpoolController:
+    """A controller sees only the libraries loaded before it, so it is made again after any import."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread. The limit is global, so overlapping users share it and the last one out lifts it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.limit = ExitStack()
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self.lock:
             if self.users == 0:
-                self.limit.enter_context(self.controller.limit(limits=1, user_api="blas"))
+                _load_scipy_blas()
+                self.limit.enter_context(_blas_libraries(len(sys.modules)).limit(limits=1))
             self.users += 1
         try:
             yield
