@@ -2,12 +2,16 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 import time
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
+from unittest import mock
 
+import cloudpickle
 import numpy as np
 import portable
 import pytest
@@ -17,8 +21,7 @@ from specimens import CHAINS, SMOOTH, regression
 from threadpoolctl import threadpool_limits
 
 import fastprox as fp
-from fastprox._engine import executors as parcels
-from fastprox._engine import shards
+from fastprox._engine import executors, shards
 
 TARGET = SMOOTH["logistic"]
 each_executor = pytest.mark.parametrize("executor", ["threads", "processes", "dask"], indirect=True)
@@ -47,7 +50,7 @@ def one_process():
 
 @pytest.fixture(scope="module")
 def dask():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False}}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         yield client
 
@@ -122,7 +125,7 @@ def test_mixing_and_the_burn_in_of_further_chains_use_the_executor():
 @pytest.mark.parametrize(("threads", "expected"), [(None, 1), (3, 3)])
 def test_a_shard_uses_one_thread_unless_told_otherwise(threads, expected):
     evolve(TARGET, executor=(pool := Inline()), threads=threads)
-    assert pool.tasks[0][1].content.threads == min(expected, fp._core.threads.thread_count(expected))
+    assert pool.tasks[0][1].content.threads == min(expected, fp._native.threads.thread_count(expected))
 
 
 def test_a_users_function_gets_one_blas_thread_in_a_shard(threads):
@@ -142,7 +145,7 @@ def test_the_target_is_not_sent_with_every_job(executor):
 def test_a_worker_that_lacks_the_target_is_sent_it():
     class Forgetful(Inline):
         def submit(self, function, *arguments):
-            parcels._opened.clear()
+            executors._known.clear()
             return super().submit(function, *arguments)
 
     with short_jobs():
@@ -161,8 +164,8 @@ def test_a_target_that_cannot_be_sent_is_refused_before_any_step(executor, call)
     assert_same(evolve(TARGET, executor=executor), evolve(TARGET))
 
 
-@pytest.mark.parametrize("executor", ["threads", "dask"], indirect=True)
-def test_threads_and_dask_take_a_lambda(executor):
+@each_executor
+def test_every_executor_takes_a_lambda(executor):
     target = portable.potential(lambda x: ((x * x).sum(-1), 2 * x))
     assert_same(evolve(target, executor=executor), evolve(target))
 
@@ -198,7 +201,7 @@ def test_slow_travel_does_not_shrink_the_jobs(monkeypatch):
             time.sleep(0.03)
             return super().submit(function, *arguments)
 
-    monkeypatch.setattr(fp._runner, "_REMOTE_SECONDS", 0.02)
+    monkeypatch.setattr(fp._inference.runner, "_REMOTE_SECONDS", 0.02)
     evolve(portable.potential(portable.bowl), chains=1, steps=200, executor=(pool := Distant()))
     assert len(pool.tasks) < 100
 
@@ -208,10 +211,44 @@ def test_something_that_is_no_executor_is_refused():
         evolve(TARGET, executor=4)
 
 
+def test_a_function_that_pickles_only_by_name_reaches_a_pool(processes, monkeypatch):
+    monkeypatch.setattr(cloudpickle, "dumps", lambda _: pickle.dumps(threading.Lock()))
+    assert_same(evolve(TARGET, executor=processes), evolve(TARGET))
+
+
+@contextmanager
+def empty_cluster():
+    options = {"processes": False, "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    cluster = LocalCluster(n_workers=0, threads_per_worker=1, host="127.0.0.1", **options)
+    with cluster, Client(cluster, set_as_default=False) as client:
+        yield cluster, client
+
+
+def test_an_empty_dask_cluster_is_reported_and_waited_for(monkeypatch):
+    with empty_cluster() as (cluster, client):
+        said = []
+        monkeypatch.setattr(executors, "_WORKER_WAIT", 0.01)
+        monkeypatch.setattr(executors, "warnings", mock.Mock(warn=lambda *w, **_: (said.append(w), cluster.scale(1))))
+        assert_same(evolve(TARGET, executor=client), evolve(TARGET))
+    assert "no workers" in said[0][0]
+
+
+def test_an_adaptive_dask_cluster_grows(monkeypatch):
+    monkeypatch.setattr(executors, "_TASK_SECONDS", 0.01)
+    with empty_cluster() as (cluster, client):
+        cluster.adapt(minimum=0, maximum=3, interval="50ms", target_duration="300ms", wait_count=100)
+        adapter = executors.courier(client, int)
+        for _ in range(10):
+            adapter.map(lambda _, seconds: [time.sleep(seconds)], [(adapter.task_seconds,)] * adapter.task_count())
+            if len(client.nthreads()) == 3:
+                break
+        assert len(client.nthreads()) == 3
+
+
 def test_shards_spread_over_the_dask_workers(dask):
-    courier = parcels.courier(dask, int)
-    assert courier.slots() == 2
-    assert len(set(courier.map(lambda _: os.getpid(), [(), ()]))) == 2
+    adapter = executors.courier(dask, int)
+    assert adapter.task_count() == 2
+    assert len(set(adapter.map(lambda _: os.getpid(), [(), ()]))) == 2
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")

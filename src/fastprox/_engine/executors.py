@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 import uuid
+import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -12,46 +13,59 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Protocol
 
-_opened: "weakref.WeakValueDictionary[str, Parcel]" = weakref.WeakValueDictionary()
-_received: "deque[Parcel]" = deque(maxlen=2)  # keeps a pool's worker from forgetting between tasks
+_TASK_SECONDS = 1.0  # of work per task: long beside a round trip, and little to lose
+_WORKER_WAIT = 5.0  # seconds without any Dask worker before the user is told
+
+_known: "weakref.WeakValueDictionary[str, Payload]" = weakref.WeakValueDictionary()  # in this process, by key
+_recent: "deque[Payload]" = deque(maxlen=2)  # keeps them alive in a pool's worker between its tasks
 
 
-class Parcel:
-    """A recipe that each process follows once. It is pickled only if it leaves this process."""
+class Payload:
+    """An object that each process builds once. `build` is pickled only if it leaves this process."""
 
-    def __init__(self, build: Callable[[], Any], dumps: Callable[[Any], bytes] = pickle.dumps) -> None:
-        self.key, self.build, self.dumps = uuid.uuid4().hex, build, dumps
+    def __init__(self, build: Callable[[], Any]) -> None:
+        self.key = uuid.uuid4().hex
+        self.build = build
 
     @cached_property
     def content(self) -> Any:
         return self.build()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        with _refusing():
-            return _Sealed, (self.key, self.dumps(self.build))
+        import cloudpickle
+
+        with _explain_pickling_errors():
+            try:
+                # By value: the workers of loky and Dask cannot import a script's or a notebook's functions.
+                pickled = cloudpickle.dumps(self.build)
+            except Exception:
+                # By name: a function may use a global, such as a lock, that the standard pools make afresh.
+                pickled = pickle.dumps(self.build)
+        return _PickledPayload, (self.key, pickled)
 
 
-class _Sealed(Parcel):
-    """Unpickled inside a task, where a failure is an error to report and not a dead worker."""
+class _PickledPayload(Payload):
+    """Unpickled only inside a task, where a failure is an error to report and not a dead worker."""
 
-    def __init__(self, key: str, payload: bytes) -> None:
-        self.key, self.payload = key, payload
+    def __init__(self, key: str, pickled: bytes) -> None:
+        self.key = key
+        self.pickled = pickled
 
     @cached_property
     def content(self) -> Any:
-        with _refusing():
-            build = pickle.loads(self.payload)
+        with _explain_pickling_errors():
+            build = pickle.loads(self.pickled)
         return build()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Sealed, (self.key, self.payload)
+        return _PickledPayload, (self.key, self.pickled)
 
     def __sizeof__(self) -> int:
-        return 2 * len(self.payload)  # Dask weighs transfers and memory by this
+        return 2 * len(self.pickled)  # Dask weighs transfers and memory by this
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
+def _explain_pickling_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # pickling runs the objects' own code, which may raise anything
@@ -61,11 +75,13 @@ def _refusing() -> Iterator[None]:
         ) from error
 
 
-class Courier(Protocol):
-    """An executor with one parcel. A task is `function(content, *arguments)`, and does not return None."""
+class ExecutorAdapter(Protocol):
+    """An executor with one payload. A task is `function(content, *arguments)`, and does not return None."""
 
-    def slots(self) -> int:
-        """How many tasks can run at once."""
+    task_seconds: float  # how long a task should last
+
+    def task_count(self) -> int:
+        """How many tasks to split a job into."""
 
     def map(self, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
         """The results in order. Ctrl-C or an error cancels the tasks that have not begun."""
@@ -78,18 +94,21 @@ def check_executor(executor: Any) -> Any:
     raise TypeError(f"executor is {executor!r:.60}; pass a concurrent.futures.Executor or a distributed.Client.")
 
 
-def courier(executor: Any, build: Callable[[], Any]) -> Courier:
-    return _PoolCourier(executor, build) if isinstance(executor, Executor) else _DaskCourier(executor, build)
+def courier(executor: Any, build: Callable[[], Any]) -> ExecutorAdapter:
+    return _PoolAdapter(executor, build) if isinstance(executor, Executor) else _DaskAdapter(executor, build)
 
 
-class _PoolCourier:
-    """Tasks carry the parcel the first time, and later only its key, unless a worker turns out to lack it."""
+class _PoolAdapter:
+    """Tasks carry the payload the first time, and later only its key, unless a worker turns out to lack it."""
 
     def __init__(self, executor: Executor, build: Callable[[], Any]) -> None:
-        self.executor, self.parcel, self.sent = executor, Parcel(build), False
-        _opened[self.parcel.key] = self.parcel
+        self.executor = executor
+        self.task_seconds = _TASK_SECONDS
+        self.payload = Payload(build)
+        self.sent = False
+        _known[self.payload.key] = self.payload
 
-    def slots(self) -> int:
+    def task_count(self) -> int:
         # The interface has no public size; the standard pools and loky all keep this attribute.
         return getattr(self.executor, "_max_workers", None) or os.cpu_count() or 1
 
@@ -97,11 +116,11 @@ class _PoolCourier:
         futures = []
         try:
             for task in tasks:
-                enclosed = None if self.sent else self.parcel
-                futures.append(self.executor.submit(_run_by_key, self.parcel.key, enclosed, function, *task))
+                payload = None if self.sent else self.payload
+                futures.append(self.executor.submit(_run_by_key, self.payload.key, payload, function, *task))
             for index, task in enumerate(tasks):
                 if futures[index].result() is None:
-                    futures[index] = self.executor.submit(_run_by_key, self.parcel.key, self.parcel, function, *task)
+                    futures[index] = self.executor.submit(_run_by_key, self.payload.key, self.payload, function, *task)
             self.sent = True
             return [future.result() for future in futures]
         finally:
@@ -109,41 +128,60 @@ class _PoolCourier:
                 future.cancel()
 
 
-def _run_by_key(key: str, enclosed: Parcel | None, function: Callable[..., Any], *arguments: Any) -> Any:
-    parcel = _opened.get(key)
-    if parcel is None and enclosed is not None:
-        parcel = _opened[key] = enclosed
-        _received.append(parcel)
-    return None if parcel is None else _run(parcel, function, *arguments)
+def _run_by_key(key: str, sent: Payload | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    """The task's result, or None if this worker lacks the payload."""
+    payload = _known.get(key)
+    if payload is None and sent is not None:
+        payload = _known[key] = sent
+        _recent.append(payload)
+    return None if payload is None else _run(payload, function, *arguments)
 
 
-class _DaskCourier:
-    """The parcel is the result of a task, which unlike scattered data is made again if its workers die."""
+class _DaskAdapter:
+    """The payload is the result of a task, which unlike scattered data is made again if its workers die.
+
+    An adaptive cluster asks for enough threads to finish the waiting tasks in its `target_duration`,
+    and never for more than there are tasks. So each of its threads gets two tasks that last about that
+    long, which lets it double with each job until it reaches its maximum or the chains run out.
+    """
 
     def __init__(self, client: Any, build: Callable[[], Any]) -> None:
-        import cloudpickle
+        self.client = client
+        self.workers: list[str] = []  # an address for each of their threads
+        adaptive = getattr(client.cluster, "_adaptive", None)  # Dask has no public way to ask
+        self.tasks_per_thread = 1 if adaptive is None else 2
+        self.task_seconds = _TASK_SECONDS if adaptive is None else max(_TASK_SECONDS, adaptive.target_duration)
+        constructor, (key, pickled) = Payload(build).__reduce__()
+        self.payload = client.submit(constructor, key, pickled, key=f"fastprox-target-{key}")
 
-        self.places: list[list[str]] = []
-        seal, arguments = Parcel(build, cloudpickle.dumps).__reduce__()
-        self.client, self.parcel = client, client.submit(seal, *arguments, key=f"fastprox-target-{arguments[0]}")
-
-    def slots(self) -> int:
-        self.places = [[worker] for worker, threads in self.client.nthreads().items() for _ in range(threads)]
-        return len(self.places) or 1
+    def task_count(self) -> int:
+        self.workers = [worker for worker, threads in self.client.nthreads().items() for _ in range(threads)]
+        return self.tasks_per_thread * max(len(self.workers), 1)
 
     def map(self, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
         futures = []
         try:
             for index, task in enumerate(tasks):
-                # Without a hint, every task would queue at the one worker that holds the parcel.
-                hint = {"workers": self.places[index], "allow_other_workers": True} if index < len(self.places) else {}
+                # Without a hint, every task would queue at the one worker that holds the payload.
+                worker = self.workers[index % len(self.workers)] if self.workers else None
+                hint = {"workers": [worker], "allow_other_workers": True} if worker else {}
                 key = f"fastprox-shard-{uuid.uuid4().hex}"
-                futures.append(self.client.submit(_run, self.parcel, function, *task, key=key, **hint))
+                futures.append(self.client.submit(_run, self.payload, function, *task, key=key, **hint))
+            if not self.workers:
+                self._warn_unless_a_worker_comes()
             return self.client.gather(futures)
         finally:
             for future in futures:
                 future.release()  # Dask drops a task that nobody waits for
 
+    def _warn_unless_a_worker_comes(self) -> None:
+        """A batch queue may still deliver one, so the run goes on waiting."""
+        try:
+            self.client.wait_for_workers(1, timeout=_WORKER_WAIT)
+        except TimeoutError:
+            message = "executor is a Dask cluster with no workers; waiting for one. Scale it up, or leave executor out."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
-def _run(parcel: Parcel, function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(parcel.content, *arguments)
+
+def _run(payload: Payload, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(payload.content, *arguments)

@@ -9,52 +9,56 @@ import numpy as np
 
 from fastprox._engine.chains import Chains
 from fastprox._engine.engine import Engine, Recording, window
-from fastprox._engine.executors import Courier
+from fastprox._engine.executors import ExecutorAdapter
 from fastprox._native.threads import serial_blas
 from fastprox._validation.checks import Array
 
 
 class Shards:
-    """An `Advancer` with the bits of the `Engine` in the courier's parcel.
+    """An `Advancer` with the bits of the `Engine` that the adapter sends to the workers.
 
     Attributes
     ----------
     grain : int or None
         Shards are multiples of this many chains, or pairs. None keeps all the chains together.
     serial : bool
-        Hold BLAS to one thread, lest a user's function start a pool in every worker.
+        Hold BLAS to one thread, so that a user's function does not start a pool in every worker.
     """
 
-    def __init__(self, courier: Courier, grain: int | None, serial: bool) -> None:
-        self.courier, self.grain, self.serial, self.worked = courier, grain, serial, 0.0
+    def __init__(self, adapter: ExecutorAdapter, grain: int | None, serial: bool) -> None:
+        self.adapter = adapter
+        self.grain = grain
+        self.serial = serial
+        self.worked = 0.0
 
     def clock(self) -> float:
-        """Seconds of work without the travel, which shorter jobs would not save."""
+        """Seconds that the slowest shards have worked. Time in transit is left out: shorter jobs would not save it."""
         return self.worked
 
     def advance(self, chains: Chains, steps: int, recording: Recording | None = None) -> Chains:
-        rooms: list[Array | None] = [None, None]
-        bare = None
+        outputs: list[Array | None] = [None, None]
+        schedule = None
         if recording is not None:
             first, last = recording.taken_by(chains.step), recording.taken_by(chains.step + steps)
-            rooms = [window(array, first, last - first) for array in (recording.draws, recording.trace)]
-            bare = Recording(recording.every, recording.origin + first * recording.every, centre=recording.centre)
-        shapes = [None if room is None else room.shape[1:] for room in rooms]
+            outputs = [window(array, first, last - first) for array in (recording.draws, recording.trace)]
+            origin = recording.origin + first * recording.every
+            schedule = Recording(recording.every, origin, centre=recording.centre)
+        shapes = [None if output is None else output.shape[1:] for output in outputs]
         parts = self._split(chains)
-        tasks = [(chains.take(part), steps, bare, shapes, self.serial) for part in parts]
-        with serial_blas() if self.serial else nullcontext():  # for a thread pool, whose own threads may not set it
-            answers = self.courier.map(_advance_shard, tasks)
+        tasks = [(chains.take(part), steps, schedule, shapes, self.serial) for part in parts]
+        with serial_blas() if self.serial else nullcontext():  # a thread pool's workers share this process's limit
+            answers = self.adapter.map(_advance_shard, tasks)
         for part, (_, arrays, _) in zip(parts, answers, strict=True):
-            for room, array in zip(rooms, arrays, strict=True):
-                if room is not None:
-                    room[part] = array
+            for output, array in zip(outputs, arrays, strict=True):
+                if output is not None:
+                    output[part] = array
         self.worked += max(seconds for _, _, seconds in answers)
         return chains.joined([shard for shard, _, _ in answers])
 
     def _split(self, chains: Chains) -> list[slice]:
         size = (self.grain or len(chains)) * (2 if chains.coupled else 1)
         units = -(-len(chains) // size)
-        count = min(units, self.courier.slots())
+        count = min(units, self.adapter.task_count())
         return [slice(*ends) for ends in itertools.pairwise(size * (i * units // count) for i in range(count + 1))]
 
 
