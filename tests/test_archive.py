@@ -1,6 +1,8 @@
+import errno
 import io
 import json
 import os
+import stat
 import subprocess
 import sys
 import tracemalloc
@@ -215,3 +217,14 @@ def test_a_kill_before_the_data_is_on_disk_leaves_the_last_file_whole(path):
     child = overwrite_in_child(path, "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)")
     assert child.returncode == -9
     assert_whole(path)
+
+
+@posix_only
+def test_a_folder_that_cannot_be_synced_does_not_fail_a_save(tmp_path, monkeypatch):
+    def fsync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    write(tmp_path / "run", {"saved": True}, {})
+    assert read(tmp_path / "run")[0] == {"saved": True}

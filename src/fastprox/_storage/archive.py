@@ -18,6 +18,7 @@ import stat
 import uuid
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -157,8 +158,11 @@ def _write_members(file: IO[bytes], text: str, arrays: Mapping[str, NDArray]) ->
 
 
 def _sync_folder(folder: Path) -> None:
-    """Make a rename survive a power cut. Windows cannot open a folder for this."""
-    if os.name == "posix":
+    """Make a rename survive a power cut. The file is whole already, so a failure here is no failure to save.
+
+    Windows, some network mounts and folders without read permission all refuse this.
+    """
+    with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
