@@ -2,17 +2,35 @@
 from libc.math cimport NAN
 from libc.stdint cimport uint64_t, uintptr_t
 
+import sys
+
 import numpy as np
+
+from fastprox.errors import SamplingError
 
 from fastprox._native.density cimport Density, Query
 from fastprox._native.memory cimport Table, load_lane, store_lane, table_of, take
-from fastprox._native.watch cimport FATAL_CODE, OK, STOPPED, UNWRITTEN, keep_error, spend
+from fastprox._native.watch cimport FATAL_CODE, OK, STOPPED, UNWRITTEN, Watch, keep_error, spend
 from fastprox._native.simd.lanes cimport LANES, fill, finite, has, lane_of, mask, vec
+
+
+cdef extern from "pythread.h" nogil:  # Cython's own declarations ask for the GIL, which these do not need
+    ctypedef struct Py_tss_t:
+        pass
+    Py_tss_t* PyThread_tss_alloc()
+    int PyThread_tss_create(Py_tss_t* key)
+    void* PyThread_tss_get(Py_tss_t* key)
+    int PyThread_tss_set(Py_tss_t* key, void* value)
 
 ctypedef int (*LogDensity)(size_t, const double*, double*, double*, void*) noexcept nogil
 
 # A NaN that no arithmetic produces: if it survives a call, the function never wrote its result.
 cdef uint64_t SENTINEL = 0x7FF8DEADBEEF0001ULL
+
+# Each thread's Watch while it is inside a compiled log density, and otherwise NULL.
+cdef Py_tss_t* CALLER = PyThread_tss_alloc()
+if CALLER == NULL or PyThread_tss_create(CALLER):
+    raise MemoryError
 
 
 cdef const mask* worth_asking(const Query* query, Py_ssize_t dim, vec** scratch) noexcept nogil:
@@ -72,6 +90,30 @@ cdef class PythonDensity(Density):
         return 0
 
 
+cdef class UnraisableHook:
+    """Stops the run whose compiled log density raised, and passes every other exception on to `previous`.
+
+    Numba, ctypes and cffi cannot raise through C. They tell `sys.unraisablehook`, and return as if all were well.
+    """
+
+    cdef object previous
+
+    def __init__(self, previous):
+        self.previous = previous
+
+    def __call__(self, unraisable):
+        cdef Watch* watch = <Watch*>PyThread_tss_get(CALLER)
+        if watch == NULL:
+            self.previous(unraisable)
+            return
+        error = SamplingError(
+            f"The compiled log density raised {unraisable.exc_value!r}. Return a positive code at a bad point "
+            "instead, or state the support with Composite(target, lower=..., upper=...)."
+        )
+        error.__cause__ = unraisable.exc_value
+        keep_error(watch, error)
+
+
 cdef class CDensity(Density):
     """A C function that gives the log density and its gradient at one point."""
 
@@ -82,8 +124,17 @@ cdef class CDensity(Density):
         self.held.append(owner)
         self.function, self.user_data, self.dim = <LogDensity>function, <void*>user_data, dim
         self.scratch, self.cost = 2 * dim + 1, 20 + 10 * dim
+        if not isinstance(sys.unraisablehook, UnraisableHook):
+            sys.unraisablehook = UnraisableHook(sys.unraisablehook)
 
     cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
+        cdef void* outer = PyThread_tss_get(CALLER)
+        PyThread_tss_set(CALLER, query.watch)
+        cdef int status = self.call(query, scratch)
+        PyThread_tss_set(CALLER, outer)
+        return status
+
+    cdef int call(self, const Query* query, vec* scratch) noexcept nogil:
         cdef Py_ssize_t slot, j, d = self.dim
         cdef const mask* asked = worth_asking(query, d, &scratch)
         cdef Table x = Table(<double*>scratch, d, d)
@@ -100,6 +151,8 @@ cdef class CDensity(Density):
             for j in range(d):
                 slope[j] = 0
             code = self.function(d, x.data, slope, &level, self.user_data)
+            if query.watch.stop[0]:
+                return STOPPED
             if code < 0:
                 query.watch.detail = code
                 return FATAL_CODE
