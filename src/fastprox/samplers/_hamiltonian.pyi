@@ -5,4 +5,6 @@ from fastprox.samplers.moves._walls import Walls
 PERIOD: int
 
 class Hamiltonian(Kernel):
-    def __init__(self, density: Density, walls: Walls | None, step_size: float, leaps: int, rotates: bool) -> None: ...
+    def __init__(
+        self, density: Density, walls: Walls | None, step_size: float, leaps: int, rotates: bool, reflects: bool = False
+    ) -> None: ...

@@ -1,5 +1,5 @@
 """Hamiltonian Monte Carlo with a fixed number of leaps, so that no lane waits."""
-from libc.math cimport cos, sin
+from libc.math cimport INFINITY, cos, sin
 
 from fastprox._native.memory cimport take
 from fastprox._native.streams cimport normals, uniform
@@ -8,12 +8,15 @@ from fastprox.samplers.moves._adjusted cimport AdjustedKernel, Move, settle
 from fastprox._engine.kernel cimport Block, evaluate, follows
 from fastprox.samplers.moves._walls cimport Walls
 from fastprox._native.simd.functions cimport sincos
-from fastprox._native.simd.lanes cimport copy, dot, fma, less, splat, vec, where
+from fastprox._native.simd.lanes cimport copy, dot, flags, fma, less, magnitude, mask, splat, vec, where, words
 
 cdef enum:
     CYCLE = 8
 
 PERIOD = CYCLE
+
+# Leaps are unstable where e^2 curvature > 4. At 5, no leap on N(0, I) counts as steep, even the longest.
+cdef double STEEP = 5
 
 
 cdef class Hamiltonian(AdjustedKernel):
@@ -22,27 +25,30 @@ cdef class Hamiltonian(AdjustedKernel):
     Otherwise this is leapfrog, reflecting at `walls` if there are any. Every eighth step ends with
     one extra short leap. Its proposal is Gaussian, so that is where coupled chains can meet; in the
     long moves they share all their random numbers.
+
+    With `reflects`, which needs whitened coordinates, a gradient too steep to kick with is taken as a wall.
     """
 
     cdef Walls walls
     cdef Move short
     cdef double step_size
     cdef Py_ssize_t leaps
-    cdef bint rotates
+    cdef bint rotates, reflects
 
-    def __init__(self, density, Walls walls, double step_size, Py_ssize_t leaps, bint rotates):
+    def __init__(self, density, Walls walls, double step_size, Py_ssize_t leaps, bint rotates, bint reflects=False):
         AdjustedKernel.__init__(self, density)
+        self.reflects = reflects
         self.walls, self.step_size, self.leaps, self.rotates = walls, step_size, leaps, rotates
         cdef double e = step_size / 2
         if walls is not None:  # the short leap cannot reflect, so it must seldom reach a wall
             e /= max(1, walls.count / 2)
-            self.uses(walls, 3 * self.dim + 5, leaps)
+            self.uses(walls, 3 * self.dim + 6, leaps)
         if rotates:
             self.short = Move(density, None, keep=cos(e) + sin(e) * e / 2, drift=sin(e) * e / 2, sd=sin(e))
         else:
             self.short = Move(density, None, drift=e * e / 2, sd=e)
         self.cost += (1 + leaps) * self.dim
-        self.uses(density, 3 * self.dim + 6, leaps)
+        self.uses(density, 3 * self.dim + 7, leaps)
         self.uses(self.short, 0, 1.0 / CYCLE)
 
     cdef int step(self, Block* block, vec* scratch) noexcept nogil:
@@ -63,6 +69,7 @@ cdef class Hamiltonian(AdjustedKernel):
         cdef vec* cosine = take(&scratch, groups)
         cdef vec* value = take(&scratch, groups)
         cdef vec* log_ratio = take(&scratch, groups)
+        cdef mask* steep = <mask*>take(&scratch, groups)
         cdef int status
 
         for g in range(groups):
@@ -77,25 +84,41 @@ cdef class Hamiltonian(AdjustedKernel):
             if self.rotates:
                 sincos(e[g], sine + g, cosine + g)
             log_ratio[g] = 0.5 * dot(p + g * d, p + g * d, d)
+            steep[g] = words(0)
         copy(u, block.x, groups * d)
-        self.kick(groups, 0.5, e, u, block.gradient, p)
+        self.kick(groups, 0.5, e, u, block.gradient, p, steep, log_ratio)
         for leap in range(self.leaps):
             self.drift(groups, e, sine, cosine, u, p, scratch)
             status = evaluate(self.density, block, u, value if leap == self.leaps - 1 else NULL, gradient, scratch)
             if status:
                 return status
-            self.kick(groups, 0.5 if leap == self.leaps - 1 else 1, e, u, gradient, p)
+            self.kick(groups, 0.5 if leap == self.leaps - 1 else 1, e, u, gradient, p, steep, log_ratio)
         for g in range(groups):
             log_ratio[g] += (block.value[g] - value[g]) - 0.5 * dot(p + g * d, p + g * d, d)
         settle(block, d, log_ratio, u, value, gradient, scratch)
         return OK
 
     cdef void kick(self, Py_ssize_t groups, double share, const vec* e, const vec* u, const vec* gradient,
-                   vec* p) noexcept nogil:
+                   vec* p, mask* steep, vec* log_ratio) noexcept nogil:
+        """Apply `share` of a leap's kick to p, except in lanes where the gradient is too steep.
+
+        There p is reflected off the gradient, or at either end of the path left alone. A reflection keeps
+        volume and is its own inverse, so the move stays exact. `steep` marks those lanes for the next call.
+        Two such points in a row show a step that is too long rather than a wall, and the path is rejected.
+        """
         cdef Py_ssize_t g, j, d = self.dim
+        cdef mask was_steep
         cdef vec backward, solved = splat(-1 if self.rotates else 0)
         for g in range(groups):
             backward = -share * e[g]
+            was_steep = steep[g]
+            if self.reflects:
+                steep[g] = too_steep(d, e[g], u + g * d, gradient + g * d)
+            if flags(steep[g]):
+                backward = where(steep[g], splat(0), backward)
+                log_ratio[g] = where(steep[g] & was_steep, splat(-INFINITY), log_ratio[g])
+                if share == 1:
+                    reflect(steep[g], d, gradient + g * d, p + g * d)
             for j in range(g * d, g * d + d):
                 p[j] = fma(backward, fma(solved, u[j], gradient[j]), p[j])
 
@@ -114,3 +137,25 @@ cdef class Hamiltonian(AdjustedKernel):
             else:
                 for j in range(g * d, g * d + d):
                     u[j] = fma(e[g], p[j], u[j])
+
+
+cdef inline mask too_steep(Py_ssize_t dim, vec e, const vec* u, const vec* gradient) noexcept nogil:
+    """Where e |gradient| is far more than any stable leap meets at this distance from the centre."""
+    cdef vec excess = e * e * dot(gradient, gradient, dim) - STEEP * dim
+    if not flags(less(splat(0), excess)):
+        return words(0)
+    return less(STEEP * dot(u, u, dim), excess)
+
+
+cdef void reflect(mask lanes, Py_ssize_t dim, const vec* normal, vec* p) noexcept nogil:
+    cdef vec part, size = splat(0), along = splat(0), length = splat(0)
+    cdef Py_ssize_t j
+    for j in range(dim):  # the normal's square may overflow
+        size += magnitude(normal[j])
+    for j in range(dim):
+        part = normal[j] / size
+        along = fma(part, p[j], along)
+        length = fma(part, part, length)
+    along = -2 * along / (length * size)
+    for j in range(dim):
+        p[j] = where(lanes, fma(along, normal[j], p[j]), p[j])

@@ -111,14 +111,15 @@ static inline void fp_probit(ptrdiff_t rows, fp_vec *eta, const double *a, const
 }
 
 /* a (exp(eta) - b - b eta), b in {0, 1}. With eta measured from log(count) this is the deviance,
- * which stays of order one however large the counts. */
+ * which stays of order one however large the counts. Slopes are capped short of overflow, so that
+ * a gradient still has a direction where the value is infinite. */
 FP_INLINE void fp_poisson_rows(int n, ptrdiff_t i, fp_vec *eta, const double *a, const double *b, fp_vec *sum) {
     fp_vec less[FP_BATCH], excess[FP_BATCH];
     FP_EACH(n) less[k] = fp_splat(b[i + k]);
     fp_exp_less_batch(excess, eta + i, less, n);
     FP_EACH(n) {
         *sum = fp_fma(fp_splat(a[i + k]), excess[k] - less[k] * eta[i + k], *sum);
-        eta[i + k] = a[i + k] * excess[k];
+        eta[i + k] = fp_min(fp_splat(1e280), a[i + k] * excess[k]);
     }
 }
 

@@ -2,7 +2,7 @@
 from fastprox._native.density cimport Density, Query
 from fastprox._native.memory cimport take
 from fastprox._native.watch cimport OK, STOPPED, spend
-from fastprox._native.simd.lanes cimport LANES, vec
+from fastprox._native.simd.lanes cimport LANES, clip, vec
 from fastprox.targets.glm._links cimport TILE, Link
 
 
@@ -18,6 +18,8 @@ cdef extern from "single.h" nogil:
     void narrow "fp_narrow"(single* to, int part, const vec* source, Py_ssize_t rows)
     void widen "fp_widen"(vec* to, const single* source, int part, Py_ssize_t rows)
     void logistic "fp_single_logistic"(Py_ssize_t rows, single* eta, const float* label)
+
+cdef double STEEPEST = 1e20  # a slope whose products stay finite in single precision
 
 
 cdef class Guided(Density):
@@ -77,6 +79,7 @@ cdef class Guided(Density):
 
     cdef void to_slopes(self, Py_ssize_t first, Py_ssize_t rows, single* eta, vec* wide) noexcept nogil:
         """Large weights would magnify a rough link's error, so only plain logistic rows get one."""
+        cdef Py_ssize_t i
         cdef int part
         if self.link.unit_weights:
             logistic(rows, eta, self.labels + first)
@@ -84,6 +87,8 @@ cdef class Guided(Density):
         for part in range(PACKED):
             widen(wide, eta, part, rows)
             self.link.apply(first, rows, -1, wide, NULL, True)
+            for i in range(rows):
+                wide[i] = clip(wide[i], -STEEPEST, STEEPEST)
             narrow(eta, part, wide, rows)
 
 
