@@ -34,7 +34,7 @@ def target(request):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_the_run_stops_with_the_exception_as_its_cause(target, threads):
-    with pytest.raises(fp.SamplingError, match="raised ValueError.'too far out'.*positive code") as caught:
+    with pytest.raises(fp.SamplingError, match=r"raised ValueError.'too far out'.*positive code") as caught:
         fp.evolve(target, fp.MALA(1.0), steps=100, chains=512, start=[0], rng=0, threads=threads)
     assert isinstance(caught.value.__cause__, ValueError)
 
