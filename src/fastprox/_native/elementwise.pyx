@@ -1,0 +1,121 @@
+"""Vectorised special functions on plain arrays, without the GIL. Their namesakes in SciPy are scalar."""
+from libc.string cimport memcpy
+
+import numpy as np
+
+from fastprox._native.simd.lanes cimport LANES, equal, fill, less, magnitude, smaller, splat, vec, where
+
+
+cdef extern from "normal_law.h" nogil:
+    void decay "fp_decay_batch"(vec* out, const vec* x, int n)
+    void exp_less "fp_exp_less_batch"(vec* out, const vec* x, const vec* less, int n)
+    void log1p "fp_log1p_batch"(vec* out, const vec* x, int n)
+    void log "fp_log_batch"(vec* out, const vec* x, int n)
+    void normal_tail "fp_tail_batch"(vec* scaled, vec* bell, const vec* s, int n)
+
+
+cdef enum:
+    BATCH = 4  # vectors in flight, so that one's multiplications fill the others' waits
+
+ctypedef void (*Function)(const vec* x, vec* out) noexcept nogil
+
+
+def exp(x):
+    return mapped(exp_batch, x)
+
+
+def expit(x):
+    """1 / (1 + exp(-x))."""
+    return mapped(expit_batch, x)
+
+
+def log_expit(x):
+    return mapped(log_expit_batch, x)
+
+
+def ndtr(x):
+    """The standard normal distribution function."""
+    return mapped(ndtr_batch, x)
+
+
+def log_ndtr(x):
+    return mapped(log_ndtr_batch, x)
+
+
+cdef mapped(Function function, values):
+    source = np.require(values, float, "CA")
+    result = np.empty(source.shape)
+    cdef const double[::1] numbers = source.reshape(-1)
+    cdef double[::1] results = result.reshape(-1)
+    cdef Py_ssize_t first = 0, width = BATCH * LANES, left
+    cdef vec x[BATCH]
+    cdef vec out[BATCH]
+    with nogil:
+        while first + width <= numbers.shape[0]:
+            memcpy(x, &numbers[first], sizeof(x))
+            apply(function, x, out)
+            memcpy(&results[first], out, sizeof(out))
+            first += width
+        left = numbers.shape[0] - first
+        if left:
+            fill(x, 0, BATCH)
+            memcpy(x, &numbers[first], left * sizeof(double))
+            apply(function, x, out)
+            memcpy(&results[first], out, left * sizeof(double))
+    return result
+
+
+cdef inline void apply(Function function, const vec* x, vec* out) noexcept nogil:
+    function(x, out)
+    for k in range(BATCH):
+        out[k] = where(equal(x[k], x[k]), out[k], x[k])  # NaN stays NaN
+
+
+cdef void exp_batch(const vec* x, vec* out) noexcept nogil:
+    cdef vec zeros[BATCH]
+    fill(zeros, 0, BATCH)
+    exp_less(out, x, zeros, BATCH)
+
+
+cdef void expit_batch(const vec* x, vec* out) noexcept nogil:
+    cdef vec e[BATCH]
+    decay(e, x, BATCH)
+    for k in range(BATCH):
+        out[k] = where(less(x[k], splat(0)), e[k], splat(1)) / (1.0 + e[k])
+
+
+cdef void log_expit_batch(const vec* x, vec* out) noexcept nogil:
+    cdef vec e[BATCH]
+    decay(e, x, BATCH)
+    log1p(out, e, BATCH)
+    for k in range(BATCH):
+        out[k] = smaller(x[k], splat(0)) - out[k]
+
+
+cdef inline void tails(const vec* x, vec* scaled, vec* bell) noexcept nogil:
+    """Phi(-|x|) is `scaled` times `bell`, which is exp(-x^2 / 2)."""
+    cdef vec s[BATCH]
+    for k in range(BATCH):
+        s[k] = smaller(magnitude(x[k]), splat(1e200))
+    normal_tail(scaled, bell, s, BATCH)
+
+
+cdef void ndtr_batch(const vec* x, vec* out) noexcept nogil:
+    cdef vec bell[BATCH]
+    tails(x, out, bell)
+    for k in range(BATCH):
+        out[k] = where(less(x[k], splat(0)), out[k] * bell[k], 1.0 - out[k] * bell[k])
+
+
+cdef void log_ndtr_batch(const vec* x, vec* out) noexcept nogil:
+    cdef vec scaled[BATCH]
+    cdef vec bell[BATCH]
+    cdef vec inner[BATCH]
+    cdef vec lost
+    tails(x, scaled, bell)
+    for k in range(BATCH):
+        inner[k] = where(less(x[k], splat(0)), scaled[k], 1.0 - scaled[k] * bell[k])
+    log(out, inner, BATCH)
+    for k in range(BATCH):
+        lost = (1.0 - inner[k]) - scaled[k] * bell[k]  # to rounding, in 1 - Phi(-x)
+        out[k] += where(less(x[k], splat(0)), -0.5 * x[k] * x[k], lost / inner[k])
