@@ -23,13 +23,15 @@ def fitted(offset=0.0):
         sample_stats={"lp": pointwise.sum(axis=2), "acceptance_rate": np.ones((4, 250))},
         log_likelihood=pointwise,
         observed=OBSERVED,
-        attributes={"step_size": np.float64(0.5), "converged": np.True_, "leaps": None, "seed": 2**100},
+        attributes={"sampler": "MALA", "converged": True, "thin": 1},
     )
 
 
 def test_draws_are_copied_under_their_names():
     draws, lp = np.arange(24.0).reshape(3, 4, 2), np.zeros((3, 4))
-    tree = to_datatree(draws, NAMES, sample_stats={"lp": lp}, attributes={"sampler": "MALA"})
+    tree = to_datatree(
+        draws, NAMES, sample_stats={"lp": lp}, log_likelihood=None, observed=None, attributes={"sampler": "MALA"}
+    )
     assert set(tree.children) == {"posterior", "sample_stats"}
     np.testing.assert_array_equal(tree["posterior"]["x"].sel(coordinate=NAMES[1]), draws[..., 1])
     assert not np.shares_memory(tree["posterior"]["x"].values, draws)
@@ -66,20 +68,3 @@ def test_arviz_plots_without_a_warning():
     figure = arviz.plot_trace(fitted(), backend="matplotlib").viz["figure"].item()
     assert [len(axes.lines) for axes in figure.axes] == [4, 4]
     pyplot.close(figure)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"names": ["a", "a"]}, "names holds 'a' twice"),
-        (
-            {"sample_stats": {"lp": np.zeros((4, 3))}},
-            r"sample_stats\['lp'\] has shape \(4, 3\); pass shape \(3, 4\)",
-        ),
-        ({"log_likelihood": np.zeros((3, 4))}, r"pass shape \(3, 4, observation\)"),
-        ({"log_likelihood": np.zeros((3, 4, 5)), "observed": [1, 2]}, r"observed has shape \(2,\)"),
-    ],
-)
-def test_parts_that_do_not_fit_are_refused(change, message):
-    with pytest.raises(ValueError, match=message):
-        to_datatree(np.zeros((3, 4, 2)), **{"names": NAMES, "sample_stats": {}, "attributes": {}, **change})

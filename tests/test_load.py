@@ -38,7 +38,12 @@ def test_a_run_of_format_1_opens_whole():
     np.testing.assert_allclose(run.variance, [0.74641320990836, 0.2940481625347816], rtol=1e-13)
     assert run.stats == fp.Stats(16, 16, 14, 0.934555443451054, 0, 0.4491476280004463)
     assert (run.tuning.step_size, run.tuning.centre.tolist(), run.tuning.scale.tolist()) == (None, [0.1, 0.2], [1, 0.5])
-    assert run._chains.streams[0].tolist() == [12333581007220067490, 16469697615599185652, 12600151656229853213, 43]
+    assert run._state.chains.streams[0].tolist() == [
+        12333581007220067490,
+        16469697615599185652,
+        12600151656229853213,
+        43,
+    ]
 
 
 def test_a_fit_of_format_1_opens_whole():
@@ -92,7 +97,7 @@ def test_a_fit_comes_back_with_its_summary_and_can_be_saved_again(keep, tmp_path
 
 def test_a_pickled_fit_holds_no_spare_room():
     fit = fp.sample(regression("logistic"), rng=0)
-    assert len(pickle.dumps(fit._kept)) < 2.5 * fit.draws.nbytes + 10**5
+    assert len(pickle.dumps(fit._state)) < 2.5 * fit.draws.nbytes + 10**5
 
 
 def test_the_format_page_names_every_field():

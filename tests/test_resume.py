@@ -11,7 +11,7 @@ from outcomes import assert_same, interrupted, outcome, reloaded
 from specimens import CHAINS, SMOOTH, TARGETS, regression, regression_data
 
 import fastprox as fp
-from fastprox._state import goal
+from fastprox._inference import stopping
 
 WIDE = regression("logistic", rows=5, dim=12)
 FITS = {
@@ -82,7 +82,7 @@ def test_resume_finishes_an_interrupted_fit(name, jobs, tmp_path):
 
 
 def test_a_fit_may_be_stopped_at_any_batch_even_as_it_thins(monkeypatch, tmp_path):
-    monkeypatch.setattr(goal, "_MANY", 1)
+    monkeypatch.setattr(stopping, "_MANY", 1)
     target = fp.Gaussian([0, 0])
     sample = partial(fp.sample, target, fp.MALA(0.1), tuning=fp.Tuning(), warmup=0, chains=128, ess=2000, rng=0)
     whole = sample()
@@ -101,15 +101,15 @@ def test_a_short_resumed_fit_warns_at_the_callers_line():
 
 @pytest.mark.parametrize("further", [{}, {"draws": 3}])
 @pytest.mark.parametrize("kind", ["run", "fit"])
-def test_resume_neither_changes_nor_aliases_its_result(kind, further):
+def test_resume_leaves_its_result_as_it_was_and_so_must_the_user(kind, further):
     target, evolve = evolving("lmc")
     first = evolve(steps=9) if kind == "run" else fp.sample(target, ess=200, rng=0)
     before = copy.deepcopy(outcome(first))
     second = fp.resume(target, first, **further)
     expected = copy.deepcopy(outcome(second))
-    for array in outcome(second).values():
-        if isinstance(array, np.ndarray):
-            array[...] = 0
+    for name in {"draws", "mean", "variance", "positions"} & set(outcome(second)):
+        with pytest.raises(ValueError, match="read-only"):
+            getattr(second, name)[...] = 0
     np.testing.assert_equal(outcome(first), before)
     np.testing.assert_equal(outcome(fp.resume(target, first, **further)), expected)
 
@@ -183,7 +183,7 @@ def test_a_chain_outside_the_box_is_refused(tmp_path):
     target, evolve = evolving("walls")
     run = reloaded(evolve(steps=3), tmp_path)
     with pytest.raises(ValueError, match="not finite"):
-        fp.resume(target, replace(run, _chains=run._chains.moved_to(run.positions + 100)), steps=1)
+        fp.resume(target, fp.Run(replace(run._state, chains=run._state.chains.moved_to(run.positions + 100))), steps=1)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from fastprox._inference.rgo import rgo
 from fastprox._inference.sample import sample
 from fastprox._load import load
 from fastprox._mixing import Cutoff, Distances, Mixing, cutoff, distances, mixing
-from fastprox._results import Fit, Run, Stats
+from fastprox._results import Fit, Run
+from fastprox._state.stats import Stats
 from fastprox._storage.archive import ArchiveError
 from fastprox._version import __version__
 from fastprox.api import get_include

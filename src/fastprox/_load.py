@@ -1,7 +1,8 @@
 """Read a saved result."""
 
-from fastprox._results import Fit, Run
-from fastprox._storage.record import Path, reading, require
+from fastprox._results import Fit, Run, result_of
+from fastprox._storage.format import from_record
+from fastprox._storage.record import Path, reading
 
 
 def load(path: Path) -> Run | Fit:
@@ -29,6 +30,4 @@ def load(path: Path) -> Run | Fit:
     10
     """
     with reading(path) as record:
-        kind = record.get("kind", str)
-        require(kind in ("run", "fit"), f"kind is {kind!r:.40}")
-        return Run._from_record(record) if kind == "run" else Fit._from_record(record)
+        return result_of(from_record(record))

@@ -28,7 +28,7 @@ def threads_for_small_jobs(monkeypatch):
 
 def outcome(name, *, coupled, threads=1, width=None, cuts=(20,)):
     plan = make_plan(*CASES[name])
-    start = np.random.default_rng(0).uniform(0, 1, (74, plan.frame.original.dim))
+    start = np.random.default_rng(0).uniform(0, 1, (74, plan.frame.target.dim))
     chains = Chains.begin(plan.frame.enter(start), np.random.default_rng(1), coupled=coupled)
     engine, recording = replace(plan.engine(threads), width=width), Recording(3, draws=np.empty((74, 6, len(start.T))))
     for steps in cuts:

@@ -7,7 +7,7 @@ from scipy import stats
 from specimens import RESTRICTED, SMOOTH, TARGETS, quartic, regression
 
 import fastprox as fp
-from fastprox.samplers.step_sizes import approximate_bound
+from fastprox._inference.plan import make_plan
 
 pytestmark = pytest.mark.simd
 DRAWS = 40_000
@@ -21,8 +21,8 @@ def check_oracle(target, y, step_size, oracle="auto", draws=DRAWS):
 
 def natural_step(target, oracle):
     if oracle == "approximate":
-        return approximate_bound(target, 1e-6)
-    return (0.5 if oracle == "inner" else 2) / (target._smooth.smoothness or 20)
+        return make_plan(target, fp.Proximal(oracle=oracle)).sampler.step_size
+    return (0.5 if oracle == "inner" else 2) / (target.form.smooth.smoothness or 20)
 
 
 LINE = {"logistic": fp.Product("logistic", 1), "probit": regression("probit", dim=1)}

@@ -18,7 +18,7 @@ def outcome(result):
     shared = {"draws": result.draws, "mean": result.mean, "variance": result.variance, "stats": stats}
     if isinstance(result, fp.Run):
         return shared | {"positions": result.positions, "steps": result.steps}
-    return shared | {"converged": result.converged, "thin": result.thin, "trace": result._kept.trimmed().trace}
+    return shared | {"converged": result.converged, "thin": result.thin, "trace": result._state.trimmed().trace}
 
 
 def assert_same(found, expected):

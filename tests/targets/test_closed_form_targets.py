@@ -95,7 +95,7 @@ PLANE = fp.Gaussian([0, 0])
         (lambda: fp.Composite(PLANE, lower=[0, 2], upper=1), "lower is 2 but upper is 1 at index 1"),
         (lambda: fp.Composite(PLANE, lower=np.nan), "lower is NaN"),
         (lambda: fp.Composite(PLANE, upper=[1, 2, 3]), r"upper has shape \(3,\)"),
-        (lambda: fp.Composite(fp.Product("laplace", 2), lower=0), "already has an l1 term"),
+        (lambda: fp.Composite(fp.Product("laplace", 2), lower=0), "already has a penalty"),
     ],
 )
 def test_bad_arguments_are_named(build, message):

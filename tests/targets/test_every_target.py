@@ -5,7 +5,6 @@ import pytest
 from specimens import COV, TARGETS, TUNINGS, regression
 
 import fastprox as fp
-from fastprox.targets.transformed import transform
 
 BUILT_IN = TARGETS | {
     "linear regression": regression("gaussian", rows=53, dim=7),
@@ -41,7 +40,7 @@ def test_gradients_agree_with_finite_differences(target):
 def test_a_preconditioned_target_is_the_same_potential(name, tuning):
     target, map = TARGETS[name], TUNINGS[tuning].map_for(2)
     x = inside(target)
-    mapped, u = transform(target, map), map.enter(x)
+    mapped, u = fp.Target(target.form.mapped(map)), map.enter(x)
     np.testing.assert_allclose(map.leave(u), x, rtol=1e-12)
     np.testing.assert_allclose(mapped.potential(u), target.potential(x), rtol=1e-11)
     np.testing.assert_allclose(mapped.gradient(u), differences(mapped.potential, u), rtol=1e-6, atol=1e-7)

@@ -12,7 +12,7 @@ import fastprox as fp
 def test_raw_collinear_columns_reach_a_stationary_point():
     X, y = load_breast_cancer(return_X_y=True)
     target = fp.GLM(sm.add_constant(X), y, family="logistic", prior_scale=10)
-    gradient, hessian = target.gradient(target.mode()), target._hessian(target.mode())
+    gradient, hessian = target.gradient(target.mode()), target.form.smooth.hessian(target.mode()).toarray()
     assert gradient @ np.linalg.solve(hessian, gradient) < 1e-10
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fastprox._geometry.coordinates import AffineMap
+from fastprox._geometry.operators import Dense, Diagonal, LowRank
 from fastprox._native.threads import serial_blas
 from fastprox._validation import checks
-from fastprox.targets.transformed import AffineMap
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,6 +78,15 @@ class Tuning:
             return "low-rank"
         return "no" if self.scale is None else "dense" if self.scale.ndim == 2 else "diagonal"
 
+    @property
+    def whitens(self) -> bool:
+        """Whether it has both a centre and a scale, so that the target should be near N(0, I) in u."""
+        return self.centre is not None and self.scale is not None
+
+    def suits(self, method: str) -> bool:
+        """Whether its step size is for this method."""
+        return self.method in (None, method)
+
     @cached_property
     def _maps(self) -> dict[int, AffineMap]:
         return {}
@@ -94,18 +104,15 @@ class Tuning:
         centre = checks.vector("tuning.centre", 0 if self.centre is None else self.centre, dim)
         if self.kind == "dense":
             _check_invertible("tuning.scale", self.scale, dim)
-            return AffineMap(centre, self.scale)
+            return AffineMap(centre, Dense(self.scale))
         scale = checks.vector("tuning.scale", 1 if self.scale is None else self.scale, dim)
-        if self.directions is not None:
-            shape = self.directions.shape
-            if (
-                len(shape) != 2
-                or shape[0] != dim
-                or not np.allclose(self.directions.T @ self.directions, np.eye(shape[1]))
-            ):
-                raise ValueError(f"tuning.directions has shape {shape}; pass orthonormal columns of length {dim}.")
-            _check_invertible("tuning.stretch", self.stretch, shape[1])
-        return AffineMap(centre, scale, self.directions, self.stretch)
+        if self.directions is None:
+            return AffineMap(centre, Diagonal(scale))
+        basis = self.directions
+        if basis.ndim != 2 or len(basis) != dim or not np.allclose(basis.T @ basis, np.eye(basis.shape[1])):
+            raise ValueError(f"tuning.directions has shape {basis.shape}; pass orthonormal columns of length {dim}.")
+        _check_invertible("tuning.stretch", self.stretch, basis.shape[1])
+        return AffineMap(centre, LowRank(scale, basis, self.stretch))
 
 
 def _check_invertible(name: str, matrix: checks.Array, size: int) -> None:

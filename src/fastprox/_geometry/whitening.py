@@ -1,37 +1,38 @@
 """Preconditioners: a first one from the curvature at the mode, and better ones from the chains."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastprox._validation.checks import Array
-from fastprox.targets.mode.curvature import DENSE_LIMIT
-from fastprox.targets.transformed import AffineMap
+from fastprox._geometry.coordinates import AffineMap
+from fastprox._geometry.operators import DENSE_LIMIT, Dense, Diagonal, LowRank, Operator
+from fastprox._validation.checks import Array, Mask
 
-_MOST_DIRECTIONS = 128
+_MOST_DIRECTIONS = 128  # of a low-rank map; at 256 products per coordinate it costs as much as a dense one nearly would
 _NOTABLE = np.log(1.4)  # a direction earns its cost once its scale is off by this factor
 
 
-def laplace_map(mode: Array, curvature: Array) -> AffineMap:
-    if curvature.ndim == 1:
-        return AffineMap(mode, curvature**-0.5)
-    unit = np.sqrt(np.diag(curvature))
-    values, vectors = np.linalg.eigh(curvature / unit / unit[:, None])
-    return AffineMap(mode, vectors / np.sqrt(np.maximum(values, 1e-15)) / unit[:, None])
+def laplace_map(mode: Array, curvature: Operator) -> AffineMap:
+    """The map that whitens the normal law with this mean and precision."""
+    if isinstance(curvature, Diagonal):
+        return AffineMap(mode, Diagonal(curvature.array**-0.5))
+    unit = np.sqrt(curvature.diagonal())
+    values, vectors = np.linalg.eigh(curvature.toarray() / unit / unit[:, None])
+    return AffineMap(mode, Dense(vectors / np.sqrt(np.maximum(values, 1e-15)) / unit[:, None]))
 
 
-def with_separate_rows(map: AffineMap, rows: Any) -> AffineMap:
+def with_separate_rows(map: AffineMap, rows: Mask) -> AffineMap:
     """A map in which the marked coordinates have a u each, and the others are whitened given those."""
-    if map.scale.ndim == 1:
-        return AffineMap(map.centre, map.scale)
+    if not isinstance(map.matrix, Dense):
+        return AffineMap(map.centre, Diagonal(map.matrix.array))
     count, order = rows.sum(), np.argsort(~rows, kind="stable")
-    triangle = np.transpose(np.linalg.qr(map.scale[order].T, mode="r"))
+    triangle = np.transpose(np.linalg.qr(map.matrix.array[order].T, mode="r"))
     inverse = np.linalg.inv(triangle[:count, :count])
     conditional_sd = 1 / np.linalg.norm(inverse, axis=0)
     triangle[count:, :count] = triangle[count:, :count] @ inverse * conditional_sd
     triangle[:count, :count] = np.diag(conditional_sd)
     back = np.argsort(order)
-    return AffineMap(map.centre, np.ascontiguousarray(triangle[np.ix_(back, back)]))
+    return AffineMap(map.centre, Dense(np.ascontiguousarray(triangle[np.ix_(back, back)])))
 
 
 class Refit(NamedTuple):
@@ -49,25 +50,27 @@ def refit(map: AffineMap, u: Array, gradient: Array | None, *, diagonal: bool) -
     mean, dim = u.mean(axis=0), u.shape[1]
     slope = None if gradient is None else gradient.mean(axis=0)
     u, gradient = u - mean, None if gradient is None else gradient - gradient.mean(axis=0)
-    if diagonal and map.is_diagonal:
+    if diagonal and isinstance(map.matrix, Diagonal):
         ridge = 4 / len(u)
         inverse = 1 + ridge if gradient is None else np.mean(gradient**2, axis=0) + ridge
         sizes = np.sqrt(np.mean(u**2, axis=0) + ridge) / np.sqrt(inverse)
         sizes = sizes if gradient is None else np.sqrt(sizes)
         centre = mean if slope is None else mean - sizes**2 * slope
-        return Refit(AffineMap(map.leave(centre), map.scale * sizes), _change(sizes), _rms(u / sizes))
-    if dim <= DENSE_LIMIT and map.scale.ndim == 2:
+        return Refit(map.before(centre, Diagonal(sizes)), _change(sizes), _rms(u / sizes))
+    if dim <= DENSE_LIMIT and isinstance(map.matrix, Dense):
         root, inverse_root = _covariance_root(u, gradient, dim / (2 * len(u)))
         centre = mean if slope is None else mean - root @ (slope @ root)
         chance = 1 + (np.sqrt(dim / len(u)) if gradient is None else 0)
         change = _change(np.linalg.norm(root, axis=0), np.linalg.norm(root, axis=1)) / chance**2
-        return Refit(AffineMap(map.leave(centre), map.scale @ root), change, _rms(u @ inverse_root.T))
+        return Refit(map.before(centre, Dense(root)), change, _rms(u @ inverse_root.T))
     directions, sizes = _notable_directions(u, gradient)
     centre = mean if slope is None else mean - slope - directions @ ((sizes**2 - 1) * (slope @ directions))
     spread = _rms(u + (u @ directions * (1 / sizes - 1)) @ directions.T)
     # A full map drops directions to make room, and would find them again for ever.
-    full = map.stretch is not None and len(map.stretch) == _MOST_DIRECTIONS
-    return Refit(_stretched(map, map.leave(centre), directions, sizes), 0 if full else _change(sizes), spread)
+    full = isinstance(map.matrix, LowRank) and len(map.matrix.stretch) == _MOST_DIRECTIONS
+    return Refit(
+        AffineMap(map.leave(centre), _stretched(map.matrix, directions, sizes)), 0 if full else _change(sizes), spread
+    )
 
 
 def _change(*sizes: Array) -> float:
@@ -105,19 +108,19 @@ def _notable_directions(u: Array, gradient: Array | None) -> tuple[Array, Array]
     return basis @ vectors[:, notable], sizes[notable]
 
 
-def _stretched(map: AffineMap, centre: Array, directions: Array, sizes: Array) -> AffineMap:
-    """`map` after the given stretches in its own coordinates."""
-    if map.scale.ndim == 2:
-        return AffineMap(centre, map.scale + (map.scale @ directions * (sizes - 1)) @ directions.T)
-    if map.directions is not None and map.stretch is not None:
-        basis = np.linalg.qr(np.hstack([map.directions, directions]))[0]
-        old, new = basis.T @ map.directions, basis.T @ directions
+def _stretched(matrix: Operator, directions: Array, sizes: Array) -> Operator:
+    """`matrix` after the given stretches in its own coordinates. A low-rank one keeps the strongest."""
+    if isinstance(matrix, Dense):
+        return matrix.after(LowRank(np.ones(len(directions)), directions, np.diag(sizes)))
+    if isinstance(matrix, LowRank):
+        basis = np.linalg.qr(np.hstack([matrix.directions, directions]))[0]
+        old, new = basis.T @ matrix.directions, basis.T @ directions
         identity = np.eye(basis.shape[1])
-        both = (identity + old * (np.diag(map.stretch) - 1) @ old.T) @ (identity + new * (sizes - 1) @ new.T)
+        both = (identity + old * (np.diag(matrix.stretch) - 1) @ old.T) @ (identity + new * (sizes - 1) @ new.T)
         vectors, sizes, _ = np.linalg.svd(both)
         directions = basis @ vectors
     strength = abs(np.log(sizes))
     kept = np.argsort(-strength)[: min(_MOST_DIRECTIONS, (strength > _NOTABLE / 2).sum())]
     if not len(kept):
-        return AffineMap(centre, map.scale)
-    return AffineMap(centre, map.scale, np.ascontiguousarray(directions[:, kept]), np.diag(sizes[kept]))
+        return Diagonal(matrix.array)
+    return LowRank(matrix.array, np.ascontiguousarray(directions[:, kept]), np.diag(sizes[kept]))

@@ -6,21 +6,22 @@ from typing import Any
 import numpy as np
 
 from fastprox._geometry.tuning import Tuning
-from fastprox._inference.advance import advance
+from fastprox._inference.loop import run_to_goal
 from fastprox._inference.plan import make_plan
-from fastprox._inference.resume import carry_on
+from fastprox._inference.resume import restored
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import begin, check_start
-from fastprox._results import Run, Stats
+from fastprox._results import Run
+from fastprox._state.run_state import Goal, RunState, check_room
 from fastprox._state.source import Source
 from fastprox._storage.checkpoint import Checkpoint, describe_call
 from fastprox._storage.record import Path
 from fastprox._validation import checks
 from fastprox._validation.checks import Seed
-from fastprox.samplers import Sampler, check_sampler
-from fastprox.targets.base import Target, check_target
+from fastprox.samplers.base import Sampler, check_sampler
+from fastprox.targets.target import Target, check_target
 
-DEFAULT_CHAINS = 1024
+DEFAULT_CHAINS = 1024  # enough to know a mean to 3% of an sd
 
 
 def evolve(
@@ -95,11 +96,14 @@ def evolve(
     plan = make_plan(target, sampler, tuning)
     needed = runner.engine(plan).doubles_needed(count)
     checks.fits_in_memory(f"chains={count} in {target.dim} dimensions", needed, "lower chains")
-    state = begin(plan.frame, origin, count, generator)  # even when picking up, to leave `rng` in the same state
+    if stores:
+        check_room(count, steps // (every or 1), target.dim, False, needed)
+    first = begin(plan.frame, origin, count, generator)  # even when picking up, to leave `rng` in the same state
+    store, source = np.empty((count, 0, target.dim)) if stores else None, Source(target, first.positions, count)
+    state = RunState(
+        plan.sampler, tuning, first, Goal(steps), source, every, store, seconds=time.perf_counter() - began
+    )
+    if earlier is not None:
+        plan, state = restored(target, sampler, earlier, runner)
     with runner.bar:
-        if earlier is not None:
-            return carry_on(target, sampler, earlier, runner, saver)
-        draws = np.empty((count, 0, target.dim)) if stores else None
-        stats, source = Stats(0, 0, 0, 1.0, 0, time.perf_counter() - began), Source(target, state.positions, count)
-        run = Run(state.positions, draws, plan.sampler, every, tuning, stats, state, steps, source)
-        return advance(plan, run, runner, saver)
+        return run_to_goal(plan, state, runner, saver)

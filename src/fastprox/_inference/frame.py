@@ -1,76 +1,81 @@
 """The coordinates in which a chain runs."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from fastprox._engine.chains import Chains
 from fastprox._engine.engine import read_out
-from fastprox._native.readout import Completed, Mapped, Readout
+from fastprox._geometry.coordinates import AffineMap, Coordinates, Subspace
+from fastprox._geometry.operators import Dense, LowRank
+from fastprox._geometry.tuning import Tuning
+from fastprox._native.readout import Chained, Clipped, Readout
 from fastprox._validation.checks import Array
 from fastprox.targets import Target
-from fastprox.targets.glm.posterior import Regression
-from fastprox.targets.transformed import AffineMap, transform
+from fastprox.targets.form import NormalForm
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """`target` is `original` as a function of the chain's own u, where x = map(u)."""
+    """`form` is the target's potential in the chain's coordinates. `changes` lead there from the reported ones."""
 
-    original: Target
     target: Target
-    map: AffineMap | None = None
+    form: NormalForm
+    changes: tuple[Coordinates, ...]
+
+    @classmethod
+    def of(cls, target: Target, *, reduced: bool = False) -> "Frame":
+        """With no preconditioner. If `reduced`, the chain leaves out any directions that can be drawn exactly."""
+        changes = () if target.coordinates is None else (target.coordinates,)
+        if reduced and target.form.reduced is not None:
+            subspace, form = target.form.reduced
+            return cls(target, form, (*changes, subspace))
+        return cls(target, target.form, changes)
+
+    @classmethod
+    def tuned(cls, target: Target, tuning: Tuning, *, reducible: bool) -> "Frame":
+        """A low-rank preconditioner whose directions are those of the reduced form confines the chain to them."""
+        if (map := tuning.map_for(target.form.dim)) is None:
+            return cls.of(target)
+        if reducible and isinstance(map.matrix, LowRank) and target.form.reduced is not None:
+            subspace = target.form.reduced[0]
+            if _same(map.matrix.array, subspace.scale) and _same(map.matrix.directions, subspace.basis):
+                inner = AffineMap(subspace.enter(map.centre), Dense(map.matrix.stretch))
+                return cls.of(target, reduced=True).mapped(inner)
+        return cls.of(target).mapped(map)
+
+    def as_tuning(self, map: AffineMap) -> Tuning:
+        """The preconditioner from which `tuned` makes `self.mapped(map)`."""
+        if self.changes and isinstance(subspace := self.changes[-1], Subspace):
+            map = AffineMap(subspace.leave(map.centre), LowRank(subspace.scale, subspace.basis, map.matrix.toarray()))
+        low_rank = map.matrix if isinstance(map.matrix, LowRank) else None
+        directions, stretch = (low_rank.directions, low_rank.stretch) if low_rank else (None, None)
+        return Tuning(None, map.centre, map.matrix.array, directions=directions, stretch=stretch)
+
+    @property
+    def inner(self) -> Target:
+        """The target as the chain sees it."""
+        return Target(self.form) if self.changes else self.target
+
+    def mapped(self, map: AffineMap) -> "Frame":
+        return Frame(self.target, self.form.mapped(map), (*self.changes, map))
 
     def enter(self, x: Array) -> Array:
-        if self.map is None:
-            return x
-        terms, u = self.target._terms, self.map.enter(x)
-        return u if terms is None else np.clip(u, terms.lower, terms.upper)
+        for change in self.changes:
+            x = change.enter(x)
+        return np.clip(x, self.form.lower, self.form.upper) if self.changes and self.form.terms else x
 
     def leave(self, chains: Chains) -> Array:
         """The chains' positions in the user's coordinates, as a new array."""
-        return np.array(chains.positions) if self.map is None else read_out(self.readout(), chains)
+        return read_out(self.readout(), chains) if self.changes else np.array(chains.positions)
 
     def readout(self) -> Readout:
-        if self.map is None:
-            return Readout(self.target.dim)
-        terms = self.original._terms
-        return Mapped(self.map.compile(), None if terms is None else terms.compile())
+        if not self.changes:
+            return Readout(self.form.dim)
+        readout = reduce(Chained, [change.readout() for change in reversed(self.changes)])
+        return Clipped(readout, self.target.lower, self.target.upper) if self.target.form.has_walls else readout
 
 
-@dataclass(frozen=True, eq=False)
-class RowSpaceFrame(Frame):
-    """A GLM with more columns than rows. The chain runs in the row space of X; the rest is the prior."""
-
-    original: Regression
-    map: AffineMap
-
-    @property
-    def axes(self) -> tuple[Array, Array]:
-        """The prior's scales, and an orthonormal basis of the row space."""
-        assert self.original._row_space is not None
-        return self.original._row_space[:2]
-
-    def enter(self, x: Array) -> Array:
-        scale, basis = self.axes
-        return self.map.enter(np.einsum("...j,jk->...k", (x - self.original._centre) / scale, basis))
-
-    def readout(self) -> Readout:
-        scale, basis = self.axes
-        return Completed(self.map.compile(), self.original._centre, scale, basis)
-
-
-def make_frame(target: Target, map: AffineMap | None, *, reduce: bool = False) -> Frame:
-    """With `reduce`, a map whose directions are a GLM's row space confines the chain to it."""
-    if map is None:
-        return Frame(target, target)
-    if reduce and isinstance(target, Regression) and map.stretch is not None and target._row_space is not None:
-        scale, basis, reduced = target._row_space
-        if _same(map.scale, scale) and _same(map.directions, basis):
-            inner = AffineMap(((map.centre - target._centre) / scale) @ basis, map.stretch)
-            return RowSpaceFrame(target, transform(reduced, inner), inner)
-    return Frame(target, transform(target, map), map)
-
-
-def _same(given: Array | None, own: Array) -> bool:
-    return given is not None and given.shape == own.shape and bool(abs(given - own).max() <= 1e-9 * abs(own).max())
+def _same(given: Array, own: Array) -> bool:
+    return given.shape == own.shape and bool(abs(given - own).max() <= 1e-9 * abs(own).max())

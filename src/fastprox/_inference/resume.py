@@ -1,24 +1,25 @@
 """Go on from a result."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fastprox._engine.chains import Chains
-from fastprox._inference.advance import advance
-from fastprox._inference.collect import collect
+from fastprox._inference.loop import run_to_goal
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.runner import Runner
-from fastprox._inference.supervise import RunOrFit
 from fastprox._results import Fit, Run
-from fastprox._state.goal import Goal
+from fastprox._state.run_state import Goal, RunState
 from fastprox._storage.checkpoint import Checkpoint, identity
-from fastprox._storage.format import unsaved_oracle
 from fastprox._storage.record import Path
 from fastprox._validation import checks
-from fastprox.samplers import OracleFunction, Proximal, Sampler
-from fastprox.targets.base import Target, check_target
+from fastprox.samplers.base import TRANSITIONS, Sampler
+from fastprox.samplers.oracles.custom import unsaved_oracle
+from fastprox.samplers.proximal import OracleFunction
+from fastprox.targets.target import Target, check_target
+
+RunOrFit = TypeVar("RunOrFit", Run, Fit)
 
 
 def resume(
@@ -81,65 +82,57 @@ def resume(
     steps = None if steps is None else checks.count("steps", steps, minimum=0)
     draws = None if draws is None else checks.count("draws", draws)
     ess = None if ess is None else checks.count("ess", ess)
-    extended = (
-        _longer_run(result, steps, draws, ess) if isinstance(result, Run) else _longer_fit(result, steps, draws, ess)
-    )
-    sampler = _with_oracle(result.sampler, oracle)
-    if difference := result._source.difference(target):
+    state = result._state
+    extended = replace(state, goal=(_longer_fit if state.is_fit else _longer_run)(state, steps, draws, ess))
+    sampler = _with_oracle(state.sampler, oracle)
+    if difference := state.source.difference(target):
         raise ValueError(f"target is not the one that result came from: {difference}. Pass that one.")
     saver = None
     if checkpoint is not None:
         # Finishing a checkpointed call is still that call, which can then pick up from the file too.
-        call = result._source.call if steps is draws is ess is None else None
-        asked = {"function": "resume", "result": identity(result), "steps": steps, "draws": draws, "ess": ess}
+        call = state.source.call if steps is draws is ess is None else None
+        asked = {"function": "resume", "result": identity(state), "steps": steps, "draws": draws, "ess": ess}
         saver = Checkpoint(checkpoint, call or asked)
-        earlier = saver.pick_up(target, replaces=result)
-        if isinstance(earlier, type(result)) and earlier._chains.step > result._chains.step:
+        earlier = saver.pick_up(target, replaces=state)
+        if earlier is not None and earlier.is_fit == state.is_fit and earlier.chains.step > state.chains.step:
             extended = earlier
     with runner.bar:
-        return carry_on(target, sampler, extended, runner, saver)
+        return run_to_goal(*restored(target, sampler, extended, runner), runner, saver)
 
 
-def carry_on(target: Target, sampler: Sampler, result: Any, runner: Runner, checkpoint: Checkpoint | None) -> Any:
-    """Finish a result of this target. `sampler` supplies the user's oracle, where there is one."""
-    if isinstance(sampler, Proximal) and isinstance(result.sampler, Proximal) and result.sampler.method == "custom":
-        result = replace(result, sampler=replace(result.sampler, oracle=sampler.oracle))
-    plan, chains = make_plan(target, result.sampler, result.tuning), result._chains
-    if result._source.target is not target:
-        chains = _evaluated_again(plan, runner, chains)
-    if isinstance(result, Run):
-        return advance(plan, replace(result, _chains=chains.detached()), runner, checkpoint)
-    kept = replace(result._kept, chains=chains).trimmed()
-    kept = kept.with_room(max(result._goal.draws or 0, kept.count + 1))  # which copies the draws
-    return collect(plan, replace(result, _kept=kept), runner, checkpoint, stacklevel=4)
+def restored(target: Target, sampler: Any, state: RunState, runner: Runner) -> tuple[Plan, RunState]:
+    """What is needed to go on from an earlier state. `sampler` supplies the user's oracle, where there is one."""
+    if not TRANSITIONS[state.sampler.method].trusted:
+        state = replace(state, sampler=replace(state.sampler, oracle=sampler.oracle))  # type: ignore[call-arg]
+    plan = make_plan(target, state.sampler, state.tuning)
+    chains = state.chains if state.source.target is target else _evaluated_again(plan, runner, state.chains)
+    return plan, replace(state, chains=chains).trimmed()
 
 
-def _longer_run(run: Run, steps: int | None, draws: int | None, ess: int | None) -> Any:
+def _longer_run(state: RunState, steps: int | None, draws: int | None, ess: int | None) -> Goal:
     if ess is not None:
         raise ValueError(f"ess is {ess}, but result is a Run, which has no stop rule; pass steps or draws.")
     if draws is None:
-        return run if steps is None else replace(run, _goal=run.steps + steps)
-    if run.every is None:
+        return state.goal if steps is None else Goal(state.chains.step + steps)
+    if state.every is None:
         raise ValueError(f"draws is {draws}, but the run had no every=, so it records none; pass steps.")
-    return replace(run, _goal=(run.steps // run.every + draws) * run.every)
+    return Goal((state.count + draws) * state.every)
 
 
-def _longer_fit(fit: Fit, steps: int | None, draws: int | None, ess: int | None) -> Any:
+def _longer_fit(state: RunState, steps: int | None, draws: int | None, ess: int | None) -> Goal:
     if steps is not None:
-        if not steps or steps % fit.thin:
-            raise ValueError(f"steps is {steps}; pass a positive multiple of the fit's thin={fit.thin}, or draws.")
-        draws = steps // fit.thin
+        draws, rest = divmod(steps, state.every or 1)
+        if rest or not draws:
+            raise ValueError(f"steps is {steps}; pass a positive multiple of the fit's thin={state.every}, or draws.")
     if draws is not None:
-        return replace(fit, _goal=Goal(ess or fit._goal.ess, fit._kept.count + draws, thins=False))
-    return fit if ess is None else replace(fit, _goal=replace(fit._goal, ess=ess, draws=None))
+        return Goal(ess=ess or state.goal.ess, draws=state.count + draws)
+    return state.goal if ess is None else replace(state.goal, ess=ess, draws=None)
 
 
-def _with_oracle(sampler: Sampler, oracle: OracleFunction | None) -> Sampler:
+def _with_oracle(sampler: Any, oracle: OracleFunction | None) -> Sampler:
     if oracle is None:
-        if getattr(sampler, "oracle", None) is unsaved_oracle:
-            unsaved_oracle()
-        return sampler
-    if not (isinstance(sampler, Proximal) and sampler.method == "custom"):
+        return unsaved_oracle() if getattr(sampler, "oracle", None) is unsaved_oracle else sampler
+    if TRANSITIONS[sampler.method].trusted:
         raise ValueError(f"oracle is {oracle!r:.40}, but result came from {sampler}; leave oracle out.")
     if not callable(oracle):
         raise TypeError(f"oracle is {oracle!r:.40}; pass the function that the run used.")
@@ -148,13 +141,13 @@ def _with_oracle(sampler: Sampler, oracle: OracleFunction | None) -> Sampler:
 
 def _evaluated_again(plan: Plan, runner: Runner, chains: Chains) -> Chains:
     """A kept V and gradient belong to one target object: another may drop a different constant from V."""
-    target, engine = plan.frame.target, runner.engine(plan)
-    if chains.positions.shape[1] != target.dim:
+    form, engine = plan.frame.form, runner.engine(plan)
+    if chains.positions.shape[1] != form.dim:
         raise ValueError(
             f"result's chains have {chains.positions.shape[1]} coordinates, but on this target they would have "
-            f"{target.dim}; pass a target built just as the first one was."
+            f"{form.dim}; pass a target built just as the first one was."
         )
-    if not target.is_smooth and not np.isfinite(target._evaluate(chains.positions)[0]).all():
+    if not form.is_smooth and not np.isfinite(form.evaluate(chains.positions)[0]).all():
         raise ValueError("result has a chain where target's potential is not finite; pass the target it came from.")
     if chains.value is None or not engine.kernel.keeps_gradient:
         return chains

@@ -12,11 +12,11 @@ from fastprox._native.threads import thread_count
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Seed
 from fastprox.errors import ConvergenceError
-from fastprox.samplers import Proximal
 from fastprox.samplers import _proximal as proximal
-from fastprox.samplers.kernels import make_oracle
-from fastprox.targets import Target
+from fastprox.samplers.proximal import Proximal, ProximalTransition
+from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.search import first_point
+from fastprox.targets.target import Target, as_points
 
 
 def rgo(
@@ -59,20 +59,20 @@ def rgo(
             "use 'rejection', or run it with evolve(target, Proximal(oracle='metropolis'), ...)."
         )
     plan = make_plan(target, Proximal(checks.positive("step_size", step_size), oracle=oracle, accuracy=accuracy))
-    points = checks.finite("y", target._points(y, "y"))
+    points = checks.finite("y", as_points(target, y, "y"))
     rows = points.reshape(-1, target.dim)
     if not len(rows):
         return points.copy()
-    assert isinstance(plan.sampler, Proximal)
-    kernel = proximal.Proximal(make_oracle(target, plan.sampler), 0, _refuge(target))
+    assert isinstance(plan.transition, ProximalTransition)
+    kernel = proximal.Proximal(plan.transition.oracle(), 0, _fallback_start(target.form))
     engine = Engine(kernel, plan.frame.readout(), thread_count(threads))
     with plan.advising(rows[0]):
         return engine.advance(Chains.begin(rows, checks.generator(rng)), 1).positions.reshape(points.shape)
 
 
-def _refuge(target: Target) -> Array | None:
+def _fallback_start(form: NormalForm) -> Array | None:
     """Without a smoothness constant, V may overflow at y or be undefined there."""
-    if target._smooth.smoothness is None:
+    if form.smooth.smoothness is None:
         with suppress(ConvergenceError), np.errstate(all="ignore"):
-            return first_point(target).x
+            return first_point(form).x
     return None

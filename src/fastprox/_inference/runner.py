@@ -11,7 +11,7 @@ from fastprox._inference.plan import Plan
 from fastprox._native.compiled import LANES
 from fastprox._native.threads import thread_count
 from fastprox.samplers import Sampler
-from fastprox.targets import GLM, Gaussian, Potential, Target
+from fastprox.targets import Target
 
 _REMOTE_SECONDS = 1.0  # of work per job: long beside a round trip, and little to lose
 
@@ -38,12 +38,12 @@ class Runner:
             engine = self.engine(plan)
             python = engine.kernel.needs_python
             # The cost of a user's function is unknown until it has been timed.
-            cost = float("inf") if python or isinstance(plan.frame.original._smooth, Potential) else engine.kernel.cost
+            cost = float("inf") if python or plan.frame.form.smooth.is_callback else engine.kernel.cost
             if self.executor is None:
                 self._pacers[plan] = Pacer(engine, cost, self.bar)
             else:
                 # A user's oracle draws for all chains from one generator, so they cannot be parted.
-                grain = None if plan.sampler.method == "custom" else 1 if python else LANES
+                grain = (1 if python else LANES) if plan.transition.trusted else None
                 carrier = courier(self.executor, partial(plan.engine, self._worker_threads))
                 shards = Shards(carrier, grain, serial=python and self._worker_threads == 1)
                 self._pacers[plan] = Pacer(shards, cost, self.bar, _REMOTE_SECONDS, shards.clock)
@@ -52,5 +52,5 @@ class Runner:
     def check_delivery(self, target: Target, sampler: Sampler) -> None:
         """Refuse now what the workers would fail to receive after the warm-up."""
         if self.executor is not None:
-            plain_data = isinstance(target._smooth, GLM | Gaussian)  # sure to arrive, and perhaps large
+            plain_data = not target.form.smooth.is_callback  # sure to arrive, and perhaps large
             courier(self.executor, partial(tuple, [sampler] if plain_data else [sampler, target])).map(len, [()])

@@ -5,30 +5,35 @@ from typing import Any
 import numpy as np
 
 from fastprox._geometry.tuning import Tuning
-from fastprox._inference.collect import UNFINISHED, collect
-from fastprox._inference.resume import carry_on
+from fastprox._inference.loop import run_to_goal
+from fastprox._inference.resume import restored
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import check_start
-from fastprox._inference.warmup.phases import SCOUTS, warm_up
+from fastprox._inference.stopping import UNFINISHED
+from fastprox._inference.warmup.phases import warm_up
+from fastprox._inference.warmup.starts import WARMUP_CHAINS
 from fastprox._native.threads import serial_blas
-from fastprox._results import Fit, Stats
+from fastprox._results import Fit
 from fastprox._state.batches import Batches
-from fastprox._state.goal import Goal
-from fastprox._state.run_state import Collection
+from fastprox._state.run_state import Goal, RunState, check_room
 from fastprox._state.source import Source
 from fastprox._storage.checkpoint import Checkpoint, describe_call
 from fastprox._storage.record import Path
 from fastprox._validation import checks
 from fastprox._validation.checks import Seed
-from fastprox.samplers import Hamiltonian, Sampler, check_sampler
-from fastprox.targets.base import Target, check_target
+from fastprox.samplers import Hamiltonian
+from fastprox.samplers.base import Sampler, check_sampler
+from fastprox.targets.target import Target, check_target
+
+_ESS, _ESS_OF_FIXED_LENGTH = 4000, 400  # a mean to 1.6% of an sd; the least at which R-hat and ESS can be trusted
+_ESS_PER_CHAIN = 125  # each chain needs over a hundred effective draws of its own before R-hat falls under 1.01
 
 
 def sample(
     target: Target,
     sampler: Sampler | None = None,
     *,
-    ess: int = 4000,
+    ess: int | None = None,
     draws: int | None = None,
     chains: int | None = None,
     warmup: int | None = None,
@@ -50,8 +55,9 @@ def sample(
     sampler : Sampler, optional
         The default, `Hamiltonian()`, leaves the target exactly invariant. A step size given here is in
         the whitened coordinates of `fit.tuning`.
-    ess : int
-        Effective draws wanted for every coordinate; its centred square gets half as many.
+    ess : int, optional
+        Effective draws wanted for every coordinate; its centred square gets half as many. The default
+        is 4,000, or with `draws` 400.
     draws : int, optional
         Keep exactly this many per chain. If they fall short of `ess`, or the chains disagree,
         `converged` is False and a `ConvergenceWarning` says why.
@@ -89,14 +95,17 @@ def sample(
     """
     target, sampler = check_target(target), Hamiltonian() if sampler is None else check_sampler(sampler)
     draws = None if draws is None else checks.count("draws", draws)
-    goal = Goal(checks.count("ess", ess), draws, thins=thin is None and draws is None)
+    wanted = (_ESS_OF_FIXED_LENGTH if draws else _ESS) if ess is None else checks.count("ess", ess)
+    goal = Goal(ess=wanted, draws=draws, thins=thin is None and draws is None)
     spacing = 1 if thin is None else checks.count("thin", thin)
     moves = None if warmup is None else checks.count("warmup", warmup, minimum=0)
     stores = checks.choice("keep", keep, ("draws", "moments")) == "draws"
-    # Each chain needs over a hundred effective draws of its own before R-hat can fall under 1.01.
-    origin, count = check_start(target, start, chains, SCOUTS if draws else min(SCOUTS, max(4, goal.ess // 125)))
-    _check_memory(target.dim, count, draws or -(-goal.ess // count), stores)
-
+    default_chains = WARMUP_CHAINS if draws else min(WARMUP_CHAINS, max(4, wanted // _ESS_PER_CHAIN))
+    origin, count = check_start(target, start, chains, default_chains)
+    working = (60.0 * count + 8000) * target.dim  # the chains, their batch means, and a window of warm-up
+    checks.fits_in_memory(f"chains={count} in {target.dim} dimensions", working, "lower chains, or use evolve")
+    if stores:
+        check_room(count, draws or wanted // count, target.dim, True, working)
     runner, generator = Runner("warm-up", threads, progress, executor), checks.generator(rng)
     saver = earlier = None
     if checkpoint is not None:
@@ -109,7 +118,7 @@ def sample(
 
     with runner.bar:
         if earlier is not None:
-            return carry_on(target, sampler, earlier, runner, saver)
+            return run_to_goal(*restored(target, sampler, earlier, runner), runner, saver)
         runner.check_delivery(target, sampler)
         try:
             with serial_blas():
@@ -118,18 +127,20 @@ def sample(
             interrupt.result = None  # type: ignore[attr-defined]
             raise
         store, trace = (np.empty((count, 0, columns)) if stores else None for columns in (target.dim, 2))
-        kept = Collection(warm.chains, warm.centre, spacing, store, trace, Batches.first(count))
-        stats, source = Stats.of(warm.chains, 0, warm.stats), Source(target, warm.centre[None], count)
-        fit = Fit(target.names, warm.plan.sampler, warm.tuning, stats, UNFINISHED, kept, goal, source)
-        return collect(warm.plan, fit, runner, saver)
-
-
-def _check_memory(dim: int, chains: int, draws: int, stores: bool) -> None:
-    working = (60.0 * chains + 8000) * dim  # the chains, their batch means, and a window of warm-up
-    checks.fits_in_memory(f"chains={chains} in {dim} dimensions", working, "lower chains, or use evolve")
-    if stores:
-        checks.fits_in_memory(
-            f"{draws} draws of {chains} chains in {dim} dimensions",
-            working + float(chains) * draws * (dim + 2),
-            "lower ess, draws or chains, or pass keep='moments'",
+        state = RunState(
+            warm.plan.sampler,
+            warm.tuning,
+            warm.chains,
+            goal,
+            Source(target, warm.centre[None], count),
+            spacing,
+            store,
+            trace,
+            batches=Batches.first(count),
+            centre=warm.centre,
+            names=target.names,
+            warmup=warm.stats,
+            shortfall=UNFINISHED,
+            log_concave=target.log_concave,
         )
+        return run_to_goal(warm.plan, state, runner, saver)

@@ -1,17 +1,21 @@
 """Where chains begin."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastprox._engine.chains import Chains
+from fastprox._geometry.coordinates import AffineMap
 from fastprox._inference.frame import Frame
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.targets import Gaussian, Target
+from fastprox.targets.form import NormalForm
+
+Start: TypeAlias = Gaussian | Array | None  # a law, rows of points, or the mode
 
 
-def check_start(target: Target, start: Any, chains: int | None, default: int) -> tuple[Gaussian | Array | None, int]:
+def check_start(target: Target, start: Any, chains: int | None, default: int) -> tuple[Start, int]:
     """The start as None, a Gaussian or rows of points inside the box, and the number of chains."""
     count = None if chains is None else checks.count("chains", chains)
     dim = target.dim
@@ -21,7 +25,7 @@ def check_start(target: Target, start: Any, chains: int | None, default: int) ->
         return start, count or default
     if isinstance(start, Target):
         raise TypeError(f"start is a {type(start).__name__}; pass a point, one point per chain, or a Gaussian.")
-    points = checks.floats("start", checks.by_name("start", start, target._names), copy=False)
+    points = checks.floats("start", checks.by_name("start", start, target.labels), copy=False)
     if points.ndim == 0 and dim == 1:
         points = points.reshape(1)
     if points.ndim not in (1, 2) or points.shape[-1] != dim or not points.size:
@@ -36,30 +40,31 @@ def check_start(target: Target, start: Any, chains: int | None, default: int) ->
 
 
 def _check_inside(target: Target, points: Array) -> None:
-    if target._terms is not None:
-        inside = (points >= target._terms.lower) & (points <= target._terms.upper)
+    if target.form.has_walls:
+        inside = (points >= target.lower) & (points <= target.upper)
         checks.require("start", points, inside, "that is outside the box, so pass a point between lower and upper")
 
 
-def begin(frame: Frame, start: Gaussian | Array | None, count: int, rng: np.random.Generator) -> Chains:
+def begin(frame: Frame, start: Start, count: int, rng: np.random.Generator) -> Chains:
     """`count` chains at a checked start, in the frame's coordinates."""
     chains = Chains.begin(np.broadcast_to(0.0, (count, 0)), rng)  # first, so the key ignores the start
     if isinstance(start, Gaussian):
-        start = start.exact_draws(count, rng)
-        _check_inside(frame.original, start)
-    points = frame.enter(frame.original._mode[None] if start is None else start)
-    positions = np.broadcast_to(points, (count, frame.target.dim))
-    if start is not None or not frame.target.is_smooth:
-        positions = _checked(frame, (positions if frame.target._batched else points).copy(), positions.shape)
+        start = start.normal.draws(count, rng)
+        _check_inside(frame.target, start)
+    form = frame.form
+    points = form.mode[None] if start is None else frame.enter(start)
+    positions = np.broadcast_to(points, (count, form.dim))
+    if start is not None or not form.is_smooth:
+        positions = _checked(form, (positions if form.smooth.batched else points).copy(), positions.shape)
     return chains.moved_to(positions)
 
 
-def _checked(frame: Frame, points: Array, shape: tuple[int, ...]) -> Array:
-    value, gradient = frame.target._evaluate(points)
-    if frame.map is not None and not frame.target.is_smooth and not np.isfinite(value).all():
+def _checked(form: NormalForm, points: Array, shape: tuple[int, ...]) -> Array:
+    value, gradient = form.evaluate(points)
+    if form.origin is not None and form.constraints and not np.isfinite(value).all():
         # A point on a wall can land a rounding error outside it in other coordinates.
-        points[~np.isfinite(value)] += 1e-9 * (frame.enter(_interior(frame)) - points[~np.isfinite(value)])
-        value, gradient = frame.target._evaluate(points)
+        points[~np.isfinite(value)] += 1e-9 * (_interior(*form.origin) - points[~np.isfinite(value)])
+        value, gradient = form.evaluate(points)
     good = np.isfinite(value) & np.isfinite(gradient).all(axis=1)
     if not good.all():
         row = int(np.argmin(good))
@@ -71,9 +76,7 @@ def _checked(frame: Frame, points: Array, shape: tuple[int, ...]) -> Array:
     return np.broadcast_to(points, shape)
 
 
-def _interior(frame: Frame) -> Array:
-    """A point well inside the box, on the scale of the frame."""
-    assert frame.map is not None
-    lower, upper = frame.original.lower, frame.original.upper
-    margin = np.minimum(frame.map.widths, (upper - lower) / 2)
-    return np.clip(frame.map.centre, lower + margin, upper - margin)
+def _interior(form: NormalForm, map: AffineMap) -> Array:
+    """In the map's inner coordinates, a point well inside the box."""
+    margin = np.minimum(map.widths, (form.upper - form.lower) / 2)
+    return map.enter(np.clip(map.centre, form.lower + margin, form.upper - margin))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprox._engine.chains import Chains
+from fastprox._geometry.tuning import Tuning
 from fastprox._inference.plan import Plan
 from fastprox._mixing.bands import lagged_upper, share_not_met
 from fastprox._mixing.problem import Problem
@@ -19,7 +20,7 @@ from fastprox._mixing.statistics import TestStatistics
 from fastprox._validation.checks import Array
 from fastprox.diagnostics.total_variation import Statistic
 from fastprox.samplers import MALA
-from fastprox.samplers.step_sizes import with_step_size
+from fastprox.samplers.mala import MALATransition
 from fastprox.targets import Gaussian
 
 _SHORT_RUN = 256  # when the pilot shows that no affordable run would meet
@@ -73,7 +74,7 @@ class CoupledCurve:
                 "Unless that is chance, the chain does not keep the target: check the gradient, the oracle and "
                 "any reference."
             )
-        if sampler.method == "custom":
+        if not problem.plan.transition.trusted:
             self.notes.append("Nothing here can vouch for your oracle; the upper end assumes that it is exact.")
         if problem.discretised:
             self.notes.append("This describes the discretised chain of fine Metropolis steps, not the diffusion.")
@@ -83,9 +84,9 @@ class CoupledCurve:
             upper=upper,
             method="coupling",
             against=problem.against,
-            certified=reference is not None and sampler.method != "custom" and not contradicted,
+            certified=reference is not None and problem.plan.transition.trusted and not contradicted,
             confidence=self.confidence,
-            bias=None if sampler.biased or sampler.method == "custom" else 0.0,
+            bias=None if sampler.biased or not problem.plan.transition.trusted else 0.0,
             sampler=sampler,
             notes=tuple(self.notes),
             _problem=problem,
@@ -136,8 +137,8 @@ class CoupledCurve:
     def _unbiased_reference(self) -> tuple[Reference, float]:
         """The ends of long MALA chains, and an estimate from above of their distance to the target."""
         frame = self.problem.plan.frame
-        plan = Plan(with_step_size(frame.target, MALA()), frame)
-        simulator = self.simulate(plan, frame.original.mode()[None])
+        plan = Plan(frame, MALATransition(MALA(), frame.form, Tuning()).completed())
+        simulator = self.simulate(plan, frame.target.mode()[None])
         lag, last = self._lag_and_length(simulator, None)
         reference, lag = long_run_reference(simulator, self.chains, lag, max(lag, last))
         meetings = simulator.meetings(reference.partners, time_grid(last), lagged=True)

@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from fastprox._geometry.operators import Diagonal
 from fastprox._geometry.tuning import Tuning
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.start import begin, check_start
 from fastprox._mixing.guarantees import Guarantees, find_guarantees
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
-from fastprox.samplers import Langevin, Sampler
+from fastprox.samplers import Sampler
 from fastprox.targets import Gaussian
-from fastprox.targets.base import Target, check_target
+from fastprox.targets.target import Target, check_target
 from fastprox.theory._exact import Start, exact_laws
 from fastprox.theory._laws import Laws, OutOfReach, Process
-
-_PROCESSES: dict[str, Process] = {"langevin": "langevin", "lmc": "lmc", "direct": "proximal", "rejection": "proximal"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +36,7 @@ class Problem:
 
     @property
     def continuous(self) -> bool:
-        return isinstance(self.plan.sampler, Langevin)
+        return self.plan.transition.process == "langevin"
 
     @property
     def monotone(self) -> bool:
@@ -46,17 +45,17 @@ class Problem:
 
     @property
     def has_theory(self) -> bool:
-        return self.plan.sampler.method in _PROCESSES
+        return self.plan.transition.process is not None
 
     @property
     def discretised(self) -> bool:
         """Whether a chain is standing in for the diffusion."""
-        return self.simulated and self.continuous and self.plan.frame.target.as_gaussian() is None
+        return self.simulated and self.continuous and self.plan.frame.inner.as_gaussian() is None
 
     def laws(self, most_blocks: int) -> Laws:
         """The exact laws, or `OutOfReach` with the reason why there are none."""
         process = self._process()
-        return exact_laws(self.plan.frame.target, process, self.step_size, self._start_law(), most_blocks)
+        return exact_laws(self.plan.frame.inner, process, self.step_size, self._start_law(), most_blocks)
 
     @cached_property
     def guarantees(self) -> Guarantees | str:
@@ -69,12 +68,12 @@ class Problem:
             return str(reason)
         if not self.monotone:
             return "LMC's bounds are on the distance to its own limit, which against='limit' measures"
-        return find_guarantees(self.plan.frame.target, process, self.step_size, start)
+        return find_guarantees(self.plan.frame.inner, process, self.step_size, start)
 
     def _process(self) -> Process:
-        if not self.has_theory:
+        if self.plan.transition.process is None:
             raise OutOfReach("the theory covers only Langevin, LMC and Proximal with a built-in exact oracle")
-        return _PROCESSES[self.plan.sampler.method]
+        return self.plan.transition.process
 
     def _start_law(self) -> Start:
         """The start in the chain's own coordinates."""
@@ -82,14 +81,12 @@ class Problem:
         if not isinstance(start, Gaussian):
             if len(start) > 1:
                 raise OutOfReach("the start is several points, not one point or a Gaussian")
-            return Start(frame.enter(start)[0], np.zeros(frame.target.dim))
-        mean, root = frame.enter(start.mean[None])[0], start._root
-        if root.ndim == 1 and (frame.map is None or frame.map.is_diagonal or not root.any()):
-            scaled = root if frame.map is None else root / frame.map.scale if root.any() else 0 * mean
-            return Start(mean, scaled**2)
-        rows = np.diag(root) if root.ndim == 1 else root.T
-        if frame.map is not None:
-            rows = frame.enter(start.mean + rows) - mean
+            return Start(frame.enter(start)[0], np.zeros(frame.form.dim))
+        mean, root = frame.enter(start.mean[None])[0], start.normal.root
+        maps = [getattr(change, "matrix", None) for change in frame.changes]
+        if all(isinstance(matrix, Diagonal) for matrix in (root, *maps)):
+            return Start(mean, (root.array / np.prod([matrix.array for matrix in maps if matrix], axis=0)) ** 2)
+        rows = frame.enter(start.mean + root.toarray().T) - mean if frame.changes else root.toarray().T
         return Start(mean, rows.T @ rows)
 
 

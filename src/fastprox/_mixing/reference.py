@@ -29,13 +29,13 @@ class Reference(NamedTuple):
 
 
 def given_reference(problem: Problem, points: ArrayLike, chains: int, rng: np.random.Generator) -> Reference:
-    target = problem.plan.frame.original
+    target = problem.plan.frame.target
     if problem.plan.sampler.biased and problem.against == "limit":
         raise ValueError(
             "reference holds draws from the target, but against='limit' compares this biased chain with "
             "another law; leave out one of the two."
         )
-    draws = as_independent_points("reference", checks.by_name("reference", points, target._names))
+    draws = as_independent_points("reference", checks.by_name("reference", points, target.labels))
     if draws.shape[1] != target.dim or len(draws) < _FEWEST:
         raise ValueError(f"reference has shape {draws.shape}; pass at least {_FEWEST} rows of length {target.dim}.")
     inside = (target.lower <= draws) & (draws <= target.upper)
@@ -62,12 +62,12 @@ def long_run_reference(simulator: Simulator, chains: int, lag: int, longest: int
 
 
 def _exact_source(problem: Problem, rng: np.random.Generator) -> Callable[[int], Array] | None:
-    frame, sampler = problem.plan.frame, problem.plan.sampler
-    if problem.against == "target" or not (sampler.biased or sampler.method == "custom"):
-        if frame.original.exact_draws(1, rng) is None:
+    frame, transition = problem.plan.frame, problem.plan.transition
+    if problem.against == "target" or (transition.trusted and not transition.biased):
+        if frame.target.exact_draws(1, rng) is None:
             return None
-        return lambda count: frame.enter(np.asarray(frame.original.exact_draws(count, rng)))
-    if sampler.method != "lmc" or (normal := frame.target.as_gaussian()) is None:
+        return lambda count: frame.enter(np.asarray(frame.target.exact_draws(count, rng)))
+    if transition.process != "lmc" or (normal := frame.inner.as_gaussian()) is None:
         return None
     spread = np.sqrt(normal.variances / (1 - problem.step_size / (2 * normal.variances)))
 

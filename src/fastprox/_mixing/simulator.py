@@ -55,12 +55,12 @@ class Simulator:
     def advance(self, chains: Chains, steps: int) -> Chains:
         with self.plan.advising(chains.positions[0]):
             chains = self.pacer.advance(chains, steps)
-        self.plan.check(chains)
+        self.plan.transition.check_chains(chains)
         return chains
 
     def lag(self, steps: int) -> int:
         """The first valid lag of at least `steps`."""
-        return self.plan.period * math.ceil(steps / self.plan.period)
+        return self.plan.transition.period * math.ceil(steps / self.plan.transition.period)
 
     def leaders(self, count: int, lag: int, longest: int) -> Chains:
         """Independent chains after `lag` steps, which doubles up to `longest` while any is still at its start."""
@@ -97,7 +97,7 @@ class Simulator:
             if not apart.any():
                 break
             # A pair that has met has nothing more to tell, but a user's function wants one fixed shape.
-            if apart.mean() < 0.8 and not self.plan.frame.target._batched:
+            if apart.mean() < 0.8 and not self.plan.frame.form.smooth.batched:
                 pairs, running = pairs.take(np.repeat(apart, 2)), running[apart]
         return np.where(meetings == 0, math.inf, meetings) if lagged else meetings
 

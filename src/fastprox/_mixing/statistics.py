@@ -37,7 +37,7 @@ class TestStatistics:
         with serial_blas():
             widest = np.linalg.svd(design - self.centre, full_matrices=False)[2][0]
         # The gradient points along a shift at first, and the widest axis keeps it longest.
-        directions = [widest, origin - frame.target.mode(), frame.target.gradient(origin)]
+        directions = [widest, origin - frame.inner.mode(), frame.inner.gradient(origin)]
         self.directions = np.array([row for row in directions if row.any() and np.isfinite(row).all()])
         self.reference = np.sort(np.hstack([self._values(batch) for batch in reference]), axis=1)
         self.share, self.looks = risk / (2 * len(self.reference) + 1), looks
@@ -62,7 +62,7 @@ class TestStatistics:
     def _values(self, chains: Chains) -> Array:
         u = chains.positions
         offsets = u - self.centre
-        rows = [self.frame.target.potential(u), np.einsum("ij,ij->i", offsets, offsets)]
+        rows = [self.frame.inner.potential(u), np.einsum("ij,ij->i", offsets, offsets)]
         rows.extend(np.einsum("kj,ij->ki", self.directions, offsets))
         if self.statistics:
             x = self.frame.leave(chains)

@@ -1,6 +1,6 @@
 from fastprox._native.compiled cimport Compiled
-from fastprox._native.watch cimport Watch
-from fastprox._native.simd.lanes cimport count, flags, lowest, mask, vec
+from fastprox._native.watch cimport OK, Watch
+from fastprox._native.simd.lanes cimport count, fill, flags, lowest, mask, vec
 
 
 cdef struct Query:
@@ -15,6 +15,15 @@ cdef struct Query:
 cdef inline int lone_lane(const Query* query) noexcept nogil:
     """The only live lane, or -1 if there are several."""
     return lowest(flags(query.live[0])) if query.groups == 1 and count(query.live[0]) == 1 else -1
+
+
+cdef inline int preset(const Query* query, Py_ssize_t dim, double number) noexcept nogil:
+    """Fill whichever of the value and the gradient is wanted."""
+    if query.value:
+        fill(query.value, number, query.groups)
+    if query.gradient:
+        fill(query.gradient, number, query.groups * dim)
+    return OK
 
 
 cdef class Density(Compiled):

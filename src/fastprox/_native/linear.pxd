@@ -24,6 +24,7 @@ cdef inline Product transposed(const double* matrix, Py_ssize_t rows, Py_ssize_t
 
 
 cdef class Linear(Compiled):
+    cdef readonly Py_ssize_t rows
     cdef const double* offset
     cdef void forward(self, Py_ssize_t groups, const vec* u, vec* x, vec* scratch) noexcept nogil
     cdef void backward(self, Py_ssize_t groups, const vec* x, vec* u, vec* scratch) noexcept nogil

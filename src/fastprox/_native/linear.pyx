@@ -1,5 +1,7 @@
-"""Square affine maps x = offset + A u on blocks of chains."""
-from fastprox._native.simd.lanes cimport copy, fma, splat
+"""Affine maps x = offset + A u on blocks of chains. A has `rows` rows and `dim` columns."""
+from libc.stdint cimport int64_t
+
+from fastprox._native.simd.lanes cimport copy, fill, fma, splat
 
 
 cdef extern from "matrix.h" nogil:
@@ -28,7 +30,7 @@ cdef class Diagonal(Linear):
     cdef const double* scale
 
     def __init__(self, offset, scale):
-        self.dim = len(offset)
+        self.rows = self.dim = len(offset)
         self.cost = 0.2 * self.dim
         self.offset = self.hold(offset, self.dim)
         self.scale = self.hold(scale, self.dim)
@@ -50,22 +52,57 @@ cdef class Dense(Linear):
     cdef const double* matrix
 
     def __init__(self, offset, matrix):
-        self.dim = len(offset)
-        self.cost = 0.05 * self.dim * self.dim
-        self.offset = self.hold(offset, self.dim)
-        self.matrix = self.hold(matrix, self.dim * self.dim)
+        self.rows, self.dim = matrix.shape
+        self.cost = 0.05 * matrix.size
+        self.offset = self.hold(offset, self.rows)
+        self.matrix = self.hold(matrix, matrix.size)
 
     cdef void forward(self, Py_ssize_t groups, const vec* u, vec* x, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t g, j, d = self.dim
-        cdef Product product = row_major(self.matrix, d, d)
-        multiply(&product, groups, u, d, x, d)
-        for g in range(groups):  # last, so that a large offset is rounded once
-            for j in range(d):
-                x[g * d + j] += self.offset[j]
+        cdef Py_ssize_t g, i
+        cdef Product product = row_major(self.matrix, self.rows, self.dim)
+        multiply(&product, groups, u, self.dim, x, self.rows)
+        for g in range(groups):  # the offset comes last, so that a large one is rounded once
+            for i in range(self.rows):
+                x[g * self.rows + i] += self.offset[i]
 
     cdef void backward(self, Py_ssize_t groups, const vec* x, vec* u, vec* scratch) noexcept nogil:
-        cdef Product product = transposed(self.matrix, self.dim, self.dim)
-        multiply(&product, groups, x, self.dim, u, self.dim)
+        cdef Product product = transposed(self.matrix, self.rows, self.dim)
+        multiply(&product, groups, x, self.rows, u, self.dim)
+
+
+cdef class Sparse(Linear):
+    """A is a checked CSR matrix with 64-bit indices."""
+
+    cdef const double* entries
+    cdef const int64_t* columns
+    cdef const int64_t* starts
+
+    def __init__(self, offset, matrix):
+        self.rows, self.dim = matrix.shape
+        self.cost = 0.2 * (matrix.nnz + self.rows)
+        self.offset = self.hold(offset, self.rows)
+        self.entries = self.hold(matrix.data, matrix.nnz)
+        self.columns = <const int64_t*>self.hold(matrix.indices.view(float), matrix.nnz)
+        self.starts = <const int64_t*>self.hold(matrix.indptr.view(float), self.rows + 1)
+
+    cdef void forward(self, Py_ssize_t groups, const vec* u, vec* x, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t g, i, at
+        cdef vec total
+        for g in range(groups):
+            for i in range(self.rows):
+                total = splat(0)
+                for at in range(self.starts[i], self.starts[i + 1]):
+                    total = fma(splat(self.entries[at]), u[g * self.dim + self.columns[at]], total)
+                x[g * self.rows + i] = total + self.offset[i]
+
+    cdef void backward(self, Py_ssize_t groups, const vec* x, vec* u, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t g, i, at, j
+        fill(u, 0, groups * self.dim)
+        for g in range(groups):
+            for i in range(self.rows):
+                for at in range(self.starts[i], self.starts[i + 1]):
+                    j = g * self.dim + self.columns[at]
+                    u[j] = fma(splat(self.entries[at]), x[g * self.rows + i], u[j])
 
 
 cdef class LowRank(Diagonal):

@@ -2,6 +2,8 @@
 
 from fastprox._results.fit import Fit
 from fastprox._results.run import Run
-from fastprox._state.stats import Stats
+from fastprox._state.run_state import RunState
 
-__all__ = ["Fit", "Run", "Stats"]
+
+def result_of(state: RunState) -> Run | Fit:
+    return Fit(state) if state.is_fit else Run(state)

@@ -28,26 +28,6 @@ def plot_posterior(
 
     The density is a histogram of all chains, so that bounds and kinks stay sharp. The traces are
     those of the first four chains, over the band that holds 90% of all chains when there are many.
-
-    Parameters
-    ----------
-    draws : array_like, shape (chain, draw, dim)
-    names : sequence of str
-        One per coordinate, shown as plain text.
-    coordinates : sequence of int or str, optional
-        Up to 60 positions or names. The default is the first 8.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from fastprox.plots import plot_posterior
-    >>> draws = np.random.default_rng(0).normal(size=(4, 200, 3))
-    >>> len(plot_posterior(draws, ["a", "b", "c"], coordinates=["a", 2]).axes)
-    4
     """
     array, labels = as_named_draws(draws, names)
     rows = list(range(min(len(labels), _DEFAULT_ROWS))) if coordinates is None else _rows(coordinates, labels)

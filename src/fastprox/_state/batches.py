@@ -5,10 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastprox._state.moments import pool
 from fastprox._validation.checks import Array
 
-_FIRST_SIZE = 16
+_FIRST_SIZE = 16  # draws: several correlation times of the default sampler
 _MANY = 64  # chains, from which their own means give the effective size, however short they are
 _TOTAL = 512  # batches over all chains, at most; at least half as many once the run is under way
 _GROUPS = 32  # R-hat compares at most this many groups of chains
@@ -93,10 +92,14 @@ class Batches:
         means, squares = self._split()
         return pool(means[:, :, 0].reshape(-1, means.shape[-1]), squares[:1], self.size)
 
-    def assess(self, nested: bool = True) -> Assessment:
-        """Unless `nested`, R-hat asks that every chain be long, however many there are."""
+    def assess(self, nested: bool = True, centre: Array | None = None) -> Assessment:
+        """Unless `nested`, R-hat asks that every chain be long, however many there are.
+
+        `centre` is the point that the squares were taken about, where it may be far from the mean.
+        """
         means, squares = self._split()
         batches, chains = means.shape[:2]
+        offset = 0 if centre is None else abs(means[:, :, 0].mean(axis=(0, 1)) - centre)
         means -= means.mean(axis=(0, 1))
         with np.errstate(all="ignore"):
             between = np.einsum("bcpd,bcpd->pd", means, means) / (batches * chains)
@@ -109,10 +112,19 @@ class Batches:
                 time = self.size * between * units / (units - 1) / variance
                 time *= 1 + time / (2 * self.size)  # batches miss the correlation across their ends
             ess = chains * self.draws / np.maximum(time, 1)
-            kurtosis = 1 + variance[1] / variance[0] ** 2
+            # The offset adds at most 2 offset sd to the squares' own sd.
+            kurtosis = (
+                1 + np.maximum(np.sqrt(variance[1]) - 2 * offset * np.sqrt(variance[0]), 0) ** 2 / variance[0] ** 2
+            )
             half = max(1, batches // 2)
             halves = np.stack([means[:half].mean(axis=0), means[-half:].mean(axis=0)][: min(2, batches)])
             return Assessment(ess, _rhat(halves, variance, half * self.size, nested), kurtosis, _drift(halves))
+
+
+def pool(means: Array, squares: Array, count: int) -> tuple[Array, Array]:
+    """The mean and variance of all draws, from rows that each sum up `count` of them."""
+    mean = means.mean(axis=0)
+    return mean, squares.mean(axis=0) / count + ((means - mean) ** 2).mean(axis=0)
 
 
 def _rhat(halves: Array, variance: Array, length: float, nested: bool) -> Array:

@@ -1,4 +1,4 @@
-"""The draws that `sample` has kept so far, with all that it needs to go on."""
+"""Everything about a run of `evolve` or `sample` at one moment. It is what is saved, and what results show."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -7,91 +7,131 @@ import numpy as np
 
 from fastprox._engine.chains import Chains
 from fastprox._engine.engine import Recording
-from fastprox._state.batches import Batches
-from fastprox._state.moments import pool
+from fastprox._geometry.tuning import Tuning
+from fastprox._state.batches import Batches, pool
+from fastprox._state.source import Source
+from fastprox._state.stats import Stats
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
+from fastprox.samplers import Sampler
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What was asked for: `steps` in a run of `evolve`; else `ess`, within a fixed number of `draws` if that is given.
+
+    `thins` says whether the library may raise the steps per draw.
+    """
+
+    steps: int | None = None
+    ess: int = 0
+    draws: int | None = None
+    thins: bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class Collection:
-    """Draw k is the state after step (k + 1) `thin`. The unfinished batch is in `chains.moments`.
+class RunState:
+    """Draw k is the chains' position after step (k + 1) `every`.
 
-    `store` and `trace` have room for more draws than have been taken, and are None if none are kept.
+    Attributes
+    ----------
+    store, trace : (chain, room, column) arrays, or None
+        The draws and their sample statistics, with room for more.
+    positions : (chain, dim) array or None
+        In a run of `evolve`, the chains in the user's coordinates.
+    batches, centre, names, warmup
+        For `sample` only. The unfinished batch is in `chains.moments`, and `centre` is a rough mean.
+    shortfall : str or None
+        Why a fit has not converged.
+    log_concave : bool or None
+        What was known of the target or found out about it.
     """
 
+    sampler: Sampler
+    tuning: Tuning | None
     chains: Chains
-    centre: Array
-    thin: int
-    store: Array | None
-    trace: Array | None
-    batches: Batches
+    goal: Goal
+    source: Source
+    every: int | None
+    store: Array | None = None
+    trace: Array | None = None
+    positions: Array | None = None
+    batches: Batches | None = None
+    centre: Array | None = None
+    names: tuple[str, ...] = ()
+    warmup: Stats | None = None
+    shortfall: str | None = None
+    log_concave: bool | None = None
+    seconds: float = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self.trimmed())
 
     @property
+    def is_fit(self) -> bool:
+        return self.batches is not None
+
+    @property
     def count(self) -> int:
-        return self.chains.step // self.thin
+        """Draws per chain."""
+        return self.chains.step // self.every if self.every else 0
 
     @property
-    def draws(self) -> Array | None:
-        return None if self.store is None else self.store[:, : self.count]
-
-    @property
-    def recording(self) -> Recording:
-        return Recording(self.thin, 0, self.store, self.trace, self.centre)
+    def recording(self) -> Recording | None:
+        return Recording(self.every, 0, self.store, self.trace, self.centre) if self.every else None
 
     def trimmed(self) -> Self:
         """Without spare room, so that the next draw goes into a new array."""
-        return replace(self, store=self.draws, trace=None if self.trace is None else self.trace[:, : self.count])
+        store, trace = (None if array is None else array[:, : self.count] for array in (self.store, self.trace))
+        return replace(self, store=store, trace=trace)
 
     def with_room(self, draws: int, spare: float = 1) -> Self:
         """Able to hold `draws` per chain; if it has to grow, `spare` times as many."""
-        if self.store is None or self.trace is None or draws <= self.store.shape[1]:
+        if self.store is None or draws <= self.store.shape[1]:
             return self
         chains, _, dim = self.store.shape
-        checks.fits_in_memory(
-            f"{draws} draws of {chains} chains in {dim} dimensions",
-            float(draws) * chains * (dim + 2),
-            "lower ess, draws or chains, or pass keep='moments'",
-        )
+        check_room(chains, draws, dim, self.is_fit)
         # Room that is never written takes up to a huge page per chain, and the system may refuse to promise much.
         roomy = draws * chains * dim < (1e8 if chains <= 64 else 1e6)
-        room = int(draws * (spare if roomy else min(spare, 1.25)))
-        store, trace = np.empty((chains, room, dim)), np.empty((chains, room, 2))
-        store[:, : self.count], trace[:, : self.count] = self.store[:, : self.count], self.trace[:, : self.count]
-        return replace(self, store=store, trace=trace)
+
+        def grown(array: Array) -> Array:
+            larger = np.empty((chains, int(draws * (spare if roomy else min(spare, 1.25))), array.shape[2]))
+            larger[:, : self.count] = array[:, : self.count]
+            return larger
+
+        return replace(self, store=grown(self.store), trace=None if self.trace is None else grown(self.trace))
 
     def at(self, chains: Chains) -> Self:
         """After a job, which must not have run past the end of a batch."""
-        if chains.moments is None or chains.seen < self.batches.size:
+        if self.batches is None or chains.moments is None or chains.seen < self.batches.size:
             return replace(self, chains=chains)
         return replace(self, chains=chains.without_moments(), batches=self.batches.plus(chains.moments))
 
-    def merged(self) -> Self:
-        return replace(self, batches=self.batches.merged())
-
-    def halved(self) -> Self:
-        """Every second draw, in half as many batches. The batches must be full."""
-        assert self.store is not None and self.trace is not None
-        store, trace = (np.array(array[:, 1 : self.count : 2]) for array in (self.store, self.trace))
-        batches = Batches.of(store, self.batches.size, self.centre)
-        return replace(self, thin=2 * self.thin, store=store, trace=trace, batches=batches)
-
     def finished_batches(self) -> Batches:
-        """For a run shorter than one batch, the unfinished one."""
+        """For a fit shorter than one batch, the unfinished one."""
+        assert self.batches is not None
         if self.batches.done or self.chains.moments is None:
             return self.batches
         return Batches(self.chains.seen, (self.chains.moments,))
 
     def moments(self) -> tuple[Array, Array]:
+        """The mean and variance of the draws, stored or not. Without draws, those of any `positions`."""
         if not self.count:
-            return np.full(len(self.centre), np.nan), np.full(len(self.centre), np.nan)
-        mean, variance = self.finished_batches().moments()
-        if self.chains.moments is None or not self.batches.done:
-            return mean, variance
-        means, squares = np.hsplit(self.chains.moments, 4)[:2]
+            points = np.full((1, len(self.names)), np.nan) if self.positions is None else self.positions
+            return points.mean(axis=0), points.var(axis=0)
+        if self.chains.moments is None:
+            return self.finished_batches().moments()
+        means, squares = np.hsplit(self.chains.moments, 4 if self.is_fit else 2)[:2]
         last_mean, last_variance = pool(means, squares, self.chains.seen)
+        if self.chains.seen == self.count:
+            return last_mean, last_variance
+        mean, variance = self.finished_batches().moments()
         share, shift = self.chains.seen / self.count, last_mean - mean
         return mean + share * shift, (1 - share) * (variance + share * shift**2) + share * last_variance
+
+
+def check_room(chains: int, draws: int, dim: int, is_fit: bool, working: float = 0) -> None:
+    cure = "lower ess, draws or chains" if is_fit else "raise every, lower steps or chains"
+    doubles = working + float(chains) * draws * (dim + 2 * is_fit)
+    what = f"{draws} draws of {chains} chains in {dim} dimensions"
+    checks.fits_in_memory(what, doubles, f"{cure}, or pass keep='moments'")

@@ -1,15 +1,14 @@
 """Which target and which call a result came from."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprox._storage.record import Record
 from fastprox._validation.checks import Array
 from fastprox.targets import Target
 
-PROBES = 8
+PROBES = 8  # one vector group, so they cost one evaluation
 # Another CPU rounds V differently. A log density that differs by less than this is the same law.
 _ABSOLUTE, _RELATIVE = 1e-7, 1e-11
 
@@ -63,24 +62,15 @@ class Source:
             return f"its dimension is {target.dim}, not {len(known.lower)}"
         if not np.allclose([target.lower, target.upper], [known.lower, known.upper], rtol=_RELATIVE, atol=0):
             return "its lower and upper bounds differ"
-        values, slack = self._potential(target, known.points), _ABSOLUTE + _RELATIVE * abs(target._constant)
+        values, slack = self._potential(target, known.points), _ABSOLUTE + _RELATIVE * abs(target.form.smooth.constant)
         same = np.isclose(values, known.values, rtol=_RELATIVE, atol=slack, equal_nan=True)
         if same.all():
             return None
         return f"its potential at a probe point is {values[~same][0]:.12g}, not {known.values[~same][0]:.12g}"
 
     def _potential(self, target: Target, points: Array) -> Array:
-        rows = max(self.chains, len(points)) if target._batched else len(points)  # the shape that it has seen
+        rows = (
+            max(self.chains, len(points)) if target.form.smooth.batched else len(points)
+        )  # the shape that it has seen
         with np.errstate(all="ignore"):
             return target.potential(np.resize(points, (rows, target.dim)))[: len(points)].copy()
-
-    def put(self, record: Record) -> None:
-        record.put(call=self.call)
-        record.put_arrays("target", **self.fingerprint()._asdict())
-
-    @classmethod
-    def get(cls, record: Record, chains: int, dim: int) -> Self:
-        points = record.array("target/points", None, dim)
-        bounds = (record.array(f"target/{side}", dim) for side in ("lower", "upper"))
-        taken = Fingerprint(points, record.array("target/values", len(points)), *bounds)
-        return cls(None, points, chains, record.get("call", dict, None), taken)

@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastprox._geometry.tuning import Tuning
-from fastprox._load import load
-from fastprox._results import Fit, Run
+from fastprox._state.run_state import RunState
 from fastprox._storage import archive as _archive
-from fastprox._storage.format import sampler_fields, tuning_fields
-from fastprox._storage.record import Path, check_path
+from fastprox._storage.format import from_record, to_record, tuning_fields
+from fastprox._storage.record import Path, check_path, reading
 from fastprox._validation.checks import Array, Seed
-from fastprox.samplers import Sampler
+from fastprox.samplers.base import Sampler, saved_fields
 from fastprox.targets import Gaussian, Target
 
 FIRST, SOONEST, LATEST = 0.2, 1.0, 900.0  # seconds until the first write, and between writes
@@ -53,22 +52,35 @@ class Checkpoint:
         self.schedule = Schedule(time.monotonic())
         self.holds: tuple[Any, ...] = ()
 
-    def write(self, result: Run | Fit) -> None:
-        """Mark the result as this call's, and save it unless the file has got as far."""
-        result._source.call = self.call
-        if _progress(result) != self.holds:
-            result.save(self.path)
-            self.holds = _progress(result)
+    def is_due(self, state: RunState) -> bool:
+        return self.schedule.is_due(time.monotonic(), _size(state))
 
-    def pick_up(self, target: Target, replaces: Run | Fit | None = None) -> Run | Fit | None:
+    def write(self, state: RunState) -> None:
+        """Mark the state as this call's, and save it unless the file has got as far."""
+        state.source.call, began = self.call, time.monotonic()
+        if _progress(state) != self.holds:
+            to_record(state).write(self.path)
+            self.holds = _progress(state)
+        self.schedule.wrote(began, time.monotonic(), _size(state))
+
+    def write_last(self, state: RunState, stop: BaseException, *, failed: bool) -> None:
+        """Save as `stop` ends the run, unless it is a write that has just `failed`. Nothing here may hide `stop`."""
+        note = f"checkpoint {self.shown} could not be brought up to date; any earlier one there is whole."
+        try:
+            stop.add_note(note) if failed else self.write(state)
+        except Exception as error:
+            stop.add_note(f"{note} ({error!r})")
+
+    def pick_up(self, target: Target, replaces: RunState | None = None) -> RunState | None:
         """This call's work so far. A file from any other call is refused, unless it only holds `replaces`."""
         if not self.path.exists() or not os.path.getsize(self.path):
             return None
-        earlier = load(self.path)
-        stored = earlier._source.call or {}
+        with reading(self.path) as record:
+            earlier = from_record(record)
+        stored = earlier.source.call or {}
         odd = next((name for name, value in self.asked.items() if stored.get(name, ...) != value), None)
         if odd is None:
-            if difference := earlier._source.difference(target):
+            if difference := earlier.source.difference(target):
                 raise ValueError(
                     f"checkpoint {self.shown} is from another target: {difference}. Pass the same target, or "
                     "another path."
@@ -96,10 +108,10 @@ def describe_call(
     **counts: Any,
 ) -> dict[str, Any]:
     """The `call` of a `Checkpoint`. `generator` is made from `rng`, and must not have been used yet."""
-    call = {"function": function, "sampler": sampler_fields(sampler), **counts}
+    call = {"function": function, "sampler": saved_fields(sampler), **counts}
     call |= {"start": None, "tuning": None, "rng": None}
     if start is not None:
-        call["start"] = _digest(start.mean, start._root) if isinstance(start, Gaussian) else _digest(start)
+        call["start"] = _digest(start.mean, start.normal.root.array) if isinstance(start, Gaussian) else _digest(start)
     if isinstance(tuning, Tuning):
         plain, arrays = tuning_fields(tuning)
         call["tuning"] = plain | {name: None if array is None else _digest(array) for name, array in arrays.items()}
@@ -108,13 +120,18 @@ def describe_call(
     return call
 
 
-def identity(result: Run | Fit) -> str:
-    """Equal for results whose chains are in the same state."""
-    return _digest(result._chains.positions, result._chains.streams)
+def identity(state: RunState) -> str:
+    """Equal for states whose chains are in the same state."""
+    return _digest(state.chains.positions, state.chains.streams)
 
 
-def _progress(result: Run | Fit) -> tuple[Any, ...]:
-    return result._chains.step, result._shortfall if isinstance(result, Fit) else None
+def _size(state: RunState) -> int:
+    """The bytes of the draws, which are all that grows."""
+    return 0 if state.store is None else state.store[:, : state.count].nbytes
+
+
+def _progress(state: RunState) -> tuple[Any, ...]:
+    return state.chains.step, state.shortfall
 
 
 def _digest(*arrays: NDArray) -> str:

@@ -1,91 +1,132 @@
-"""How the parts that a `Run` and a `Fit` share are put into a `Record` and taken out."""
+"""How the state of a run is put into a `Record` and taken out. docs/format.md lists the fields."""
 
-from dataclasses import asdict
-from typing import Any, NoReturn
+from dataclasses import asdict, fields
+from typing import Any
 
 import numpy as np
 
 from fastprox._engine.chains import MET, Chains
 from fastprox._geometry.tuning import Tuning
+from fastprox._state.batches import Batches
+from fastprox._state.run_state import Goal, RunState
+from fastprox._state.source import Fingerprint, Source
 from fastprox._state.stats import Stats
 from fastprox._storage.record import Record, require
-from fastprox.samplers import LMC, MALA, Hamiltonian, Langevin, Proximal, Sampler
+from fastprox._validation import checks
+from fastprox.samplers.base import SAMPLERS, Sampler, saved_fields
+from fastprox.samplers.oracles.custom import Custom, unsaved_oracle
 
-_SAMPLERS = {"LMC": LMC, "MALA": MALA, "Langevin": Langevin, "Hamiltonian": Hamiltonian, "Proximal": Proximal}
 _PRECONDITIONER = ("centre", "scale", "directions", "stretch")
+_CHAIN_ARRAYS = ("positions", "streams", "value", "tally", "moments", "counts")
 
 
-def unsaved_oracle(*arguments: Any) -> NoReturn:
-    """Stands in for a user's oracle in a loaded result."""
-    raise ValueError("The oracle was your own function, which a file cannot hold; pass it to resume as oracle=.")
+def to_record(state: RunState) -> Record:
+    record, state, chains = Record.new("fit" if state.is_fit else "run"), state.trimmed(), state.chains
+    plain, arrays = (None, {}) if state.tuning is None else tuning_fields(state.tuning)
+    stats = asdict(Stats.of(chains, state.seconds, state.warmup))
+    record.put(sampler=saved_fields(state.sampler), tuning=plain, stats=stats, call=state.source.call)
+    record.put(chains={"step": chains.step, "seen": chains.seen}, log_concave=state.log_concave)
+    record.put_arrays("tuning", **arrays)
+    record.put_arrays("chains", **{name: getattr(chains, name) for name in _CHAIN_ARRAYS})
+    record.put_arrays("target", **state.source.fingerprint()._asdict())
+    record.put_arrays(draws=state.store, trace=state.trace, centre=state.centre, positions=state.positions)
+    if state.batches is None:
+        record.put(every=state.every, goal={"steps": state.goal.steps})
+        return record
+    record.put(names=list(state.names), shortfall=state.shortfall, thin=state.every, batch_size=state.batches.size)
+    record.put(goal={"ess": state.goal.ess, "draws": state.goal.draws, "thins": state.goal.thins})
+    record.put_arrays(batches=np.reshape(state.batches.done, (-1, len(chains), 4 * len(state.names))))
+    return record
 
 
-def sampler_fields(sampler: Sampler) -> dict[str, Any]:
-    name = next(name for name, kind in _SAMPLERS.items() if isinstance(sampler, kind))
-    fields: dict[str, Any] = {"name": name, "step_size": sampler.step_size}
-    if isinstance(sampler, Hamiltonian):
-        fields["leaps"] = sampler.leaps
-    if isinstance(sampler, Proximal):
-        fields.update(oracle=sampler.method, accuracy=sampler.accuracy)
-    return fields
+def from_record(record: Record) -> RunState:
+    kind = record.get("kind", str)
+    require(kind in ("run", "fit"), f"kind is {kind!r:.40}")
+    dim, state = _fit_fields(record) if kind == "fit" else _run_fields(record)
+    chains = state["chains"]
+    if state["every"] and "draws" in record.arrays:
+        state["store"] = record.array("draws", len(chains), chains.step // state["every"], dim)
+    points = record.array("target/points", None, dim)
+    box = (record.array(f"target/{side}", dim) for side in ("lower", "upper"))
+    taken = Fingerprint(points, record.array("target/values", len(points)), *box)
+    stats, tuning = _get_stats(record, "stats"), get_tuning(record)
+    require(tuning is not None or kind == "run", "tuning is null")
+    if tuning is not None:  # its coordinates are the reported ones or, where those differ, the chains' own
+        own = chains.positions.shape[1]
+        tuning.map_for(own if np.shape(tuning.centre) == (own,) else dim)
+    return RunState(
+        get_sampler(record),
+        tuning,
+        source=Source(None, points, len(chains), record.get("call", dict, None), taken),
+        warmup=stats.warmup,
+        seconds=stats.seconds,
+        log_concave=record.get("log_concave", bool, None) if "log_concave" in record.header else None,
+        **state,
+    )
+
+
+def _run_fields(record: Record) -> tuple[int, dict[str, Any]]:
+    positions = record.array("positions", None, None)
+    chains, every = _get_chains(record, 2 * positions.shape[1]), record.count("every", 1, optional=True)
+    require(len(chains) == len(positions), "positions and chains/positions differ in length")
+    require(chains.seen == (chains.step // every if every else 0), "chains/seen does not follow from every")
+    goal = Goal(record.count("goal/steps", chains.step))
+    return positions.shape[1], {"chains": chains, "goal": goal, "every": every, "positions": positions}
+
+
+def _fit_fields(record: Record) -> tuple[int, dict[str, Any]]:
+    centre, thin = record.array("centre", None, finite=True), record.count("thin", 1)
+    dim, size = len(centre), record.count("batch_size", 1)
+    chains = _get_chains(record, 4 * dim)
+    draws = chains.step // thin
+    require(chains.seen == draws % size, "chains/seen does not follow from thin and batch_size")
+    length = record.count("goal/draws", max(draws, 1), optional=True)
+    return dim, {
+        "chains": chains,
+        "goal": Goal(None, record.count("goal/ess", 1), length, record.get("goal/thins", bool) and length is None),
+        "every": thin,
+        "trace": record.array("trace", len(chains), draws, 2) if "draws" in record.arrays else None,
+        "batches": Batches(size, tuple(record.array("batches", draws // size, len(chains), 4 * dim))),
+        "centre": centre,
+        "names": checks.labels(record.get("names", list), dim),
+        "shortfall": record.get("shortfall", str, None),
+    }
 
 
 def tuning_fields(tuning: Tuning) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its plain values and its arrays."""
-    plain = {
-        "step_size": tuning.step_size,
-        "leaps": tuning.leaps,
-        "guided": bool(tuning.guided),
-        "method": tuning.method,
-    }
-    return plain, {name: getattr(tuning, name) for name in _PRECONDITIONER}
-
-
-def put_shared(record: Record, sampler: Sampler, tuning: Tuning | None, stats: Stats, chains: Chains) -> None:
-    plain, arrays = (None, {}) if tuning is None else tuning_fields(tuning)
-    record.put(sampler=sampler_fields(sampler), tuning=plain, stats=asdict(stats))
-    record.put_arrays("tuning", **arrays)
-    record.put("chains", step=chains.step, seen=chains.seen)
-    names = ("positions", "streams", "value", "tally", "moments", "counts")
-    record.put_arrays("chains", **{name: getattr(chains, name) for name in names})
+    plain = {name: getattr(tuning, name) for name in ("step_size", "leaps", "method")}
+    return plain | {"guided": bool(tuning.guided)}, {name: getattr(tuning, name) for name in _PRECONDITIONER}
 
 
 def get_sampler(record: Record) -> Sampler:
     name = record.get("sampler/name", str)
-    require(name in _SAMPLERS, f"sampler/name is {name!r:.40}")
-    options = {}
-    if name == "Hamiltonian":
-        options["leaps"] = record.count("sampler/leaps", 1)
-    if name == "Proximal":
-        oracle = record.get("sampler/oracle", str)
-        options["oracle"] = unsaved_oracle if oracle == "custom" else oracle
-        options["accuracy"] = record.get("sampler/accuracy", float, int)
-    return _SAMPLERS[name](record.get("sampler/step_size", float, int), **options)
+    require(name in SAMPLERS, f"sampler/name is {name!r:.40}")
+    saved = {field.name: record.get(f"sampler/{field.name}", float, int, str, bool) for field in fields(SAMPLERS[name])}
+    saved |= {key: unsaved_oracle for key, value in saved.items() if value == Custom.name}
+    return SAMPLERS[name](**saved)
 
 
-def get_tuning(record: Record, dim: int) -> Tuning | None:
+def get_tuning(record: Record) -> Tuning | None:
     if record.get("tuning", dict, None) is None:
         return None
-    arrays = {name: record.arrays.get(f"tuning/{name}") for name in _PRECONDITIONER}
-    tuning = Tuning(
+    return Tuning(
         record.get("tuning/step_size", float, int, None),
         leaps=record.count("tuning/leaps", 1, optional=True),
         guided=record.get("tuning/guided", bool),
         method=record.get("tuning/method", str, None),
-        **arrays,
+        **{name: record.arrays.get(f"tuning/{name}") for name in _PRECONDITIONER},
     )
-    tuning.map_for(dim)
-    return tuning
 
 
-def get_stats(record: Record, group: str = "stats") -> Stats:
-    fields = {name: record.count(f"{group}/{name}") for name in ("values", "gradients", "trials", "invalid")}
-    fields |= {name: float(record.get(f"{group}/{name}", float, int)) for name in ("acceptance", "seconds")}
+def _get_stats(record: Record, group: str) -> Stats:
+    counts = {name: record.count(f"{group}/{name}") for name in ("values", "gradients", "trials", "invalid")}
+    counts |= {name: record.get(f"{group}/{name}", float, int) for name in ("acceptance", "seconds")}
     warmed = group == "stats" and record.get("stats/warmup", dict, None) is not None
-    return Stats(**fields, warmup=get_stats(record, "stats/warmup") if warmed else None)
+    return Stats(**counts, warmup=_get_stats(record, "stats/warmup") if warmed else None)
 
 
-def get_chains(record: Record, moments: int) -> Chains:
+def _get_chains(record: Record, moments: int) -> Chains:
     """Chains with this many columns of moments, and no gradient."""
     positions = record.array("chains/positions", None, None, finite=True)
     count, seen = len(positions), record.count("chains/seen")

@@ -24,9 +24,8 @@ class Record:
     def new(cls, kind: str) -> "Record":
         return cls({"kind": kind, "written_by": __version__}, {})
 
-    def put(self, group: str | None = None, /, **fields: Any) -> None:
-        header = self.header.setdefault(group, {}) if group else self.header
-        header.update(fields)
+    def put(self, **fields: Any) -> None:
+        self.header.update(fields)
 
     def put_arrays(self, group: str | None = None, /, **arrays: NDArray | None) -> None:
         prefix = f"{group}/" if group else ""

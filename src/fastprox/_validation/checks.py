@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastprox.errors import TooLargeError
 
 Array: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
 Seed: TypeAlias = int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None
 
 

@@ -4,4 +4,11 @@ from fastprox._native.dispatch import variant_folders
 
 __path__ += variant_folders(__path__)
 
-from fastprox.samplers.base import LMC, MALA, Hamiltonian, Langevin, OracleFunction, Proximal, Sampler, check_sampler
+# Importing a sampler's or an oracle's module registers it.
+from fastprox.samplers.base import Sampler
+from fastprox.samplers.hamiltonian import Hamiltonian
+from fastprox.samplers.langevin import Langevin
+from fastprox.samplers.lmc import LMC
+from fastprox.samplers.mala import MALA
+from fastprox.samplers.oracles import approximate, custom, direct, inner, metropolis, rejection
+from fastprox.samplers.proximal import Proximal

@@ -11,16 +11,16 @@ cdef class Proximal(Kernel):
     """With `step_size` zero there is no forward step, and the kernel is the oracle alone.
 
     An oracle that can make nothing of V at y falls back on the chain's last point. A bare y has
-    none, so `refuge` stands in for it.
+    none, so `fallback_start` stands in for it.
     """
 
     cdef Oracle oracle
     cdef double h
-    cdef const double* refuge
+    cdef const double* fallback_start
 
-    def __init__(self, Oracle oracle, double step_size, refuge=None):
+    def __init__(self, Oracle oracle, double step_size, fallback_start=None):
         self.oracle, self.dim, self.h = oracle, oracle.dim, step_size
-        self.refuge = self.hold(refuge, self.dim)
+        self.fallback_start = self.hold(fallback_start, self.dim)
         self.cost, self.width = self.dim, 64  # wide blocks keep the lanes of late trials full
         self.uses(oracle, self.dim, 1)
 
@@ -31,7 +31,7 @@ cdef class Proximal(Kernel):
             add_noise(block, self.dim, block.x, sqrt(self.h), y)
         else:
             copy(y, block.x, block.groups * self.dim)
-        if self.refuge:
+        if self.fallback_start:
             for j in range(block.groups * self.dim):
-                block.x[j] = splat(self.refuge[j % self.dim])
+                block.x[j] = splat(self.fallback_start[j % self.dim])
         return self.oracle.draw(block, y, scratch)

@@ -1,16 +1,19 @@
-"""The samplers' settings. They hold no state; `evolve` and `sample` run them."""
+"""A sampler is its settings, which users see, and its transition, which holds all of its behaviour."""
 
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from fastprox._engine.chains import Chains
+from fastprox._engine.kernel import Kernel
+from fastprox._geometry.tuning import Tuning
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
+from fastprox.targets.form import NormalForm
 
-ORACLES = ("auto", "direct", "rejection", "approximate", "inner", "metropolis")
-OracleFunction: TypeAlias = Callable[[Array, float, np.random.Generator], Any]
+TRANSITIONS: dict[str, type["Transition"]] = {}  # by `Sampler.method`
+SAMPLERS: dict[str, type["Sampler"]] = {}  # by class name, as saved files have it
 
 
 @dataclass(frozen=True)
@@ -26,125 +29,133 @@ class Sampler:
     @property
     def biased(self) -> bool:
         """Whether the chain's stationary law differs from the target."""
-        return False
+        return TRANSITIONS[self.method].biased
 
     @property
     def method(self) -> str:
         """The name of the transition; a step size suits one method only."""
-        return type(self).__name__.lower()
+        return _class_name(self).lower()
 
 
-@dataclass(frozen=True)
-class LMC(Sampler):
-    """Langevin Monte Carlo: x <- x - h grad V(x) + sqrt(2 h) xi, with h = `step_size`.
+@dataclass(frozen=True, eq=False)
+class Transition:
+    """A sampler's Markov transition on one target, whose `form` is in the inner coordinates of the `tuning`.
 
-    There is no accept step, so its stationary law is not the target: on N(0, 1) it has variance
-    1 / (1 - h / 2). It is stable for h < 2 / smoothness. None means a tenth of 1 / smoothness.
+    A subclass with a `name` is registered. It needs `settings`, `default_step` and `kernel`.
 
-    Examples
-    --------
-    >>> LMC(0.1).biased
-    True
-    """
-
-    @property
-    def biased(self) -> bool:
-        return True
-
-
-@dataclass(frozen=True)
-class MALA(Sampler):
-    """The proposal x - h grad V(x) + sqrt(2 h) xi with an accept step, which makes it exact.
-
-    On a `Composite` the noise comes in two halves; the second is restricted to the box and tilted by
-    the l1 term.
-    """
-
-
-@dataclass(frozen=True)
-class Langevin(Sampler):
-    """The diffusion dX = -grad V(X) dt + sqrt(2) dB, observed every `step_size` units of time.
-
-    Transitions are exact on a Gaussian. Elsewhere each step is a run of fine MALA moves: the target
-    is exactly invariant, and the path approximates the diffusion's.
-    """
-
-
-@dataclass(frozen=True)
-class Hamiltonian(Sampler):
-    """Hamiltonian Monte Carlo: `leaps` gradient steps, then one accept step. The default of `sample`.
-
-    Each move draws a momentum p = xi and a step e, `step_size` times a uniform on (0.6, 1.4), or one
-    time in twenty a quarter of that. In the whitened coordinates u of a `Tuning`, a leap is::
-
-        p -= e/2 (grad V(u) - u);  rotate (u, p) by the angle e;  p -= e/2 (grad V(u) - u)
-
-    Without a tuning, in a box or with `step_size` above pi / 2, it is the leapfrog step, reflected at
-    the walls. Every eighth move is followed by one short leap, which lets coupled chains meet.
-    Under a `guided` tuning a cheaper gradient steers the leaps; the accept step keeps the chain exact.
-    """
-
-    _: KW_ONLY
-    leaps: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.leaps is not None:
-            object.__setattr__(self, "leaps", checks.count("leaps", self.leaps))
-
-
-@dataclass(frozen=True)
-class Proximal(Sampler):
-    """The Proximal Sampler: y = x + sqrt(h) xi, then x from exp(-V(x) - |x - y|^2 / (2 h)).
-
-    Parameters
+    Attributes
     ----------
-    step_size : float, optional
-        h. With an exact oracle the target is stationary for every h.
-    oracle : str or callable
-        How the second draw, the restricted Gaussian oracle, is made.
-
-        - "direct": exact, at any h, for Gaussian and separable targets.
-        - "rejection": exact, for any convex V. None picks an h that needs about two trials.
-        - "auto": "direct" where the target allows it, else "rejection".
-        - "approximate", "inner": inexact, for a known smoothness; larger steps in high dimension.
-        - "metropolis": one Metropolis-Hastings move. The target is exactly invariant, but this is
-          another chain, to which the Proximal Sampler's theory does not apply.
-        - A function `(y, step_size, rng) -> x` on (chain, dim) arrays.
-    accuracy : float
-        The total-variation error allowed per call of an inexact oracle. For "inner" it is nominal.
-
-    Examples
-    --------
-    >>> Proximal(0.1, oracle="inner").biased
-    True
+    name : str
+        The `method` of the samplers that it serves.
+    settings : type
+        Their class.
+    biased : bool
+        Its stationary law is not the target.
+    trusted : bool
+        False if the user's own code draws the moves, so that nothing vouches for them.
+    process : {"langevin", "lmc", "proximal"} or None
+        The process of the theory that it is.
+    adjusted : bool
+        It has an accept step, so its kernel knows V and an acceptance probability.
+    acceptance_goal : float or None
+        Warm-up moves the step size towards this mean acceptance.
+    period : int
+        The kernel repeats after this many steps.
+    reducible : bool
+        Only its stationary law matters, so directions that can be drawn exactly may be left out of the chain.
+    needs_separate_terms : bool
+        Warm-up must not mix coordinates that have an l1 term or a bound.
     """
 
-    _: KW_ONLY
-    oracle: str | OracleFunction = "auto"
-    accuracy: float = 1e-6
+    sampler: Any
+    form: NormalForm
+    tuning: Tuning
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not callable(self.oracle):
-            checks.choice("oracle", self.oracle, ORACLES)
-        object.__setattr__(self, "accuracy", checks.number("accuracy", self.accuracy))
-        if not 0 < self.accuracy <= 0.5:
-            raise ValueError(f"accuracy is {self.accuracy}; pass a number above 0 and at most 0.5.")
+    name: ClassVar[str]
+    settings: ClassVar[type[Sampler]]
+    biased: ClassVar[bool] = False
+    trusted: ClassVar[bool] = True
+    process: ClassVar[Literal["langevin", "lmc", "proximal"] | None] = None
+    adjusted: ClassVar[bool] = False
+    acceptance_goal: ClassVar[float | None] = None
+    period: ClassVar[int] = 1
+    reducible: ClassVar[bool] = True
+    needs_separate_terms: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            TRANSITIONS[cls.name], SAMPLERS[cls.settings.__name__] = cls, cls.settings
 
     @property
-    def biased(self) -> bool:
-        return self.oracle in ("approximate", "inner")
+    def step_size(self) -> float:
+        return self.sampler.step_size
 
-    @property
-    def method(self) -> str:
-        return self.oracle if isinstance(self.oracle, str) else "custom"
+    def checked(self) -> "Transition":
+        """Itself, or the transition that it stands for. If it cannot serve the target, it names one that can."""
+        return self
+
+    def default_step(self) -> float:
+        """It depends on the target alone, so that short runs can be blocks of a Gibbs sampler."""
+        raise NotImplementedError
+
+    def whitened_step(self) -> float:
+        """The step that `sample` begins with, once warm-up has whitened the target."""
+        return self.step_size
+
+    def kernel(self) -> Kernel:
+        raise NotImplementedError
+
+    def completed(self) -> Self:
+        """With every setting that was None taken from the tuning, or else chosen."""
+        tuned = self.tuning.step_size if self.tuning.suits(self.name) else None
+        return self.using(step_size=self.sampler.step_size or tuned or self.default_step())
+
+    def using(self, **settings: Any) -> Self:
+        return replace(self, sampler=replace(self.sampler, **settings))
+
+    def diffusion_time(self) -> float:
+        """Roughly how much time of the Langevin diffusion one step is worth."""
+        return self.step_size
+
+    def safer_step(self, start: Array) -> float:
+        """A step to suggest once this one has failed on chains from `start`."""
+        return self.default_step()
+
+    def check_chains(self, chains: Chains) -> None:
+        """Raise if the chains' records show that they are not following this transition."""
+
+    def require_smooth(self, subject: str) -> None:
+        if not self.form.is_smooth:
+            raise ValueError(
+                f"{subject} needs a smooth target, but this one has a penalty or a box, which is never smoothed. "
+                "Use Proximal(oracle='rejection'), Proximal(oracle='metropolis'), MALA() or Hamiltonian()."
+            )
 
 
 def check_sampler(sampler: Any) -> Sampler:
-    if not isinstance(sampler, LMC | MALA | Langevin | Hamiltonian | Proximal):
-        raise TypeError(
-            f"sampler is {sampler!r:.60}; pass an instance such as Proximal(), LMC(0.01), MALA(), "
-            "Hamiltonian() or Langevin()."
-        )
+    if _class_name(sampler) not in SAMPLERS:
+        raise TypeError(f"sampler is {sampler!r:.60}; pass an instance of {', '.join(SAMPLERS)}, such as MALA().")
     return sampler
+
+
+def saved_fields(sampler: Sampler) -> dict[str, Any]:
+    """Its class's name and its settings. A function is saved as the method's name."""
+    name = _class_name(sampler)
+    values = {field.name: getattr(sampler, field.name) for field in fields(SAMPLERS[name])}
+    return {"name": name} | {key: sampler.method if callable(value) else value for key, value in values.items()}
+
+
+def _class_name(sampler: Sampler) -> str:
+    """A user's subclass behaves as the sampler that it extends."""
+    return next((name for name, kind in SAMPLERS.items() if isinstance(sampler, kind)), "Sampler")
+
+
+def stiffness(form: NormalForm) -> float:
+    """The smoothness where it is known, and else the largest curvature about the mode."""
+    return form.smoothness or max(form.smooth.smoothness or 0, float(form.spectrum.max()))
+
+
+def power_norm(values: Array, power: int) -> float:
+    """The p-norm, without overflow."""
+    largest = values.max()
+    return float(largest * np.sum((values / largest) ** power) ** (1 / power)) if largest > 0 else 0.0

@@ -10,13 +10,13 @@ cdef class Affine(Density):
     cdef Linear map
 
     def __init__(self, Density inner, Linear map):
-        self.inner, self.map, self.dim = inner, map, inner.dim
-        self.uses(inner, 2 * self.dim, 1)
-        self.uses(map, 2 * self.dim, 2)
+        self.inner, self.map, self.dim = inner, map, map.dim
+        self.uses(inner, 2 * inner.dim, 1)
+        self.uses(map, 2 * inner.dim, 2)
 
     cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
-        cdef vec* x = take(&scratch, query.groups * self.dim)
-        cdef vec* gradient = take(&scratch, query.groups * self.dim)
+        cdef vec* x = take(&scratch, query.groups * self.inner.dim)
+        cdef vec* gradient = take(&scratch, query.groups * self.inner.dim)
         cdef Query mapped = query[0]
         mapped.x = x
         mapped.gradient = gradient if query.gradient else NULL

@@ -4,11 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprox._validation import checks
-from fastprox.targets.base import Restricted, Target, check_target
-from fastprox.targets.terms.coordinate import Terms
+from fastprox.targets.form import NormalForm
+from fastprox.targets.smooth import InBox
+from fastprox.targets.target import Target, check_target
+from fastprox.targets.terms.coordinate import CoordinateTerms
 
 
-class Composite(Restricted):
+class Composite(Target):
     """V(x) = smooth's potential + sum of l1_i |x_i|, on the box lower <= x <= upper. It is never smoothed.
 
     Parameters
@@ -26,34 +28,32 @@ class Composite(Restricted):
     array([2., 0.])
     """
 
+    smooth: Target
+    l1: checks.Array
+
     def __init__(
         self, smooth: Target, *, l1: ArrayLike = 0, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf
     ) -> None:
-        if not check_target(smooth, "smooth").is_smooth:
+        if not check_target(smooth, "smooth").is_smooth or smooth.coordinates:
             raise ValueError(
-                f"smooth is a {type(smooth).__name__} that already has an l1 term or a box; "
+                f"smooth is a {type(smooth).__name__} that already has a penalty or a constraint; "
                 "give all of them to one Composite around a smooth target."
             )
         dim = smooth.dim
-        weights = checks.vector("l1", checks.by_name("l1", l1, smooth._names), dim)
+        weights = checks.vector("l1", checks.by_name("l1", l1, smooth.labels), dim)
         checks.require("l1", weights, weights >= 0, "a negative weight is not convex, so pass l1 >= 0")
-        low = checks.vector("lower", checks.by_name("lower", lower, smooth._names), dim, infinite=True)
-        high = checks.vector("upper", checks.by_name("upper", upper, smooth._names), dim, infinite=True)
+        low = checks.vector("lower", checks.by_name("lower", lower, smooth.labels), dim, infinite=True)
+        high = checks.vector("upper", checks.by_name("upper", upper, smooth.labels), dim, infinite=True)
         if (low >= high).any():
             index = np.argmax(low >= high)
             raise ValueError(
                 f"lower is {low[index]:g} but upper is {high[index]:g} at index {index}; "
                 "lower must be below upper in every coordinate."
             )
-        super().__init__(smooth._smooth, Terms(weights, np.zeros(dim), low, high))
+        terms, part = CoordinateTerms(weights, np.zeros(dim), low, high), smooth.form.smooth
+        if part.is_callback and terms.bounded.any():
+            part = InBox(part, low, high)
+        super().__init__(NormalForm(part, terms, labels=smooth.labels), smooth=smooth, l1=weights, model=smooth.model)
 
     def __repr__(self) -> str:
-        return f"Composite({self._base!r})"
-
-    @property
-    def smooth(self) -> Target:
-        return self._base
-
-    @property
-    def l1(self) -> checks.Array:
-        return np.zeros(self.dim) if self._terms is None else self._terms.l1.copy()
+        return f"Composite({self.smooth!r})"

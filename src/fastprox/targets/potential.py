@@ -9,8 +9,10 @@ from fastprox._native.density import Density
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.targets._callbacks import CDensity, PythonDensity
-from fastprox.targets.base import Target
+from fastprox.targets.form import NormalForm
 from fastprox.targets.signature import addresses
+from fastprox.targets.smooth import Smooth
+from fastprox.targets.target import Target
 
 
 class Potential(Target):
@@ -38,10 +40,6 @@ class Potential(Target):
     17.0
     """
 
-    convexity: float = 0.0
-    smoothness: float | None = None
-    _functions: tuple[Callable[..., Any], Callable[..., Any] | Literal[True]]
-
     def __init__(
         self,
         value: Callable[[Array], Any],
@@ -57,18 +55,7 @@ class Potential(Target):
             raise TypeError(f"value is {value!r:.40}; pass a function of x.")
         if gradient is not True and not callable(gradient):
             raise TypeError(f"gradient is {gradient!r:.40}; pass a function of x, or True if value returns both.")
-        self._describe(dim, convexity, smoothness, names)
-        self._set(_functions=(value, gradient), _batched=bool(vectorized))
-
-    def _describe(self, dim: int, convexity: float, smoothness: float | None, names: Iterable[str] | None) -> None:
-        dim, alpha = checks.count("dim", dim), checks.positive("convexity", convexity, zero=True)
-        checks.fits_in_memory(f"dim={dim}", 8.0 * dim, "lower dim")
-        beta = None if smoothness is None else checks.positive("smoothness", smoothness, zero=True)
-        if beta is not None and beta < alpha:
-            raise ValueError(f"smoothness is {beta:g}, below convexity {alpha:g}; it bounds the Hessian from above.")
-        self._set(
-            dim=dim, convexity=alpha, smoothness=beta, _names=None if names is None else checks.labels(names, dim)
-        )
+        super().__init__(_PythonFunctions(value, gradient, bool(vectorized), dim, convexity, smoothness).form(names))
 
     @staticmethod
     def from_log_density(
@@ -91,30 +78,48 @@ class Potential(Target):
         dim, convexity, smoothness, names
             As for `Potential`.
         """
-        return _CompiledPotential(function, dim, convexity, smoothness, names)
+        target = Potential.__new__(Potential)
+        Target.__init__(target, _CFunction(function, dim, convexity, smoothness).form(names))
+        return target
 
-    def _compile(self) -> Density:
-        return PythonDensity(_Caller(*self._functions, self.dim, self._batched), self.dim)
+
+class Callback(Smooth):
+    """The user's own code, with what they say of its curvature."""
+
+    is_callback, log_concave = True, None
+
+    def __init__(self, dim: int, convexity: float, smoothness: float | None) -> None:
+        self.dim, self.convexity = checks.count("dim", dim), checks.positive("convexity", convexity, zero=True)
+        checks.fits_in_memory(f"dim={self.dim}", 8.0 * self.dim, "lower dim")
+        self.smoothness = None if smoothness is None else checks.positive("smoothness", smoothness, zero=True)
+        if self.smoothness is not None and self.smoothness < self.convexity:
+            raise ValueError(
+                f"smoothness is {smoothness:g}, below convexity {convexity:g}; it bounds the Hessian from above."
+            )
+
+    def form(self, names: Iterable[str] | None) -> NormalForm:
+        return NormalForm(self, labels=None if names is None else checks.labels(names, self.dim))
 
 
-class _CompiledPotential(Potential):
-    _function: Any
-    _addresses: tuple[int, int]
+class _PythonFunctions(Callback):
+    def __init__(self, value: Any, gradient: Any, vectorized: bool, *curvature: Any) -> None:
+        super().__init__(*curvature)
+        self.value, self.gradient, self.batched = value, gradient, vectorized
 
-    def __init__(
-        self, function: Any, dim: int, convexity: float, smoothness: float | None, names: Iterable[str] | None
-    ) -> None:
-        self._describe(dim, convexity, smoothness, names)
-        self._set(_function=function, _addresses=addresses(function))
+    def compile(self) -> Density:
+        return PythonDensity(_Caller(self.value, self.gradient, self.dim, self.batched), self.dim)
 
-    def __repr__(self) -> str:
-        return f"Potential.from_log_density(dim={self.dim})"
+
+class _CFunction(Callback):
+    def __init__(self, function: Any, *curvature: Any) -> None:
+        super().__init__(*curvature)
+        self.function, self.addresses = function, addresses(function)
 
     def __getstate__(self) -> None:
         raise TypeError("cannot pickle a compiled log density: its address means nothing in another process")
 
-    def _compile(self) -> Density:
-        return CDensity(self._function, *self._addresses, self.dim)
+    def compile(self) -> Density:
+        return CDensity(self.function, *self.addresses, self.dim)
 
 
 class _Caller:

@@ -1,20 +1,59 @@
 """Independent coordinates with a common marginal."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastprox._geometry.operators import Diagonal, Operator
 from fastprox._native.density import Density
-from fastprox._native.linear import Diagonal
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Seed
 from fastprox.targets._affine import Affine
-from fastprox.targets._product import Repeated
-from fastprox.targets.base import Factor, Restricted, Separable, Target, check_target
-from fastprox.targets.gaussian import Gaussian
-from fastprox.targets.marginals import NAMED, Slope, StandardLogistic
+from fastprox.targets._product import Logistic, Repeated
+from fastprox.targets.composite import Composite
+from fastprox.targets.form import NormalForm
+from fastprox.targets.quadratic import Normal, Quadratic
+from fastprox.targets.smooth import Separable, Smooth, Wrapper
+from fastprox.targets.target import Factor, Target, check_target
 
 
-class Product(Restricted):
+class _StandardLogistic(Smooth):
+    dim, smoothness, has_hessian = 1, 0.5, True
+
+    def compile(self) -> Density:
+        return Logistic(1)
+
+    def repeated(self, dim: int) -> Density:
+        return Logistic(dim)
+
+    def hessian(self, x: Array) -> Operator:
+        decay = np.exp(-abs(x))
+        return Diagonal(2 * decay / (1 + decay) ** 2)
+
+
+def _linear(slope: float) -> Target:
+    return Target(NormalForm(Quadratic(np.zeros(1), Diagonal(np.zeros(1)), np.full(1, slope))))
+
+
+class _Named(NamedTuple):
+    """A marginal, standardised as in `scipy.stats`."""
+
+    target: Target
+    mode: float
+    draw: Callable[..., Array]
+
+
+_NAMED = {
+    "logistic": _Named(Target(NormalForm(_StandardLogistic())), 0.0, np.random.Generator.logistic),
+    "laplace": _Named(Composite(_linear(0.0), l1=1), 0.0, np.random.Generator.laplace),
+    "uniform": _Named(Composite(_linear(0.0), lower=0, upper=1), 0.5, np.random.Generator.random),
+    "exponential": _Named(Composite(_linear(1.0), lower=0), 0.0, np.random.Generator.exponential),
+}
+
+
+class Product(Target):
     """Independent coordinates x_i = loc_i + scale_i z_i, with each z_i drawn from `marginal`.
 
     Parameters
@@ -37,18 +76,18 @@ class Product(Restricted):
     scale: Array
 
     def __init__(self, marginal: str | Target, dim: int, *, loc: ArrayLike = 0, scale: ArrayLike = 1) -> None:
-        name = checks.choice("marginal", marginal, NAMED) if isinstance(marginal, str) else None
-        law = NAMED[name].target if name else check_target(marginal, "marginal")
-        if law.dim != 1:
-            raise ValueError(f"marginal has dimension {law.dim}; pass a target of dimension 1.")
+        name = checks.choice("marginal", marginal, _NAMED) if isinstance(marginal, str) else None
+        law = _NAMED[name].target if name else check_target(marginal, "marginal")
+        if law.dim != 1 or law.coordinates or law.form.matrix_terms:
+            raise ValueError(f"marginal has dimension {law.dim}; pass a target of dimension 1, with at most a box.")
         dim = checks.count("dim", dim)
         checks.fits_in_memory(f"dim={dim}", 8.0 * dim, "lower dim")
         shift = checks.vector("loc", loc, dim)
         stretch = checks.vector("scale", checks.by_name("scale", scale, checks.names_of(loc)), dim)
         checks.require("scale", stretch, stretch > 0, "pass positive numbers")
-        terms = None if law._terms is None else law._terms.placed_at(shift, stretch)
-        super().__init__(_Sum(law._smooth, shift, stretch), terms)
-        self._set(marginal=law, marginal_name=name, loc=shift, scale=stretch)
+        smooth = _Sum(law.form, shift, stretch, _NAMED[name].mode if name else None)
+        form = _ProductForm(smooth, law.form.terms and law.form.terms.placed_at(shift, stretch))
+        super().__init__(form, marginal=law, marginal_name=name, loc=shift, scale=stretch)
 
     def __repr__(self) -> str:
         return f"Product({self.marginal_name or self.marginal!r}, {self.dim})"
@@ -57,62 +96,54 @@ class Product(Restricted):
         return [Factor(self.marginal, np.arange(self.dim), self.loc, self.scale)]
 
     def exact_draws(self, count: int, rng: Seed = None) -> Array | None:
-        count = checks.count("count", count)
-        if self.marginal_name:
-            draws: Array | None = NAMED[self.marginal_name].draw(np.random.default_rng(rng), (count, self.dim))
-        else:
-            draws = self.marginal.exact_draws(count * self.dim, rng)
-        return None if draws is None else self.loc + self.scale * draws.reshape(count, self.dim)
-
-    def _find_mode(self, guess: Array | None = None) -> Array:
-        return self.loc + self.scale * (NAMED[self.marginal_name].mode if self.marginal_name else self.marginal._mode)
-
-    def _curvature_at(self, mode: Array) -> Array:
-        return self.marginal._spectrum / self.scale**2
+        size, generator = checks.count("count", count) * self.dim, checks.generator(rng)
+        named = _NAMED.get(self.marginal_name or "")
+        draws = named.draw(generator, size=size) if named else self.marginal.exact_draws(size, generator)
+        return None if draws is None else self.loc + self.scale * draws.reshape(-1, self.dim)
 
 
-class _Sum(Target):
-    """The smooth part of a product."""
+class _Sum(Wrapper):
+    """The smooth part of a product whose whole marginal is `law`."""
 
-    parts: Separable
+    def __init__(self, law: NormalForm, loc: Array, scale: Array, standard_mode: float | None) -> None:
+        super().__init__(law.smooth)
+        self.law, self.loc, self.scale, self.standard_mode = law, loc, scale, standard_mode
+        self.dim, self.constant = len(loc), len(loc) * self.inner.constant
+        self.has_hessian = self.inner.repeated(1) is not None  # only the closed forms take a vector of points
 
-    def __init__(self, marginal: Target, loc: Array, scale: Array) -> None:
-        self._set(
-            parts=Separable(marginal, loc, scale),
-            dim=len(loc),
-            _batched=marginal._batched,
-            _exact_hessian=isinstance(marginal, StandardLogistic | Slope | Gaussian),
-        )
+    def stretch(self) -> tuple[float, float]:
+        return float(1 / self.scale.max()), float(1 / self.scale.min())
+
+    def compile(self) -> Density:
+        standard = self.inner.repeated(self.dim) or Repeated(self.inner.compile(), self.dim)
+        if self.loc.any() or (self.scale != 1).any():
+            return Affine(standard, Diagonal(1 / self.scale).compile(-self.loc / self.scale))
+        return standard
+
+    def hessian(self, x: Array) -> Operator:
+        return Diagonal(self.inner.hessian((x - self.loc) / self.scale).diagonal() / self.scale**2)
+
+    def as_normal(self) -> Normal | None:
+        if not isinstance(normal := self.inner.as_normal(), Normal):
+            return None
+        return Normal(self.loc + self.scale * normal.centre, Diagonal(self.scale**2 * normal.eigen[0]), "cov")
+
+    def separable(self) -> Separable:
+        return Separable(self.inner, self.loc, self.scale)
+
+
+class _ProductForm(NormalForm):
+    """Its mode and curvature follow from the marginal's, with no search in `dim` dimensions."""
+
+    smooth: _Sum
 
     @property
-    def convexity(self) -> float:
-        return float(self.parts.marginal.convexity / self.parts.scale.max() ** 2)
+    def mode(self) -> Array:
+        standard = self.smooth.law.mode if self.smooth.standard_mode is None else self.smooth.standard_mode
+        return self.smooth.loc + self.smooth.scale * standard
 
-    @property
-    def smoothness(self) -> float | None:
-        bound = self.parts.marginal.smoothness
-        return None if bound is None else float(bound / self.parts.scale.min() ** 2)
+    def mode_near(self, guess: Array | None) -> Array:
+        return self.mode
 
-    @property
-    def _constant(self) -> float:
-        return self.dim * self.parts.marginal._constant
-
-    def as_gaussian(self) -> Gaussian | None:
-        marginal, loc, scale = self.parts
-        normal = marginal.as_gaussian()
-        return None if normal is None else Gaussian(loc + scale * normal.mean, scale**2 * normal.variances)
-
-    def _compile(self) -> Density:
-        marginal, loc, scale = self.parts
-        if isinstance(marginal, StandardLogistic | Slope):
-            standard = marginal._compile(self.dim)
-        else:
-            standard = Repeated(marginal._compile(), self.dim)
-        return Affine(standard, Diagonal(-loc / scale, 1 / scale)) if loc.any() or (scale != 1).any() else standard
-
-    def _separable(self) -> Separable:
-        return self.parts
-
-    def _hessian(self, x: Array) -> Array:
-        marginal, loc, scale = self.parts
-        return marginal._hessian((x - loc) / scale) / scale**2 if self._exact_hessian else super()._hessian(x)
+    def curvature_at(self, mode: Array) -> Operator:
+        return Diagonal(self.smooth.law.spectrum / self.smooth.scale**2)

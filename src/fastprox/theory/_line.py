@@ -45,9 +45,9 @@ class Line:
         self.floor = float(target.potential(np.array([self.mode])))
         left, right = self.span(0.5)
         self.scale = (right - left) / 2
-        terms = target._terms
+        terms = target.form.terms
         self.kinks = [float(terms.kink[0])] if terms is not None and terms.l1[0] > 0 else []
-        if target._smooth.smoothness is None:  # a user's function may hide a kink, most likely here
+        if target.form.smooth.smoothness is None:  # a user's function may hide a kink, most likely here
             self.kinks.append(self.mode)
 
     def potential(self, x: np.ndarray | float) -> np.ndarray:

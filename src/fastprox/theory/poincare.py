@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastprox.targets.base import Target, check_target
+from fastprox.targets.target import Target, check_target
 from fastprox.theory._laws import OutOfReach
 from fastprox.theory._line import Line
 from fastprox.theory._spectral_gap import line_poincare

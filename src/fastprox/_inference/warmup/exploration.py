@@ -7,6 +7,9 @@ import numpy as np
 from fastprox._engine.chains import LATEST, LOST, Chains
 from fastprox._engine.engine import Engine
 from fastprox._engine.pacing import Progress
+from fastprox._geometry.coordinates import AffineMap
+from fastprox._geometry.operators import Diagonal
+from fastprox._geometry.tuning import Tuning
 from fastprox._geometry.whitening import refit
 from fastprox._inference.warmup.causes import likely_cause
 from fastprox._inference.warmup.outliers import with_outliers
@@ -14,15 +17,14 @@ from fastprox._inference.warmup.window import AGREEMENT, Window, strides
 from fastprox._native.readout import Readout
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
-from fastprox.samplers._hamiltonian import Hamiltonian
-from fastprox.samplers.kernels import walls_of
-from fastprox.samplers.step_sizes import MOST_LEAPS
-from fastprox.targets import Target
+from fastprox.samplers.hamiltonian import MOST_LEAPS, Hamiltonian, HamiltonianTransition
+from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.propriety import improper
-from fastprox.targets.transformed import AffineMap, transform
 
-ACCEPTANCE = 0.8
-_FIRST_WINDOW, _LAST_WINDOW, _FINAL_MOVES = 8, 1024, 8
+ACCEPTANCE = 0.8  # above the optimum of 0.65 for a normal law, since a shorter step is safer in the tails
+_FIRST_WINDOW, _LAST_WINDOW = 8, 1024  # moves; 8 of 32 chains whiten a near-normal law, and 1,024 all that can be
+_FINAL_MOVES = 8  # to fit the step size to the last whitening
+_WHITE = Tuning(centre=0, scale=1)
 _MOST_WORK = 30_000  # leaps per chain, after which no new window opens
 # A quarter turn makes draws independent. Short steps and rejections lose about a tenth of it.
 _PATH, _SHORTEST_PATH = 1.1 * math.pi / 2, 0.02
@@ -31,7 +33,8 @@ _RUNAWAY, _LATE_WINDOW = 1e6, 256  # first-guess standard deviations, in a warm-
 _GAUSSIAN = 0.05  # a change so small that chains started from the first whitening were as good as stationary
 
 
-def nudge(step_size: float, acceptance: float, goal: float, look: int) -> float:
+def adapted(step_size: float, acceptance: float, goal: float, look: int) -> float:
+    """A Robbins-Monro update towards the `goal`, whose gain falls with the number of looks so far."""
     return step_size * math.exp(1.5 * (acceptance - goal) / math.sqrt(1 + look))
 
 
@@ -58,9 +61,9 @@ class Exploration:
         The last window's, which is several correlation times.
     """
 
-    def __init__(self, target: Target, map: AffineMap, chains: Chains, threads: int, progress: Progress) -> None:
-        self.target, self.chains, self.threads, self.progress = target, chains, threads, progress
-        self.step_size = min(1.0, 2 * target.dim**-0.25)
+    def __init__(self, form: NormalForm, map: AffineMap, chains: Chains, threads: int, progress: Progress) -> None:
+        self.form, self.chains, self.threads, self.progress = form, chains, threads, progress
+        self.step_size = min(1.0, 2 * form.dim**-0.25)
         self.path = math.pi / 2
         self.reach = 1.0  # the share of the path that seldom leaves the potential's domain
         self.length = self.work = 0
@@ -97,22 +100,21 @@ class Exploration:
             )
 
     def _enter(self, map: AffineMap) -> None:
-        self.map, self.whitened = map, transform(self.target, map)
-        self.walls = walls_of(self.whitened)
+        self.map, self.whitened = map, self.form.mapped(map)
 
     def _move(self, moves: int) -> Window:
-        window, readout = Window(), Readout(self.target.dim)
+        window, readout = Window(), Readout(self.form.dim)
         for look, stride in enumerate(strides(moves)):
             leaps = min(self.leaps, 4 * max(moves, self.length))  # long paths are wasted until it is whitened
-            density = self.whitened._compile_for_leaps(self.frozen_step_size)
-            kernel = Hamiltonian(density, self.walls, self.frozen_step_size, leaps, self.walls is None)
+            sampler = Hamiltonian(self.frozen_step_size, leaps=leaps)
+            kernel = HamiltonianTransition(sampler, self.whitened, _WHITE).kernel()
             before = self.chains.tally[:, LOST].sum()
             self.chains = Engine(kernel, readout, self.threads).advance(self.chains, stride)
             lost = (self.chains.tally[:, LOST].sum() - before) / (stride * len(self.chains))
             # A path that leaves the domain is too long, whatever its step size.
             acceptance = self.chains.tally[:, LATEST].mean() / (1 - 0.9 * lost)
-            self.step_size = min(math.pi / 2, nudge(self.step_size, min(acceptance, 1), ACCEPTANCE, look))
-            self.reach = min(1.0, nudge(self.reach, 1 - lost, 0.5, look))
+            self.step_size = min(math.pi / 2, adapted(self.step_size, min(acceptance, 1), ACCEPTANCE, look))
+            self.reach = min(1.0, adapted(self.reach, 1 - lost, 0.5, look))
             self.meets_walls |= self.length > 0 and bool(lost > 0.2)
             self.work += stride * leaps
             window.add(self.chains)
@@ -124,19 +126,19 @@ class Exploration:
         first = self.length == 0
         window, self.length = self._move(length), length
         u = _rows(window.stacked("positions"))
-        gradient = None if self.walls is not None or self.meets_walls else _rows(window.stacked("gradient"))
+        gradient = None if self.form.has_walls or self.meets_walls else _rows(window.stacked("gradient"))
         self._check_nearby(gradient)
-        separable = self.target._separable() is not None
+        separable = self.form.separable is not None
         diagonal = separable or length <= 2 * _FIRST_WINDOW
         new = refit(self.map, u, gradient, diagonal=diagonal)
-        map, lacks_directions = new.map, new.map.is_diagonal and not separable
-        if lacks_directions and not first and gradient is not None and self.target.is_smooth and not self.searched:
-            map, self.searched = with_outliers(self.target, map), True
+        map, lacks_directions = new.map, isinstance(new.map.matrix, Diagonal) and not separable
+        if lacks_directions and not first and gradient is not None and self.form.is_smooth and not self.searched:
+            map, self.searched = with_outliers(self.form, map), True
         self.chains = self.chains.moved_to(map.enter(self.map.leave(self.chains.positions)))
         self.path = _PATH * (max(1, new.spread) if map is new.map else 1)
         self._enter(map)
         if first:
-            trusted = self.target._exact_hessian and gradient is not None and not lacks_directions
+            trusted = self.form.smooth.has_hessian and gradient is not None and not lacks_directions
             return trusted and new.change < _GAUSSIAN and self.leaps <= 2
         if map is not new.map or (diagonal and lacks_directions and self.leaps > 8):
             return False
@@ -146,9 +148,9 @@ class Exploration:
         """A box can hide an endless direction from the search for the mode."""
         moves = self.map.leave(self.chains.positions) - self.origin
         distance = np.nan_to_num(abs(moves / self.widths), nan=np.inf).max(axis=0)
-        limit = _RUNAWAY if self.length >= _LATE_WINDOW and self.target.convexity == 0 else 1e100
+        limit = _RUNAWAY if self.length >= _LATE_WINDOW and self.form.smooth.convexity == 0 else 1e100
         if distance.max() > limit or (gradient is not None and not abs(gradient).max() < 1e100):
-            raise improper(self.target, np.nan_to_num(distance), "lets the chains run off")
+            raise improper(self.form, np.nan_to_num(distance), "lets the chains run off")
 
 
 def _rows(looks: Array) -> Array:

@@ -5,20 +5,21 @@ Chains diffuse along a soft direction too slowly for warm-up to notice it, so it
 
 import numpy as np
 
+from fastprox._geometry.coordinates import AffineMap
+from fastprox._geometry.operators import LowRank
 from fastprox._validation.checks import Array
-from fastprox.targets import Target
-from fastprox.targets.transformed import AffineMap
+from fastprox.targets.form import NormalForm
 
-_BLOCK, _ROUNDS = 8, 20
-_LARGEST_BASIS = 10**7  # numbers
-_OUTLYING = 25  # times the median curvature, or as many times less
+_BLOCK, _ROUNDS = 8, 20  # a vector group of probes; 160 vectors find the few dozen outliers that matter
+_LARGEST_BASIS = 10**7  # numbers, or 80 MB
+_OUTLYING = 25  # times the median curvature, or as many times less: a factor of 5 in width
 
 
-def with_outliers(target: Target, map: AffineMap) -> AffineMap:
+def with_outliers(form: NormalForm, map: AffineMap) -> AffineMap:
     """A diagonal `map`, stretched along the outlying eigenvectors that block Lanczos steps find."""
-    dim = target.dim
+    dim = form.dim
     # A potential of unknown kind may be flat or kinked at its mode, so it is probed at a typical distance.
-    radius = 1e-2 if target._exact_hessian else np.sqrt(dim)
+    radius = 1e-2 if form.smooth.has_hessian else np.sqrt(dim)
     basis, images = np.empty((0, dim)), np.empty((0, dim))
     rng, image = np.random.default_rng(0), np.zeros((_BLOCK, dim))
     for _ in range(min(_ROUNDS, dim // (2 * _BLOCK), _LARGEST_BASIS // (_BLOCK * dim))):
@@ -27,7 +28,7 @@ def with_outliers(target: Target, map: AffineMap) -> AffineMap:
         for _ in range(2):  # twice, since little may be left after the first
             image = np.linalg.qr((image - image @ basis.T @ basis).T)[0].T
         basis = np.concatenate([basis, image])
-        image = _curvature_times(target, map, radius * image) / radius
+        image = _curvature_times(form, map, radius * image) / radius
         images = np.concatenate([images, image])
         if not np.isfinite(image).all():
             return map
@@ -44,11 +45,11 @@ def with_outliers(target: Target, map: AffineMap) -> AffineMap:
     if not outlying.any():
         return map
     directions, stretch = basis.T @ vectors[:, outlying], np.diag(values[outlying] ** -0.5)
-    return AffineMap(map.centre, map.scale / np.sqrt(typical), directions, stretch)
+    return AffineMap(map.centre, LowRank(map.matrix.array / np.sqrt(typical), directions, stretch))
 
 
-def _curvature_times(target: Target, map: AffineMap, moves: Array) -> Array:
+def _curvature_times(form: NormalForm, map: AffineMap, moves: Array) -> Array:
     points = map.leave(np.concatenate([moves, -moves]))
     with np.errstate(all="ignore"):
-        ahead, behind = np.split(target._evaluate(np.ascontiguousarray(points))[1], 2)
-        return (ahead - behind) * map.scale / 2
+        ahead, behind = np.split(form.evaluate(np.ascontiguousarray(points))[1], 2)
+        return map.matrix.adjoint(ahead - behind) / 2

@@ -1,4 +1,4 @@
-"""From a target to tuned chains in equilibrium."""
+"""From a target to tuned chains in equilibrium: explore, hand over to the sampler, settle."""
 
 import time
 from dataclasses import replace
@@ -7,36 +7,30 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprox._engine.chains import ACCEPTED, LATEST, Chains
-from fastprox._engine.pacing import Pacer, Progress
+from fastprox._engine.pacing import Pacer
 from fastprox._geometry.tuning import Tuning
-from fastprox._geometry.whitening import laplace_map, with_separate_rows
-from fastprox._inference.frame import Frame, RowSpaceFrame
-from fastprox._inference.plan import Plan, make_plan, may_reduce
+from fastprox._geometry.whitening import with_separate_rows
+from fastprox._inference.frame import Frame
+from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.runner import Runner
-from fastprox._inference.start import begin
-from fastprox._inference.warmup import screening
-from fastprox._inference.warmup.exploration import Exploration, cheapest_leaps, nudge
-from fastprox._inference.warmup.starts import pull_in, reflect_into_box
+from fastprox._inference.start import Start
+from fastprox._inference.warmup.exploration import Exploration, adapted, cheapest_leaps
+from fastprox._inference.warmup.starts import WARMUP_CHAINS, starts_about_mode, starts_under_tuning
 from fastprox._inference.warmup.window import AGREEMENT, Window, strides
-from fastprox._results import Stats
+from fastprox._state.stats import Stats
 from fastprox._validation.checks import Array
-from fastprox.errors import ConvergenceError
 from fastprox.samplers import Hamiltonian, Sampler
-from fastprox.samplers.kernels import check_pairing
-from fastprox.targets import Gaussian, Target
-from fastprox.targets.glm.posterior import Regression
-from fastprox.targets.transformed import AffineMap
+from fastprox.samplers.base import TRANSITIONS
+from fastprox.targets import Target
 
-SCOUTS = 32  # the chains that warm up, however many will be kept
-_ACCEPTANCE = {"mala": 0.6, "metropolis": 0.65}
-_ADJUSTING_MOVES = 32
-_TRIAL_MOVES, _LEAST_ACCEPTANCE = 4, 0.65
+_ADJUSTING_MOVES = 32  # 32 chains then know their mean acceptance to about 2%
+_TRIAL_MOVES = 4  # with the surrogate; enough to tell a good one from a useless one
+_LEAST_ACCEPTANCE = 0.65  # below this, the surrogate's rejections outweigh its cheap gradients
 
 
 class Warm(NamedTuple):
     plan: Plan
-    tuning: Tuning
-    chains: Chains  # SCOUTS of them, or all where there was no warm-up
+    chains: Chains
     memory: int  # steps in which a chain forgets where it was
 
 
@@ -52,178 +46,90 @@ def warm_up(
     target: Target,
     sampler: Sampler,
     tuning: Tuning | None,
-    start: Gaussian | Array | None,
+    start: Start,
     count: int,
     moves: int | None,
     rng: np.random.Generator,
     runner: Runner,
 ) -> Ready:
     """Tune, unless `tuning` is given, and return `count` chains that are ready to be recorded."""
-    began, threads, progress = time.perf_counter(), runner.threads, runner.bar
+    began = time.perf_counter()
     if tuning is None:
-        warm = _tune(target, sampler, start, moves, rng, threads, progress)
+        warm = _tune(target, sampler, start, moves, rng, runner)
+        used = warm.plan.sampler
+        settings = {"step_size": used.step_size, "leaps": getattr(used, "leaps", None), "method": used.method}
+        tuning = replace(warm.plan.transition.tuning, **settings)
     else:
         plan = make_plan(target, sampler, tuning)
-        warm = Warm(plan, tuning, _scatter(plan.frame, start, count if moves == 0 else SCOUTS, moves, rng), 0)
-        warm = _settle(warm, moves, threads, progress)
-    chains = warm.chains
+        chains = starts_under_tuning(plan.frame, start, count if moves == 0 else WARMUP_CHAINS, moves, rng)
+        warm = _settle(Warm(plan, chains, 0), moves, runner)
+    chains, spent = warm.chains.take(slice(count)), Stats.of(warm.chains, 0)
     if count > len(chains):
-        # Copies of one scout stay together, as nested R-hat expects, and run on until they are unrelated.
-        copies = Chains.begin(chains.positions[np.arange(count) * len(chains) // count], rng)
-        copies = runner.pacer(warm.plan).advance(copies, warm.memory)
-        spent = Stats.of(chains, 0).plus(Stats.of(copies, time.perf_counter() - began))
-        chains = copies
-    else:
-        spent, chains = Stats.of(chains, time.perf_counter() - began), chains.take(slice(count))
+        # Copies of one chain stay together, as nested R-hat expects, and run on until they are unrelated.
+        chains = Chains.begin(chains.positions[np.arange(count) * len(chains) // count], rng)
+        chains = runner.pacer(warm.plan).advance(chains, warm.memory)
+        spent = spent.plus(Stats.of(chains, 0))
     centre = warm.plan.frame.leave(warm.chains).mean(axis=0)
-    return Ready(warm.plan, warm.tuning, replace(chains.cleared(), step=0), centre, spent)
+    spent = replace(spent, seconds=time.perf_counter() - began)
+    return Ready(warm.plan, tuning, replace(chains.cleared(), step=0), centre, spent)
 
 
 def _tune(
-    target: Target,
-    sampler: Sampler,
-    start: Gaussian | Array | None,
-    moves: int | None,
-    rng: np.random.Generator,
-    threads: int,
-    progress: Progress,
+    target: Target, sampler: Sampler, start: Start, moves: int | None, rng: np.random.Generator, runner: Runner
 ) -> Warm:
     """Hamiltonian moves do the exploring, whichever sampler is to follow."""
-    check_pairing(target, sampler)
-    frame = _working_frame(target, sampler)
-    given = None if start is None else begin(frame, _thinned(start), SCOUTS, rng).positions
-    working = frame.target
-    first = _first_map(working, None if given is None else np.array(given[0]))
-    if given is None:
-        given = reflect_into_box(working, first.leave(rng.standard_normal((SCOUTS, working.dim))))
-    scouts = Chains.begin(first.enter(pull_in(working, given, first.centre)), rng)
-    exploration = Exploration(working, first, scouts, threads, progress)
+    kind = type(TRANSITIONS[sampler.method](sampler, target.form, Tuning()).checked())
+    frame = Frame.of(target, reduced=kind.reducible)
+    exploration = Exploration(frame.form, *starts_about_mode(frame, start, rng), runner.threads, runner.bar)
     exploration.run(moves)
-
-    map, chains = exploration.map, exploration.chains
-    if sampler.method == "custom" or (working._terms is not None and not isinstance(sampler, Hamiltonian)):
-        x = np.clip(map.leave(chains.positions), working.lower, working.upper)
-        if working._terms is not None:
-            map = with_separate_rows(map, working._terms.restricted)
-        tuning = Tuning() if sampler.method == "custom" else _as_tuning(frame, map)
-        chains = chains.moved_to(make_plan(target, sampler, tuning).frame.enter(x))
-    else:
-        tuning, chains = _as_tuning(frame, map), chains.moved_to(chains.positions)
-    if isinstance(sampler, Hamiltonian):
-        step, leaps = exploration.frozen_step_size, exploration.leaps
-        guided = sampler == Hamiltonian() and moves != 0
-        tuning = replace(tuning, step_size=step, leaps=leaps, guided=guided, method="hamiltonian")
-    warm = Warm(make_plan(target, sampler, tuning), tuning, chains, max(16, exploration.length))
-    if not isinstance(sampler, Hamiltonian):
-        warm = _hand_over(warm, sampler.step_size is None, threads)
-    if sampler != Hamiltonian():
-        warm = _settle(warm, None if moves is None else 0, threads, progress)
-    elif warm.plan.guide is not None:
-        warm = _try_guide(warm, exploration.path, threads)
-    used, guided = warm.plan.sampler, warm.plan.guide is not None
-    tuning = replace(
-        tuning, step_size=used.step_size, leaps=getattr(used, "leaps", None), guided=guided, method=used.method
-    )
-    return warm._replace(tuning=tuning)
+    map, form, positions = exploration.map, frame.form, exploration.chains.positions
+    if kind.needs_separate_terms and form.terms is not None:
+        map = with_separate_rows(map, form.terms.restricted)
+    tuning = frame.as_tuning(map) if kind.trusted else Tuning()  # a user's oracle knows only the target's own units
+    is_default = sampler == Hamiltonian()
+    leaps, step = exploration.leaps, exploration.frozen_step_size
+    plan = make_plan(target, sampler, replace(tuning, step_size=step, leaps=leaps, method=Hamiltonian().method))
+    if map is not exploration.map or not kind.trusted:
+        x = exploration.map.leave(positions)
+        positions = np.clip(map.enter(x) if kind.trusted else x, plan.frame.form.lower, plan.frame.form.upper)
+    warm = Warm(plan, exploration.chains.moved_to(positions), max(16, exploration.length))
+    if is_default:
+        return warm if moves == 0 else _try_surrogate(warm, exploration.path, runner.threads)
+    if sampler.step_size is None:
+        warm = _adapt_step(warm, runner.threads)
+    return _settle(warm, None if moves is None else 0, runner)
 
 
-def _try_guide(warm: Warm, path: float, threads: int) -> Warm:
+def _try_surrogate(warm: Warm, path: float, threads: int) -> Warm:
     """Keep the cheaper gradient if moves are still accepted. It makes further leaps worth their cost."""
-    plan, leaps = warm.plan, warm.tuning.leaps or 1
-    assert plan.guide is not None and warm.tuning.step_size is not None
-    path = min(path, max(2, leaps) * warm.tuning.step_size)
-
-    def with_leaps(leaps: int) -> Plan:
-        return replace(plan, sampler=Hamiltonian(path / leaps, leaps=leaps))
-
-    chains = with_leaps(leaps := max(2, leaps)).engine(threads).advance(warm.chains, _TRIAL_MOVES)
+    transition, surrogate = warm.plan.transition, warm.plan.frame.form.surrogate
+    if surrogate is None:
+        return warm
+    guided = replace(warm.plan, transition=replace(transition, tuning=replace(transition.tuning, guided=True)))
+    leaps = max(2, transition.sampler.leaps)
+    path = min(path, leaps * transition.step_size)
+    chains = guided.using(step_size=path / leaps, leaps=leaps).engine(threads).advance(warm.chains, _TRIAL_MOVES)
     accepted = (chains.tally[:, ACCEPTED] - warm.chains.tally[:, ACCEPTED]).mean() / _TRIAL_MOVES
-    if accepted > _LEAST_ACCEPTANCE:
-        plan = with_leaps(cheapest_leaps(leaps, accepted, plan.guide.cost))
-    else:
-        plan = replace(plan, guide=None)
+    leaps = cheapest_leaps(leaps, accepted, surrogate.cost)
+    plan = guided.using(step_size=path / leaps, leaps=leaps) if accepted > _LEAST_ACCEPTANCE else warm.plan
     return warm._replace(plan=plan, chains=chains.moved_to(chains.positions))
 
 
-def _working_frame(target: Target, sampler: Sampler) -> Frame:
-    if not (isinstance(target, Regression) and may_reduce(sampler) and target._row_space):
-        return Frame(target, target)
-    reduced = target._row_space[2]
-    return RowSpaceFrame(target, reduced, AffineMap(np.zeros(reduced.dim), np.ones(reduced.dim)))
-
-
-def _as_tuning(frame: Frame, map: AffineMap) -> Tuning:
-    if not isinstance(frame, RowSpaceFrame):
-        return Tuning(None, map.centre, map.scale, directions=map.directions, stretch=map.stretch)
-    scale, basis = frame.axes
-    return Tuning(
-        None, frame.original._centre + scale * (basis @ map.centre), scale, directions=basis, stretch=map.scale
-    )
-
-
-def _thinned(start: Gaussian | Array) -> Gaussian | Array:
-    return start if isinstance(start, Gaussian) else start[np.arange(SCOUTS) * len(start) // SCOUTS]
-
-
-def _first_map(target: Target, guess: Array | None) -> AffineMap:
-    try:
-        mode = _mode_near(target, guess)
-    except ConvergenceError:
-        if not target._exact_hessian:
-            origin = np.zeros(target.dim) if guess is None else guess
-            screening.check_gradient(target, AffineMap(origin, np.ones(target.dim)))
-        raise
-    map = laplace_map(mode, target._curvature_at(mode))
-    if not target._exact_hessian:
-        screening.check_gradient(target, map)
-        screening.check_one_mode(target, map)
-    return map
-
-
-def _mode_near(target: Target, guess: Array | None) -> Array:
-    """A user's potential may be undefined at the points where the search would otherwise begin."""
-    return target._mode if guess is None or target._exact_hessian else target._find_mode(guess)
-
-
-def _scatter(
-    frame: Frame, start: Gaussian | Array | None, count: int, moves: int | None, rng: np.random.Generator
-) -> Chains:
-    """Starts in the coordinates of a given tuning. With no warm-up, the user's are taken as they are."""
-    if start is not None and moves == 0:
-        return begin(frame, start, count, rng)
-    target = frame.target
-    if start is None:
-        mode = begin(frame, None, 1, rng).positions[0]
-        points = reflect_into_box(target, mode + rng.standard_normal((count, target.dim)))
-    else:
-        points = begin(frame, _thinned(start), count, rng).positions
-        guess = start.mean if isinstance(start, Gaussian) else start[0]
-        mode = begin(frame, _mode_near(frame.original, guess)[None], 1, rng).positions[0]
-    return Chains.begin(pull_in(target, points, mode), rng)
-
-
-def _hand_over(warm: Warm, choose_step: bool, threads: int) -> Warm:
+def _adapt_step(warm: Warm, threads: int) -> Warm:
     """A step size that suits a whitened target, for a sampler other than the one that explored."""
-    plan, chains = warm.plan, warm.chains
-    method, step = plan.sampler.method, plan.sampler.step_size or 0.0
-    if not choose_step:
-        return warm
-
-    def at(step: float) -> Plan:
-        return replace(plan, sampler=replace(plan.sampler, step_size=step))
-
-    if method in _ACCEPTANCE:
+    plan, chains, transition = warm.plan, warm.chains, warm.plan.transition
+    step = transition.whitened_step()
+    if (goal := transition.acceptance_goal) is not None:
         for look in range(_ADJUSTING_MOVES):
-            chains = at(step).engine(threads).advance(chains, 1)
-            step = min(16.0, nudge(step, chains.tally[:, LATEST].mean(), _ACCEPTANCE[method], look // 4))
-    step = {"direct": 8 * step, "langevin": 1.0}.get(method, step)
-    return warm._replace(plan=at(step), chains=chains)
+            chains = plan.using(step_size=step).engine(threads).advance(chains, 1)
+            step = min(16.0, adapted(step, chains.tally[:, LATEST].mean(), goal, look // 4))
+    return warm._replace(plan=plan.using(step_size=step), chains=chains)
 
 
-def _settle(warm: Warm, moves: int | None, threads: int, progress: Progress) -> Warm:
+def _settle(warm: Warm, moves: int | None, runner: Runner) -> Warm:
     """Run the frozen chain for `moves` steps, or in doubling windows until the chains agree."""
-    engine, chains, natural = warm.plan.engine(threads), warm.chains, warm.plan.correlation_time
-    pacer = Pacer(engine, engine.kernel.cost, progress)
+    engine, chains, natural = runner.engine(warm.plan), warm.chains, warm.plan.correlation_time
+    pacer = Pacer(engine, engine.kernel.cost, runner.bar)
     if moves is not None:
         return warm._replace(chains=pacer.advance(chains, moves), memory=max(moves, warm.memory, 4 * natural))
     for doubling in range(7):

@@ -2,22 +2,21 @@
 
 import numpy as np
 
-from fastprox._inference.warmup.starts import reflect_into_box
+from fastprox._geometry.coordinates import AffineMap
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
-from fastprox.targets import Target
-from fastprox.targets.transformed import AffineMap
+from fastprox.targets.form import NormalForm
 
 _PROBES = 32
 _RADII = (3, 10, 30, 100)  # in standard deviations
 _SEARCHES = 4
 
 
-def check_gradient(target: Target, map: AffineMap) -> None:
+def check_gradient(form: NormalForm, map: AffineMap) -> None:
     """Compare short differences of V with its gradient, at points spread by `map`."""
-    noise = np.random.default_rng(0).standard_normal((2, _PROBES, target.dim))
-    a, b = (reflect_into_box(target, map.leave(u)) for u in (noise[0], noise[0] + 0.02 * noise[1]))
-    (value_a, gradient_a), (value_b, gradient_b) = target._smooth._evaluate(a), target._smooth._evaluate(b)
+    noise = np.random.default_rng(0).standard_normal((2, _PROBES, form.dim))
+    a, b = (form.reflected(map.leave(u)) for u in (noise[0], noise[0] + 0.02 * noise[1]))
+    (value_a, gradient_a), (value_b, gradient_b) = form.evaluate(a, terms=False), form.evaluate(b, terms=False)
     with np.errstate(all="ignore"):
         rise = value_b - value_a
         slopes = np.sum(np.stack([gradient_a, gradient_b]) * (b - a), axis=2)
@@ -31,30 +30,31 @@ def check_gradient(target: Target, map: AffineMap) -> None:
         )
 
 
-def check_one_mode(target: Target, map: AffineMap) -> None:
+def check_one_mode(form: NormalForm, map: AffineMap) -> None:
     """Where far points disprove convexity, search from them for a second mode behind a barrier."""
-    mode, smooth = map.centre, target._smooth
-    level = target._evaluate(mode[None])[0][0]
-    noise = np.random.default_rng(0).standard_normal((_PROBES // 2, target.dim))
+    mode = map.centre
+    level = form.evaluate(mode[None])[0][0]
+    smooth_level = form.evaluate(mode[None], terms=False)[0]
+    noise = np.random.default_rng(0).standard_normal((_PROBES // 2, form.dim))
     suspects: list[tuple[float, Array]] = []
     for radius in _RADII:
-        points = reflect_into_box(target, map.leave(radius * np.concatenate([noise, -noise])))
+        points = form.reflected(map.leave(radius * np.concatenate([noise, -noise])))
         with np.errstate(all="ignore"):
-            value, gradient = smooth._evaluate(points)
+            value, gradient = form.evaluate(points, terms=False)
             # Convexity makes the slope away from the mode at least the mean slope on the way there.
-            steepening = np.sum(gradient * (points - mode), axis=1) / abs(value - smooth._evaluate(mode[None])[0])
+            steepening = np.sum(gradient * (points - mode), axis=1) / abs(value - smooth_level)
         suspects += [(steepening[row], points[row]) for row in np.flatnonzero(steepening < 0.9)]
     for _, point in sorted(suspects, key=lambda suspect: suspect[0])[:_SEARCHES]:
-        _raise_if_apart(target, mode, level, point)
+        _raise_if_apart(form, mode, level, point)
 
 
-def _raise_if_apart(target: Target, mode: Array, level: float, guess: Array) -> None:
+def _raise_if_apart(form: NormalForm, mode: Array, level: float, guess: Array) -> None:
     try:
-        other = target._find_mode(guess)
+        other = form.mode_near(guess)
     except ConvergenceError:
         return
-    between = target._evaluate(np.linspace(mode, other, _PROBES))[0]
-    if between[-1] < level + 10 + target.dim and between.max() > max(level, between[-1]) + 5:
+    between = form.evaluate(np.linspace(mode, other, _PROBES))[0]
+    if between[-1] < level + 10 + form.dim and between.max() > max(level, between[-1]) + 5:
         raise ConvergenceError(
             "The potential is not convex: it has at least two modes, with a barrier between them that chains "
             "would seldom cross. fastprox samples log-concave targets; restrict it to one mode with Composite."

@@ -2,23 +2,68 @@
 
 import numpy as np
 
+from fastprox._engine.chains import Chains
+from fastprox._geometry.coordinates import AffineMap
+from fastprox._geometry.operators import Diagonal
+from fastprox._geometry.whitening import laplace_map
+from fastprox._inference.frame import Frame
+from fastprox._inference.start import Start, begin
+from fastprox._inference.warmup import screening
 from fastprox._validation.checks import Array
-from fastprox.targets import Target
+from fastprox.errors import ConvergenceError
+from fastprox.targets.form import NormalForm
+
+WARMUP_CHAINS = 32  # however many will be kept: two threads of two vector groups, and enough to judge agreement
 
 
-def reflect_into_box(target: Target, x: Array) -> Array:
-    lower, upper = target.lower, target.upper
-    with np.errstate(invalid="ignore"):
-        x = np.where(x < lower, 2 * lower - x, np.where(x > upper, 2 * upper - x, x))
-    return np.clip(x, lower, upper)
+def starts_about_mode(frame: Frame, start: Start, rng: np.random.Generator) -> tuple[AffineMap, Chains]:
+    """A first preconditioner, and chains in its coordinates."""
+    form = frame.form
+    points = None if start is None else begin(frame, _thinned(start), WARMUP_CHAINS, rng).positions
+    map = _first_map(form, None if points is None else np.array(points[0]))
+    if points is None:
+        points = form.reflected(map.leave(rng.standard_normal((WARMUP_CHAINS, form.dim))))
+    return map, Chains.begin(map.enter(_pulled_in(form, points, map.centre)), rng)
 
 
-def pull_in(target: Target, points: Array, mode: Array) -> Array:
+def starts_under_tuning(frame: Frame, start: Start, count: int, moves: int | None, rng: np.random.Generator) -> Chains:
+    """Chains in the coordinates of a given tuning. With no warm-up, the user's starts are taken as they are."""
+    form = frame.form
+    if start is None:
+        points = form.reflected(form.mode + rng.standard_normal((count, form.dim)))
+        return Chains.begin(_pulled_in(form, points, form.mode), rng)
+    if moves == 0:
+        return begin(frame, start, count, rng)
+    points = begin(frame, _thinned(start), count, rng).positions
+    return Chains.begin(_pulled_in(form, points, form.mode_near(np.array(points[0]))), rng)
+
+
+def _thinned(start: Start) -> Start:
+    return start[np.arange(WARMUP_CHAINS) * len(start) // WARMUP_CHAINS] if isinstance(start, np.ndarray) else start
+
+
+def _first_map(form: NormalForm, guess: Array | None) -> AffineMap:
+    try:
+        mode = form.mode_near(guess)
+    except ConvergenceError:
+        if form.smooth.is_callback:  # a wrong gradient is the likelier cause
+            origin = np.zeros(form.dim) if guess is None else guess
+            screening.check_gradient(form, AffineMap(origin, Diagonal(np.ones(form.dim))))
+        raise
+    map = laplace_map(mode, form.curvature_at(mode))
+    if form.smooth.is_callback:
+        screening.check_gradient(form, map)
+        screening.check_one_mode(form, map)
+    return map
+
+
+def _pulled_in(form: NormalForm, points: Array, mode: Array) -> Array:
     """Shrink each point towards the mode until its V is typical. An exponential tail would trap it."""
-    ceiling = target._evaluate(mode[None])[0][0] + target.dim + 3 * np.sqrt(target.dim)
+    # On a log-concave law, V exceeds its least value by at most dim on average, with sd at most sqrt(dim).
+    ceiling = form.evaluate(mode[None])[0][0] + form.dim + 3 * np.sqrt(form.dim)
     points = np.array(points)
     for attempt in range(60):
-        value, gradient = target._evaluate(points)
+        value, gradient = form.evaluate(points)
         far = ~((value <= ceiling) & np.isfinite(gradient).all(axis=1))
         if not far.any():
             return points

@@ -1,30 +1,51 @@
-"""A GLM's terms as functions of the rows' linear predictors."""
+"""Each family's negative log likelihood as a function of the rows' linear predictors."""
+
 from fastprox._native.simd cimport functions
 
 
 cdef class Link(Compiled):
-    """`_simd/links.h` says what a and b mean in each family."""
+    """a and b are constants of each row. The family's `rows` method makes them, and says what they mean."""
 
-    def __init__(self, str family, a, b):
-        self.family = <Family><int>("logistic", "probit", "poisson", "gaussian").index(family)
+    def __init__(self, a, b):
         self.rows = len(a)
         self.a = self.hold(a, self.rows)
         self.b = self.hold(b, self.rows)
-        self.unit_weights = self.family == LOGISTIC and (a + b == 1).all()
 
     cdef void apply(self, Py_ssize_t first, Py_ssize_t rows, int lone, vec* eta, vec* value,
                     bint slopes) noexcept nogil:
-        """Add the terms of `rows` rows to `value`, unless it is NULL. With `slopes`, they replace `eta`.
+        """Add the terms of `rows` rows, from row `first` on, to `value[0]` unless `value` is NULL.
 
+        With `slopes`, each row's derivative must replace `eta[i]`; without, `eta` may be left holding anything.
         Only lane `lone` matters, unless it is -1.
         """
-        if self.family == LOGISTIC and lone >= 0 and value == NULL:
+
+
+cdef class LogisticLink(Link):
+    def __init__(self, a, b):
+        Link.__init__(self, a, b)
+        self.unit_weights = (a + b == 1).all()
+
+    cdef void apply(self, Py_ssize_t first, Py_ssize_t rows, int lone, vec* eta, vec* value,
+                    bint slopes) noexcept nogil:
+        if lone >= 0 and value == NULL:
             functions.logistic_lane(rows, eta, self.a + first, self.b + first, lone)
-        elif self.family == LOGISTIC:
-            functions.logistic(rows, eta, self.a + first, self.b + first, value, self.unit_weights, slopes)
-        elif self.family == PROBIT:
-            functions.probit(rows, eta, self.a + first, self.b + first, value)
-        elif self.family == POISSON:
-            functions.poisson(rows, eta, self.a + first, self.b + first, value)
         else:
-            functions.squares(rows, eta, self.a + first, value)
+            functions.logistic(rows, eta, self.a + first, self.b + first, value, self.unit_weights, slopes)
+
+
+cdef class ProbitLink(Link):
+    cdef void apply(self, Py_ssize_t first, Py_ssize_t rows, int lone, vec* eta, vec* value,
+                    bint slopes) noexcept nogil:
+        functions.probit(rows, eta, self.a + first, self.b + first, value)
+
+
+cdef class PoissonLink(Link):
+    cdef void apply(self, Py_ssize_t first, Py_ssize_t rows, int lone, vec* eta, vec* value,
+                    bint slopes) noexcept nogil:
+        functions.poisson(rows, eta, self.a + first, self.b + first, value)
+
+
+cdef class GaussianLink(Link):
+    cdef void apply(self, Py_ssize_t first, Py_ssize_t rows, int lone, vec* eta, vec* value,
+                    bint slopes) noexcept nogil:
+        functions.squares(rows, eta, self.a + first, value)

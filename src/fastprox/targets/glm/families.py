@@ -1,24 +1,34 @@
-"""The four GLM families: their responses, and their row constants for `_simd/links.h`."""
+"""The laws that a GLM's outcomes may have. Each is one class here, beside one compiled link in `_links.pyx`."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
-from fastprox.targets.glm._links import Link
+from fastprox.targets.glm import _links
 
-FAMILIES = ("logistic", "probit", "poisson", "gaussian")
-BINOMIAL = ("logistic", "probit")
-CURVATURE_BOUND = {"logistic": 0.25, "probit": 1.0, "gaussian": 1.0}  # per unit of `Rows.weight`
+FAMILIES: dict[str, "Family"] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """One entry per row. `trials` and `noise_scale` are None unless they were given."""
+
+    y: Array
+    weights: Array
+    offset: Array | None = None
+    trials: Array | None = None
+    noise_scale: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """What the compiled likelihood needs beside X. Its value falls short of V by `constant`."""
+    """The rows' terms in the form that the family's link computes. They fall short of V by `constant`."""
 
-    family: str
+    family: "Family"
     a: Array
     b: Array
     offset: Array | None
@@ -26,120 +36,205 @@ class Rows:
 
     @property
     def weight(self) -> Array:
-        return self.a + self.b if self.family in BINOMIAL else self.a
+        """Each row's term is proportional to this, so a row with zero carries no information."""
+        return self.family.weight(self)
 
-    def link(self) -> Link:
-        return Link(self.family, self.a, self.b)
+    def link(self) -> _links.Link:
+        return self.family.link(self.a, self.b)
 
     def take(self, index: Any) -> Self:
         offset = None if self.offset is None else self.offset[index]
-        return type(self)(self.family, self.a[index], self.b[index], offset, self.constant)
+        return replace(self, a=self.a[index], b=self.b[index], offset=offset)
 
     def shifted(self, offset: Array) -> Self:
-        total = offset if self.offset is None else self.offset + offset
-        return type(self)(self.family, self.a, self.b, total, self.constant)
+        return replace(self, offset=self.predictor(offset))
+
+    def predictor(self, product: Array) -> Array:
+        return product if self.offset is None else product + self.offset
 
     def slope(self, product: Array) -> Array:
         """Each row's derivative, given X x of shape (..., rows)."""
-        eta = product if self.offset is None else product + self.offset
-        if self.family == "logistic":
-            return self.weight / (1 + np.exp(-eta)) - self.a
-        if self.family == "probit":
-            return self.b * _mills(-eta) - self.a * _mills(eta)
-        return self.a * (np.exp(eta) - self.b if self.family == "poisson" else eta)
+        return self.family.slope(self, self.predictor(product))
 
     def curvature(self, product: Array) -> Array:
         """Each row's second derivative, given X x."""
-        eta = product if self.offset is None else product + self.offset
-        if self.family == "logistic":
-            decay = np.exp(-abs(eta))
-            return self.weight * decay / (1 + decay) ** 2
-        if self.family == "probit":
-            return self.a * _probit_curvature(eta) + self.b * _probit_curvature(-eta)
-        return self.a * np.exp(eta) if self.family == "poisson" else self.a
+        return self.family.curvature(self, self.predictor(product))
+
+
+class Family(ABC):
+    """The law of an outcome given its linear predictor eta. A subclass with a `name` is in `FAMILIES`.
+
+    Attributes
+    ----------
+    options : tuple of str
+        Which of `trials` and `noise_scale` it takes.
+    curvature_bound : float or None
+        The most that a row's second derivative can be, per unit of weight.
+    is_quadratic : bool
+        A row's term is a eta^2 / 2.
+    """
+
+    name: ClassVar[str]
+    link: ClassVar[type[_links.Link]]
+    options: ClassVar[tuple[str, ...]] = ()
+    curvature_bound: ClassVar[float | None] = None
+    is_quadratic: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            FAMILIES[cls.name] = cls()
+
+    @abstractmethod
+    def rows(self, response: Response) -> Rows:
+        """Check the outcomes, and turn them into the link's constants a and b."""
+
+    def weight(self, rows: Rows) -> Array:
+        return rows.a
+
+    @abstractmethod
+    def slope(self, rows: Rows, eta: Array) -> Array: ...
+
+    @abstractmethod
+    def curvature(self, rows: Rows, eta: Array) -> Array: ...
+
+    @abstractmethod
+    def mean(self, eta: Array) -> Array:
+        """The inverse link."""
+
+    @abstractmethod
+    def log_probability(self, response: Response, eta: Array) -> Array:
+        """Normalised and unweighted, for eta of shape (..., rows)."""
+
+
+class Binomial(Family):
+    """a and b are the weighted successes and failures."""
+
+    options = ("trials",)
+
+    @abstractmethod
+    def log_mean(self, eta: Array) -> Array: ...
+
+    def rows(self, response: Response) -> Rows:
+        y, trials = response.y, response.trials
+        if trials is None:
+            cure = f"family={self.name!r} needs labels 0 and 1, or trials= with counts of successes"
+            checks.require("y", y, (y == 0) | (y == 1), cure, item="row")
+        else:
+            checks.require("trials", trials, _is_count(trials), "pass whole numbers >= 0", item="row")
+            cure = "it must count successes, from 0 to that row's trials"
+            checks.require("y", y, _is_count(y) & (y <= trials), cure, item="row")
+        failures = (1 if trials is None else trials) - y
+        return Rows(self, response.weights * y, response.weights * failures, response.offset)
+
+    def weight(self, rows: Rows) -> Array:
+        return rows.a + rows.b
+
+    def log_probability(self, response: Response, eta: Array) -> Array:
+        y, trials = response.y, response.trials
+        if trials is None:
+            return self.log_mean((2 * y - 1) * eta)
+        ways = -_special().betaln(y + 1, trials - y + 1) - np.log1p(trials)
+        return y * self.log_mean(eta) + (trials - y) * self.log_mean(-eta) + ways
+
+
+class Logistic(Binomial):
+    name, link, curvature_bound = "logistic", _links.LogisticLink, 0.25
+
+    def slope(self, rows: Rows, eta: Array) -> Array:
+        return rows.weight / (1 + np.exp(-eta)) - rows.a
+
+    def curvature(self, rows: Rows, eta: Array) -> Array:
+        decay = np.exp(-abs(eta))
+        return rows.weight * decay / (1 + decay) ** 2
+
+    def mean(self, eta: Array) -> Array:
+        return _special().expit(eta)
+
+    def log_mean(self, eta: Array) -> Array:
+        return _special().log_expit(eta)
+
+
+class Probit(Binomial):
+    name, link, curvature_bound = "probit", _links.ProbitLink, 1.0
+
+    def slope(self, rows: Rows, eta: Array) -> Array:
+        return rows.b * _mills(-eta) - rows.a * _mills(eta)
+
+    def curvature(self, rows: Rows, eta: Array) -> Array:
+        return rows.a * _mills_slope(eta) + rows.b * _mills_slope(-eta)
+
+    def mean(self, eta: Array) -> Array:
+        return _special().ndtr(eta)
+
+    def log_mean(self, eta: Array) -> Array:
+        return _special().log_ndtr(eta)
+
+
+class Poisson(Family):
+    """The term is the deviance a (exp(eta) - b - b eta), with eta measured from the log count and b = min(y, 1)."""
+
+    name, link = "poisson", _links.PoissonLink
+
+    def rows(self, response: Response) -> Rows:
+        y, weights = response.y, response.weights
+        checks.require("y", y, _is_count(y), "family='poisson' needs whole counts >= 0", item="row")
+        size = np.maximum(y, 1)
+        constant = float(np.sum(weights * y * (1 - np.log(size))))
+        return Rows(self, weights * size, np.minimum(y, 1), response.offset, constant).shifted(-np.log(size))
+
+    def slope(self, rows: Rows, eta: Array) -> Array:
+        return rows.a * (np.exp(eta) - rows.b)
+
+    def curvature(self, rows: Rows, eta: Array) -> Array:
+        return rows.a * np.exp(eta)
+
+    def mean(self, eta: Array) -> Array:
+        return np.exp(eta)
+
+    def log_probability(self, response: Response, eta: Array) -> Array:
+        return response.y * eta - np.exp(eta) - _special().gammaln(response.y + 1)
+
+
+class KnownNoise(Family):
+    """The term is a eta^2 / 2, with eta measured from the outcome."""
+
+    name, link, options = "gaussian", _links.GaussianLink, ("noise_scale",)
+    curvature_bound, is_quadratic = 1.0, True
+
+    def rows(self, response: Response) -> Rows:
+        if (noise := response.noise_scale) is None:
+            raise ValueError("noise_scale is missing; family='gaussian' needs the standard deviation of the noise.")
+        checks.require("noise_scale", noise, noise > 0, "it must be positive", item="row")
+        return Rows(self, response.weights / noise**2, 0 * noise, response.offset).shifted(-response.y)
+
+    def slope(self, rows: Rows, eta: Array) -> Array:
+        return rows.a * eta
+
+    def curvature(self, rows: Rows, eta: Array) -> Array:
+        return rows.a
+
+    def mean(self, eta: Array) -> Array:
+        return eta
+
+    def log_probability(self, response: Response, eta: Array) -> Array:
+        noise = np.asarray(response.noise_scale)
+        return -0.5 * ((response.y - eta) / noise) ** 2 - np.log(noise * np.sqrt(2 * np.pi))
+
+
+def _special() -> Any:
+    from scipy import special  # on first use, since it takes longer to import than a small fit does to run
+
+    return special
 
 
 def _mills(t: Array) -> Array:
     """phi(t) / Phi(t)."""
-    from scipy.special import erfcx
-
-    return np.sqrt(2 / np.pi) / erfcx(-t / np.sqrt(2))
+    return np.sqrt(2 / np.pi) / _special().erfcx(-t / np.sqrt(2))
 
 
-def _probit_curvature(t: Array) -> Array:
-    t = np.clip(t, -1e4, 37)
-    mills = _mills(t)
-    return np.clip(mills * (mills + t), 0, 1)
-
-
-@dataclass(frozen=True, eq=False)
-class Response:
-    """Checked outcomes, one entry per row. `trials` and `noise_scale` are None outside their families."""
-
-    family: str
-    y: Array
-    weights: Array
-    offset: Array | None
-    trials: Array | None
-    noise_scale: Array | None
-
-    def __post_init__(self) -> None:
-        y, family = self.y, self.family
-        checks.require("weights", self.weights, self.weights >= 0, "pass non-negative numbers", item="row")
-        if (self.noise_scale is None) == (family == "gaussian"):
-            raise ValueError(
-                "noise_scale is missing; family='gaussian' needs the standard deviation of the noise."
-                if family == "gaussian"
-                else f"noise_scale was given with family={family!r}; only 'gaussian' has one, so leave it out."
-            )
-        if self.noise_scale is not None:
-            checks.require("noise_scale", self.noise_scale, self.noise_scale > 0, "it must be positive", item="row")
-        if self.trials is not None:
-            if family not in BINOMIAL:
-                raise ValueError(f"trials was given with family={family!r}; only 'logistic' and 'probit' have it.")
-            checks.require("trials", self.trials, _is_count(self.trials), "pass whole numbers >= 0", item="row")
-            cure = "it must count successes, from 0 to that row's trials"
-            checks.require("y", y, _is_count(y) & (y <= self.trials), cure, item="row")
-        elif family in BINOMIAL:
-            cure = f"family={family!r} needs labels 0 and 1, or trials= with counts of successes"
-            checks.require("y", y, (y == 0) | (y == 1), cure, item="row")
-        elif family == "poisson":
-            checks.require("y", y, _is_count(y), "family='poisson' needs whole counts >= 0", item="row")
-
-    def rows(self) -> Rows:
-        y, weights = self.y, self.weights
-        if self.noise_scale is not None:
-            return Rows(self.family, weights / self.noise_scale**2, np.zeros_like(y), self.offset).shifted(-y)
-        if self.family == "poisson":
-            size = np.maximum(y, 1)
-            constant = float(np.sum(weights * y * (1 - np.log(size))))
-            return Rows("poisson", weights * size, np.minimum(y, 1), self.offset, constant).shifted(-np.log(size))
-        failures = (1 if self.trials is None else self.trials) - y
-        return Rows(self.family, weights * y, weights * failures, self.offset)
-
-    def log_likelihood(self, product: Array) -> Array:
-        """Weighted, normalised log probabilities, given X x of shape (..., rows)."""
-        from scipy import special
-
-        y, eta = self.y, product if self.offset is None else product + self.offset
-        if self.noise_scale is not None:
-            each = -0.5 * ((y - eta) / self.noise_scale) ** 2 - np.log(self.noise_scale * np.sqrt(2 * np.pi))
-        elif self.family == "poisson":
-            each = y * eta - np.exp(eta) - special.gammaln(y + 1)
-        else:
-            log_cdf = special.log_expit if self.family == "logistic" else special.log_ndtr
-            if self.trials is None:
-                each = log_cdf((2 * y - 1) * eta)
-            else:
-                ways = -special.betaln(y + 1, self.trials - y + 1) - np.log1p(self.trials)
-                each = y * log_cdf(eta) + (self.trials - y) * log_cdf(-eta) + ways
-        return self.weights * each
-
-
-def inverse_link(family: str, eta: Array) -> Array:
-    from scipy import special
-
-    return {"logistic": special.expit, "probit": special.ndtr, "poisson": np.exp, "gaussian": np.asarray}[family](eta)
+def _mills_slope(t: Array) -> Array:
+    t = np.clip(t, -1e4, 37)  # beyond, the sum below cancels or the ratio underflows
+    return np.clip(_mills(t) * (_mills(t) + t), 0, 1)
 
 
 def _is_count(values: Array) -> Any:

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastprox._geometry.operators import Dense, Diagonal, Operator
 from fastprox._native.threads import serial_blas
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
-from fastprox.targets.glm import design
-from fastprox.targets.glm.design import Design
-from fastprox.targets.glm.families import FAMILIES, Response, Rows, inverse_link
-from fastprox.targets.glm.posterior import Regression
+from fastprox.targets.form import NormalForm
+from fastprox.targets.glm.design import check_design, compress
+from fastprox.targets.glm.families import FAMILIES, Response, Rows
+from fastprox.targets.glm.posterior import GLMPosterior
+from fastprox.targets.quadratic import Quadratic
+from fastprox.targets.target import Target, as_points
 
 
-class GLM(Regression):
+class GLM(Target):
     """The posterior of a generalised linear model's coefficients, under independent normal priors.
 
     Parameters
@@ -47,9 +50,9 @@ class GLM(Regression):
     """
 
     family: str
-    _design: Design  # as given; `_X` may have fewer rows
+    _design: Operator  # as given; the posterior's may have fewer rows
     _columns: tuple[str, ...] | None
-    _response: Response
+    response: Response
 
     def __init__(
         self,
@@ -65,8 +68,8 @@ class GLM(Regression):
         noise_scale: ArrayLike | None = None,
         names: Iterable[str] | None = None,
     ) -> None:
-        checks.choice("family", family, FAMILIES)
-        matrix = design.check_design(X)
+        law = FAMILIES[checks.choice("family", family, FAMILIES)]
+        matrix = check_design(X)
         count, dim = matrix.shape
         columns = checks.names_of(X)
         labels = checks.labels(given, dim) if (given := columns if names is None else names) is not None else None
@@ -81,20 +84,29 @@ class GLM(Regression):
             name: None if value is None and name != "y" else checks.vector(name, value, count, item="row")
             for name, value in per_row.items()
         }
-        response = Response(family, **checked)
+        response = Response(**checked)
+        checks.require("weights", response.weights, response.weights >= 0, "pass non-negative numbers", item="row")
+        for name in ("trials", "noise_scale"):
+            if optional[name] is not None and name not in law.options:
+                raise ValueError(f"{name} was given with family={family!r}, which has none; leave it out.")
+        rows = law.rows(response)
         spread = np.inf if prior_scale is None else _per_column("prior_scale", prior_scale, labels, columns)
         scale = checks.vector("prior_scale", spread, dim, infinite=True)
         checks.require("prior_scale", scale, scale > 1e-150, "pass positive numbers, or None or inf for a flat prior")
         centre = checks.vector("prior_mean", _per_column("prior_mean", prior_mean, labels, columns), dim)
-        rows, used = response.rows(), matrix
+        used = matrix
         if not (informative := rows.weight > 0).all():
-            rows, used = rows.take(informative), design.with_long_indices(matrix[informative])
-        if family == "gaussian" and rows.offset is not None and not design.is_sparse(used) and used.shape[0] > 4 * dim:
+            rows, used = rows.take(informative), matrix.take(informative)
+        if law.is_quadratic and rows.offset is not None and isinstance(used, Dense) and used.shape[0] > 4 * dim:
             with serial_blas():  # a sum of squares needs only dim + 1 rows, however many it came from
-                used, shift = design.compress(used, rows.offset, rows.a)
-            rows = Rows(family, np.ones(dim + 1), np.zeros(dim + 1), shift)
-        super().__init__(used, rows, centre, (1 / scale) ** 2)
-        self._set(family=family, _design=matrix, _response=response, _names=labels, _columns=columns)
+                used, shift = compress(used.array, rows.offset, rows.a)
+            rows = Rows(law, np.ones(dim + 1), np.zeros(dim + 1), shift)
+        form = NormalForm(GLMPosterior(used, rows, Quadratic(centre, Diagonal((1 / scale) ** 2))), labels=labels)
+        super().__init__(form, family=family, response=response, _design=matrix, _columns=columns)
+
+    @property
+    def model(self) -> "GLM":
+        return self
 
     def __repr__(self) -> str:
         return f"GLM(family={self.family!r}, rows={self._design.shape[0]}, dim={self.dim})"
@@ -118,12 +130,12 @@ class GLM(Regression):
         (..., rows) array
         """
         if X is None:
-            matrix, shift = self._design, self._response.offset
+            matrix, shift = self._design, self.response.offset
         else:
-            matrix, shift = design.check_design(_per_column("X", X, self._columns, self._names, extra=True)), None
+            matrix, shift = check_design(_per_column("X", X, self._columns, self.labels, extra=True)), None
             if matrix.shape[1] != self.dim:
                 raise ValueError(f"X has {matrix.shape[1]} columns but the model has {self.dim}; pass the same ones.")
-            if offset is None and self._response.offset is not None:
+            if offset is None and self.response.offset is not None:
                 raise ValueError("offset is missing, but the model has one; pass the new rows' offset, or 0.")
         if offset is not None:
             _check_same_rows(X=X, offset=offset)
@@ -131,17 +143,18 @@ class GLM(Regression):
         eta = self._products(draws, matrix)
         if shift is not None:
             eta += shift
-        return eta if link else inverse_link(self.family, eta)
+        return eta if link else FAMILIES[self.family].mean(eta)
 
     def log_likelihood(self, draws: ArrayLike) -> Array:
         """Each row's normalised log likelihood, times its weight: (..., rows) for draws (..., dim)."""
-        return self._response.log_likelihood(self._products(draws, self._design))
+        eta = self.predict(draws, link=True)
+        return self.response.weights * FAMILIES[self.family].log_probability(self.response, eta)
 
-    def _products(self, draws: ArrayLike, matrix: Design) -> Array:
-        points = self._points(draws, "draws")
+    def _products(self, draws: ArrayLike, matrix: Operator) -> Array:
+        points = as_points(self, draws, "draws")
         count, rows = points.size // self.dim, matrix.shape[0]
         checks.fits_in_memory(f"{count} draws for {rows} rows", 4.0 * count * rows, "pass fewer draws or rows")
-        return (points.reshape(count, self.dim) @ matrix.T).reshape(*points.shape[:-1], rows)
+        return matrix.apply(points.reshape(count, self.dim)).reshape(*points.shape[:-1], rows)
 
 
 def _per_column(name: str, value: Any, *labellings: tuple[str, ...] | None, extra: bool = False) -> Any:

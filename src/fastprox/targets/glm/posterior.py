@@ -3,170 +3,136 @@
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fastprox._geometry.coordinates import AffineMap, Subspace
+from fastprox._geometry.operators import DENSE_LIMIT, Dense, Diagonal, Operator, Sparse
 from fastprox._native.density import Density
+from fastprox._native.points import evaluate_points
 from fastprox._native.threads import serial_blas
-from fastprox._validation.checks import Array
-from fastprox.targets._quadratic import Quadratic
-from fastprox.targets.base import Target
-from fastprox.targets.gaussian import Gaussian
-from fastprox.targets.glm import design
+from fastprox._validation.checks import Array, Mask
 from fastprox.targets.glm._likelihood import DenseLikelihood, SparseLikelihood
-from fastprox.targets.glm.design import Design
-from fastprox.targets.glm.families import CURVATURE_BOUND, Rows
-from fastprox.targets.mode.curvature import DENSE_LIMIT, diagonal_of, with_diagonal
+from fastprox.targets.glm.design import largest_eigenvalue
+from fastprox.targets.glm.families import Rows
+from fastprox.targets.glm.surrogate import make_surrogate
+from fastprox.targets.quadratic import Normal, Quadratic
+from fastprox.targets.smooth import Parts, Smooth, Surrogate
 
-_HESSIAN_LIMIT = 3000  # columns; beyond this a matrix factorisation costs more than it saves
+_MOST_FACTORED = 3000  # columns; beyond this a matrix factorisation costs more than it saves
+_CACHED_ENTRIES = 2**17  # a design this small stays in cache, beside a second copy
+_TALL, _LARGE = 20, 2**20  # rows per column and entries from which a map costs little, and a mapped copy of X much
 
 
-class Regression(Target):
-    """V(x) = the rows' terms at X x + slope . r + r^T precision r / 2 + level, where r = x - centre."""
+class GLMPosterior(Smooth):
+    """V(x) = the rows' terms at `design` x, plus the `prior`."""
 
-    _X: Design
-    _rows: Rows
-    _centre: Array
-    _precision: Array
-    _slope: Array | None
-    _level: float
-    _exact_hessian = True
+    has_hessian = True
+    improper_cure = (
+        "These columns are collinear, or they separate the outcomes perfectly. Give them a proper prior "
+        "(a finite prior_scale) or bounds, or drop them."
+    )
 
-    def __init__(
-        self, X: Design, rows: Rows, centre: Array, precision: Array, slope: Array | None = None, level: float = 0.0
-    ) -> None:
-        self._set(_X=X, _rows=rows, _centre=centre, _precision=precision, _slope=slope, _level=level, dim=X.shape[1])
-
-    @cached_property
-    def _prior_spectrum(self) -> Array:
-        with serial_blas():
-            return self._precision if self._precision.ndim == 1 else np.linalg.eigvalsh(self._precision).clip(0)
+    def __init__(self, design: Operator, rows: Rows, prior: Quadratic) -> None:
+        self.design, self.rows, self.prior = design, rows, prior
+        self.dim, self.constant = prior.dim, rows.constant + prior.constant
+        # A dim x dim matrix is affordable if it costs no more than the data do.
+        budget = (1 if isinstance(design, Sparse) else 4) * design.entries
+        self.affords_hessian = self.dim <= DENSE_LIMIT or (self.dim <= _MOST_FACTORED and self.dim**2 <= budget)
 
     @property
-    def convexity(self) -> float:
-        gaussian = self.as_gaussian()
-        return float(self._prior_spectrum.min()) if gaussian is None else gaussian.convexity
+    def convexity(self) -> float:  # type: ignore[override]
+        return (self.as_normal() or self.prior).convexity
 
     @cached_property
-    def smoothness(self) -> float | None:
-        if self._rows.family not in CURVATURE_BOUND:
+    def smoothness(self) -> float | None:  # type: ignore[override]
+        if (bound := self.rows.family.curvature_bound) is None:
             return None
         with serial_blas():
-            data = design.largest_eigenvalue(self._X, self._rows.weight)
-        return CURVATURE_BOUND[self._rows.family] * data + float(self._prior_spectrum.max())
+            return bound * largest_eigenvalue(self.design, self.rows.weight) + self.prior.smoothness
 
-    @property
-    def _constant(self) -> float:
-        return self._rows.constant + self._level
-
-    @property
-    def _affords_hessian(self) -> bool:
-        """Whether a dim x dim matrix costs no more than the data do."""
-        return self.dim <= DENSE_LIMIT or (
-            self.dim <= _HESSIAN_LIMIT
-            and self.dim**2 <= (1 if design.is_sparse(self._X) else 4) * design.entries(self._X)
-        )
-
-    def as_gaussian(self) -> Gaussian | None:
-        return self._gaussian
-
-    @cached_property
-    def _gaussian(self) -> Gaussian | None:
-        if self._rows.family != "gaussian" or not self._affords_hessian:
-            return None
-        with serial_blas():
-            hessian, mean = self._hessian(self._centre), self._centre
-            try:
-                root = Gaussian(mean, precision=hessian)._root
-            except ValueError:
-                return None
-            for _ in range(3):  # one Newton step is exact, and the others remove its rounding
-                gradient = self._evaluate(mean[None])[1][0]
-                mean = mean - (root**2 * gradient if root.ndim == 1 else root @ (gradient @ root))
-        return Gaussian(mean, precision=hessian)
-
-    def _compile(self) -> Density:
-        prior, rows = Quadratic(self._centre, self._precision, self._slope), self._rows
-        if design.is_sparse(self._X):
-            return SparseLikelihood(prior, rows.link(), self._X, rows.offset)
-        return DenseLikelihood(prior, rows.link(), self._X, rows.offset, self._by_column)
+    def compile(self) -> Density:
+        arguments = self.prior.compile(), self.rows.link(), self.design.array, self.rows.offset
+        if isinstance(self.design, Sparse):
+            return SparseLikelihood(*arguments)
+        return DenseLikelihood(*arguments, self._by_column)
 
     @cached_property
     def _by_column(self) -> Array | None:
-        """Worth a second copy only while X stays in cache."""
-        return np.ascontiguousarray(self._X.T) if self._X.size <= 2**17 else None
+        return np.ascontiguousarray(self.design.array.T) if self.design.entries <= _CACHED_ENTRIES else None
+
+    def parts(self) -> Parts:
+        return self.prior.parts()._replace(design=self.design, rows=self.rows)
+
+    def hessian(self, x: Array) -> Operator:
+        gram = self.design.gram if self.affords_hessian else self.design.gram_diagonal
+        return gram(self.rows.curvature(self.design.apply(x))).plus(self.prior.precision)
+
+    def flat_hessian(self, x: Array, among: Mask) -> tuple[Mask, Array] | None:
+        flat = among & (self.prior.precision.diagonal() == 0)
+        if not 0 < flat.sum() <= _MOST_FACTORED:
+            return None
+        columns = type(self.design)(self.design.array[:, flat])
+        return flat, columns.gram(self.rows.curvature(self.design.apply(x))).array
+
+    def as_normal(self) -> Normal | None:
+        return self._normal
 
     @cached_property
-    def _refuge(self) -> Array:
-        offset = self._rows.offset
-        if self._rows.family != "poisson" or offset is None or offset.max(initial=0) < 100:
+    def _normal(self) -> Normal | None:
+        if not self.rows.family.is_quadratic or not self.affords_hessian:
+            return None
+        with serial_blas():
+            mean, hessian = self.prior.centre, self.hessian(self.prior.centre).simplified()
+            try:
+                root = Normal(mean, hessian).root
+            except ValueError:  # it is improper, which the search for the mode explains better
+                return None
+            for _ in range(3):  # one Newton step is exact, and the others remove its rounding
+                gradient = evaluate_points(self.compile(), mean[None], False, True)[1][0]
+                mean = mean - root.apply(root.adjoint(gradient))
+        return Normal(mean, hessian)
+
+    def fallback_start(self) -> Array | None:
+        """An exponential overflows far out, so this is a point at which the linear predictors are near zero."""
+        if self.rows.family.curvature_bound is not None:
+            return None
+        if self.rows.offset is None or self.rows.offset.max(initial=0) < 100:
             return np.zeros(self.dim)
         from scipy.sparse.linalg import lsqr
 
         with serial_blas():
-            return lsqr(self._X, -offset, atol=1e-12, btol=1e-12, conlim=0)[0]
+            return lsqr(self.design.array, -self.rows.offset, atol=1e-12, btol=1e-12, conlim=0)[0]
 
-    def _hessian(self, x: Array) -> Array:
-        weight = self._rows.curvature(self._X @ x)
-        if self._precision.ndim == 2:
-            return design.gram(self._X, weight) + self._precision
-        data = design.gram if self._affords_hessian else design.gram_diagonal
-        return with_diagonal(data(self._X, weight), self._precision)
+    def mapped(self, map: AffineMap) -> Smooth:
+        """A dense map is multiplied into a dense X, which saves two products per gradient."""
+        is_tall = self.design.shape[0] >= _TALL * self.dim and self.design.entries >= _LARGE
+        if is_tall or not (isinstance(map.matrix, Dense) and isinstance(self.design, Dense)):
+            return super().mapped(map)
+        rows = self.rows.shifted(self.design.apply(map.centre))
+        return GLMPosterior(self.design.after(map.matrix), rows, self.prior.substituted(map))
 
-    def _flat_hessian(self, x: Array, among: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], Array] | None:
-        flat = among & (diagonal_of(self._precision) == 0)
-        if not 0 < flat.sum() <= _HESSIAN_LIMIT:
+    def surrogate(self, map: AffineMap | None = None) -> Surrogate | None:
+        if not isinstance(self.design, Dense) or not self.design.entries or (map and not isinstance(map.matrix, Dense)):
             return None
-        return flat, design.gram(self._X[:, flat], self._rows.curvature(self._X @ x))
+        return make_surrogate(self.design, self.rows, self.prior, map)
 
-    def _folded(self, centre: Array, matrix: Array) -> "Regression":
-        """The same potential as a function of u, where x = centre + matrix u."""
-        r = centre - self._centre
-        if self._precision.ndim == 1:
-            pull, weighted = self._precision * r, self._precision[:, None] * matrix
-        else:
-            pull, weighted = self._precision @ r, self._precision @ matrix
-        slope = 0 * r if self._slope is None else self._slope
-        precision = matrix.T @ weighted
-        return Regression(
-            self._X @ matrix,
-            self._rows.shifted(self._X @ centre),
-            np.zeros(matrix.shape[1]),
-            (precision + precision.T) / 2,
-            (pull + slope) @ matrix,
-            self._level + float((pull / 2 + slope) @ r),
-        )
+    def subspace(self, kept: Mask) -> tuple[Subspace, Smooth, Mask] | None:
+        """With more columns than rows, the data say nothing across the row space of X.
 
-    @cached_property
-    def _row_space(self) -> "tuple[Array, Array, Regression] | None":
-        """For more columns than rows: the prior's scales, a basis Q, and the potential of v.
-
-        Along x = centre + scale Q v the prior is standard, or flat for the first few v, which are the
-        columns with a flat prior. Across Q the data say nothing.
+        Along the subspace the prior is standard, but for the columns with a flat one, which keep their own axes.
         """
-        if self._precision.ndim == 2:
+        precision = self.prior.precision.diagonal()
+        axes = kept | (precision == 0)
+        count, own = self.design.shape[0], int(axes.sum())
+        if not isinstance(self.prior.precision, Diagonal) or not own < count + own < min(self.dim, _MOST_FACTORED):
             return None
-        flat = self._precision == 0
-        rows, size = self._X.shape[0], self._X.shape[0] + int(flat.sum())
-        if not 0 < rows <= size < min(self.dim, _HESSIAN_LIMIT):
+        if (count + own) * self.dim > max(4 * self.design.entries, 1e5):  # the basis would dwarf the data
             return None
-        if size * self.dim > max(4 * design.entries(self._X), 1e5):
-            return None
-        scale, basis = np.where(flat, 1, self._precision) ** -0.5, np.zeros((self.dim, size))
-        basis[flat, : size - rows] = np.eye(size - rows)
+        scale, basis = np.where(precision == 0, 1, precision) ** -0.5, np.zeros((self.dim, count + own))
+        basis[axes, :own] = np.eye(own)
         with serial_blas():
-            scaled = (self._X.toarray() if design.is_sparse(self._X) else self._X) * scale
-            basis[~flat, size - rows :], triangle = np.linalg.qr(scaled[:, ~flat].T)
-            shifted = self._rows.shifted(self._X @ self._centre)
-        matrix = np.ascontiguousarray(np.hstack([scaled[:, flat], triangle.T]))
-        reduced = Regression(matrix, shifted, np.zeros(size), np.repeat([0.0, 1.0], [size - rows, rows]))
-        if flat.any():  # for the message about an improper posterior
-            reduced._set(_names=(*np.array(self.names)[flat].tolist(), *["other columns"] * rows))
-        return scale, basis, reduced
-
-    def _find_mode(self, guess: Array | None = None) -> Array:
-        if self._gaussian is not None:
-            return self._gaussian.mean
-        if self._row_space is None:
-            return super()._find_mode(guess)
-        scale, basis, reduced = self._row_space
-        return self._centre + scale * (basis @ reduced._mode)
+            scaled = self.design.toarray() * scale
+            basis[~axes, own:], triangle = np.linalg.qr(scaled[:, ~axes].T)
+            rows = self.rows.shifted(self.design.apply(self.prior.centre))
+        design = Dense(np.ascontiguousarray(np.hstack([scaled[:, axes], triangle.T])))
+        prior = Quadratic(np.zeros(count + own), Diagonal(np.append(np.sign(precision[axes]), np.ones(count))))
+        return Subspace(self.prior.centre, scale, basis), GLMPosterior(design, rows, prior), axes

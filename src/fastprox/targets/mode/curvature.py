@@ -1,44 +1,49 @@
 """Curvature from gradients alone, measured across the width of the distribution."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from fastprox._geometry.operators import DENSE_LIMIT, Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
+from fastprox.targets.objective import Objective
 
-if TYPE_CHECKING:
-    from fastprox.targets.base import Target
-
-DENSE_LIMIT = 400  # dimensions up to which every coordinate gets a probe of its own
-_PROBES = 16
-_ROUNDS = 40
+_PROBES = 16  # random directions beyond that, which give each diagonal entry to about a third
+_ROUNDS = 40  # of rescaling the probes; each can change a width by 1e8, so they span all of float64
 
 
-def diagonal_of(curvature: Array) -> Array:
-    return curvature if curvature.ndim == 1 else np.diag(curvature)
+def curvature_at(target: Objective, mode: Array) -> Operator:
+    """The precision of a normal law that resembles the target."""
+    if target.terms is None:
+        return hessian_of(target, mode)
+    gradient = target.evaluate(mode[None], terms=False)[1][0]
+    return hessian_of(target, mode).plus(Diagonal(target.terms.stiffness(mode, gradient)))
 
 
-def with_diagonal(curvature: Array, extra: Array) -> Array:
-    return curvature + (extra if curvature.ndim == 1 else np.diag(extra))
+def hessian_of(target: Objective, x: Array) -> Operator:
+    """The curvature about x of all of V but its coordinate terms."""
+    return target.smooth.hessian(x) if has_hessian(target) else _secant_curvature(target, x)
 
 
-def secant_curvature(target: "Target", x: Array) -> Array:
+def has_hessian(target: Objective) -> bool:
+    return target.smooth.has_hessian and not target.matrix_terms
+
+
+def _secant_curvature(target: Objective, x: Array) -> Operator:
     """Gradient differences over about one standard deviation, whatever the units.
 
     Unlike the Hessian this is meaningful where V is flat or kinked at x. It is a matrix up to
     DENSE_LIMIT dimensions and a diagonal beyond; zero where V is linear as far as can be seen.
     """
-    dim, terms = target.dim, target._terms
+    dim, terms = target.dim, target.terms
     dense = dim <= DENSE_LIMIT
     probes = np.eye(dim) if dense else np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, dim))
     lower, upper = target.lower, target.upper
     widest = np.full(dim, 1e150) if terms is None else np.minimum(upper - lower, 2 / np.maximum(terms.l1, 2e-150))
     width = np.minimum(np.maximum(1.0, 1e-8 * abs(x)), widest)
     too_narrow, too_wide = np.zeros(dim), np.full(dim, np.inf)
-    at_x = target._smooth._evaluate(x[None])[1]
+    at_x = target.evaluate(x[None], terms=False)[1]
     for round_ in range(_ROUNDS):
         ends = np.clip(x + np.concatenate([probes, -probes]) * width, lower, upper)
-        value, gradient = target._smooth._evaluate(ends)
+        value, gradient = target.evaluate(ends, terms=False)
         # An end beyond the potential's domain falls back to x, which leaves a one-sided difference.
         lost = ~(np.isfinite(value) & np.isfinite(gradient).all(axis=1))
         ends[lost], gradient[lost] = x, at_x
@@ -62,10 +67,10 @@ def secant_curvature(target: "Target", x: Array) -> Array:
             bracketed = (too_narrow > 0) & np.isfinite(too_wide)
             width = np.where(settled, width, np.where(bracketed, np.sqrt(too_narrow * too_wide), guess))
     if not dense:
-        return curvature
+        return Diagonal(curvature)
     # Where V is linear up to the edge of its domain, the slope or the room between the edges sets the scale.
     edged = (diagonal <= 0) & (lost.reshape(2, dim).any(axis=0) | np.isfinite(too_wide))
-    return _symmetric(curvature + np.diag(np.where(edged, at_x[0] ** 2 + 1 / too_wide**2, 0)))
+    return Dense(_symmetric(curvature + np.diag(np.where(edged, at_x[0] ** 2 + 1 / too_wide**2, 0))))
 
 
 def _symmetric(curvature: Array) -> Array:

@@ -1,26 +1,24 @@
 """Tell whether a potential rises in every direction from the point where the search for its mode ended."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastprox._geometry.operators import Dense
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
-from fastprox.targets.mode.curvature import diagonal_of
-
-if TYPE_CHECKING:
-    from fastprox.targets.base import Target
+from fastprox.targets.mode.curvature import curvature_at
+from fastprox.targets.objective import Objective
 
 
-def check_proper(target: "Target", x: Array, last_step: Array) -> None:
+def check_proper(target: Objective, x: Array, last_step: Array) -> None:
     """Look along the directions in which V is least likely to rise."""
-    curvature = np.nan_to_num(target._curvature_at(x))
-    diagonal = diagonal_of(curvature)
+    curvature = curvature_at(target, x).finite()
+    diagonal = curvature.diagonal()
     if (diagonal <= 0).any():
         raise improper(target, (diagonal <= 0).astype(float), "is flat")
-    unit, (values, gradients) = np.sqrt(diagonal), target._evaluate(x[None])
-    scaled = curvature / unit / unit[:, None] if curvature.ndim == 2 else None
+    unit, (values, gradients) = np.sqrt(diagonal), target.evaluate(x[None])
+    scaled = curvature.array / unit / unit[:, None] if isinstance(curvature, Dense) else None
     suspects = [last_step * unit]
     if scaled is not None:
         flattest = np.linalg.eigh(scaled)[1][:, 0]
@@ -38,14 +36,14 @@ def check_proper(target: "Target", x: Array, last_step: Array) -> None:
         far = x + 100 * direction / unit / np.sqrt(max(bend, 1e-15))
         # What sticks out of the box is rounding, or else the box itself makes this direction proper.
         inside = np.clip(far, target.lower, target.upper)
-        if abs((far - inside) * unit).max() < 1 and target._evaluate(inside[None])[0][0] < values[0] + 1e-2:
+        if abs((far - inside) * unit).max() < 1 and target.evaluate(inside[None])[0][0] < values[0] + 1e-2:
             raise improper(target, direction, "does not rise")
 
 
-def _in_flat_columns(target: "Target", x: Array) -> Iterator[Array]:
+def _in_flat_columns(target: Objective, x: Array) -> Iterator[Array]:
     """Suspects from the full Hessian of the coordinates that no prior, l1 term or bound holds."""
-    free = np.ones(target.dim, bool) if target._terms is None else ~target._terms.restricted
-    if (found := target._smooth._flat_hessian(x, free)) is None:
+    free = np.ones(target.dim, bool) if target.terms is None else ~target.terms.restricted
+    if (found := target.smooth.flat_hessian(x, free)) is None:
         return
     from scipy.linalg import lu_factor, lu_solve
 
@@ -59,7 +57,7 @@ def _in_flat_columns(target: "Target", x: Array) -> Iterator[Array]:
         return step
 
     for _ in range(3):  # the first Newton steps finish the proper directions, and leave only an endless one
-        x = x + (step := solve(target._smooth._evaluate(x[None])[1][0, flat]))
+        x = x + (step := solve(target.evaluate(x[None], terms=False)[1][0, flat]))
     yield step
     step[flat] = np.random.default_rng(0).standard_normal(len(unit)) / unit
     for _ in range(3):  # inverse iteration, towards the flattest direction
@@ -68,16 +66,11 @@ def _in_flat_columns(target: "Target", x: Array) -> Iterator[Array]:
     yield -step
 
 
-def improper(target: "Target", direction: Array, behaviour: str) -> ConvergenceError:
+def improper(target: Objective, direction: Array, behaviour: str) -> ConvergenceError:
     size = abs(direction)
     involved = [target.names[index] for index in np.argsort(-size) if size[index] >= 0.02 * size.max()]
     listed = ", ".join(map(repr, involved[:8])) + (f" and {len(involved) - 8} more" if len(involved) > 8 else "")
-    cure = (
-        "These columns are collinear, or they separate the outcomes perfectly. Give them a proper prior "
-        "(a finite prior_scale) or bounds, or drop them."
-        if target._exact_hessian
-        else "Add a proper prior or bounds, and check the sign: the potential is minus the log density."
-    )
+    cure = target.smooth.improper_cure
     return ConvergenceError(
         f"The target is improper: its potential {behaviour} along a direction made of {listed}. {cure}"
     )

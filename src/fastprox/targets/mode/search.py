@@ -2,19 +2,19 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from fastprox._geometry.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
-from fastprox.targets.mode.curvature import diagonal_of, with_diagonal
+from fastprox.targets.mode.curvature import has_hessian, hessian_of
 from fastprox.targets.mode.propriety import check_proper, improper
+from fastprox.targets.objective import Objective
 
-if TYPE_CHECKING:
-    from fastprox.targets.base import Target
-
-_ITERATIONS = 2000
+_ITERATIONS = 2000  # besides two per coordinate, since each may have to land on a wall or kink
 _TOLERANCE = 1e-14  # on the Newton decrement, which is in units of V whatever the scale of x
 _REFRESH = 40  # iterations between estimates of the curvature
 
@@ -25,7 +25,7 @@ class _Point(NamedTuple):
     gradient: Array  # of the smooth part
 
 
-def find_mode(target: "Target", guess: Array | None = None) -> Array:
+def find_mode(target: Objective, guess: Array | None = None) -> Array:
     """Newton's method where the Hessian is known, and L-BFGS on an estimate of it elsewhere.
 
     With an l1 term or a box, each step stays in a cell on which those terms are linear.
@@ -33,7 +33,7 @@ def find_mode(target: "Target", guess: Array | None = None) -> Array:
     with np.errstate(all="ignore"):
         point = first_point(target, guess)
         history: deque[tuple[Array, Array]] = deque(maxlen=20)
-        terms, last_step, age = target._terms, np.zeros(target.dim), _REFRESH
+        terms, last_step, age = target.terms, np.zeros(target.dim), _REFRESH
         for _ in range(_ITERATIONS + 2 * target.dim):
             if age >= _REFRESH:
                 curvature, age = _damped(target, point), 0
@@ -51,28 +51,32 @@ def find_mode(target: "Target", guess: Array | None = None) -> Array:
             last_step = moved.x - point.x
             history.append((last_step, moved.gradient - point.gradient))
             point = moved
-            age += _REFRESH if target._exact_hessian and (curvature.ndim == 2 or decrement > 1e8) else 1
+            age += _REFRESH if has_hessian(target) and (isinstance(curvature, Dense) or decrement > 1e8) else 1
             if abs(point.x).max() > 1e150:
                 raise improper(target, np.nan_to_num(last_step) / abs(point.x).max(), "falls without end")
-        if target.convexity == 0:
+        if target.smooth.convexity == 0:
             check_proper(target, point.x, last_step)
     return point.x
 
 
-def _evaluate(target: "Target", x: Array) -> _Point:
-    values, gradients = target._smooth._evaluate(x[None])
+def _evaluate(target: Objective, x: Array) -> _Point:
+    values, gradients = target.evaluate(x[None], terms=False)
     value = values[0] if np.isfinite(gradients).all() and not np.isnan(values[0]) else np.inf
-    if target._terms is not None:
-        value += target._terms.l1 @ abs(x - target._terms.kink)
+    if target.terms is not None:
+        value += target.terms.l1 @ abs(x - target.terms.kink)
     return _Point(x, value, gradients[0])
 
 
-def first_point(target: "Target", guess: Array | None = None) -> _Point:
+def first_point(target: Objective, guess: Array | None = None) -> _Point:
     """A point of the box at which V and its gradient are finite."""
     lower, upper = target.lower, target.upper
     margin = np.minimum(1, (upper - lower) / 2)
     inside = [np.clip(np.full(target.dim, x), lower + margin, upper - margin) for x in (0, 1, -1, 0.5 / target.dim)]
-    for x in ([] if guess is None else [guess]) + [np.clip(target._smooth._refuge, lower, upper), *inside]:
+    fallback = target.smooth.fallback_start()
+    nearest = np.clip(np.zeros(target.dim) if fallback is None else fallback, lower, upper)
+    # A user's potential often has a barrier at a wall, which is a poor place to begin.
+    candidates = [*inside, nearest] if target.smooth.is_callback else [nearest, *inside]
+    for x in candidates if guess is None else [guess, *candidates]:
         point = _evaluate(target, x)
         if np.isfinite(point.value):
             return point
@@ -83,19 +87,19 @@ def first_point(target: "Target", guess: Array | None = None) -> _Point:
     )
 
 
-def _damped(target: "Target", point: _Point) -> Array:
+def _damped(target: Objective, point: _Point) -> Operator:
     """The curvature, made positive definite with a share of the terms' own and a trace of ridge."""
-    curvature = np.nan_to_num(target._hessian(point.x))
-    diagonal = diagonal_of(curvature)
+    curvature = hessian_of(target, point.x).finite()
+    diagonal = curvature.diagonal()
     extra = 1e-13 * diagonal
-    if target._terms is not None:
-        extra = extra + 1e-6 * np.minimum(target._terms.stiffness(point.x, point.gradient), diagonal)
+    if target.terms is not None:
+        extra = extra + 1e-6 * np.minimum(target.terms.stiffness(point.x, point.gradient), diagonal)
     flat = diagonal <= 1e-300
-    return with_diagonal(curvature, np.where(flat, np.maximum(point.gradient**2, 1e-300), extra))
+    return curvature.plus(Diagonal(np.where(flat, np.maximum(point.gradient**2, 1e-300), extra)))
 
 
 def _direction(
-    curvature: Array, history: deque[tuple[Array, Array]], x: Array, slope: Array, cell: tuple[Array, Array]
+    curvature: Operator, history: deque[tuple[Array, Array]], x: Array, slope: Array, cell: tuple[Array, Array]
 ) -> Array:
     """The quasi-Newton step on the coordinates that are free to move."""
     at_lower, at_upper = x <= cell[0], x >= cell[1]
@@ -104,22 +108,15 @@ def _direction(
         step = np.zeros_like(x)
         if free.any():
             pairs = [(s[free], y[free]) for s, y in history]
-            step[free] = -_two_loops(_solver(curvature, free), pairs, slope[free])
+            step[free] = -_two_loops(partial(curvature.solve_among, free), pairs, slope[free])
         blocked = (at_lower & (step < 0)) | (at_upper & (step > 0))
         if not blocked.any():
             return step
         free &= ~blocked
 
 
-def _solver(curvature: Array, free: Any) -> Callable[[Array], Array]:
-    unit = np.sqrt(diagonal_of(curvature)[free])
-    if curvature.ndim == 1:
-        return lambda slope: slope / unit / unit
-    scaled = curvature[np.ix_(free, free)] / unit / unit[:, None]
-    return lambda slope: np.linalg.solve(scaled, slope / unit) / unit
-
-
 def _two_loops(solve: Callable[[Array], Array], pairs: list[tuple[Array, Array]], slope: Array) -> Array:
+    """The L-BFGS recursion: `solve`, corrected by these pairs of a move and its change of gradient."""
     pairs = [(s, y) for s, y in pairs if s @ y > 0]
     weights = []
     for s, y in reversed(pairs):
@@ -135,7 +132,7 @@ def _two_loops(solve: Callable[[Array], Array], pairs: list[tuple[Array, Array]]
 
 
 def _line_search(
-    target: "Target", point: _Point, step: Array, slope: Array, cell: tuple[Array, Array]
+    target: Objective, point: _Point, step: Array, slope: Array, cell: tuple[Array, Array]
 ) -> _Point | None:
     """A lower point along the step, or None if rounding hides any."""
     step = np.nan_to_num(step)

@@ -1,27 +1,31 @@
 """A smooth potential with its l1 term and box folded in: a subgradient, and infinity outside."""
 from libc.math cimport INFINITY
 
-from fastprox._native.density cimport Density, Query, Terms
+from fastprox._native.density cimport Density, Query, Terms, preset
 from fastprox._native.watch cimport OK
 from fastprox._native.simd.lanes cimport clip, keep, less, magnitude, mask, splat, vec, where
 
 
 cdef class Penalised(Density):
-    """Given `steepness`, the gradient of |r| is clip(steepness r, -1, 1). The value is exact all the same."""
+    """`smooth`, which may be None for zero, plus `terms`.
+
+    Given `steepness`, the gradient of |r| is clip(steepness r, -1, 1). The value is exact all the same.
+    """
 
     cdef Density smooth
     cdef Terms terms
     cdef const double* steepness
 
     def __init__(self, Density smooth, Terms terms, steepness=None):
-        self.smooth, self.terms, self.dim = smooth, terms, smooth.dim
+        self.smooth, self.terms, self.dim = smooth, terms, terms.dim
         self.steepness = self.hold(steepness, self.dim)
         self.cost = self.dim
-        self.uses(smooth, 0, 1)
+        if smooth is not None:
+            self.uses(smooth, 0, 1)
 
     cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
         cdef Py_ssize_t g, d = self.dim
-        cdef int status = self.smooth.evaluate(query, scratch)
+        cdef int status = preset(query, d, 0) if self.smooth is None else self.smooth.evaluate(query, scratch)
         if status:
             return status
         for g in range(query.groups):

@@ -1,16 +1,18 @@
-"""The non-smooth part of a target."""
+"""An l1 term and a box that act on each coordinate by itself."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from fastprox._geometry.coordinates import AffineMap
 from fastprox._native import density
 from fastprox._validation.checks import Array
+from fastprox.targets.terms.linear import L1, Bounds
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class CoordinateTerms:
     """The sum of l1 |x - kink|, on the box [lower, upper]."""
 
     l1: Array
@@ -30,15 +32,33 @@ class Terms:
     def kinked(self) -> Any:
         return (self.l1 > 0) & (self.lower < self.kink) & (self.kink < self.upper)
 
-    def ramps(self, strides: Any) -> Array:
-        """The steepness of a slope that crosses each kink in one leap of these sizes, erring less than a jump."""
-        return np.where(self.kinked, 1 / np.maximum(strides, 1e-300), 1e300)
+    def ramps(self, leap_size: float) -> Array:
+        """The steepness of a slope that crosses each kink in one leap, which errs less than a jump does."""
+        return np.where(self.kinked, 1 / leap_size, 1e300)
 
     def compile(self) -> density.Terms:
         return density.Terms(self.l1, self.kink, self.lower, self.upper)
 
     def take(self, index: Any) -> Self:
         return type(self)(self.l1[index], self.kink[index], self.lower[index], self.upper[index])
+
+    def padded(self, dim: int) -> Self:
+        """With free coordinates appended, up to `dim`."""
+        columns = (self.l1, 0), (self.kink, 0), (self.lower, -np.inf), (self.upper, np.inf)
+        return type(self)(*(np.append(column, np.full(dim - len(column), free)) for column, free in columns))
+
+    def as_penalties(self, map: AffineMap) -> list[L1]:
+        """The l1 term as a function of the map's inner coordinates."""
+        rows = self.l1 > 0
+        if rows.sum() * len(rows) > map.matrix.entries:  # a low-rank matrix is cheaper whole than in dense rows
+            rows = np.ones_like(rows)
+        return [L1(map.matrix.take(rows), (map.centre - self.kink)[rows], self.l1[rows])] if self.l1.any() else []
+
+    def as_constraints(self, map: AffineMap) -> list[Bounds]:
+        """The box as a function of the map's inner coordinates."""
+        rows = self.bounded
+        box = self.take(rows)
+        return [Bounds(map.matrix.take(rows), map.centre[rows], box.lower, box.upper)] if rows.any() else []
 
     def in_terms_of(self, loc: Array, scale: Array) -> Self:
         """The same terms as a function of z, where x = loc + scale z and scale > 0."""

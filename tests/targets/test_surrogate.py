@@ -27,14 +27,14 @@ MODELS = {
 def guided(name):
     tuning = fp.sample(MODELS[name], ess=200, rng=0).tuning
     plan = make_plan(MODELS[name], fp.Hamiltonian(), tuning)
-    return plan.frame.target, plan.guide.steering(plan.frame.target._compile()), tuning
+    return plan.frame.form, plan.frame.form.compile(guided=True), tuning
 
 
 def gradient_error(name):
     """The root mean square error over that of the gradient itself. The value must be exact."""
     target, density, _ = guided(name)
     u = np.random.default_rng(0).standard_normal((999, target.dim))
-    (value, gradient), (exact_value, exact_gradient) = evaluate_points(density, u, True, True), target._evaluate(u)
+    (value, gradient), (exact_value, exact_gradient) = evaluate_points(density, u, True, True), target.evaluate(u)
     np.testing.assert_array_equal(value, exact_value)
     return np.linalg.norm(gradient - exact_gradient) / np.linalg.norm(exact_gradient)
 

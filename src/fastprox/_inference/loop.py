@@ -1,0 +1,67 @@
+"""The one loop that takes a run to its goal. Whatever stops it, the finished jobs are kept."""
+
+import time
+import warnings
+from concurrent.futures import BrokenExecutor
+from dataclasses import replace
+from typing import Any
+
+from fastprox._inference.plan import Plan
+from fastprox._inference.runner import Runner
+from fastprox._inference.stopping import FixedSteps, UntilConverged
+from fastprox._results import result_of
+from fastprox._state.run_state import RunState
+from fastprox._state.source import PROBES, Source
+from fastprox._storage.checkpoint import Checkpoint
+from fastprox.errors import ConvergenceWarning, SamplingError, TooLargeError
+
+# A user's own exception passes through untouched.
+_CARRY_A_RESULT = (KeyboardInterrupt, SamplingError, TooLargeError, OSError, BrokenExecutor)
+
+
+def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpoint | None) -> Any:
+    """The `Run` or `Fit` that goes on from `state`. An interrupt or error carries the work so far as `.result`."""
+    began, first = time.perf_counter() - state.seconds, state
+    policy = UntilConverged(plan) if state.is_fit else FixedSteps()
+    saved: Source | None = None
+    writing = False
+
+    def reported(state: RunState) -> RunState:
+        """With what only a result or a file needs."""
+        chains = state.chains if state.chains.step else state.chains.detached()  # they may be the caller's array
+        if state.is_fit:
+            positions, probes = None, plan.frame.leave(chains.take(slice(PROBES)))
+        else:
+            positions = plan.frame.leave(chains) if plan.frame.changes else chains.positions
+            probes = positions[:PROBES].copy()
+        source = Source(plan.frame.target, probes, len(chains))
+        return replace(state, chains=chains, positions=positions, source=source, seconds=time.perf_counter() - began)
+
+    runner.bar.restart(*policy.label_and_length(state), state.chains.step)
+    try:
+        # `state` changes only after a job. A run that resumed from what the policy returns would be judged twice.
+        while (leg := policy.next_leg(state)).steps:
+            with plan.advising(state.chains.positions[0]):
+                for chains in runner.pacer(plan).stages(leg.state.chains, leg.steps, leg.state.recording):
+                    plan.transition.check_chains(chains)
+                    state = leg.state.at(chains)
+                    if checkpoint is not None and checkpoint.is_due(state):
+                        snapshot, writing = reported(state), True
+                        checkpoint.write(snapshot)
+                        saved, writing = snapshot.source, False
+        state = leg.state
+        final, writing = reported(state), True
+        if checkpoint is not None:
+            checkpoint.write(final)
+    except BaseException as stop:
+        # A source that was saved has been probed, so a target that has just failed is left alone.
+        final = reported(state) if saved is None else replace(reported(state), source=saved)
+        if isinstance(stop, _CARRY_A_RESULT) and getattr(stop, "result", None) is None:
+            stop.result = result_of(final)  # type: ignore[union-attr]
+        if checkpoint is not None and (state is not first or not isinstance(stop, Exception)):
+            checkpoint.write_last(final, stop, failed=writing and isinstance(stop, Exception))
+        raise
+    if final.shortfall is not None:
+        message = f"With draws={final.goal.draws} the fit has not converged: {final.shortfall}."
+        warnings.warn(f"{message} Raise draws, or leave it None.", ConvergenceWarning, stacklevel=3)
+    return result_of(final)

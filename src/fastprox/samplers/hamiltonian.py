@@ -1,0 +1,69 @@
+"""Hamiltonian Monte Carlo."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Self
+
+import numpy as np
+
+from fastprox._engine.kernel import Kernel
+from fastprox._validation import checks
+from fastprox.samplers import _hamiltonian
+from fastprox.samplers.base import Sampler, Transition, power_norm
+from fastprox.samplers.moves.walls import walls_of
+
+MOST_LEAPS = 256  # that the library chooses; a target that needs more is better served by whitening it
+
+
+@dataclass(frozen=True)
+class Hamiltonian(Sampler):
+    """Hamiltonian Monte Carlo: `leaps` gradient steps, then one accept step. The default of `sample`.
+
+    Each move draws a momentum p = xi and a step e, `step_size` times a uniform on (0.6, 1.4), or one
+    time in twenty a quarter of that. In the whitened coordinates u of a `Tuning`, a leap is::
+
+        p -= e/2 (grad V(u) - u);  rotate (u, p) by the angle e;  p -= e/2 (grad V(u) - u)
+
+    Without a tuning, in a box or with `step_size` above pi / 2, it is the leapfrog step, reflected at
+    the walls. Every eighth move is followed by one short leap, which lets coupled chains meet.
+    Under a `guided` tuning a cheaper gradient steers the leaps; the accept step keeps the chain exact.
+    """
+
+    _: KW_ONLY
+    leaps: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.leaps is not None:
+            object.__setattr__(self, "leaps", checks.count("leaps", self.leaps))
+
+
+class HamiltonianTransition(Transition):
+    name, settings, adjusted, needs_separate_terms = "hamiltonian", Hamiltonian, True, False
+    period = _hamiltonian.PERIOD
+
+    def default_step(self) -> float:
+        form, jumps = self.form, 0.0
+        if form.terms is not None:  # a leap across a kink or a wall errs at first order in its size
+            slopes = np.maximum(form.terms.l1, abs(form.evaluate(form.mode[None], terms=False)[1][0]))
+            jumps = float(np.sum(slopes**2))
+        return 1 / math.sqrt(max(power_norm(form.spectrum, 2), 1.2 * form.spectrum.max(), jumps))
+
+    def completed(self) -> Self:
+        """The path is as long as the tuning's, or else a quarter turn of the softest direction."""
+        done, tuning = super().completed(), self.tuning
+        if self.sampler.leaps is not None:
+            return done
+        if tuning.suits(self.name) and tuning.leaps is not None:
+            return done.using(leaps=max(1, round(tuning.leaps * (tuning.step_size or done.step_size) / done.step_size)))
+        quarter_turn = math.pi / 2 / math.sqrt(self.form.spectrum.min())
+        return done.using(leaps=math.ceil(min(quarter_turn / done.step_size, MOST_LEAPS)))
+
+    def diffusion_time(self) -> float:
+        return (self.step_size * self.sampler.leaps) ** 2 / 2
+
+    def kernel(self) -> Kernel:
+        walls, whitened = walls_of(self.form), self.tuning.whitens
+        density = self.form.compile(leap_size=self.step_size, guided=whitened and self.tuning.guided)
+        rotates = whitened and walls is None and self.step_size <= math.pi / 2
+        return _hamiltonian.Hamiltonian(density, walls, self.step_size, self.sampler.leaps, rotates)

@@ -1,0 +1,20 @@
+"""One Metropolis-Hastings move in place of the oracle."""
+
+from fastprox._engine.kernel import Kernel
+from fastprox.samplers.base import power_norm
+from fastprox.samplers.oracles._metropolis import Metropolised
+from fastprox.samplers.proximal import ProximalTransition
+
+
+class Metropolis(ProximalTransition):
+    name, adjusted = "metropolis", True
+    acceptance_goal = 0.65  # a little above MALA's, since a rejection also wastes the forward step
+
+    def default_step(self) -> float:
+        spectrum = self.form.spectrum
+        return 1 / max(power_norm(spectrum - self.form.smooth.convexity, 2), spectrum.min() / 4)
+
+    def kernel(self) -> Kernel:
+        form = self.form
+        curvature = 1.0 if self.tuning.whitens else form.smooth.convexity
+        return Metropolised(form.compile(terms=False), form.compile_terms(), self.step_size, curvature)

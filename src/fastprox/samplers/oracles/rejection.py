@@ -1,0 +1,76 @@
+"""The exact oracle, by rejection from a tangent plane (Chen, Chewi, Salim and Wibisono, 2022)."""
+
+import math
+
+import numpy as np
+
+from fastprox._engine.kernel import Oracle
+from fastprox._native.points import evaluate_points
+from fastprox._validation.checks import Array
+from fastprox.samplers.base import Transition
+from fastprox.samplers.oracles import _rejection, _tangent
+from fastprox.samplers.proximal import ProximalTransition
+from fastprox.targets.form import NormalForm
+
+
+class Rejection(ProximalTransition):
+    name, process = "rejection", "proximal"
+
+    def checked(self) -> Transition:
+        if self.form.matrix_terms:
+            raise ValueError(
+                "tuning.scale mixes coordinates that have an l1 term or a bound, so no exact oracle applies. "
+                "Make those rows of it diagonal, or use oracle='metropolis' or Hamiltonian()."
+            )
+        return self
+
+    def default_step(self) -> float:
+        if self.name not in self.form.cache:
+            self.form.cache[self.name] = _two_trial_step(self.form)
+        return self.form.cache[self.name]
+
+    def oracle(self) -> Oracle:
+        return rejection_oracle(self.form, self.step_size)
+
+
+def rejection_oracle(form: NormalForm, step_size: float) -> _rejection.Rejection:
+    smooth, fallback = form.smooth, form.smooth.fallback_start()
+    fallback = None if fallback is None else np.clip(fallback, form.lower, form.upper)
+    beta = math.inf if smooth.smoothness is None else smooth.smoothness
+    tangent = _tangent.Tangent(smooth.compile(), smooth.convexity, beta, 1, fallback)
+    return _rejection.Rejection(tangent, form.compile_terms(), step_size)
+
+
+def _two_trial_step(form: NormalForm) -> float:
+    """The step at which a fixed set of proposals about the mode is accepted half the time."""
+    generator, mode = np.random.default_rng(0), form.mode
+    noise = generator.standard_normal((max(4, min(32, 4096 // form.dim)), form.dim))
+    noise = np.concatenate([noise, -noise]) / np.sqrt(np.mean(noise**2))
+    step = _half_accepted(form, mode[None], noise)
+    if form.smooth.smoothness is not None:
+        return step
+    # V may be flat at its mode and steep where the chain spends its time, as x^4 is.
+    typical = mode + generator.standard_normal(noise.shape) / np.sqrt(form.curvature_at(mode).diagonal())
+    return min(step, _half_accepted(form, np.clip(typical, form.lower, form.upper), noise))
+
+
+def _half_accepted(form: NormalForm, anchors: Array, noise: Array) -> float:
+    """Search for that step with tangent planes at the `anchors`. The log of the trials is about linear in it."""
+    density, alpha = form.smooth.compile(), form.smooth.convexity
+    with np.errstate(all="ignore"):
+        base, slope = evaluate_points(density, anchors, True, True)
+    step, longest = float(1 / form.spectrum.sum()), float(4 / form.spectrum.min())
+    short, long = 0.0, math.inf
+    for _ in range(40):
+        points = np.clip(anchors + noise / math.sqrt(alpha + 1 / step), form.lower, form.upper)
+        moves = points - anchors
+        with np.errstate(all="ignore"):
+            gap = evaluate_points(density, points, True, False)[0] - base
+            gap -= np.sum(moves * (slope + alpha / 2 * moves), axis=1)
+            # Beyond the potential's domain no step size helps, so only points inside it count.
+            excess = -np.log2(np.mean(np.exp(-gap.clip(0)[np.isfinite(gap)]))) if np.isfinite(gap).any() else 1.0
+        if abs(excess - 1) < 0.05 or (excess < 1 and step >= longest):
+            break
+        short, long = (step, long) if excess < 1 else (short, step)
+        step = math.sqrt(short * long) if short and long < math.inf else min(step / np.clip(excess, 0.1, 10), longest)
+    return float(step)

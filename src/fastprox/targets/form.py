@@ -1,0 +1,104 @@
+"""The one form that every target is held in, and the only view of a target that other layers have."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastprox._geometry.coordinates import AffineMap, Subspace
+from fastprox._geometry.operators import Operator
+from fastprox._native.threads import serial_blas
+from fastprox._validation.checks import Array, frozen
+from fastprox.targets.mode.curvature import curvature_at
+from fastprox.targets.mode.search import find_mode
+from fastprox.targets.objective import Objective
+from fastprox.targets.quadratic import Normal
+from fastprox.targets.smooth import Parts, Separable
+
+
+@dataclass(frozen=True, eq=False)
+class NormalForm(Objective):
+    """An `Objective` with its mode, its curvature and its changes of coordinates.
+
+    `own_oracle` is another package's, which holds for this very V. `origin` is the form and the map that this
+    one came from. `cache` is for what other layers derive from it at some cost.
+    """
+
+    own_oracle: Any = None
+    origin: "tuple[NormalForm, AffineMap] | None" = None
+    cache: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def smoothness(self) -> float | None:
+        return self.smooth.smoothness if self.is_smooth else None
+
+    @property
+    def parts(self) -> Parts | None:
+        return self.smooth.parts()
+
+    @cached_property
+    def normal(self) -> Normal | None:
+        """The whole target as a normal law, if it is one."""
+        normal = self.smooth.as_normal() if self.is_smooth else None
+        return normal if isinstance(normal, Normal) else None
+
+    @property
+    def separable(self) -> Separable | None:
+        """All of V but `terms`, as a sum over coordinates."""
+        return None if self.matrix_terms else self.smooth.separable()
+
+    def mapped(self, map: AffineMap) -> "NormalForm":
+        """V as a function of the map's inner coordinates. `terms` stay such if the map does not mix them."""
+        penalties = [penalty.mapped(map) for penalty in self.penalties]
+        constraints = [bounds.mapped(map) for bounds in self.constraints]
+        terms = None
+        if self.terms is not None and (diagonal := map.matrix.diagonal_in(self.terms.restricted)) is not None:
+            terms = self.terms.in_terms_of(map.centre, diagonal)
+        elif self.terms is not None:
+            penalties += self.terms.as_penalties(map)
+            constraints += self.terms.as_constraints(map)
+        return NormalForm(self.smooth.mapped(map), terms, tuple(penalties), tuple(constraints), origin=(self, map))
+
+    @cached_property
+    def reduced(self) -> "tuple[Subspace, NormalForm] | None":
+        """A subspace across which the target can be drawn exactly, and V along it."""
+        restricted = np.zeros(self.dim, bool) if self.terms is None else self.terms.restricted
+        if self.matrix_terms or (found := self.smooth.subspace(restricted)) is None:
+            return None
+        subspace, smooth, axes = found
+        terms = None if self.terms is None else self.terms.in_terms_of(subspace.centre, subspace.scale)
+        names = [self.labels[index] if self.labels else f"x[{index}]" for index in np.flatnonzero(axes)]
+        labels = (*names, *["other columns"] * (smooth.dim - len(names)))
+        return subspace, NormalForm(smooth, terms and terms.take(axes).padded(smooth.dim), labels=labels)
+
+    @cached_property
+    def mode(self) -> Array:
+        """A minimiser of V. Raises `ConvergenceError` if the target is improper."""
+        with serial_blas():
+            if self.origin is not None:
+                mode = self.origin[1].enter(self.origin[0].mode_near(self.origin[1].centre))
+            elif self.normal is not None:
+                mode = self.normal.centre
+            elif self.reduced is not None:
+                mode = self.reduced[0].leave(self.reduced[1].mode)
+            else:
+                mode = find_mode(self)
+        return frozen(np.clip(mode, self.lower, self.upper))
+
+    def mode_near(self, guess: Array | None) -> Array:
+        """A user's potential may be undefined wherever the search would begin without a guess."""
+        return find_mode(self, guess) if guess is not None and self.smooth.is_callback else self.mode
+
+    def curvature_at(self, mode: Array) -> Operator:
+        """The precision of a normal law that resembles the target."""
+        if self.origin is not None and self.matrix_terms:  # differences of gradients cannot see past walls
+            return self.origin[0].curvature_at(self.origin[1].leave(mode)).congruent(self.origin[1].matrix)
+        return curvature_at(self, mode)
+
+    @cached_property
+    def spectrum(self) -> Array:
+        """The eigenvalues of the curvature at the mode."""
+        with serial_blas():
+            values = self.curvature_at(self.mode).eigenvalues()
+        return frozen(np.maximum(values, self.smooth.convexity or 1e-32 * values.max()))

@@ -1,0 +1,94 @@
+"""A potential as a sum of parts, and its evaluation. The search for a mode works on this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastprox._native.density import Density, Terms
+from fastprox._native.points import evaluate_points
+from fastprox._native.threads import serial_blas
+from fastprox._validation.checks import Array
+from fastprox.targets.smooth import Smooth, Surrogate
+from fastprox.targets.terms._penalised import Penalised
+from fastprox.targets.terms.coordinate import CoordinateTerms
+from fastprox.targets.terms.linear import Bounds, Term
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """V = smooth + terms + penalties + constraints.
+
+    `terms` is an l1 term and a box on the coordinates themselves, which a kernel can draw from exactly. The
+    penalties and constraints act through a matrix, so most kernels see them only as part of V.
+    """
+
+    smooth: Smooth
+    terms: CoordinateTerms | None = None
+    penalties: tuple[Term, ...] = ()
+    constraints: tuple[Bounds, ...] = ()
+    labels: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.terms is not None and not self.terms.restricted.any():
+            object.__setattr__(self, "terms", None)
+
+    @property
+    def dim(self) -> int:
+        return self.smooth.dim
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.labels or tuple(f"x[{index}]" for index in range(self.dim))
+
+    @property
+    def lower(self) -> Array:
+        return np.full(self.dim, -np.inf) if self.terms is None else self.terms.lower
+
+    @property
+    def upper(self) -> Array:
+        return np.full(self.dim, np.inf) if self.terms is None else self.terms.upper
+
+    @property
+    def matrix_terms(self) -> tuple[Term, ...]:
+        return (*self.penalties, *self.constraints)
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.terms is None and not self.matrix_terms
+
+    @property
+    def has_walls(self) -> bool:
+        return bool(self.constraints or (self.terms is not None and self.terms.bounded.any()))
+
+    @cached_property
+    def surrogate(self) -> Surrogate | None:
+        with serial_blas():
+            return self.smooth.surrogate()
+
+    def compile_terms(self) -> Terms | None:
+        return None if self.terms is None else self.terms.compile()
+
+    def compile(self, *, terms: bool = True, leap_size: float | None = None, guided: bool = False) -> Density:
+        """V without its constant, and with or without `terms`.
+
+        With a `leap_size`, or `guided` by the surrogate, the gradient only suits steering Hamiltonian leaps.
+        """
+        density = self.smooth.compile()
+        if guided and self.surrogate is not None:
+            density = self.surrogate.steering(density)
+        for term in self.matrix_terms:
+            density = term.added_to(density, leap_size)
+        if self.terms is None or not terms:
+            return density
+        return Penalised(density, self.terms.compile(), None if leap_size is None else self.terms.ramps(leap_size))
+
+    def evaluate(self, x: Array, *, terms: bool = True) -> tuple[Array, Array]:
+        """V and its gradient at the rows of x."""
+        return evaluate_points(self.compile(terms=terms), x, True, True)
+
+    def reflected(self, x: Array) -> Array:
+        """Points outside the box, mirrored into it."""
+        with np.errstate(invalid="ignore"):
+            x = np.where(x < self.lower, 2 * self.lower - x, np.where(x > self.upper, 2 * self.upper - x, x))
+        return np.clip(x, self.lower, self.upper)

@@ -1,0 +1,131 @@
+"""Quadratic potentials: priors, slopes and normal laws."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fastprox._geometry.coordinates import AffineMap
+from fastprox._geometry.operators import Dense, Diagonal, LowRank, Operator
+from fastprox._native.density import Density
+from fastprox._native.threads import serial_blas
+from fastprox._validation import checks
+from fastprox._validation.checks import Array, frozen
+from fastprox.targets import _quadratic
+from fastprox.targets.smooth import Parts, Separable, Smooth
+
+
+class Quadratic(Smooth):
+    """V = slope . r + r^T precision r / 2 + constant, where r = x - centre. The precision may be singular."""
+
+    has_hessian = True
+
+    def __init__(self, centre: Array, precision: Operator, slope: Array | None = None, constant: float = 0.0) -> None:
+        self.centre, self.precision, self.slope, self.constant = centre, precision, slope, constant
+        self.dim = len(centre)
+
+    @cached_property
+    def curvatures(self) -> Array:
+        with serial_blas():
+            return self.precision.eigenvalues().clip(0)
+
+    @property
+    def convexity(self) -> float:  # type: ignore[override]
+        return float(self.curvatures.min())
+
+    @property
+    def smoothness(self) -> float:  # type: ignore[override]
+        return float(self.curvatures.max())
+
+    def compile(self) -> Density:
+        return _quadratic.Quadratic(self.centre, self.precision.array, self.slope)
+
+    def repeated(self, dim: int) -> Density:
+        slope = None if self.slope is None else self.slope.repeat(dim)
+        return _quadratic.Quadratic(self.centre.repeat(dim), self.precision.diagonal().repeat(dim), slope)
+
+    def hessian(self, x: Array) -> Operator:
+        return self.precision
+
+    def parts(self) -> Parts:
+        return Parts(self.centre, self.precision, self.slope)
+
+    def substituted(self, map: AffineMap) -> "Quadratic":
+        """The same function of the map's inner coordinates, expanded about their origin."""
+        r = map.centre - self.centre
+        pull, slope = self.precision.apply(r), 0 * r if self.slope is None else self.slope
+        constant = self.constant + float((pull / 2 + slope) @ r)
+        return Quadratic(0 * r, self.precision.congruent(map.matrix), map.matrix.adjoint(pull + slope), constant)
+
+
+class Normal(Quadratic):
+    """N(centre, root root^T). A singular covariance has an infinite `precision`, and serves only as a start."""
+
+    def __init__(self, mean: Array, spread: Operator, name: str = "precision") -> None:
+        """`spread` is symmetric, and is the "cov" or the "precision" as `name` says."""
+        with serial_blas():
+            precision, self.root = (_factor_diagonal if isinstance(spread, Diagonal) else _factor)(name, spread)
+        super().__init__(frozen(mean), precision)
+        self.is_singular = not np.isfinite(precision.diagonal()).all()
+        if isinstance(spread, Diagonal):
+            self.eigen = frozen(spread.array if name == "cov" else 1 / spread.array), None
+
+    @cached_property
+    def eigen(self) -> tuple[Array, Array | None]:
+        """The covariance's eigenvalues, and its eigenvectors as columns unless it is diagonal."""
+        root = self.root.toarray()
+        with serial_blas():
+            axes, sds, _ = np.linalg.svd(root)
+            if not self.is_singular and sds[-1] < 1e-6 * sds[0]:
+                from scipy.linalg.lapack import dgejsv  # Jacobi's method keeps tiny variances accurate
+
+                sds, _, axes, work, _, _ = dgejsv(root.T, joba=0)
+                sds *= work[0] / work[1]
+        sds[root.any(axis=0).sum() :] = 0
+        return frozen(sds**2), frozen(np.ascontiguousarray(axes))
+
+    @cached_property
+    def curvatures(self) -> Array:
+        return 1 / self.eigen[0]
+
+    def draws(self, count: int, rng: np.random.Generator) -> Array:
+        return self.centre + self.root.apply_by_row(rng.standard_normal((count, self.dim)))
+
+    def as_normal(self) -> "Normal":
+        return self
+
+    def separable(self) -> Separable | None:
+        return Separable(_STANDARD, self.centre, self.root.array) if isinstance(self.root, Diagonal) else None
+
+    def mapped(self, map: AffineMap) -> Smooth:
+        if isinstance(map.matrix, LowRank):  # the product would be dense
+            return super().mapped(map)
+        return Normal(map.enter(self.centre), self.precision.congruent(map.matrix))
+
+
+def _factor_diagonal(name: str, spread: Operator) -> tuple[Operator, Operator]:
+    values = spread.array
+    good = (values > 1e-300) | ((values == 0) & (name == "cov"))
+    checks.require(name, values, good, f"{name} must be positive definite, so pass positive numbers")
+    with np.errstate(divide="ignore"):
+        precisions, variances = (1 / values, values) if name == "cov" else (values, 1 / values)
+    return Diagonal(precisions), Diagonal(np.sqrt(variances))
+
+
+def _factor(name: str, spread: Operator) -> tuple[Operator, Operator]:
+    """The precision and a root of the covariance. On a unit diagonal, rounding does not depend on the units."""
+    unit = np.sqrt(np.where(spread.diagonal() > 0, spread.diagonal(), 1))
+    values, vectors = np.linalg.eigh(spread.toarray() / unit / unit[:, None])
+    rounding = 4 * len(unit) * np.finfo(float).eps
+    if values[0] < -rounding or (name == "precision" and values[0] <= rounding):
+        raise ValueError(
+            f"{name} is not positive definite: scaled to a unit diagonal, its smallest eigenvalue is "
+            f"{values[0]:.3g}. Pass a symmetric matrix whose eigenvalues are all positive."
+        )
+    root = Dense(unit[:, None] * vectors * np.sqrt(np.where(values > rounding, values, 0)))
+    if values[0] <= rounding:
+        return Diagonal(np.full(len(unit), np.inf)), root
+    inverse_root = vectors / np.sqrt(values) / unit[:, None]
+    return (Dense(inverse_root @ inverse_root.T), root) if name == "cov" else (spread, Dense(inverse_root))
+
+
+_STANDARD = Normal(np.zeros(1), Diagonal(np.ones(1)))

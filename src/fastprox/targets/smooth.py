@@ -1,0 +1,177 @@
+"""The differentiable part of a potential, and the wrappers that keep it one."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastprox._geometry.coordinates import AffineMap, Subspace
+from fastprox._geometry.operators import Diagonal, Operator
+from fastprox._native.density import Density
+from fastprox._validation.checks import Array, Mask
+from fastprox.targets._affine import Affine
+from fastprox.targets._confined import Confined
+
+
+class Separable(NamedTuple):
+    """The sum over coordinates of the one-dimensional `marginal` at (x - loc) / scale."""
+
+    marginal: "Smooth"
+    loc: Array
+    scale: Array
+
+
+class Parts(NamedTuple):
+    """slope . r + r^T precision r / 2 at r = x - centre, plus for a GLM the terms of its `rows` at `design` x."""
+
+    centre: Array
+    precision: Operator
+    slope: Array | None = None
+    design: Operator | None = None
+    rows: Any = None
+
+
+class Surrogate(Protocol):
+    """A cheap stand-in for a gradient. `cost` is the work of one use, as a share of the rest of a Hamiltonian move."""
+
+    @property
+    def cost(self) -> float: ...
+
+    def steering(self, exact: Density) -> Density:
+        """`exact`, with this gradient in place of its own."""
+
+
+class Smooth(ABC):
+    """A differentiable V. A subclass needs `dim` and `compile`; all else is what it knows that saves work.
+
+    Attributes
+    ----------
+    convexity, smoothness, log_concave
+        As for `Target`.
+    constant : float
+        What the compiled V falls short of the reported one by.
+    has_hessian : bool
+        `hessian` works. Otherwise curvature is measured from gradients.
+    is_callback : bool
+        It is the user's own code: its cost is unknown, and its gradient may be wrong.
+    batched : bool
+        That code wants all chains at once, always in the same shape.
+    improper_cure : str
+        Advice for the user if V turns out not to rise in some direction.
+    """
+
+    dim: int
+    convexity: float = 0.0
+    smoothness: float | None = None
+    log_concave: bool | None = True
+    constant: float = 0.0
+    has_hessian = is_callback = batched = False
+    improper_cure = "Add a proper prior or bounds, and check the sign: the potential is minus the log density."
+
+    @abstractmethod
+    def compile(self) -> Density: ...
+
+    def hessian(self, x: Array) -> Operator:
+        """The Hessian at x, or its diagonal where the whole would cost too much."""
+        raise NotImplementedError
+
+    def flat_hessian(self, x: Array, among: Mask) -> tuple[Mask, Array] | None:
+        """Those of the marked coordinates that have a flat prior, and their whole Hessian."""
+        return None
+
+    def mapped(self, map: AffineMap) -> "Smooth":
+        """V as a function of the map's inner coordinates."""
+        return Mapped(self, map)
+
+    def as_normal(self) -> "Smooth | None":
+        """An equal `Normal`, up to a constant."""
+        return None
+
+    def parts(self) -> Parts | None:
+        return None
+
+    def separable(self) -> Separable | None:
+        return Separable(self, np.zeros(1), np.ones(1)) if self.dim == 1 else None
+
+    def subspace(self, kept: Mask) -> "tuple[Subspace, Smooth, Mask] | None":
+        """A subspace across which V is a standard normal's, V along it, and the coordinates that are its first axes.
+
+        Those include every coordinate marked in `kept`.
+        """
+        return None
+
+    def surrogate(self, map: AffineMap | None = None) -> Surrogate | None:
+        """For the inner coordinates of `map`, or else its own, in which the target must be near N(0, I)."""
+        return None
+
+    def fallback_start(self) -> Array | None:
+        """A point at which V does not overflow, for a V that may do so."""
+        return None
+
+    def repeated(self, dim: int) -> Density | None:
+        """For a one-dimensional V, a direct way to compile its sum over `dim` coordinates."""
+        return None
+
+
+class Wrapper(Smooth):
+    """A smooth part that is built on `inner`, and by default shares what is known of it."""
+
+    def __init__(self, inner: Smooth) -> None:
+        self.inner, self.dim = inner, inner.dim
+        self.log_concave, self.constant = inner.log_concave, inner.constant
+        self.is_callback, self.batched = inner.is_callback, inner.batched
+
+    def stretch(self) -> tuple[float, float]:
+        """The least and the most that `inner`'s argument moves per unit of this one's."""
+        return 1.0, 1.0
+
+    @property
+    def convexity(self) -> float:  # type: ignore[override]
+        return self.inner.convexity and self.inner.convexity * self.stretch()[0] ** 2
+
+    @property
+    def smoothness(self) -> float | None:  # type: ignore[override]
+        return self.inner.smoothness and self.inner.smoothness * self.stretch()[1] ** 2
+
+
+class Mapped(Wrapper):
+    """V(centre + A u), for a V that cannot absorb the map."""
+
+    def __init__(self, inner: Smooth, map: AffineMap) -> None:
+        super().__init__(inner)
+        self.map = map
+
+    def stretch(self) -> tuple[float, float]:
+        return self.map.matrix.singular_range
+
+    def compile(self) -> Density:
+        return Affine(self.inner.compile(), self.map.matrix.compile(self.map.centre))
+
+    def as_normal(self) -> Smooth | None:
+        normal = self.inner.as_normal()
+        return None if normal is None else normal.mapped(self.map.dense()).as_normal()
+
+    def separable(self) -> Separable | None:
+        parts = self.inner.separable() if isinstance(self.map.matrix, Diagonal) else None
+        if parts is None:
+            return super().separable()
+        return Separable(parts.marginal, self.map.enter(parts.loc), self.map.matrix.solve(parts.scale))
+
+    def surrogate(self, map: AffineMap | None = None) -> Surrogate | None:
+        return self.inner.surrogate(self.map) if map is None else None
+
+
+class InBox(Wrapper):
+    """A user's V that is called only strictly inside a box, since it may be undefined on a wall."""
+
+    def __init__(self, inner: Smooth, lower: Array, upper: Array) -> None:
+        super().__init__(inner)
+        # Beside a wall at zero, the margin keeps the square of a barrier's slope finite.
+        self.lower, self.upper = np.nextafter(lower, upper) + 1e-100, np.nextafter(upper, lower) - 1e-100
+        self.slack = 1e-12 * (1 + np.maximum(*np.nan_to_num([abs(lower), abs(upper)], posinf=0)))
+
+    def compile(self) -> Density:
+        return Confined(self.inner.compile(), self.lower, self.upper, self.slack)
+
+    def separable(self) -> Separable | None:
+        return super().separable() or self.inner.separable()

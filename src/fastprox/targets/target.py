@@ -1,0 +1,237 @@
+"""What users see of any target. `Gaussian` is here too, since any target may turn out to be one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastprox._geometry.coordinates import Coordinates
+from fastprox._geometry.operators import Dense, Diagonal, Operator
+from fastprox._native.points import evaluate_points
+from fastprox._validation import checks
+from fastprox._validation.checks import Array, Seed, frozen
+from fastprox.targets.form import NormalForm
+from fastprox.targets.quadratic import Normal
+from fastprox.targets.terms.coordinate import CoordinateTerms
+
+
+class Factor(NamedTuple):
+    """Independent coordinates x[coordinates] = loc + scale z, each z drawn from the 1-D `marginal`."""
+
+    marginal: "Target"
+    coordinates: NDArray[np.intp]
+    loc: Array
+    scale: Array
+
+
+class Target:
+    """A distribution proportional to exp(-V), where V is called the potential. Targets are immutable.
+
+    Attributes
+    ----------
+    dim : int
+    names : tuple of str
+        One per coordinate.
+    log_concave : bool or None
+        True if V is convex by construction, False if it is known not to be, and None for your own function.
+    convexity, smoothness : float
+        Bounds alpha I <= Hessian V <= beta I. `smoothness` is None where there is none.
+    is_smooth : bool
+        It has neither a penalty nor a constraint.
+    lower, upper : (dim,) arrays
+        The box outside which V is infinite.
+    """
+
+    dim: int
+    form: NormalForm  # V in the coordinates that chains move in
+    coordinates: Coordinates | None = None  # from those to the reported ones, if they differ
+    model: Any = None  # the regression that it is, or that it restricts
+
+    def __init__(self, form: NormalForm, **attributes: Any) -> None:
+        self.__setstate__({"form": form, "dim": form.dim} | attributes)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({key: frozen(item) if isinstance(item, np.ndarray) else item for key, item in state.items()})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"targets are immutable; build a new {type(self).__name__} to change {name}.")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(dim={self.dim})"
+
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        """The names, unless they are the default x[0], x[1], ..."""
+        return self.form.labels
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.labels or tuple(f"x[{index}]" for index in range(self.dim))
+
+    @property
+    def log_concave(self) -> bool | None:
+        return self.form.smooth.log_concave
+
+    @property
+    def convexity(self) -> float:
+        return check_target(self).form.smooth.convexity
+
+    @property
+    def smoothness(self) -> float | None:
+        return check_target(self).form.smoothness
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.form.is_smooth
+
+    @property
+    def lower(self) -> Array:
+        return np.full(self.dim, -np.inf) if self.coordinates else self.form.lower.copy()
+
+    @property
+    def upper(self) -> Array:
+        return np.full(self.dim, np.inf) if self.coordinates else self.form.upper.copy()
+
+    def potential(self, x: ArrayLike) -> Array:
+        """V, which is minus the log density up to a constant, at x of shape (..., dim)."""
+        points = as_points(check_target(self), x)
+        rows = points.reshape(-1, self.dim)
+        rows = np.ascontiguousarray(self.coordinates.enter(rows)) if self.coordinates else rows
+        value = evaluate_points(self.form.compile(), rows, True, False)[0]
+        return (value + self.form.smooth.constant).reshape(points.shape[:-1])[()]
+
+    def gradient(self, x: ArrayLike) -> Array:
+        """The gradient of V at x of shape (..., dim); at a kink, a subgradient."""
+        points = as_points(check_target(self), x)
+        return evaluate_points(self.form.compile(), points.reshape(-1, self.dim), False, True)[1].reshape(points.shape)
+
+    def mode(self) -> Array:
+        """A minimiser of V. Raises `ConvergenceError` if the target is improper."""
+        mode = check_target(self).form.mode
+        return self.coordinates.leave(mode[None])[0] if self.coordinates else mode.copy()
+
+    def as_gaussian(self) -> "Gaussian | None":
+        """This target as a `Gaussian`, if it is exactly one."""
+        if self.form.normal is None or self.coordinates:
+            return None
+        gaussian = Gaussian.__new__(Gaussian)
+        Target.__init__(gaussian, NormalForm(self.form.normal, labels=self.labels), normal=self.form.normal)
+        return gaussian
+
+    def as_product(self) -> list[Factor] | None:
+        """This target's independent coordinates, grouped by law, if it is known to be a product."""
+        if (parts := self.form.separable) is None or self.coordinates:
+            return None
+        if self.form.terms is None:
+            return [Factor(Target(NormalForm(parts.marginal)), np.arange(self.dim), parts.loc, parts.scale)]
+        terms = self.form.terms.in_terms_of(parts.loc, parts.scale)
+        rows = np.column_stack([terms.l1, np.where(terms.l1 > 0, terms.kink, 0), terms.lower, terms.upper])
+        kinds, kind = np.unique(rows, axis=0, return_inverse=True)
+        members = np.split(np.argsort(kind, kind="stable"), np.cumsum(np.bincount(kind))[:-1])
+        marginals = [Target(NormalForm(parts.marginal, CoordinateTerms(*row[:, None]))) for row in kinds]
+        return [Factor(law, at, parts.loc[at], parts.scale[at]) for law, at in zip(marginals, members, strict=True)]
+
+    def exact_draws(self, count: int, rng: Seed = None) -> Array | None:
+        """(count, dim) independent draws, for the targets that have a closed-form sampler."""
+        if self.form.normal is None:
+            return None
+        draws = self.form.normal.draws(checks.count("count", count), checks.generator(rng))
+        return self.coordinates.leave(draws) if self.coordinates else draws
+
+
+class Gaussian(Target):
+    """The normal distribution N(mean, cov).
+
+    Parameters
+    ----------
+    mean : (dim,) array
+    cov, precision : number, (dim,) array or (dim, dim) array
+        Give at most one; the default is the identity. A vector is a diagonal. A `cov` with zero
+        variances is allowed as the start of a run, and refused as a target.
+
+    Attributes
+    ----------
+    mean : (dim,) array
+    variances : (dim,) array
+        The eigenvalues of the covariance.
+    axes : (dim, dim) array or None
+        Its eigenvectors, as columns; None if it is diagonal.
+
+    Examples
+    --------
+    >>> Gaussian([0, 0], [1, 4]).gradient([1, 1])
+    array([1.  , 0.25])
+    """
+
+    normal: Normal
+
+    def __init__(self, mean: ArrayLike, cov: ArrayLike | None = None, *, precision: ArrayLike | None = None):
+        centre = checks.finite("mean", checks.floats("mean", mean))
+        if centre.ndim != 1 or not centre.size:
+            raise ValueError(f"mean has shape {centre.shape}; pass a vector with one entry per coordinate.")
+        if cov is not None and precision is not None:
+            raise ValueError("cov and precision were both given; pass only one.")
+        name, given = ("precision", precision) if precision is not None else ("cov", 1 if cov is None else cov)
+        normal = Normal(centre, _symmetric(name, _aligned(name, given, checks.names_of(mean)), len(centre)), name)
+        super().__init__(NormalForm(normal), normal=normal)
+
+    @property
+    def mean(self) -> Array:
+        return frozen(self.normal.centre)
+
+    @property
+    def variances(self) -> Array:
+        return frozen(self.normal.eigen[0])
+
+    @property
+    def axes(self) -> Array | None:
+        return self.normal.eigen[1]
+
+    def as_gaussian(self) -> "Gaussian":
+        return self
+
+
+def check_target(target: Any, name: str = "target") -> Target:
+    if not isinstance(target, Target):
+        raise TypeError(f"{name} is a {type(target).__name__}; pass a target, such as a Gaussian, GLM or Potential.")
+    if isinstance(target, Gaussian) and target.normal.is_singular:
+        raise ValueError(
+            "cov is singular, not positive definite, so this Gaussian has no density. It can be a start; "
+            "as a target, every variance must be positive."
+        )
+    return target
+
+
+def as_points(target: Target, x: ArrayLike, name: str = "x") -> Array:
+    """Checked points of shape (..., dim), with any labelled columns in the target's order."""
+    points, dim = checks.floats(name, checks.by_name(name, x, target.labels), copy=False), target.dim
+    if points.shape[-1:] != (dim,):
+        raise ValueError(
+            f"{name} has shape {points.shape} but the target has dimension {dim}; pass shape (..., {dim})."
+        )
+    return points
+
+
+def _aligned(name: str, value: Any, names: tuple[str, ...] | None) -> Any:
+    """Both axes of a labelled matrix in the order of the mean's labels, or else of its own columns."""
+    value = checks.by_name(name, value, names)
+    if hasattr(value, "iloc") and value.ndim == 2:
+        return checks.by_name(name, value.T, checks.names_of(value)).T
+    return value
+
+
+def _symmetric(name: str, value: ArrayLike, dim: int) -> Operator:
+    array = checks.finite(name, checks.floats(name, value))
+    if array.shape not in ((), (dim,), (dim, dim)):
+        raise ValueError(
+            f"{name} has shape {array.shape} but mean has {dim} entries; "
+            f"pass a number, shape ({dim},) or shape ({dim}, {dim})."
+        )
+    if array.ndim < 2:
+        return Diagonal(np.broadcast_to(array, dim).copy())
+    unit = np.sqrt(abs(np.diag(array)))
+    checks.require(name, array, abs(array - array.T) <= 1e-6 * unit * unit[:, None], "it must be symmetric")
+    return Dense((array + array.T) / 2).simplified()
