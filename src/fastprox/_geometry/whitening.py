@@ -10,6 +10,7 @@ from fastprox._validation.checks import Array, Mask
 
 _MOST_DIRECTIONS = 128  # of a low-rank map; at 256 products per coordinate it costs as much as a dense one nearly would
 _NOTABLE = np.log(1.4)  # a direction earns its cost once its scale is off by this factor
+_OUTLYING = 20  # times the upper quartile of the gradients' sizes, which a million normal ones exceed only 4-fold
 
 
 def laplace_map(mode: Array, curvature: Operator) -> AffineMap:
@@ -47,6 +48,10 @@ def refit(map: AffineMap, u: Array, gradient: Array | None, *, diagonal: bool) -
     The new covariance is the geometric mean of Cov(u) and the inverse of Cov(gradient). For a Gaussian
     that is exact from any points at all. Gradients do not see walls, so pass None where there are some.
     """
+    if gradient is not None:  # one point in the thin layer beside a steep wall would outweigh all the others
+        size = abs(gradient).sum(axis=1)
+        typical = size <= _OUTLYING * np.quantile(size, 0.75)
+        u, gradient = u[typical], gradient[typical]
     mean, dim = u.mean(axis=0), u.shape[1]
     slope = None if gradient is None else gradient.mean(axis=0)
     u, gradient = u - mean, None if gradient is None else gradient - gradient.mean(axis=0)

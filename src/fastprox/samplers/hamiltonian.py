@@ -26,6 +26,7 @@ class Hamiltonian(Sampler):
 
     Without a tuning, in a box or with `step_size` above pi / 2, it is the leapfrog step, reflected at
     the walls. Every eighth move is followed by one short leap, which lets coupled chains meet.
+    With a tuning, a gradient too steep for a stable leap reflects p like a wall.
     Under a `guided` tuning a cheaper gradient steers the leaps; the accept step keeps the chain exact.
     """
 
@@ -65,5 +66,7 @@ class HamiltonianTransition(Transition):
     def kernel(self) -> Kernel:
         walls, whitened = walls_of(self.form), self.tuning.whitens
         density = self.form.compile(leap_size=self.step_size, guided=whitened and self.tuning.guided)
-        rotates = whitened and walls is None and self.step_size <= math.pi / 2
-        return _hamiltonian.Hamiltonian(density, walls, self.step_size, self.sampler.leaps, rotates)
+        has_unit_scale = whitened and self.step_size <= math.pi / 2
+        rotates = has_unit_scale and walls is None
+        reflects = has_unit_scale and self.form.smooth.log_concave is not False  # a funnel's neck is no wall
+        return _hamiltonian.Hamiltonian(density, walls, self.step_size, self.sampler.leaps, rotates, reflects)

@@ -31,6 +31,8 @@ _PATH, _SHORTEST_PATH = 1.1 * math.pi / 2, 0.02
 _SETTLED = 0.45  # the largest change of whitening at which warm-up may end
 _RUNAWAY, _LATE_WINDOW = 1e6, 256  # first-guess standard deviations, in a warm-up that has not settled by then
 _GAUSSIAN = 0.05  # a change so small that chains started from the first whitening were as good as stationary
+# On log-gamma laws, 5 v^(1/4) leaps keep the 0.1% tail's correlation time under 2, where v is the variance of the kick.
+_TAIL_LEAPS, _MOST_TAIL_LEAPS = 5, 4
 
 
 def adapted(step_size: float, acceptance: float, goal: float, look: int) -> float:
@@ -92,12 +94,27 @@ class Exploration:
             if moves is None and (settled or length >= _LAST_WINDOW or self.work > _MOST_WORK):
                 break
             length *= 2
-        self._move(_FINAL_MOVES if moves is None else min(_FINAL_MOVES, moves))
+        self._shorten_for_tails(self._move(_FINAL_MOVES if moves is None else min(_FINAL_MOVES, moves)))
         if self.frozen_step_size * self.leaps < _SHORTEST_PATH:
             raise ConvergenceError(
                 f"In warm-up the step size fell to {self.frozen_step_size:.2g} standard deviations, too short to "
                 f"explore the target. {likely_cause(self.chains)}"
             )
+
+    def _shorten_for_tails(self, window: Window) -> None:
+        """One long rotation is nearly an independent normal proposal, which a long tail rejects again and again.
+
+        Mean acceptance hardly shows that, so the number of leaps also follows the least normal direction.
+        """
+        if not window.looks or self.leaps >= _MOST_TAIL_LEAPS or self.form.has_walls or self.form.normal is not None:
+            return
+        kicks = _rows(window.stacked("gradient") - window.stacked("positions"))
+        kicks = kicks - kicks.mean(axis=0)
+        gram = kicks.T @ kicks if len(kicks) > self.form.dim else kicks @ kicks.T
+        variance = np.linalg.eigvalsh(gram)[-1] / len(kicks)
+        leaps = min(math.ceil(_TAIL_LEAPS * abs(variance) ** 0.25), _MOST_TAIL_LEAPS)
+        if leaps > self.leaps:
+            self.step_size = self.reach * self.path / leaps
 
     def _enter(self, map: AffineMap) -> None:
         self.map, self.whitened = map, self.form.mapped(map)

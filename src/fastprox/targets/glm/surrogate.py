@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Dense, Diagonal, chunks
+from fastprox._geometry.operators import Dense, Diagonal, Operator, chunks
 from fastprox._native.density import Density
 from fastprox._validation.checks import Array
 from fastprox.targets.glm._surrogate import Guided
@@ -22,6 +22,10 @@ _WEIGHTS /= _WEIGHTS.sum()
 # The merged rows' share of the gradient's non-linear variance, and bounds on that variance itself.
 # At the upper bound they cost about two points of acceptance.
 _SHARE, _NEGLIGIBLE, _TOLERABLE = 0.3, 0.001, 0.02
+# The merged rows' error in V at any row's 0.05% quantiles, which costs a factor exp(-error) of acceptance there.
+_RADIUS, _TAIL_ERROR = 3.3, 0.4
+_SAMPLED = 8  # rows that stand for any set whose errors add up to that
+_BLOCK = 1024  # rows whose cosines stay in cache
 _LARGEST = 1e15  # whose products stay finite in single precision
 
 
@@ -51,20 +55,28 @@ def make_surrogate(design: Dense, rows: Rows, prior: Quadratic, map: AffineMap |
     rows, prior = rows.shifted(X @ map.centre), prior.substituted(map)
     with np.errstate(all="ignore"):
         fits = [_linear_fit(rows.take(part), map.matrix.adjoint(X[part])) for part in chunks(X)]
-    slope, curvature, residual = np.concatenate(fits, axis=1)
+    slope, curvature, residual, cubic, quartic = np.concatenate(fits, axis=1)
     if not np.isfinite(residual).all():
         return None
     order = np.argsort(residual)
-    merged = np.searchsorted(np.cumsum(residual[order]), np.clip(_SHARE * residual.sum(), _NEGLIGIBLE, _TOLERABLE))
-    kept = np.sort(order[merged:])
+    budget = np.clip(_SHARE * residual.sum(), _NEGLIGIBLE, _TOLERABLE)
+    merged = order[: np.searchsorted(np.cumsum(residual[order]), budget)]
+    while (harmful := _tail_errors(X, map.matrix, merged, cubic, quartic) > _TAIL_ERROR).any():
+        merged = merged[~harmful]
+    kept = np.ones(len(X), bool)
+    kept[merged] = False
     slope[kept] = curvature[kept] = 0
-    precision = prior.precision.plus(design.gram(curvature.clip(0)).congruent(map.matrix))
-    parts = [map.matrix.adjoint(X[kept]), precision.toarray(), np.asarray(prior.slope) + map.matrix.adjoint(slope @ X)]
+    precision, pull = prior.precision.toarray().copy(), np.array(prior.slope)
+    for part in chunks(X):  # whitened first, since the Gram matrix of X itself may be singular to rounding
+        whitened = map.matrix.adjoint(X[part])
+        precision += Dense(whitened).gram(curvature[part].clip(0)).array
+        pull += slope[part] @ whitened
+    parts = [map.matrix.adjoint(X[kept]), precision, pull]
     rows = rows.take(kept)
     if max(abs(np.asarray(part)).max(initial=0) for part in (*parts, rows.offset, rows.a)) > _LARGEST:
         return None
     singles = [np.ascontiguousarray(part, np.float32) for part in parts]
-    return MergedRows(rows, singles[0], singles[1], singles[2], _relative_cost(len(kept), *X.shape))
+    return MergedRows(rows, singles[0], singles[1], singles[2], _relative_cost(int(kept.sum()), *X.shape))
 
 
 def _relative_cost(kept: int, rows: int, dim: int) -> float:
@@ -73,9 +85,40 @@ def _relative_cost(kept: int, rows: int, dim: int) -> float:
 
 
 def _linear_fit(rows: Rows, whitened: Array) -> Array:
-    """Per row, the best linear fit to its slope under N(0, I), and the gradient variance that it misses."""
+    """Per row, the best linear fit to its slope under N(0, I), and what that misses.
+
+    Returns five rows: the fit's level and its gradient; the variance of the missed gradient of V; and the
+    third and fourth Hermite terms of the missed V, at _RADIUS standard deviations of the row's predictor.
+    """
     sd = np.linalg.norm(whitened, axis=1)
     slopes = rows.slope(_NODES[:, None] * sd)
     level, tilt = _WEIGHTS @ slopes, (_WEIGHTS * _NODES) @ slopes
     missed = _WEIGHTS @ (slopes - level - _NODES[:, None] * tilt) ** 2
-    return np.stack([level, np.where(sd > 0, tilt / sd, 0), missed * sd**2])
+    cubic = (_WEIGHTS * (_NODES**2 - 1)) @ slopes * (_RADIUS**3 - 3 * _RADIUS) / 6
+    quartic = (_WEIGHTS * (_NODES**3 - 3 * _NODES)) @ slopes * (_RADIUS**4 - 6 * _RADIUS**2 + 3) / 24
+    return np.stack([level, np.where(sd > 0, tilt / sd, 0), missed * sd**2, cubic * sd, quartic * sd])
+
+
+def _tail_errors(X: Array, whitening: Operator, merged: NDArray[np.intp], cubic: Array, quartic: Array) -> Array:
+    """The error in V that merging these rows makes, far out along each one's own direction.
+
+    Rows that point the same way, as those of a group with rare events do, err together: the sum of their small
+    errors turns an exponential tail into a normal one. At an angle t, a Hermite term of order k adds cos(t)^k
+    of itself. The sum is taken over a systematic sample of rows, chosen in proportion to their errors.
+    """
+    errors, sizes, share = np.zeros(len(merged)), abs(cubic[merged]) + abs(quartic[merged]), _TAIL_ERROR / _SAMPLED
+    if sizes.sum() <= _TAIL_ERROR:
+        return errors
+    counts = np.diff(np.round(np.cumsum(sizes) / share), prepend=0)
+    sample, weights = merged[counts > 0], share * counts[counts > 0] / sizes[counts > 0]
+    directions = _directions(whitening.adjoint(X[sample]))
+    for first in range(0, len(merged), _BLOCK):
+        cosines = _directions(whitening.adjoint(X[merged[first : first + _BLOCK]])) @ directions.T
+        cubes = cosines * cosines * cosines
+        odd, even = cubes @ (weights * cubic[sample]), (cubes * cosines) @ (weights * quartic[sample])
+        errors[first : first + _BLOCK] = abs(odd) + abs(even)
+    return errors
+
+
+def _directions(rows: Array) -> NDArray[np.float32]:
+    return (rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300)).astype(np.float32)
