@@ -1,6 +1,6 @@
 """The one form that every target is held in, and the only view of a target that other layers have."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,8 +8,10 @@ import numpy as np
 
 from fastprox._geometry.coordinates import AffineMap, Subspace
 from fastprox._geometry.operators import Operator
+from fastprox._geometry.whitening import laplace_map
 from fastprox._native.threads import serial_blas
 from fastprox._validation.checks import Array, frozen
+from fastprox.targets.mode.conditioning import conditioning_map
 from fastprox.targets.mode.curvature import curvature_at
 from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
@@ -73,11 +75,20 @@ class NormalForm(Objective):
         return subspace, NormalForm(smooth, terms and terms.take(axes).padded(smooth.dim), labels=labels)
 
     @cached_property
+    def conditioned(self) -> "tuple[AffineMap, NormalForm] | None":
+        """A map and V in its coordinates, where V's own Hessian is too ill-conditioned to use."""
+        if (map := conditioning_map(self)) is None:
+            return None
+        return map, replace(self.mapped(map), origin=None, labels=self.labels)
+
+    @cached_property
     def mode(self) -> Array:
         """A minimiser of V. Raises `ConvergenceError` if the target is improper."""
         with serial_blas():
             if self.origin is not None:
                 mode = self.origin[1].enter(self.origin[0].mode_near(self.origin[1].centre))
+            elif self.conditioned is not None:
+                mode = self.conditioned[0].leave(self.conditioned[1].mode)
             elif self.normal is not None:
                 mode = self.normal.centre
             elif self.reduced is not None:
@@ -95,6 +106,13 @@ class NormalForm(Objective):
         if self.origin is not None and self.matrix_terms:  # differences of gradients cannot see past walls
             return self.origin[0].curvature_at(self.origin[1].leave(mode)).congruent(self.origin[1].matrix)
         return curvature_at(self, mode)
+
+    def laplace_map(self, mode: Array) -> AffineMap:
+        """The map that whitens that normal law."""
+        if self.conditioned is None:
+            return laplace_map(mode, self.curvature_at(mode))
+        map, form = self.conditioned
+        return AffineMap(mode, map.matrix.after(form.laplace_map(form.mode).matrix))
 
     @cached_property
     def spectrum(self) -> Array:

@@ -12,7 +12,7 @@ _RADII = (3, 10, 30, 100)  # in standard deviations
 _SEARCHES = 4
 
 
-def check_gradient(form: NormalForm, map: AffineMap) -> None:
+def check_gradient(form: NormalForm, map: AffineMap, rounding: float = 0.0) -> None:
     """Compare short differences of V with its gradient, at points spread by `map`."""
     noise = np.random.default_rng(0).standard_normal((2, _PROBES, form.dim))
     a, b = (form.reflected(map.leave(u)) for u in (noise[0], noise[0] + 0.02 * noise[1]))
@@ -20,7 +20,7 @@ def check_gradient(form: NormalForm, map: AffineMap) -> None:
     with np.errstate(all="ignore"):
         rise = value_b - value_a
         slopes = np.sum(np.stack([gradient_a, gradient_b]) * (b - a), axis=2)
-        error = abs(rise - slopes.mean(axis=0)) - abs(slopes[0] - slopes[1]) - 1e-6 * abs(value_a)
+        error = abs(rise - slopes.mean(axis=0)) - abs(slopes[0] - slopes[1]) - 1e-6 * abs(value_a) - 4 * rounding
         usable = np.isfinite(error)
     if usable.sum() >= 4 and np.median(error[usable]) > 0.05 * np.median(abs(rise[usable])):
         worst = np.argmax(np.where(usable, error, -np.inf))

@@ -5,15 +5,17 @@ import numpy as np
 from fastprox._engine.chains import Chains
 from fastprox._geometry.coordinates import AffineMap
 from fastprox._geometry.operators import Diagonal
-from fastprox._geometry.whitening import laplace_map
 from fastprox._inference.frame import Frame
 from fastprox._inference.start import Start, begin
 from fastprox._inference.warmup import screening
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.targets.form import NormalForm
+from fastprox.targets.mode.precision import check_precision
 
 WARMUP_CHAINS = 32  # however many will be kept: two threads of two vector groups, and enough to judge agreement
+_BEHIND_A_WALL = 100  # V's rise per coordinate; a typical point's is at most 1
+_MIRRORINGS = 10  # three are enough for the corner of 15 walls
 
 
 def starts_about_mode(frame: Frame, start: Start, rng: np.random.Generator) -> tuple[AffineMap, Chains]:
@@ -22,7 +24,7 @@ def starts_about_mode(frame: Frame, start: Start, rng: np.random.Generator) -> t
     points = None if start is None else begin(frame, _thinned(start), WARMUP_CHAINS, rng).positions
     map = _first_map(form, None if points is None else np.array(points[0]))
     if points is None:
-        points = form.reflected(map.leave(rng.standard_normal((WARMUP_CHAINS, form.dim))))
+        points = _mirrored(form, map, rng.standard_normal((WARMUP_CHAINS, form.dim)))
     return map, Chains.begin(map.enter(_pulled_in(form, points, map.centre)), rng)
 
 
@@ -50,11 +52,29 @@ def _first_map(form: NormalForm, guess: Array | None) -> AffineMap:
             origin = np.zeros(form.dim) if guess is None else guess
             screening.check_gradient(form, AffineMap(origin, Diagonal(np.ones(form.dim))))
         raise
-    map = laplace_map(mode, form.curvature_at(mode))
+    map = form.laplace_map(mode)
+    rounding = check_precision(form, map)
     if form.smooth.is_callback:
-        screening.check_gradient(form, map)
+        screening.check_gradient(form, map, rounding)
         screening.check_one_mode(form, map)
     return map
+
+
+def _mirrored(form: NormalForm, map: AffineMap, u: Array) -> Array:
+    """The points at u, those behind a steep wall mirrored in a parallel plane through the mode.
+
+    Groups with no events put the mode in a corner of such walls, which chains that began there could not leave.
+    """
+    ceiling = form.evaluate(map.centre[None])[0][0] + _BEHIND_A_WALL * form.dim
+    for _ in range(_MIRRORINGS):
+        value, gradient = form.evaluate(form.reflected(map.leave(u)))
+        far = (value > ceiling) & np.isfinite(gradient).all(axis=1) & gradient.any(axis=1)
+        if not far.any():
+            break
+        normal = map.matrix.adjoint(gradient[far] / abs(gradient[far]).max(axis=1, keepdims=True))
+        normal /= np.linalg.norm(normal, axis=1, keepdims=True)
+        u[far] -= 2 * normal * np.sum(normal * u[far], axis=1, keepdims=True)
+    return form.reflected(map.leave(u))
 
 
 def _pulled_in(form: NormalForm, points: Array, mode: Array) -> Array:

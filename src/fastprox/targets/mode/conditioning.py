@@ -1,0 +1,43 @@
+"""Better coordinates for a regression whose columns are nearly collinear, as the powers of a year are.
+
+A Hessian has the square of its design's condition number, so it can be singular to rounding while the
+posterior is proper. A QR factorisation of the design itself does not square it.
+"""
+
+import numpy as np
+
+from fastprox._geometry.coordinates import AffineMap
+from fastprox._geometry.operators import DENSE_LIMIT, Dense, Diagonal, Sparse, chunks
+from fastprox.targets.objective import Objective
+
+_ILL_CONDITIONED = 1e-10  # the least eigenvalue of a Gram matrix with a unit diagonal; Newton's ridge is 1e-13
+_COLLINEAR = 3e-14  # a singular value of unit columns that rounding alone could have made
+_LARGEST = 2**24  # entries of a sparse design that may be made dense
+
+
+def conditioning_map(target: Objective) -> AffineMap | None:
+    """A map that makes the columns orthonormal, if they need it. Those with an l1 term or a bound are left alone."""
+    parts = target.smooth.parts()
+    if parts is None or parts.design is None or not isinstance(parts.precision, Diagonal) or target.matrix_terms:
+        return None
+    free = np.ones(target.dim, bool) if target.terms is None else ~target.terms.restricted
+    is_large = isinstance(parts.design, Sparse) and np.prod(parts.design.shape) > _LARGEST
+    if free.sum() < 2 or target.dim > DENSE_LIMIT or is_large:
+        return None
+    weight = parts.rows.weight
+    gram = parts.design.gram(weight).plus(parts.precision).toarray()[np.ix_(free, free)]
+    unit = np.sqrt(np.diag(gram))
+    if not (np.isfinite(gram).all() and unit.all()):
+        return None
+    if np.linalg.eigvalsh(gram / unit / unit[:, None])[0] > _ILL_CONDITIONED:
+        return None
+
+    X, triangle = parts.design.toarray(), np.diag(np.sqrt(parts.precision.array[free]) / unit)
+    for part in chunks(X):
+        scaled = X[part][:, free] * np.sqrt(weight[part, None]) / unit
+        triangle = np.asarray(np.linalg.qr(np.concatenate([triangle, scaled]), mode="r"))
+    if np.linalg.svd(triangle, compute_uv=False)[-1] < _COLLINEAR:
+        return None
+    matrix = np.eye(target.dim)
+    matrix[np.ix_(free, free)] = np.linalg.inv(triangle) / unit[:, None]
+    return AffineMap(np.zeros(target.dim), Dense(matrix))

@@ -1,0 +1,62 @@
+"""Tell whether floating point can resolve a target at all."""
+
+import numpy as np
+
+from fastprox._geometry.coordinates import AffineMap
+from fastprox._validation.checks import Array
+from fastprox.errors import ConvergenceError
+from fastprox.targets.objective import Objective
+
+_COARSEST = 0.03  # the sd of V's rounding errors, which is also the relative error of the density
+_FEWEST_NUMBERS = 4  # floats within one standard deviation of a coordinate
+_LINES, _SPACING = 8, 0.01  # of four points each, this many standard deviations apart
+
+
+def check_precision(target: Objective, map: AffineMap) -> float:
+    """The size of V's rounding errors where `map` puts the mass. Raises if they would distort the law."""
+    mode = map.centre
+    if (blurred := map.widths < _FEWEST_NUMBERS * np.spacing(abs(mode))).any():
+        at = int(blurred.argmax())
+        raise ConvergenceError(
+            f"{target.names[at]!r} has a spread of about {map.widths[at]:.2g} around {mode[at]:.6g}, which is beyond "
+            "the precision of float64. Shift it, so that it is measured from near that value."
+        )
+    level = target.evaluate(mode[None])[0][0]
+    rounding = float(np.spacing(abs(level)) / np.sqrt(12))
+    if target.smooth.is_callback:
+        with np.errstate(all="ignore"):
+            rounding = max(rounding, _measured_rounding(target, map))
+    if rounding > _COARSEST:
+        cure = "Shift or rescale the coordinates, so that the potential is small at its mode."
+        if target.smooth.is_callback:
+            cure = (
+                "Compute it in float64, not float32 (in JAX, jax.config.update('jax_enable_x64', True)), "
+                "leave out large constant terms, and make sure that it is repeatable."
+            )
+        raise ConvergenceError(
+            f"The potential has too little precision to sample: near its mode it is about {level:.3g}, with rounding "
+            f"errors of about {rounding:.2g}. {cure}"
+        )
+    return rounding
+
+
+def _measured_rounding(target: Objective, map: AffineMap) -> float:
+    """Noise shows in third differences along short lines. A coarse grid, which may hide it, shows in the last bits."""
+    noise = np.random.default_rng(0).standard_normal((2, _LINES, target.dim))
+    first, last = (target.reflected(map.leave(u)) for u in noise)
+    shares = np.arange(4)[:, None, None] * _SPACING / np.sqrt(2 * target.dim)
+    values = target.evaluate((first + shares * (last - first)).reshape(-1, target.dim), terms=False)[0]
+    values = values.reshape(4, _LINES)
+    finite = values[:, np.isfinite(values).all(axis=0)]
+    typical = finite[:, finite.max(axis=0) < finite.min(initial=np.inf) + 50 + 10 * target.dim]
+    if typical.shape[1] < 2:
+        return 0.0
+    jitter = np.median(abs(np.diff(typical, 3, axis=0))) / 3  # the median is 0.67 sqrt(20) sds
+    return max(float(jitter), _grid(typical) / np.sqrt(12))
+
+
+def _grid(values: Array) -> float:
+    """The largest power of two that divides all the values, if that is rounding rather than a plateau of V."""
+    bits = np.bitwise_or.reduce(np.ldexp(np.frexp(values)[0], 53).astype(np.int64), axis=None)
+    last = int(bits & -bits)
+    return float(np.spacing(abs(values).min()) * last) if last <= 2**33 else 0.0  # float32 has 29 bits fewer
