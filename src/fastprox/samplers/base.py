@@ -124,6 +124,9 @@ class Transition:
     def check_chains(self, chains: Chains) -> None:
         """Raise if the chains' records show that they are not following this transition."""
 
+    def verify(self, points: Array) -> None:
+        """Raise if code from outside the library draws the moves, and draws them wrongly near these points."""
+
     def require_smooth(self, subject: str) -> None:
         if not self.form.is_smooth:
             raise ValueError(

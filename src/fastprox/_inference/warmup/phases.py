@@ -63,6 +63,7 @@ def warm_up(
         plan = make_plan(target, sampler, tuning)
         chains = starts_under_tuning(plan.frame, start, count if moves == 0 else WARMUP_CHAINS, moves, rng)
         warm = _settle(Warm(plan, chains, 0), moves, runner)
+    warm.plan.transition.verify(warm.chains.positions)
     chains, spent = warm.chains.take(slice(count)), Stats.of(warm.chains, 0)
     if count > len(chains):
         # Copies of one chain stay together, as nested R-hat expects, and run on until they are unrelated.

@@ -8,6 +8,7 @@ from fastprox._engine.kernel import Oracle
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.samplers.oracles._custom import PythonOracle
+from fastprox.samplers.oracles.verification import verify_oracle
 from fastprox.samplers.proximal import ProximalTransition
 
 
@@ -19,6 +20,9 @@ class Custom(ProximalTransition):
 
     def oracle(self) -> Oracle:
         return PythonOracle(self._call, self.form.dim)
+
+    def verify(self, points: Array) -> None:
+        verify_oracle(self.form, self.oracle(), self.step_size, points)
 
     def _call(self, y: Array, seed: list[int]) -> Array:
         name = "the oracle's result"

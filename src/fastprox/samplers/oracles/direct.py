@@ -3,9 +3,11 @@
 import numpy as np
 
 from fastprox._engine.kernel import Oracle
+from fastprox._validation.checks import Array
 from fastprox.samplers.base import Transition
 from fastprox.samplers.oracles import _foreign, _gaussian, _separable
 from fastprox.samplers.oracles.rejection import Rejection, rejection_oracle
+from fastprox.samplers.oracles.verification import verify_oracle
 from fastprox.samplers.proximal import ProximalTransition
 from fastprox.targets.form import NormalForm
 
@@ -29,6 +31,10 @@ class Direct(ProximalTransition):
 
     def whitened_step(self) -> float:
         return 8 * self.step_size  # successive draws then have a correlation of 1/9
+
+    def verify(self, points: Array) -> None:
+        if isinstance(oracle := self.oracle(), _foreign.ForeignOracle):
+            verify_oracle(self.form, oracle, self.step_size, points)
 
     def oracle(self) -> Oracle:
         form, h = self.form, self.step_size
