@@ -1,12 +1,17 @@
+from libc.stdint cimport uint64_t
+
 from fastprox._native.density cimport Density, Terms
 from fastprox._engine.kernel cimport Block, Oracle
 from fastprox.samplers.oracles._tangent cimport Backward, Tangent
-from fastprox._native.simd.lanes cimport vec
+from fastprox._native.simd.lanes cimport mask, vec
 
 
 cdef class Rejection(Oracle):
     cdef Density density
     cdef Terms terms
     cdef Tangent tangent
+    cdef object alternative
     cdef double h, patience
     cdef int sample(self, Block* block, const Backward* problem, vec* scratch) noexcept nogil
+    cdef int hand_over(self, Block* block, const vec* y, const vec* z, mask* waiting, vec* scratch) noexcept nogil
+    cdef int draw_lane(self, Block* block, Py_ssize_t slot, const vec* y, const vec* z, uint64_t seed) except -1

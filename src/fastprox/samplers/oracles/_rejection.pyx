@@ -1,16 +1,21 @@
 """The exact restricted Gaussian oracle, by rejection (Chen, Chewi, Salim and Wibisono, 2022)."""
 from libc.math cimport INFINITY, sqrt
 
-from fastprox._native.memory cimport take
-from fastprox._native.watch cimport HOPELESS, NOT_A_NUMBER, NOT_CONVEX, OK
+import numpy as np
+
+from fastprox._native.memory cimport load_lane, store_lane, table_of, take
+from fastprox._native.watch cimport HOPELESS, NOT_A_NUMBER, NOT_CONVEX, OK, STOPPED, keep_error
 from fastprox._engine.kernel cimport evaluate, shared_log_uniforms
 from fastprox.samplers.moves._proposal cimport propose
 from fastprox.samplers.moves._restricted cimport Restriction, restriction_of
 from fastprox.samplers.oracles._subset cimport SUBSET_ROWS, Subset, gather, return_streams, scatter, select
 from fastprox.samplers.oracles._tangent cimport Plane, take_plane
 from fastprox._native.simd.lanes cimport (
-    LANES, at_most, count, equal, finite, flags, fma, keep, less, magnitude, mask, splat
+    LANES, at_most, count, equal, finite, flags, fma, has, keep, less, magnitude, mask, splat
 )
+
+cdef enum:
+    HAND_OVER = 256  # trials, which cost about as much as one draw of the alternative
 
 
 cdef class Rejection(Oracle):
@@ -18,14 +23,19 @@ cdef class Rejection(Oracle):
 
     The plane, plus alpha |x - z|^2 / 2, lies below a convex V, so any z gives an exact draw; z only
     sets the cost. A negative gap disproves that premise and is an error, never clipped.
+
+    `alternative(y, z, seed)` is another exact oracle, for one point at a time, which returns None if it fails.
+    It serves chains that have been rejected many times. Trials are independent, so changing over is exact.
     """
 
-    def __init__(self, Tangent tangent, Terms terms, double step_size):
+    def __init__(self, Tangent tangent, Terms terms, double step_size, alternative=None):
+        self.alternative = alternative
         self.tangent, self.density, self.terms = tangent, tangent.density, terms
         self.dim, self.h = tangent.dim, step_size
         self.cost = (4 if terms is None else 60) * self.dim
         self.uses(tangent, 2 * self.dim + 1, 1)
         self.uses(self.density, 7 * self.dim + 8 + SUBSET_ROWS, 2)
+        self.scratch += 2
         self.patience = min(max(5e7 / self.cost, 1e3), 1e6)  # trials per draw
 
     cdef int draw(self, Block* block, const vec* y, vec* scratch) noexcept nogil:
@@ -51,6 +61,7 @@ cdef class Rejection(Oracle):
         cdef vec* packed_waiting = take(&scratch, groups)
         cdef mask* accepted = <mask*>take(&scratch, groups)
         cdef vec* zeros = take(&scratch, groups)
+        cdef vec* spare = scratch  # the selection's and the density's, both free between rounds
         cdef vec* selection = take(&scratch, groups * SUBSET_ROWS)
         cdef const vec* y
         cdef const vec* z
@@ -60,7 +71,7 @@ cdef class Rejection(Oracle):
         cdef vec gap
         cdef mask wrong
         cdef Subset subset
-        cdef double rounds = 0, fruitless = 0
+        cdef double rounds = 0, fruitless = 0, fewest = 20 if self.alternative is None else HAND_OVER
 
         z, gradient, y = plane.z, plane.gradient, problem.y
         for j in range(groups * d):
@@ -99,10 +110,51 @@ cdef class Rejection(Oracle):
             scatter(&subset, accepted, zeros, 1, <vec*>waiting)
             return_streams(&subset, block)
             rounds += 1
-            if rounds >= self.patience or (fruitless >= 10 * self.patience and rounds >= 20):
+            if rounds == HAND_OVER and self.alternative is not None:
+                fruitless = 0
+                status = self.hand_over(block, y, plane.z, waiting, spare)
+                if status:
+                    return status
+                continue
+            if rounds >= self.patience or (fruitless >= 10 * self.patience and rounds >= fewest):
                 block.watch.detail = rounds
                 return HOPELESS
         return OK
+
+    cdef int hand_over(self, Block* block, const vec* y, const vec* z, mask* waiting, vec* scratch) noexcept nogil:
+        """Seed the alternative from each waiting lane's own stream. A coupled pair shares its seed."""
+        cdef Py_ssize_t slot
+        cdef vec* seeds = take(&scratch, block.groups)
+        cdef vec* packed_seeds = take(&scratch, block.groups)
+        cdef Subset subset
+        if not select(&subset, block, waiting, scratch):
+            return OK
+        shared_log_uniforms(&subset.block, packed_seeds)
+        scatter(&subset, subset.block.live, packed_seeds, 1, seeds)
+        return_streams(&subset, block)
+        for slot in range(block.groups * LANES):
+            if block.watch.stop[0]:
+                return STOPPED
+            if has(waiting, slot):
+                with gil:
+                    try:
+                        if self.draw_lane(block, slot, y, z, (<uint64_t*>seeds)[slot]):
+                            (<uint64_t*>waiting)[slot] = 0
+                    except BaseException as error:
+                        return keep_error(block.watch, error)
+        return OK
+
+    cdef int draw_lane(self, Block* block, Py_ssize_t slot, const vec* y, const vec* z, uint64_t seed) except -1:
+        points = np.empty((2, self.dim))
+        store_lane(y, slot, table_of(points), 0)
+        store_lane(z, slot, table_of(points), 1)
+        x = self.alternative(points[0], points[1], seed)
+        if x is None:
+            return 0
+        load_lane(block.x, slot, table_of(np.atleast_2d(x)), 0)
+        block.watch.trials += 1
+        block.watch.accepts += 1
+        return 1
 
 
 cdef inline vec rise(Py_ssize_t dim, const vec* x, const vec* z, const vec* gradient, double alpha) noexcept nogil:

@@ -9,6 +9,7 @@ from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
 from fastprox.samplers.base import Transition
 from fastprox.samplers.oracles import _rejection, _tangent
+from fastprox.samplers.oracles.concordant import ConcordantOracle
 from fastprox.samplers.proximal import ProximalTransition
 from fastprox.targets.form import NormalForm
 
@@ -38,7 +39,7 @@ def rejection_oracle(form: NormalForm, step_size: float) -> _rejection.Rejection
     fallback = None if fallback is None else np.clip(fallback, form.lower, form.upper)
     beta = math.inf if smooth.smoothness is None else smooth.smoothness
     tangent = _tangent.Tangent(smooth.compile(), smooth.convexity, beta, 1, fallback)
-    return _rejection.Rejection(tangent, form.compile_terms(), step_size)
+    return _rejection.Rejection(tangent, form.compile_terms(), step_size, ConcordantOracle.of(form, step_size))
 
 
 def _two_trial_step(form: NormalForm) -> float:

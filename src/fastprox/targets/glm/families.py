@@ -72,6 +72,8 @@ class Family(ABC):
         The most that a row's second derivative can be, per unit of weight.
     is_quadratic : bool
         A row's term is a eta^2 / 2.
+    is_self_concordant : bool
+        Its third derivative is never larger in size than its second.
     """
 
     name: ClassVar[str]
@@ -79,6 +81,7 @@ class Family(ABC):
     options: ClassVar[tuple[str, ...]] = ()
     curvature_bound: ClassVar[float | None] = None
     is_quadratic: ClassVar[bool] = False
+    is_self_concordant: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -174,6 +177,7 @@ class Poisson(Family):
     """The term is the deviance a (exp(eta) - b - b eta), with eta measured from the log count and b = min(y, 1)."""
 
     name, link = "poisson", _links.PoissonLink
+    is_self_concordant = True
 
     def rows(self, response: Response) -> Rows:
         y, weights = response.y, response.weights

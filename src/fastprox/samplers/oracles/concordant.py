@@ -1,0 +1,71 @@
+"""Exact draws of the oracle far from a Poisson regression's mode, where a tangent plane is a poor envelope.
+
+There the backward potential F is many times more curved than 1 / h, however small h is. But each row's
+term has |f'''| <= f'', and so (Bach, 2010) about any z, with rho the length of x - z in the Hessian's norm,
+
+    F(x) >= F(z) - |slope| rho + rho^2 / (2 + M rho),
+
+where M is the longest row of X in the dual norm. Any tangent to this convex bound gives a gamma law for rho.
+"""
+
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastprox._geometry.operators import DENSE_LIMIT, Diagonal
+from fastprox._native.threads import serial_blas
+from fastprox._validation.checks import Array
+from fastprox.targets.form import NormalForm
+from fastprox.targets.glm.posterior import GLMPosterior
+from fastprox.targets.mode.search import find_mode
+from fastprox.targets.objective import Objective
+from fastprox.targets.quadratic import Quadratic
+
+_BATCH, _BATCHES = 16, 256  # proposals; about half are accepted where the bound is of any use
+_TURN = threading.Lock()  # the limit on BLAS is shared by all threads
+
+
+@dataclass(frozen=True, eq=False)
+class ConcordantOracle:
+    form: NormalForm
+    step_size: float
+
+    @classmethod
+    def of(cls, form: NormalForm, step_size: float) -> "ConcordantOracle | None":
+        """None unless the bound holds for this target, and a Hessian per draw is affordable."""
+        smooth = form.smooth
+        suits = isinstance(smooth, GLMPosterior) and smooth.rows.family.is_self_concordant and form.dim <= DENSE_LIMIT
+        return cls(form, step_size) if suits else None
+
+    def __call__(self, y: Array, guess: Array, seed: int) -> Array | None:
+        """One draw given y, or None if no proposal was accepted. `guess` is near the minimum of F."""
+        with _TURN, serial_blas(), np.errstate(all="ignore"):
+            return self._draw(y, guess, np.random.default_rng(seed))
+
+    def _draw(self, y: Array, guess: Array, rng: np.random.Generator) -> Array | None:
+        model, terms, dim = self.form.smooth, self.form.terms, self.form.dim
+        assert isinstance(model, GLMPosterior)
+        prior_slope = model.prior.precision.apply(y - model.prior.centre)
+        if model.prior.slope is not None:
+            prior_slope = prior_slope + model.prior.slope
+        precision = model.prior.precision.plus(Diagonal(np.full(dim, 1 / self.step_size)))
+        backward = Objective(GLMPosterior(model.design, model.rows, Quadratic(y, precision, prior_slope)), terms)
+
+        z = find_mode(backward, guess)
+        least, gradient = backward.evaluate(z[None])[0][0], backward.evaluate(z[None], terms=False)[1][0]
+        root = np.linalg.inv(np.linalg.cholesky(backward.smooth.hessian(z).toarray())).T
+        slope = np.linalg.norm((gradient if terms is None else terms.steepest_slope(z, gradient)) @ root)
+        longest = np.linalg.norm(model.design.array @ root, axis=1).max()
+
+        touch = np.sqrt(dim) + longest * dim / 2  # near the mode of rho under the bound
+        height = touch**2 / (2 + longest * touch)
+        rate = touch * (4 + longest * touch) / (2 + longest * touch) ** 2
+        for _ in range(_BATCHES if rate > slope else 0):
+            rho = rng.gamma(dim, 1 / (rate - slope), _BATCH)
+            noise = rng.standard_normal((_BATCH, dim))
+            x = z + (rho / np.linalg.norm(noise, axis=1))[:, None] * noise @ root.T
+            gap = backward.evaluate(x)[0] - (least - slope * rho + height + rate * (rho - touch))
+            if (accepted := gap < rng.exponential(size=_BATCH)).any():
+                return x[accepted.argmax()]
+        return None
