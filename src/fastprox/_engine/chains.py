@@ -11,8 +11,9 @@ from fastprox._native.streams import seed_streams
 from fastprox._validation.checks import Array
 
 # The columns of `tally`, in the order of the Tally struct.
-ACCEPTED, TESTED, LOST, REJECTIONS, LONGEST, MET, LATEST = range(7)
-_BLANK_TALLY = np.array([0, 0, 0, 0, 0, np.inf, 1.0])
+ACCEPTED, TESTED, LOST, REJECTIONS, LONGEST, MET, LATEST, DIVERGENCES, KINETIC, LOG_STEP = range(10)
+_BLANK_TALLY = np.array([0, 0, 0, 0, 0, np.inf, 1.0, 0, 0, 0])
+TRACE = ("value", "acceptance", "divergences", "kinetic")  # what is recorded with a draw; divergences are so far
 PER_CHAIN = ("positions", "streams", "value", "gradient", "tally", "moments")
 
 
@@ -24,7 +25,7 @@ class Chains:
     ----------
     positions : (chain, dim) array
     streams : (chain, 4) array of uint64
-    tally : (chain, 7) array
+    tally : (chain, 10) array
         Accept-step records and meeting times.
     coupled : bool
         Chain 2i + 1 follows chain 2i.

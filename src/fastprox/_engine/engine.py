@@ -24,7 +24,7 @@ class Recording:
     """Record after steps `origin + every`, `origin + 2 every`, ..., as draws 0, 1, ...
 
     Recorded draws always enter the chains' moments. `draws` (chain, draw, dim) and `trace`
-    (chain, draw, 2) are filled where given. With a `centre`, the moments cover its squares too.
+    (chain, draw, 4) are filled where given. With a `centre`, the moments cover its squares too.
     """
 
     every: int

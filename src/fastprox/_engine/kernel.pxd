@@ -13,6 +13,9 @@ cdef struct Tally:  # per chain; the columns of Chains.tally
     vec longest  # the longest such run
     vec met  # the step at which a coupled pair first agreed, or inf
     vec latest  # the last acceptance probability
+    vec divergences  # proposals whose error in energy was huge or not finite
+    vec kinetic  # the kinetic energy that the last Hamiltonian move ended with
+    vec log_step  # the log of this chain's own factor on a Hamiltonian step, which is zero outside warm-up
 
 
 cdef struct Block:

@@ -4,7 +4,7 @@ from fastprox._native.simd.lanes cimport LANES, copy, fma, has
 
 
 cdef class Recorder(Compiled):
-    """`draws` is (chain, draw, dim) and `trace` (chain, draw, 2): V and the acceptance probability.
+    """`draws` is (chain, draw, dim) and `trace` (chain, draw, 4), with the columns of `chains.TRACE`.
 
     Either may be None. Given a `centre`, the moments cover the squares about it too.
     """
@@ -18,7 +18,7 @@ cdef class Recorder(Compiled):
         if trace is not None:
             self.trace, self.trace_stride = table_of(trace[:, 0]), trace.strides[1] // 8
         self.cost = 3 * self.dim
-        self.uses(readout, self.dim + 3, 1)
+        self.uses(readout, self.dim + 5, 1)
 
     cdef void record(self, const Block* block, const Py_ssize_t* chain, Py_ssize_t draw, vec* moments,
                      double count, vec* scratch) noexcept nogil:
@@ -26,12 +26,13 @@ cdef class Recorder(Compiled):
         cdef Py_ssize_t g, j, slot, d = self.dim
         cdef vec* x = take(&scratch, block.groups * d)
         cdef vec* value = take(&scratch, block.groups)
-        cdef vec* pairs = take(&scratch, block.groups * 2)
+        cdef vec* statistics = take(&scratch, block.groups * 4)
         cdef Table draws = self.draws, trace = self.trace
         copy(value, block.value, block.groups)
         self.readout.apply(block.groups, block.x, block.streams, x, value, scratch)
         for g in range(block.groups):
-            pairs[2 * g], pairs[2 * g + 1] = value[g], block.tally[g].latest
+            statistics[4 * g], statistics[4 * g + 1] = value[g], block.tally[g].latest
+            statistics[4 * g + 2], statistics[4 * g + 3] = block.tally[g].divergences, block.tally[g].kinetic
         if draws.data:
             draws.data += draw * self.draw_stride
         if trace.data:
@@ -39,7 +40,7 @@ cdef class Recorder(Compiled):
         for slot in range(block.groups * LANES):
             if has(block.live, slot):
                 store_lane(x, slot, draws, chain[slot])
-                store_lane(pairs, slot, trace, chain[slot])
+                store_lane(statistics, slot, trace, chain[slot])
         if moments == NULL:
             return
         for _ in range(block.groups):

@@ -100,7 +100,7 @@ class Operator(ABC):
         product = other.adjoint(self.after(other).toarray().T)
         return Dense(np.ascontiguousarray(product + product.T) / 2)
 
-    def eigenvalues(self) -> Array:
+    def eigenvalues(self) -> Any:
         """Of a symmetric M."""
         return np.linalg.eigvalsh(self.toarray())
 

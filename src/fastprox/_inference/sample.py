@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastprox._engine.chains import TRACE
 from fastprox._geometry.tuning import Tuning
 from fastprox._inference.loop import run_to_goal
 from fastprox._inference.resume import restored
@@ -126,7 +127,7 @@ def sample(
         except KeyboardInterrupt as interrupt:
             interrupt.result = None  # type: ignore[attr-defined]
             raise
-        store, trace = (np.empty((count, 0, columns)) if stores else None for columns in (target.dim, 2))
+        store, trace = (np.empty((count, 0, columns)) if stores else None for columns in (target.dim, len(TRACE)))
         state = RunState(
             warm.plan.sampler,
             warm.tuning,

@@ -85,7 +85,9 @@ class Fit(Result):
         """
         draws, trace, statistics = self._stored("to_arviz()"), self._state.trimmed().trace, {}
         if TRANSITIONS[self.sampler.method].adjusted and trace is not None:
-            statistics = {"lp": -trace[..., 0], "acceptance_rate": trace[..., 1]}
+            value, acceptance, divergences, kinetic = np.moveaxis(trace, 2, 0)
+            statistics = {"lp": -value, "acceptance_rate": acceptance, "diverging": np.diff(divergences, prepend=0) > 0}
+            statistics |= {"energy": value + kinetic} if kinetic.any() else {}
         statistics["step_size"] = np.full(draws.shape[:2], self.sampler.step_size)
         target = log_likelihood if isinstance(log_likelihood, Target) else self._state.source.target
         model = target.model if log_likelihood and target is not None else None

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastprox._engine.chains import Chains
+from fastprox._engine.chains import TRACE, Chains
 from fastprox._engine.engine import Recording
 from fastprox._geometry.tuning import Tuning
 from fastprox._state.batches import Batches, pool
@@ -132,6 +132,6 @@ class RunState:
 
 def check_room(chains: int, draws: int, dim: int, is_fit: bool, working: float = 0) -> None:
     cure = "lower ess, draws or chains" if is_fit else "raise every, lower steps or chains"
-    doubles = working + float(chains) * draws * (dim + 2 * is_fit)
+    doubles = working + float(chains) * draws * (dim + len(TRACE) * is_fit)
     what = f"{draws} draws of {chains} chains in {dim} dimensions"
     checks.fits_in_memory(what, doubles, f"{cure}, or pass keep='moments'")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from fastprox._engine.chains import ACCEPTED, TESTED, Chains
+from fastprox._engine.chains import ACCEPTED, DIVERGENCES, TESTED, Chains
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,9 @@ class Stats:
     seconds : float
     warmup : Stats or None
         The same for the warm-up of `sample`, which the other fields leave out.
+    divergences : int
+        Proposals rejected because their error in energy was over 1,000, or not finite. On a log-concave
+        target they only waste time. On any other they mark a region that the chains cannot enter.
     """
 
     values: int
@@ -33,6 +36,7 @@ class Stats:
     invalid: int
     seconds: float
     warmup: "Stats | None" = None
+    divergences: int = 0
 
     @classmethod
     def of(cls, chains: Chains, seconds: float, warmup: "Stats | None" = None) -> Self:
@@ -41,7 +45,8 @@ class Stats:
             trials, accepted = tested, float(chains.tally[:, ACCEPTED].sum())
         if not trials:
             trials = accepted = len(chains) * chains.step
-        return cls(values, gradients, trials, accepted / trials if trials else 1.0, invalid, seconds, warmup)
+        acceptance, divergences = accepted / trials if trials else 1.0, int(chains.tally[:, DIVERGENCES].sum())
+        return cls(values, gradients, trials, acceptance, invalid, seconds, warmup, divergences)
 
     def plus(self, other: "Stats") -> Self:
         trials = self.trials + other.trials
@@ -53,4 +58,5 @@ class Stats:
             accepted / trials if trials else 1.0,
             self.invalid + other.invalid,
             self.seconds + other.seconds,
+            divergences=self.divergences + other.divergences,
         )

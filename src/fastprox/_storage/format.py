@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._engine.chains import MET, Chains
+from fastprox._engine.chains import DIVERGENCES, MET, Chains
 from fastprox._geometry.tuning import Tuning
 from fastprox._state.batches import Batches
 from fastprox._state.run_state import Goal, RunState
@@ -17,7 +17,9 @@ from fastprox.samplers.base import SAMPLERS, Sampler, saved_fields
 from fastprox.samplers.oracles.custom import Custom, unsaved_oracle
 
 _PRECONDITIONER = ("centre", "scale", "directions", "stretch")
-_CHAIN_ARRAYS = ("positions", "streams", "value", "tally", "moments", "counts")
+_CHAIN_ARRAYS = ("positions", "streams", "value", "moments", "counts")
+# The columns that every file has, and those that go in an optional array beside them.
+_COLUMNS = {"chains/tally": (7, 3), "trace": (2, 2)}
 
 
 def to_record(state: RunState) -> Record:
@@ -29,7 +31,9 @@ def to_record(state: RunState) -> Record:
     record.put_arrays("tuning", **arrays)
     record.put_arrays("chains", **{name: getattr(chains, name) for name in _CHAIN_ARRAYS})
     record.put_arrays("target", **state.source.fingerprint()._asdict())
-    record.put_arrays(draws=state.store, trace=state.trace, centre=state.centre, positions=state.positions)
+    _put_columns(record, "chains/tally", chains.tally)
+    _put_columns(record, "trace", state.trace)
+    record.put_arrays(draws=state.store, centre=state.centre, positions=state.positions)
     if state.batches is None:
         record.put(every=state.every, goal={"steps": state.goal.steps})
         return record
@@ -85,7 +89,7 @@ def _fit_fields(record: Record) -> tuple[int, dict[str, Any]]:
         "chains": chains,
         "goal": Goal(None, record.count("goal/ess", 1), length, record.get("goal/thins", bool) and length is None),
         "every": thin,
-        "trace": record.array("trace", len(chains), draws, 2) if "draws" in record.arrays else None,
+        "trace": _get_columns(record, "trace", len(chains), draws) if "draws" in record.arrays else None,
         "batches": Batches(size, tuple(record.array("batches", draws // size, len(chains), 4 * dim))),
         "centre": centre,
         "names": checks.labels(record.get("names", list), dim),
@@ -119,9 +123,22 @@ def get_tuning(record: Record) -> Tuning | None:
     )
 
 
+def _put_columns(record: Record, name: str, array: Any) -> None:
+    if array is not None:
+        record.arrays[name], record.arrays[f"{name}_extra"] = np.split(array, _COLUMNS[name][:1], axis=-1)
+
+
+def _get_columns(record: Record, name: str, *shape: int) -> Any:
+    (first, extra), other = _COLUMNS[name], f"{name}_extra"
+    rest = record.array(other, *shape, extra) if other in record.arrays else np.zeros((*shape, extra))
+    return np.concatenate([record.array(name, *shape, first), rest], axis=-1)
+
+
 def _get_stats(record: Record, group: str) -> Stats:
     counts = {name: record.count(f"{group}/{name}") for name in ("values", "gradients", "trials", "invalid")}
     counts |= {name: record.get(f"{group}/{name}", float, int) for name in ("acceptance", "seconds")}
+    if "divergences" in record.get(group, dict):
+        counts["divergences"] = record.count(f"{group}/divergences")
     warmed = group == "stats" and record.get("stats/warmup", dict, None) is not None
     return Stats(**counts, warmup=_get_stats(record, "stats/warmup") if warmed else None)
 
@@ -130,8 +147,9 @@ def _get_chains(record: Record, moments: int) -> Chains:
     """Chains with this many columns of moments, and no gradient."""
     positions = record.array("chains/positions", None, None, finite=True)
     count, seen = len(positions), record.count("chains/seen")
-    tally, counts = record.array("chains/tally", count, 7), record.array("chains/counts", 5, dtype=np.int64)
-    require(((tally[:, :MET] >= 0) & (tally[:, :MET] < 2**62)).all(), "chains/tally is out of range")
+    tally, counts = _get_columns(record, "chains/tally", count), record.array("chains/counts", 5, dtype=np.int64)
+    totals = tally[:, [*range(MET), DIVERGENCES]]
+    require(((totals >= 0) & (totals < 2**62)).all(), "chains/tally is out of range")
     require((counts >= 0).all(), "chains/counts is negative")
     return Chains(
         positions,

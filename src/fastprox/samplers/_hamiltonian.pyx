@@ -7,8 +7,8 @@ from fastprox._native.watch cimport OK
 from fastprox.samplers.moves._adjusted cimport AdjustedKernel, Move, settle
 from fastprox._engine.kernel cimport Block, evaluate, follows
 from fastprox.samplers.moves._walls cimport Walls
-from fastprox._native.simd.functions cimport sincos
-from fastprox._native.simd.lanes cimport copy, dot, flags, fma, less, magnitude, mask, splat, vec, where, words
+from fastprox._native.simd.functions cimport exp, sincos
+from fastprox._native.simd.lanes cimport copy, dot, equal, flags, fma, less, magnitude, mask, splat, vec, where, words
 
 cdef enum:
     CYCLE = 8
@@ -42,24 +42,24 @@ cdef class Hamiltonian(AdjustedKernel):
         cdef double e = step_size / 2
         if walls is not None:  # the short leap cannot reflect, so it must seldom reach a wall
             e /= max(1, walls.count / 2)
-            self.uses(walls, 3 * self.dim + 6, leaps)
+            self.uses(walls, 3 * self.dim + 7, leaps)
         if rotates:
             self.short = Move(density, None, keep=cos(e) + sin(e) * e / 2, drift=sin(e) * e / 2, sd=sin(e))
         else:
             self.short = Move(density, None, drift=e * e / 2, sd=e)
         self.cost += (1 + leaps) * self.dim
-        self.uses(density, 3 * self.dim + 7, leaps)
+        self.uses(density, 3 * self.dim + 8, leaps)
         self.uses(self.short, 0, 1.0 / CYCLE)
 
     cdef int step(self, Block* block, vec* scratch) noexcept nogil:
-        cdef int status = self.glide(block, scratch)
+        cdef int status = self.trajectory(block, scratch)
         if status or block.step % CYCLE != CYCLE - 1:
             return status
         cdef Block untallied = block[0]
         untallied.tally = NULL
         return self.short.apply(&untallied, NULL, scratch)
 
-    cdef int glide(self, Block* block, vec* scratch) noexcept nogil:
+    cdef int trajectory(self, Block* block, vec* scratch) noexcept nogil:
         cdef Py_ssize_t leap, g, d = self.dim, groups = block.groups
         cdef vec* u = take(&scratch, groups * d)
         cdef vec* p = take(&scratch, groups * d)
@@ -69,7 +69,9 @@ cdef class Hamiltonian(AdjustedKernel):
         cdef vec* cosine = take(&scratch, groups)
         cdef vec* value = take(&scratch, groups)
         cdef vec* log_ratio = take(&scratch, groups)
+        cdef vec* kinetic = take(&scratch, groups)
         cdef mask* steep = <mask*>take(&scratch, groups)
+        cdef mask accepted
         cdef int status
 
         for g in range(groups):
@@ -81,9 +83,12 @@ cdef class Hamiltonian(AdjustedKernel):
                 # Jitter breaks periodic paths, and the rare small step frees a chain from a stiff tail.
                 e[g] = self.step_size * (0.6 + 0.8 * uniform(block.streams + g))
                 e[g] = where(less(uniform(block.streams + g), splat(0.05)), 0.25 * e[g], e[g])
+                if flags(~equal(block.tally[g].log_step, splat(0))):
+                    e[g] *= exp(block.tally[g].log_step)
             if self.rotates:
                 sincos(e[g], sine + g, cosine + g)
             log_ratio[g] = 0.5 * dot(p + g * d, p + g * d, d)
+            block.tally[g].kinetic = log_ratio[g]
             steep[g] = words(0)
         copy(u, block.x, groups * d)
         self.kick(groups, 0.5, e, u, block.gradient, p, steep, log_ratio)
@@ -94,8 +99,12 @@ cdef class Hamiltonian(AdjustedKernel):
                 return status
             self.kick(groups, 0.5 if leap == self.leaps - 1 else 1, e, u, gradient, p, steep, log_ratio)
         for g in range(groups):
-            log_ratio[g] += (block.value[g] - value[g]) - 0.5 * dot(p + g * d, p + g * d, d)
+            kinetic[g] = 0.5 * dot(p + g * d, p + g * d, d)
+            log_ratio[g] += (block.value[g] - value[g]) - kinetic[g]
         settle(block, d, log_ratio, u, value, gradient, scratch)
+        for g in range(groups):
+            accepted = equal(block.tally[g].rejections, splat(0))
+            block.tally[g].kinetic = where(accepted, kinetic[g], block.tally[g].kinetic)
         return OK
 
     cdef void kick(self, Py_ssize_t groups, double share, const vec* e, const vec* u, const vec* gradient,

@@ -32,6 +32,13 @@ class NormalForm(Objective):
     cache: dict[str, Any] = field(default_factory=dict, init=False)
 
     @property
+    def log_concave(self) -> bool | None:
+        """False too once a run has found a user's potential not convex."""
+        if self.origin is not None:
+            return self.origin[0].log_concave
+        return self.cache.get("log_concave", self.smooth.log_concave)
+
+    @property
     def smoothness(self) -> float | None:
         return self.smooth.smoothness if self.is_smooth else None
 

@@ -73,7 +73,7 @@ class Target:
 
     @property
     def log_concave(self) -> bool | None:
-        return self.form.smooth.log_concave
+        return self.form.log_concave
 
     @property
     def convexity(self) -> float:

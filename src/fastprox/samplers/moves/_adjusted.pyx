@@ -11,6 +11,8 @@ from fastprox._native.simd.lanes cimport (
     at_most, copy_where, count, equal, finite, fma, keep as masked, larger, mask, smaller, splat
 )
 
+cdef double DIVERGENT = -1000  # a log acceptance ratio; Stan's threshold, so that counts can be compared
+
 
 cdef void settle(Block* block, Py_ssize_t dim, const vec* log_ratio, const vec* x, const vec* value,
                  const vec* gradient, vec* scratch) noexcept nogil:
@@ -32,6 +34,7 @@ cdef void settle(Block* block, Py_ssize_t dim, const vec* log_ratio, const vec* 
             tally.accepted += tally.latest
             tally.tested += 1
             tally.lost += masked(~valid, splat(1))
+            tally.divergences += masked(~at_most(splat(DIVERGENT), log_ratio[g]), splat(1))
             tally.rejections = masked(~accept, tally.rejections + 1)
             tally.longest = larger(tally.longest, tally.rejections)
 
