@@ -1,4 +1,6 @@
+import os
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -206,3 +208,20 @@ def test_with_no_weight_the_posterior_is_the_prior(layout):
     target = regression("logistic", layout=layout, weights=0, prior_mean=3)
     np.testing.assert_allclose(target.mode(), [3, 3])
     assert fp.evolve(target, fp.Proximal(), steps=3, chains=8, rng=0).stats.acceptance == 1
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_predictions_span_many_tiles_in_little_more_memory_than_their_own(layout):
+    rng = np.random.default_rng(0)
+    X, offset, weights = rng.normal(size=(1100, 3)), rng.normal(size=1100), rng.integers(3, size=1100)
+    y, draws = rng.poisson(2, 1100), rng.normal(size=(2, 2001, 3))
+    target = fp.GLM(layout(X), y, family="poisson", prior_scale=1, offset=offset, weights=weights)
+    mean = np.exp(draws @ X.T + offset)
+    np.testing.assert_allclose(target.predict(draws), mean, rtol=1e-12)
+    with mock.patch.dict(os.environ, OMP_NUM_THREADS="2"):
+        tracemalloc.start()
+        found = target.log_likelihood(draws)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 1.2 * found.nbytes
+    np.testing.assert_allclose(found, weights * stats.poisson.logpmf(y, mean), rtol=1e-10)

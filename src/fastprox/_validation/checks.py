@@ -3,13 +3,15 @@
 import decimal
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastprox.errors import TooLargeError
+from fastprox._validation import tables
+from fastprox._validation.memory import fits_in_memory as fits_in_memory
 
 Array: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -21,23 +23,14 @@ def frozen(array: Array) -> Array:
     return array
 
 
-def column_labels(value: Any) -> list[Any] | None:
-    """Those of a pandas, Polars or Arrow table."""
-    found = getattr(value, "column_names", None) if not hasattr(value, "iloc") else None
-    found = getattr(value, "columns", None) if found is None and getattr(value, "ndim", 2) == 2 else found
-    return None if found is None else list(found)
-
-
 def floats(name: str, value: Any, *, copy: bool = True) -> Array:
     """A C-ordered float64 array. Missing values become NaN; text, dates and complex numbers are refused."""
-    if (columns := column_labels(value)) is not None:
-        table = np.empty(value.shape)
-        for index, label in enumerate(columns):
-            column = value.iloc[:, index] if hasattr(value, "iloc") else value[label]
-            table[:, index] = floats(f"column {label!r} of {name}", column, copy=False)
-        return table
-    if getattr(getattr(value, "dtype", None), "name", "") == "category":
+    if tables.categories(value) is not None:
         raise ValueError(f"{name} is categorical, not numeric; encode it as 0/1 columns first.")
+    if (labelled := tables.read(value)) is not None:
+        if isinstance(labelled.columns, list):
+            return _side_by_side(name, labelled)
+        value = np.moveaxis(labelled.columns, 0, -1)
     try:
         array = np.asarray(value)
     except ValueError:
@@ -49,6 +42,18 @@ def floats(name: str, value: Any, *, copy: bool = True) -> Array:
     if np.ma.is_masked(value):
         array = np.where(value.mask, np.nan, array)
     return np.array(array, dtype=float, order="C") if copy else np.require(array, float, ["C", "A"])
+
+
+def _side_by_side(name: str, table: tables.Labelled) -> Array:
+    """The columns along a last axis. A single number is repeated down its column."""
+    pairs = zip(table.labels, table.columns, strict=True)
+    columns = [floats(f"column {label!r} of {name}", column, copy=False) for label, column in pairs]
+    if len(shapes := {column.shape for column in columns} - {()}) > 1:
+        raise ValueError(f"{name} has columns of shapes {sorted(shapes)}; give them all the same length.")
+    array = np.empty((*next(iter(shapes), ()), len(columns)))
+    for index, column in enumerate(columns):
+        array[..., index] = column
+    return array
 
 
 def _number(name: str, item: Any) -> float:
@@ -77,7 +82,7 @@ def finite(name: str, array: Array, *, item: str = "index") -> Array:
 def vector(name: str, value: ArrayLike, dim: int, *, infinite: bool = False, item: str = "index") -> Array:
     """One number per coordinate (or row); a single number stands for all."""
     array = floats(name, value)
-    if array.shape not in ((), (dim,), (dim, 1)):
+    if array.shape not in ((), (dim,), (dim, 1), (1, dim)):
         raise ValueError(f"{name} has shape {array.shape}; pass a number or shape ({dim},).")
     if array.ndim:
         array = array.reshape(dim)
@@ -88,28 +93,70 @@ def vector(name: str, value: ArrayLike, dim: int, *, infinite: bool = False, ite
     return frozen(array if array.ndim else np.full(dim, array))
 
 
-def by_name(name: str, value: Any, names: Sequence[str] | None, *, extra: bool = False) -> Any:
-    """Put a Series or table that is labelled with the coordinates' names in their order.
+def by_name(
+    name: str, value: Any, names: Sequence[str] | None, *, extra: bool = False, default: float | None = None
+) -> Any:
+    """`value`, for `floats` or `vector`, with its labelled coordinates in the order of `names`.
 
-    With `extra`, further columns are dropped.
+    It is taken by position only where one side has no labels, or mere numbering, and the other shares none.
+    With `extra`, further labels are dropped. With a `default`, a dict may leave names out, or give them None.
     """
-    given = names_of(value)
-    if names is None or given is None or not set(given) & set(names):
+    if (labelled := tables.read(value, names or ())) is None:
         return value
+    given = labelled.names
+    if names is None:
+        names = default_names(len(given))
+    if (
+        not set(given) & set(names)
+        and not isinstance(value, Mapping)
+        and (_is_numbering(given) or _is_numbering(names))
+    ):
+        return labelled
+    if default is not None and isinstance(value, Mapping):
+        stated = {str(label): default if item is None else item for label, item in value.items()}
+        return by_name(name, dict.fromkeys(names, default) | stated, names)
     wanted = set(names)
     if sorted(label for label in given if not extra or label in wanted) != sorted(names):
-        odd = sorted(set(names) - set(given)) or sorted(set(given) - set(names)) or given
-        raise ValueError(f"{name} and the target disagree on the name {odd[0]!r}; label every coordinate once.")
+        raise _disagreement(name, given, names, extra)
     place = {label: index for index, label in enumerate(given)}
-    if hasattr(value, "iloc"):
-        return value.take([place[label] for label in names], axis=value.ndim - 1)
-    return value.select(list(names))
+    return labelled if given == tuple(names) else labelled.take([place[label] for label in names])
 
 
-def names_of(value: Any) -> tuple[str, ...] | None:
-    """The labels along the last axis of a Series or table."""
-    found = value.axes[-1] if hasattr(value, "iloc") else column_labels(value)
-    return None if found is None else tuple(map(str, found))
+def _disagreement(name: str, given: Sequence[str], names: Sequence[str], extra: bool) -> ValueError:
+    faults = {
+        f"{name} lacks": set(names) - set(given),
+        "the target lacks": set() if extra else set(given) - set(names),
+        f"{name} repeats": {label for label, times in Counter(given).items() if times > 1},
+    }
+    fault, label = next((fault, min(labels)) for fault, labels in faults.items() if labels)
+    return ValueError(
+        f"{name} and the target disagree on the name {label!r}, which {fault}: the labels are {given!r:.80}, against "
+        f"{tuple(names)!r:.80}. Label every coordinate once, or pass a plain array to match by position."
+    )
+
+
+def default_names(dim: int) -> tuple[str, ...]:
+    return tuple(f"x[{index}]" for index in range(dim))
+
+
+def _is_numbering(labels: Sequence[str]) -> bool:
+    """Whether they are what pandas, Polars or we call columns that nobody named."""
+    forms = "{}", "column_{}", "x[{}]"
+    return any(all(label == form.format(index) for index, label in enumerate(labels)) for form in forms)
+
+
+def names_of(*values: Any) -> tuple[str, ...] | None:
+    """The labels along the last axis of the first value that gives each coordinate a name of its own."""
+    for labelled in map(tables.read, values):
+        names = () if labelled is None else labelled.names
+        if not _is_numbering(names) and len(set(names)) == len(names):
+            return names
+    return None
+
+
+def names_to_match(names: tuple[str, ...] | None, dim: int, *values: Any) -> tuple[str, ...]:
+    """A target's names. If it has none, its labelled arguments must still agree with one another."""
+    return names or names_of(*(value for value in values if not isinstance(value, Mapping))) or default_names(dim)
 
 
 def number(name: str, value: Any) -> float:
@@ -155,17 +202,3 @@ def labels(names: Iterable[Any], dim: int) -> tuple[str, ...]:
         repeated = next(name for index, name in enumerate(result) if name in result[:index])
         raise ValueError(f"names holds {repeated!r} twice; give every coordinate its own name.")
     return result
-
-
-def available_memory() -> int:
-    import psutil
-
-    return psutil.virtual_memory().available
-
-
-def fits_in_memory(what: str, doubles: float, cure: str) -> None:
-    if doubles > 1e7 and 8 * doubles > (available := available_memory()):
-        raise TooLargeError(
-            f"{what} would take {8 * doubles / 1e9:.3g} GB of memory, but {available / 1e9:.3g} GB "
-            f"is available; {cure}."
-        )

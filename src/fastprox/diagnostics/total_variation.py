@@ -54,8 +54,7 @@ def tv_lower(
     >>> tv_lower(1.3 * rng.normal(size=(4000, 10)), reference) > 0.3
     True
     """
-    if checks.column_labels(points) is not None and checks.column_labels(reference) is not None:
-        reference = checks.by_name("reference", reference, checks.names_of(points))
+    reference = checks.by_name("reference", reference, checks.names_of(points))
     first, second = as_independent_points("points", points), as_independent_points("reference", reference)
     if first.shape[1] != second.shape[1]:
         raise ValueError(

@@ -20,6 +20,7 @@ class Composite(Target):
     l1 : number or (dim,) array
         Non-negative weights. A Laplace prior of scale b has weight 1 / b.
     lower, upper : number or (dim,) array
+        Each of the three may be a dict from some of the names, as in ``lower={"dose": 0}``.
 
     Examples
     --------
@@ -39,11 +40,11 @@ class Composite(Target):
                 f"smooth is a {type(smooth).__name__} that already has a penalty or a constraint; "
                 "give all of them to one Composite around a smooth target."
             )
-        dim = smooth.dim
-        weights = checks.vector("l1", checks.by_name("l1", l1, smooth.labels), dim)
+        dim, names = smooth.dim, checks.names_to_match(smooth.labels, smooth.dim, l1, lower, upper)
+        weights = checks.vector("l1", checks.by_name("l1", l1, names, default=0), dim)
         checks.require("l1", weights, weights >= 0, "a negative weight is not convex, so pass l1 >= 0")
-        low = checks.vector("lower", checks.by_name("lower", lower, smooth.labels), dim, infinite=True)
-        high = checks.vector("upper", checks.by_name("upper", upper, smooth.labels), dim, infinite=True)
+        low = checks.vector("lower", checks.by_name("lower", lower, names, default=-np.inf), dim, infinite=True)
+        high = checks.vector("upper", checks.by_name("upper", upper, names, default=np.inf), dim, infinite=True)
         if (low >= high).any():
             index = np.argmax(low >= high)
             raise ValueError(

@@ -63,6 +63,7 @@ class Product(Target):
         dimension 1.
     dim : int
     loc, scale : number or (dim,) array
+        Their labels, if they have any, become `names`.
 
     Examples
     --------
@@ -82,11 +83,12 @@ class Product(Target):
             raise ValueError(f"marginal has dimension {law.dim}; pass a target of dimension 1, with at most a box.")
         dim = checks.count("dim", dim)
         checks.fits_in_memory(f"dim={dim}", 8.0 * dim, "lower dim")
+        labels = checks.names_of(loc, scale)
         shift = checks.vector("loc", loc, dim)
-        stretch = checks.vector("scale", checks.by_name("scale", scale, checks.names_of(loc)), dim)
+        stretch = checks.vector("scale", checks.by_name("scale", scale, labels, default=1), dim)
         checks.require("scale", stretch, stretch > 0, "pass positive numbers")
         smooth = _Sum(law.form, shift, stretch, _NAMED[name].mode if name else None)
-        form = _ProductForm(smooth, law.form.terms and law.form.terms.placed_at(shift, stretch))
+        form = _ProductForm(smooth, law.form.terms and law.form.terms.placed_at(shift, stretch), labels=labels)
         super().__init__(form, marginal=law, marginal_name=name, loc=shift, scale=stretch)
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastprox._geometry.coordinates import Coordinates
 from fastprox._geometry.operators import Dense, Diagonal, Operator
 from fastprox._native.points import evaluate_points
-from fastprox._validation import checks
+from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array, Seed, frozen
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Normal
@@ -69,7 +69,7 @@ class Target:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.labels or tuple(f"x[{index}]" for index in range(self.dim))
+        return self.labels or checks.default_names(self.dim)
 
     @property
     def log_concave(self) -> bool | None:
@@ -148,6 +148,7 @@ class Gaussian(Target):
     Parameters
     ----------
     mean : (dim,) array
+        If it is labelled, or else if the matrix is, the labels become `names`.
     cov, precision : number, (dim,) array or (dim, dim) array
         Give at most one; the default is the identity. A vector is a diagonal. A `cov` with zero
         variances is allowed as the start of a run, and refused as a target.
@@ -175,8 +176,9 @@ class Gaussian(Target):
         if cov is not None and precision is not None:
             raise ValueError("cov and precision were both given; pass only one.")
         name, given = ("precision", precision) if precision is not None else ("cov", 1 if cov is None else cov)
-        normal = Normal(centre, _symmetric(name, _aligned(name, given, checks.names_of(mean)), len(centre)), name)
-        super().__init__(NormalForm(normal), normal=normal)
+        labels = checks.names_of(mean, given)
+        normal = Normal(centre, _symmetric(name, _aligned(name, given, labels), len(centre)), name)
+        super().__init__(NormalForm(normal, labels=labels and checks.labels(labels, len(centre))), normal=normal)
 
     @property
     def mean(self) -> Array:
@@ -215,12 +217,13 @@ def as_points(target: Target, x: ArrayLike, name: str = "x") -> Array:
     return points
 
 
-def _aligned(name: str, value: Any, names: tuple[str, ...] | None) -> Any:
-    """Both axes of a labelled matrix in the order of the mean's labels, or else of its own columns."""
+def _aligned(name: str, value: Any, names: tuple[str, ...] | None) -> Array:
+    """Both axes of a labelled matrix in the order of `names`."""
     value = checks.by_name(name, value, names)
-    if hasattr(value, "iloc") and value.ndim == 2:
-        return checks.by_name(name, value.T, checks.names_of(value)).T
-    return value
+    array = checks.floats(name, value)
+    if array.ndim == 2 and (rows := getattr(value, "rows", None)) is not None:
+        return checks.by_name(name, tables.Labelled(rows, array), names).columns
+    return array
 
 
 def _symmetric(name: str, value: ArrayLike, dim: int) -> Operator:

@@ -5,17 +5,19 @@ from typing import Any
 import numpy as np
 
 from fastprox._geometry.operators import Dense, Operator, Sparse, chunks
-from fastprox._validation import checks
-from fastprox._validation.checks import Array, frozen
+from fastprox._validation import checks, tables
+from fastprox._validation.checks import Array, Mask, frozen
 
 _MOST_DIAGONALISED = 500  # rows or columns; beyond this, Lanczos iterations find one eigenvalue sooner
 
 
 def check_design(X: Any) -> Operator:
     """A private, checked copy."""
-    is_sparse = hasattr(X, "tocsr")
+    is_sparse, labelled = hasattr(X, "tocsr"), tables.read(X)
+    X = labelled or X
     if not is_sparse:
-        checks.fits_in_memory("a float64 copy of X", np.prod(getattr(X, "shape", 0), dtype=float), "pass fewer rows")
+        shape = (len(X.labels), *np.shape(next(iter(X.columns), 0))) if labelled else getattr(X, "shape", 0)
+        checks.fits_in_memory("a float64 copy of X", np.prod(shape, dtype=float), "pass fewer rows")
     matrix = X if is_sparse else checks.floats("X", X)
     if matrix.ndim != 2 or 0 in matrix.shape:
         raise ValueError(
@@ -26,7 +28,7 @@ def check_design(X: Any) -> Operator:
         return _check_sparse(X)
     if not np.isfinite(matrix).all():
         row, column = np.argwhere(~np.isfinite(matrix))[0].tolist()
-        raise _not_finite(matrix[row, column], row, (checks.column_labels(X) or range(column + 1))[column])
+        raise _not_finite(matrix[row, column], row, list(X.labels)[column] if labelled else column)
     return Dense(frozen(matrix))
 
 
@@ -48,6 +50,10 @@ def _not_finite(value: float, row: Any, column: Any) -> ValueError:
     return ValueError(
         f"X is {found} in row {row}, column {column!r}; drop or impute it, since every value must be finite."
     )
+
+
+def nonzero_rows(X: Operator) -> Mask:
+    return X.array.any(axis=1) if isinstance(X, Dense) else (X.array != 0).sum(axis=1) > 0
 
 
 def compress(X: Array, offset: Array, weight: Array) -> tuple[Dense, Array]:

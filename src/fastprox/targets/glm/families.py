@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastprox._native import elementwise
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.targets.glm import _links
@@ -22,6 +23,9 @@ class Response:
     offset: Array | None = None
     trials: Array | None = None
     noise_scale: Array | None = None
+
+    def take(self, rows: Any) -> Self:
+        return replace(self, **{name: array[rows] for name, array in vars(self).items() if array is not None})
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,10 +155,10 @@ class Logistic(Binomial):
         return rows.weight * decay / (1 + decay) ** 2
 
     def mean(self, eta: Array) -> Array:
-        return _special().expit(eta)
+        return elementwise.expit(eta)
 
     def log_mean(self, eta: Array) -> Array:
-        return _special().log_expit(eta)
+        return elementwise.log_expit(eta)
 
 
 class Probit(Binomial):
@@ -167,10 +171,10 @@ class Probit(Binomial):
         return rows.a * _mills_slope(eta) + rows.b * _mills_slope(-eta)
 
     def mean(self, eta: Array) -> Array:
-        return _special().ndtr(eta)
+        return elementwise.ndtr(eta)
 
     def log_mean(self, eta: Array) -> Array:
-        return _special().log_ndtr(eta)
+        return elementwise.log_ndtr(eta)
 
 
 class Poisson(Family):
@@ -181,7 +185,8 @@ class Poisson(Family):
 
     def rows(self, response: Response) -> Rows:
         y, weights = response.y, response.weights
-        checks.require("y", y, _is_count(y), "family='poisson' needs whole counts >= 0", item="row")
+        cure = "family='poisson' needs whole counts >= 0. For rates, pass the counts as y, and offset=np.log(exposure)"
+        checks.require("y", y, _is_count(y), cure, item="row")
         size = np.maximum(y, 1)
         constant = float(np.sum(weights * y * (1 - np.log(size))))
         return Rows(self, weights * size, np.minimum(y, 1), response.offset, constant).shifted(-np.log(size))
@@ -193,10 +198,10 @@ class Poisson(Family):
         return rows.a * np.exp(eta)
 
     def mean(self, eta: Array) -> Array:
-        return np.exp(eta)
+        return elementwise.exp(eta)
 
     def log_probability(self, response: Response, eta: Array) -> Array:
-        return response.y * eta - np.exp(eta) - _special().gammaln(response.y + 1)
+        return response.y * eta - self.mean(eta) - _special().gammaln(response.y + 1)
 
 
 class KnownNoise(Family):

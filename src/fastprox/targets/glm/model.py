@@ -1,7 +1,8 @@
 """Bayesian generalised linear models."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from fastprox._geometry.operators import Dense, Diagonal, Operator
 from fastprox._native.threads import serial_blas
-from fastprox._validation import checks
+from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm
-from fastprox.targets.glm.design import check_design, compress
+from fastprox.targets.glm.design import check_design, compress, nonzero_rows
 from fastprox.targets.glm.families import FAMILIES, Response, Rows
 from fastprox.targets.glm.posterior import GLMPosterior
+from fastprox.targets.glm.prediction import draws_of, map_predictor
 from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.target import Target, as_points
 
@@ -28,10 +30,11 @@ class GLM(Target):
         Used as given: no intercept is added and nothing is scaled.
     y : (rows,) array
         0 or 1 for "logistic" and "probit", or counts of successes with `trials`; counts for "poisson".
+        In a categorical with two levels, the second is a success, and the attribute `success` holds it.
     family : {"logistic", "probit", "poisson", "gaussian"}
-    prior_scale : number, (dim,) array or None
-        Prior standard deviations; None or inf is a flat prior.
-    prior_mean : number or (dim,) array
+    prior_scale : number, (dim,) array, dict by name, or None
+        Prior standard deviations, in each coefficient's own units; None or inf is a flat prior.
+    prior_mean : number, (dim,) array or dict by name
     offset : (rows,) array, optional
         Added to the linear predictor.
     weights : (rows,) array, optional
@@ -50,6 +53,7 @@ class GLM(Target):
     """
 
     family: str
+    success: Any
     _design: Operator  # as given; the posterior's may have fewer rows
     _columns: tuple[str, ...] | None
     response: Response
@@ -60,8 +64,8 @@ class GLM(Target):
         y: ArrayLike,
         *,
         family: str,
-        prior_scale: ArrayLike | None,
-        prior_mean: ArrayLike = 0,
+        prior_scale: ArrayLike | Mapping[str, float | None] | None,
+        prior_mean: ArrayLike | Mapping[str, float] = 0,
         offset: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         trials: ArrayLike | None = None,
@@ -69,19 +73,19 @@ class GLM(Target):
         names: Iterable[str] | None = None,
     ) -> None:
         law = FAMILIES[checks.choice("family", family, FAMILIES)]
+        X = tables.read(X) or X  # once, since a lazy table is computed
         matrix = check_design(X)
         count, dim = matrix.shape
-        columns = checks.names_of(X)
+        columns = X.names if isinstance(X, tables.Labelled) else None
         labels = checks.labels(given, dim) if (given := columns if names is None else names) is not None else None
         if columns is not None and len(set(columns)) < dim:
             columns = None
-        if (shape := checks.floats("y", y, copy=False).shape) not in ((count,), (count, 1)):
-            raise ValueError(f"y has shape {shape} but X has {count} rows; pass shape ({count},).")
         optional = {"offset": offset, "trials": trials, "noise_scale": noise_scale}
         _check_same_rows(X=X, y=y, weights=weights, **optional)
-        per_row: dict[str, Any] = {"y": y, "weights": 1 if weights is None else weights, **optional}
+        outcomes, success = _outcomes(y, count, binary="trials" in law.options and trials is None)
+        per_row: dict[str, Any] = {"y": outcomes, "weights": 1 if weights is None else weights, **optional}
         checked: dict[str, Any] = {
-            name: None if value is None and name != "y" else checks.vector(name, value, count, item="row")
+            name: None if value is None else checks.vector(name, value, count, item="row")
             for name, value in per_row.items()
         }
         response = Response(**checked)
@@ -89,37 +93,32 @@ class GLM(Target):
         for name in ("trials", "noise_scale"):
             if optional[name] is not None and name not in law.options:
                 raise ValueError(f"{name} was given with family={family!r}, which has none; leave it out.")
-        rows = law.rows(response)
-        spread = np.inf if prior_scale is None else _per_column("prior_scale", prior_scale, labels, columns)
-        scale = checks.vector("prior_scale", spread, dim, infinite=True)
-        checks.require("prior_scale", scale, scale > 1e-150, "pass positive numbers, or None or inf for a flat prior")
-        centre = checks.vector("prior_mean", _per_column("prior_mean", prior_mean, labels, columns), dim)
-        used = matrix
-        if not (informative := rows.weight > 0).all():
-            rows, used = rows.take(informative), matrix.take(informative)
+        used, rows = _informative(matrix, law.rows(response))
+        prior = _prior(prior_mean, prior_scale, checks.names_to_match(labels, dim, prior_scale, prior_mean), columns)
         if law.is_quadratic and rows.offset is not None and isinstance(used, Dense) and used.shape[0] > 4 * dim:
             with serial_blas():  # a sum of squares needs only dim + 1 rows, however many it came from
                 used, shift = compress(used.array, rows.offset, rows.a)
             rows = Rows(law, np.ones(dim + 1), np.zeros(dim + 1), shift)
-        form = NormalForm(GLMPosterior(used, rows, Quadratic(centre, Diagonal((1 / scale) ** 2))), labels=labels)
-        super().__init__(form, family=family, response=response, _design=matrix, _columns=columns)
+        form = NormalForm(GLMPosterior(used, rows, prior), labels=labels)
+        super().__init__(form, family=family, success=success, response=response, _design=matrix, _columns=columns)
 
     @property
     def model(self) -> "GLM":
         return self
 
     def __repr__(self) -> str:
-        return f"GLM(family={self.family!r}, rows={self._design.shape[0]}, dim={self.dim})"
+        success = "" if self.success is None else f", success={self.success!r}"
+        return f"GLM(family={self.family!r}{success}, rows={self._design.shape[0]}, dim={self.dim})"
 
-    def predict(self, draws: ArrayLike, X: Any = None, *, offset: ArrayLike | None = None, link: bool = False) -> Array:
+    def predict(self, draws: Any, X: Any = None, *, offset: ArrayLike | None = None, link: bool = False) -> Array:
         """The mean response under each draw; for "logistic" and "probit", the chance of one success.
 
         Parameters
         ----------
-        draws : (..., dim) array
-            Coefficients, such as `fit.draws`.
+        draws : Fit, or (..., dim) array of coefficients
         X : (rows, dim) array, DataFrame or sparse matrix, optional
-            New rows; the default is the fitted ones. A DataFrame's columns are matched by name.
+            New rows; the default is the fitted ones. A table's columns are matched by name, and a
+            Series or a dict of numbers is one row.
         offset : (rows,) array, optional
             Required with new rows if the model has one.
         link : bool
@@ -132,7 +131,10 @@ class GLM(Target):
         if X is None:
             matrix, shift = self._design, self.response.offset
         else:
-            matrix, shift = check_design(_per_column("X", X, self._columns, self.labels, extra=True)), None
+            X = _per_column("X", X, self._columns, self.names, extra=True)
+            if isinstance(X, tables.Labelled) and not any(map(np.ndim, X.columns)):
+                X = tables.Labelled(X.labels, [[entry] for entry in X.columns])
+            matrix, shift = check_design(X), None
             if matrix.shape[1] != self.dim:
                 raise ValueError(f"X has {matrix.shape[1]} columns but the model has {self.dim}; pass the same ones.")
             if offset is None and self.response.offset is not None:
@@ -140,28 +142,73 @@ class GLM(Target):
         if offset is not None:
             _check_same_rows(X=X, offset=offset)
             shift = checks.vector("offset", offset, matrix.shape[0], item="row")
-        eta = self._products(draws, matrix)
-        if shift is not None:
-            eta += shift
-        return eta if link else FAMILIES[self.family].mean(eta)
+        inverse_link = np.asarray if link else FAMILIES[self.family].mean
+        return map_predictor(lambda eta, rows: inverse_link(eta), self._coefficients(draws), matrix, shift)
 
-    def log_likelihood(self, draws: ArrayLike) -> Array:
-        """Each row's normalised log likelihood, times its weight: (..., rows) for draws (..., dim)."""
-        eta = self.predict(draws, link=True)
-        return self.response.weights * FAMILIES[self.family].log_probability(self.response, eta)
+    def log_likelihood(self, draws: Any) -> Array:
+        """Each row's normalised log likelihood, times its weight: (..., rows) for a `Fit` or draws (..., dim)."""
 
-    def _products(self, draws: ArrayLike, matrix: Operator) -> Array:
-        points = as_points(self, draws, "draws")
-        count, rows = points.size // self.dim, matrix.shape[0]
-        checks.fits_in_memory(f"{count} draws for {rows} rows", 4.0 * count * rows, "pass fewer draws or rows")
-        return matrix.apply(points.reshape(count, self.dim)).reshape(*points.shape[:-1], rows)
+        def weighted(eta: Array, rows: slice) -> Array:
+            response = self.response.take(rows)
+            if (response.weights == 1).all():
+                return FAMILIES[self.family].log_probability(response, eta)
+            eta[:, response.weights == 0] = 0  # such a row is 0 even where its probability is
+            return response.weights * FAMILIES[self.family].log_probability(response, eta)
+
+        return map_predictor(weighted, self._coefficients(draws), self._design, self.response.offset)
+
+    def _coefficients(self, draws: Any) -> Array:
+        return as_points(self, draws_of(draws), "draws")
 
 
-def _per_column(name: str, value: Any, *labellings: tuple[str, ...] | None, extra: bool = False) -> Any:
-    """Match by the first set of labels that `value` uses; coordinates have both names and X's own columns."""
-    given = set(checks.names_of(value) or ())
-    used = next((labels for labels in labellings if labels and given & set(labels)), None)
-    return checks.by_name(name, value, used, extra=extra)
+def _outcomes(y: Any, count: int, *, binary: bool) -> tuple[Array, Any]:
+    """y as numbers and, if it is categorical, the level that is a success."""
+    table, success = tables.read(y), None
+    if table is not None and isinstance(table.columns, list) and len(table.columns) == 1:
+        y = table.columns[0]
+    if binary and (levels := tables.categories(y)) is not None:
+        items = y.to_pylist() if hasattr(y, "to_pylist") else list(y)  # Arrow's own items are wrapped
+        present = set(items)
+        levels = levels if len(levels) == 2 else [level for level in levels if level in present]
+        if len(levels) != 2:
+            raise ValueError(f"y is categorical with the levels {levels!r:.60}; pass two levels, or 0 and 1.")
+        failure, success = sorted(levels) if set(levels) == {0, 1} else levels
+        codes = {failure: 0, success: 1}
+        y = [codes.get(item) for item in items]
+    outcomes = checks.floats("y", y, copy=False)
+    if outcomes.shape not in ((count,), (count, 1)):
+        raise ValueError(f"y has shape {outcomes.shape} but X has {count} rows; pass shape ({count},).")
+    return outcomes, success
+
+
+def _informative(design: Operator, rows: Rows) -> tuple[Operator, Rows]:
+    """Without the rows whose terms are constant: those of no weight, and those where X is zero."""
+    weighted, varying = rows.weight > 0, nonzero_rows(design)
+    if (fixed := weighted & ~varying).any():
+        flat = Quadratic(np.zeros(1), Diagonal(np.zeros(1)))
+        alone = GLMPosterior(Dense(np.zeros((fixed.sum(), 1))), rows.take(fixed), flat)
+        rows = replace(rows, constant=float(Target(NormalForm(alone)).potential([0])))
+    kept = weighted & varying
+    return (design, rows) if kept.all() else (design.take(kept), rows.take(kept))
+
+
+def _prior(mean: Any, scale: Any, names: tuple[str, ...], columns: tuple[str, ...] | None) -> Quadratic:
+    if isinstance(scale, Mapping):
+        scale = {name: np.inf if item is None else item for name, item in scale.items()}
+    spread = np.inf if scale is None else _per_column("prior_scale", scale, names, columns)
+    sd = checks.vector("prior_scale", spread, len(names), infinite=True)
+    checks.require("prior_scale", sd, sd > 1e-150, "pass positive numbers, or None or inf for a flat prior")
+    centre = checks.vector("prior_mean", _per_column("prior_mean", mean, names, columns, default=0), len(names))
+    return Quadratic(centre, Diagonal((1 / sd) ** 2))
+
+
+def _per_column(name: str, value: Any, *labellings: tuple[str, ...] | None, **options: Any) -> Any:
+    """Match by the labels that `value` shares most of; coordinates have both names and X's own columns."""
+    known = [labels for labels in labellings if labels]
+    if (labelled := tables.read(value, [label for labels in known for label in labels])) is None:
+        return value
+    best = max(known, key=lambda labels: len(set(labels) & set(labelled.names)))
+    return checks.by_name(name, value if isinstance(value, Mapping) else labelled, best, **options)
 
 
 def _check_same_rows(**arguments: Any) -> None:
@@ -169,7 +216,8 @@ def _check_same_rows(**arguments: Any) -> None:
 
     Indexes with no label in common, as after resetting only one, say nothing about the order.
     """
-    labelled = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
+    indexes = {name: tables.row_labels(value) for name, value in arguments.items()}
+    labelled = [(name, index) for name, index in indexes.items() if index is not None]
     for (first, index), (name, other) in itertools.combinations(labelled, 2):
         if len(index) == len(other) and not index.equals(other) and index.isin(other).any():
             raise ValueError(
