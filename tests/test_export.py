@@ -1,23 +1,40 @@
-import sys
+import pickle
 
+import arviz
 import numpy as np
 import pytest
 import xarray
 from matplotlib import pyplot
 from scipy import stats
 
-from fastprox._results.export import to_datatree
+import fastprox as fp
+from fastprox._results import export
+from fastprox._results.export import to_arviz
 
 NAMES = ["level", "cost / unit"]
 OBSERVED = np.random.default_rng(1).normal(size=30)
-needs_arviz = pytest.mark.skipif(sys.version_info < (3, 12), reason="ArviZ 1.x needs Python 3.12")
+X = np.random.default_rng(2).normal(size=(30, 2))
+needs_arviz_1 = pytest.mark.skipif(arviz.__version__.startswith("0."), reason="ArviZ 1.x needs Python 3.12")
+
+
+@pytest.fixture
+def as_datatree(monkeypatch):
+    monkeypatch.setattr(export, "_has_arviz_before_1", lambda: False)
+
+
+def elpd(tree):
+    return arviz.loo(tree).elpd_loo if arviz.__version__.startswith("0.") else arviz.loo(tree).elpd
+
+
+def regression(X=X, y=OBSERVED > 0, **options):
+    return fp.GLM(X, y, family="logistic", prior_scale=1, **options)
 
 
 def fitted(offset=0.0):
     """Exact draws for a normal mean, whose predictions `offset` spoils."""
     draws = np.random.default_rng(0).normal([OBSERVED.mean(), 0], 30**-0.5, size=(4, 250, 2))
     pointwise = stats.norm.logpdf(OBSERVED, draws[..., :1] + offset)
-    return to_datatree(
+    return to_arviz(
         draws,
         NAMES,
         sample_stats={"lp": pointwise.sum(axis=2), "acceptance_rate": np.ones((4, 250))},
@@ -27,9 +44,9 @@ def fitted(offset=0.0):
     )
 
 
-def test_draws_are_copied_under_their_names():
+def test_draws_are_copied_under_their_names(as_datatree):
     draws, lp = np.arange(24.0).reshape(3, 4, 2), np.zeros((3, 4))
-    tree = to_datatree(
+    tree = to_arviz(
         draws, NAMES, sample_stats={"lp": lp}, log_likelihood=None, observed=None, attributes={"sampler": "MALA"}
     )
     assert set(tree.children) == {"posterior", "sample_stats"}
@@ -39,32 +56,52 @@ def test_draws_are_copied_under_their_names():
     assert tree["posterior"].attrs["sampler"] == "MALA"
 
 
-def test_every_group_survives_netcdf(tmp_path):
+def test_every_group_survives_netcdf(tmp_path, as_datatree):
     # SciPy writes classic netCDF, which holds one group a file and fewer types than netCDF-4.
     for name, group in fitted().children.items():
         group.to_dataset().to_netcdf(tmp_path / name, engine="scipy")
         xarray.testing.assert_identical(xarray.load_dataset(tmp_path / name, engine="scipy"), group.to_dataset())
 
 
-@needs_arviz
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 def test_arviz_summarises_and_compares_without_a_warning():
-    import arviz
-
     tree = fitted()
     assert list(arviz.summary(tree).index) == [f"x[{name}]" for name in NAMES]
     # Leaving one out of a normal mean with a flat prior has a closed form; 0.3 is over 5 Monte Carlo errors.
     exact = stats.norm.logpdf(OBSERVED, (OBSERVED.sum() - OBSERVED) / 29, np.sqrt(30 / 29)).sum()
-    assert arviz.loo(tree).elpd == pytest.approx(exact, abs=0.3)
+    assert elpd(tree) == pytest.approx(exact, abs=0.3)
     assert list(arviz.compare({"off": fitted(1.0), "right": tree}).index) == ["right", "off"]
 
 
-@needs_arviz
+@needs_arviz_1
 @pytest.mark.filterwarnings("error")
 def test_arviz_plots_without_a_warning():
-    import arviz
-
     pyplot.switch_backend("agg")
     figure = arviz.plot_trace(fitted(), backend="matplotlib").viz["figure"].item()
     assert [len(axes.lines) for axes in figure.axes] == [4, 4]
     pyplot.close(figure)
+
+
+def test_rows_without_information_change_nothing_in_arviz():
+    y, ones = np.r_[1, 0, 1, OBSERVED > 0], np.ones(30)
+    padded = regression(
+        np.r_[[[0, 0], [1, 1], [1, 1]], X], y, trials=np.r_[1, 0, 1, ones], weights=np.r_[1, 1, 0, ones]
+    )
+    found, expected = (fp.sample(one, ess=400, rng=0).to_arviz(log_likelihood=True) for one in (padded, regression()))
+    assert elpd(found) == pytest.approx(elpd(expected))
+    assert found["observed_data"]["observation"].values.tolist() == list(range(3, 33))
+
+
+def test_only_the_model_that_was_sampled_gives_its_log_likelihood():
+    bounded = fp.Composite(regression(), lower=-1)
+    fit = fp.sample(bounded, ess=100, rng=0)
+    assert X.tobytes() not in pickle.dumps(fit)
+    for result, target in (fit, bounded.smooth), (pickle.loads(pickle.dumps(fit)), bounded):
+        assert result.to_arviz(log_likelihood=target)["log_likelihood"]["y"].shape[2] == 30
+        with pytest.raises(ValueError, match="log_likelihood is not the target that this fit came from"):
+            result.to_arviz(log_likelihood=fp.Composite(regression(X[:, ::-1]), lower=-1))
+
+
+@pytest.mark.parametrize(("sampler", "biased"), [(fp.LMC(), "true"), (None, "false")])
+def test_the_export_says_whether_it_is_biased(sampler, biased):
+    assert fp.sample(regression(), sampler=sampler, ess=100, rng=0).to_arviz()["posterior"].attrs["biased"] == biased

@@ -176,7 +176,7 @@ def test_a_users_oracle_must_be_given_again_after_loading(tmp_path):
 
 def test_a_resumed_fit_has_its_model_back(tmp_path):
     fit = fp.resume(WIDE, reloaded(fp.sample(WIDE, ess=200, rng=0), tmp_path))
-    assert "log_likelihood" in fit.to_arviz(log_likelihood=True).children
+    assert "log_likelihood" in fit.to_arviz(log_likelihood=True)
 
 
 def test_a_chain_outside_the_box_is_refused(tmp_path):

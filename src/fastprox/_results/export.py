@@ -2,18 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fastprox._validation.checks import Array
 from fastprox._version import __version__
 
-if TYPE_CHECKING:
-    import xarray
 
-
-def to_datatree(
+def to_arviz(
     draws: Array,
     names: Sequence[str],
     *,
@@ -21,7 +18,7 @@ def to_datatree(
     log_likelihood: Array | None,
     observed: Array | None,
     attributes: Mapping[str, Any],
-) -> "xarray.DataTree":
+) -> Any:
     """Copy a fit into ArviZ's groups. Names are labels of the variable "x", since a label may hold any character."""
     import xarray
 
@@ -32,13 +29,27 @@ def to_datatree(
     def group(variables: Mapping[str, Array], coords: dict[str, Any]) -> xarray.Dataset:
         return xarray.Dataset({key: (tuple(coords), values) for key, values in variables.items()}, coords)
 
-    groups = {
-        "/": xarray.Dataset(attrs=facts),
+    groups: dict[str, Any] = {
         "posterior": group({"x": draws.copy()}, indices | {"coordinate": list(names)}).assign_attrs(facts),
         "sample_stats": group({key: values.copy() for key, values in sample_stats.items()}, indices),
     }
     if log_likelihood is not None and observed is not None:
-        rows = {"observation": np.arange(len(observed))}
-        groups["log_likelihood"] = group({"y": log_likelihood}, indices | rows)
-        groups["observed_data"] = group({"y": observed.copy()}, rows)
-    return xarray.DataTree.from_dict(groups)
+        # A row that no coefficient affects carries no information, and ArviZ cannot fit a tail to its constant term.
+        varies = log_likelihood.min(axis=(0, 1)) != log_likelihood.max(axis=(0, 1))
+        rows = {"observation": np.flatnonzero(varies)}
+        groups["log_likelihood"] = group(
+            {"y": log_likelihood if varies.all() else log_likelihood[..., varies]}, indices | rows
+        )
+        groups["observed_data"] = group({"y": observed[varies]}, rows)
+    if _has_arviz_before_1():
+        import arviz
+
+        return arviz.InferenceData(attrs=facts, **groups)
+    return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=facts), **groups})
+
+
+def _has_arviz_before_1() -> bool:
+    """Those releases, the last for Python 3.11, cannot read a DataTree."""
+    from importlib.metadata import distributions
+
+    return any(found.version.startswith("0.") for found in distributions(name="arviz"))

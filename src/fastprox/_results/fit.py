@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastprox._results.base import Result
-from fastprox._results.export import to_datatree
+from fastprox._results.export import to_arviz
 from fastprox._results.plot import plot_posterior
 from fastprox._validation.checks import Array
 from fastprox.samplers.base import TRANSITIONS
@@ -14,7 +14,6 @@ from fastprox.targets import Target
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-    from xarray import DataTree
 
 
 class Fit(Result):
@@ -78,10 +77,12 @@ class Fit(Result):
         """Densities and traces of the first eight coordinates, or of those given by name or position."""
         return plot_posterior(self._stored("plot()"), self.names, coordinates=coordinates)
 
-    def to_arviz(self, *, log_likelihood: bool | Target = False) -> "DataTree":
-        """The draws as `posterior["x"]` of an xarray DataTree, labelled by name, with sample statistics.
+    def to_arviz(self, *, log_likelihood: bool | Target = False) -> Any:
+        """The draws as `posterior["x"]`, labelled by name, with sample statistics.
 
-        `log_likelihood=True` adds what `arviz.loo` needs. A loaded fit has no data, so pass its GLM.
+        It is an xarray DataTree, or an InferenceData if the installed ArviZ is older than 1.0.
+        `log_likelihood=True` adds what `arviz.loo` needs, for the rows that carry information.
+        A loaded fit has no data, so pass its target.
         """
         draws, trace, statistics = self._stored("to_arviz()"), self._state.trimmed().trace, {}
         if TRANSITIONS[self.sampler.method].adjusted and trace is not None:
@@ -89,18 +90,30 @@ class Fit(Result):
             statistics = {"lp": -value, "acceptance_rate": acceptance, "diverging": np.diff(divergences, prepend=0) > 0}
             statistics |= {"energy": value + kinetic} if kinetic.any() else {}
         statistics["step_size"] = np.full(draws.shape[:2], self.sampler.step_size)
-        target = log_likelihood if isinstance(log_likelihood, Target) else self._state.source.target
-        model = target.model if log_likelihood and target is not None else None
-        if log_likelihood and model is None:
-            raise ValueError("log_likelihood is True, but this fit holds no GLM; pass log_likelihood=the GLM.")
-        return to_datatree(
+        model = self._model(log_likelihood) if log_likelihood else None
+        facts = {"sampler": repr(self.sampler), "converged": self.converged, "biased": self.biased, "thin": self.thin}
+        return to_arviz(
             draws,
             self.names,
             sample_stats=statistics,
             log_likelihood=None if model is None else model.log_likelihood(draws),
             observed=None if model is None else model.response.y,
-            attributes={"sampler": repr(self.sampler), "converged": self.converged, "thin": self.thin},
+            attributes=facts,
         )
+
+    def _model(self, given: bool | Target) -> Any:
+        """The regression that was sampled, perhaps under a penalty or bounds. A target that is `given` is checked."""
+        source = self._state.source
+        target = given if isinstance(given, Target) else source.target
+        if target is None or target.model is None:
+            raise ValueError("log_likelihood is True, but this fit holds no GLM; pass log_likelihood=the GLM.")
+        own_model = source.target is not None and source.target.model is target
+        if not own_model and (difference := source.difference(target)):
+            raise ValueError(
+                f"log_likelihood is not the target that this fit came from: {difference}. Pass that one, "
+                "with any Composite around it."
+            )
+        return target.model
 
     def _stored(self, use: str) -> Array:
         if self.draws is None:
