@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from fastprox._validation import checks
 from fastprox.targets.form import NormalForm
+from fastprox.targets.mode.precision import recentred
 from fastprox.targets.smooth import InBox
 from fastprox.targets.target import Target, check_target
 from fastprox.targets.terms.coordinate import CoordinateTerms
@@ -54,7 +55,8 @@ class Composite(Target):
         terms, part = CoordinateTerms(weights, np.zeros(dim), low, high), smooth.form.smooth
         if part.is_callback and terms.bounded.any():
             part = InBox(part, low, high)
-        super().__init__(NormalForm(part, terms, labels=smooth.labels), smooth=smooth, l1=weights, model=smooth.model)
+        form = NormalForm(recentred(part, terms), terms, labels=smooth.labels)
+        super().__init__(form, smooth=smooth, l1=weights, model=smooth.model)
 
     def __repr__(self) -> str:
         return f"Composite({self.smooth!r})"

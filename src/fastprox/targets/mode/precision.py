@@ -1,15 +1,39 @@
-"""Tell whether floating point can resolve a target at all."""
+"""Keep a potential within the precision of floating point where that can be done, and else say so."""
 
 import numpy as np
 
 from fastprox._geometry.coordinates import AffineMap
+from fastprox._geometry.operators import Diagonal
+from fastprox._native.threads import serial_blas
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
+from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
+from fastprox.targets.quadratic import Quadratic
+from fastprox.targets.smooth import Smooth
+from fastprox.targets.terms.coordinate import CoordinateTerms
 
 _COARSEST = 0.03  # the sd of V's rounding errors, which is also the relative error of the density
 _FEWEST_NUMBERS = 4  # floats within one standard deviation of a coordinate
 _LINES, _SPACING = 8, 0.01  # of four points each, this many standard deviations apart
+_LARGE = 1e10  # a V whose rounding reaches a millionth
+
+
+def recentred(smooth: Smooth, terms: CoordinateTerms) -> Smooth:
+    """A quadratic that `terms` hold far from its centre is expanded about the mode, where V is then small."""
+    if not isinstance(smooth, Quadratic):
+        return smooth
+    with serial_blas():
+        near = _expanded(smooth, np.clip(smooth.centre, terms.lower, terms.upper))
+        if near.constant + terms.l1 @ abs(near.centre - terms.kink) < _LARGE:
+            return smooth
+        near = _expanded(smooth, find_mode(Objective(near, terms), near.centre))
+    return near if near.constant > _LARGE else smooth
+
+
+def _expanded(quadratic: Quadratic, x: Array) -> Quadratic:
+    about = quadratic.substituted(AffineMap(x, Diagonal(np.ones(len(x)))))
+    return Quadratic(x, quadratic.precision, about.slope, about.constant)
 
 
 def check_precision(target: Objective, map: AffineMap) -> float:

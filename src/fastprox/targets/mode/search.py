@@ -26,37 +26,43 @@ class _Point(NamedTuple):
 
 
 def find_mode(target: Objective, guess: Array | None = None) -> Array:
+    """A minimiser of V. Raises `ConvergenceError` if the target is improper."""
+    with np.errstate(all="ignore"):
+        x, last_step = _minimise(target, guess)
+        if target.smooth.convexity == 0:
+            check_proper(target, x, last_step, lambda start: _minimise(target, start)[0])
+    return x
+
+
+def _minimise(target: Objective, guess: Array | None) -> tuple[Array, Array]:
     """Newton's method where the Hessian is known, and L-BFGS on an estimate of it elsewhere.
 
-    With an l1 term or a box, each step stays in a cell on which those terms are linear.
+    With an l1 term or a box, each step stays in a cell on which those terms are linear. Returns the last step too.
     """
-    with np.errstate(all="ignore"):
-        point = first_point(target, guess)
-        history: deque[tuple[Array, Array]] = deque(maxlen=20)
-        terms, last_step, age = target.terms, np.zeros(target.dim), _REFRESH
-        for _ in range(_ITERATIONS + 2 * target.dim):
-            if age >= _REFRESH:
-                curvature, age = _damped(target, point), 0
-                history.clear()
-            slope = point.gradient if terms is None else terms.steepest_slope(point.x, point.gradient)
-            cell = (target.lower, target.upper) if terms is None else terms.cell(point.x, slope)
-            step = _direction(curvature, history, point.x, slope, cell)
-            decrement = -slope @ step
-            moved = None if decrement < _TOLERANCE else _line_search(target, point, step, slope, cell)
-            if moved is None:
-                if age == 0:
-                    break
-                age = _REFRESH
-                continue
-            last_step = moved.x - point.x
-            history.append((last_step, moved.gradient - point.gradient))
-            point = moved
-            age += _REFRESH if has_hessian(target) and (isinstance(curvature, Dense) or decrement > 1e8) else 1
-            if abs(point.x).max() > 1e150:
-                raise improper(target, np.nan_to_num(last_step) / abs(point.x).max(), "falls without end")
-        if target.smooth.convexity == 0:
-            check_proper(target, point.x, last_step)
-    return point.x
+    point = first_point(target, guess)
+    history: deque[tuple[Array, Array]] = deque(maxlen=20)
+    terms, last_step, age = target.terms, np.zeros(target.dim), _REFRESH
+    for _ in range(_ITERATIONS + 2 * target.dim):
+        if age >= _REFRESH:
+            curvature, age = _damped(target, point), 0
+            history.clear()
+        slope = point.gradient if terms is None else terms.steepest_slope(point.x, point.gradient)
+        cell = (target.lower, target.upper) if terms is None else terms.cell(point.x, slope)
+        step = _direction(curvature, history, point.x, slope, cell)
+        decrement = -slope @ step
+        moved = None if decrement < _TOLERANCE else _line_search(target, point, step, slope, cell)
+        if moved is None:
+            if age == 0:
+                break
+            age = _REFRESH
+            continue
+        last_step = moved.x - point.x
+        history.append((last_step, moved.gradient - point.gradient))
+        point = moved
+        age += _REFRESH if has_hessian(target) and (isinstance(curvature, Dense) or decrement > 1e8) else 1
+        if abs(point.x).max() > 1e150:
+            raise improper(target, np.nan_to_num(last_step) / abs(point.x).max(), "falls without end")
+    return point.x, last_step
 
 
 def _evaluate(target: Objective, x: Array) -> _Point:

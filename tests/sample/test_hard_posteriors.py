@@ -1,0 +1,128 @@
+"""Proper log-concave targets at the edge of what leaps or floats resolve. The false-alarm level is that of `laws`."""
+
+import numpy as np
+import pytest
+from laws import normal_limit
+from numpy.polynomial.polynomial import polyvander
+from posteriors import assert_moments, vectorized
+
+import fastprox as fp
+
+HALF_NORMAL = -np.sqrt(2 / np.pi), np.sqrt(1 - 2 / np.pi)
+
+
+def assert_quantity(draws, mean, sd, kurtosis=3):
+    """Within the error that 4,000 effective draws promise, and half as many for the square."""
+    limit = normal_limit(2 * np.size(mean))
+    assert np.max(abs(draws.mean(axis=(0, 1)) - mean) / sd) < limit / np.sqrt(4000)
+    assert np.max(abs(draws.std(axis=(0, 1)) / sd - 1)) < limit * np.sqrt((kurtosis - 1) / 4 / 2000)
+
+
+def empty_groups(family, prior_scale, *, groups=1, unit=1.0, rows=200):
+    """The first coefficients are those of groups of ten rows with no events."""
+    rng = np.random.default_rng(0)
+    member = np.arange(rows)[:, None] // 10 == np.arange(groups)
+    y = ~member.any(axis=1) * (rng.poisson(2, rows) if family == "poisson" else rng.random(rows) < 0.4)
+    X = np.column_stack([unit * member, np.ones(rows), rng.normal(size=rows)])
+    return fp.GLM(X, y, family=family, prior_scale=prior_scale)
+
+
+@pytest.mark.parametrize("family", ["logistic", "probit", "poisson"])
+@pytest.mark.parametrize(("prior_scale", "unit"), [(1e5, 1), (10, 3e4), (1e9, 1)])
+def test_a_group_with_no_events_keeps_half_of_its_vague_prior(family, prior_scale, unit):
+    for seed in range(3):
+        fit = fp.sample(empty_groups(family, prior_scale, unit=unit), rng=seed)
+        assert_quantity(fit.draws[..., 0] / prior_scale, *HALF_NORMAL, kurtosis=3.9)
+
+
+def test_many_such_groups_put_the_mode_in_a_corner_that_chains_leave():
+    fit = fp.sample(empty_groups("logistic", 1e5, groups=12), rng=0)
+    assert_quantity(fit.draws[..., :12] / 1e5, np.full(12, HALF_NORMAL[0]), HALF_NORMAL[1], kurtosis=3.9)
+
+
+@pytest.mark.parametrize("vague", [1e5, 1e10])
+def test_a_flat_prior_on_other_columns_does_not_make_it_improper(vague):
+    fit = fp.sample(empty_groups("logistic", [vague, np.inf, np.inf]), rng=0)
+    assert_quantity(fit.draws[..., 0] / vague, *HALF_NORMAL, kurtosis=3.9)
+
+
+def test_nor_does_writing_it_as_a_potential():
+    model = empty_groups("logistic", 1e5)
+    fit = fp.sample(vectorized(model.potential, model.gradient, 3), rng=0)
+    assert_quantity(fit.draws[..., 0] / 1e5, *HALF_NORMAL, kurtosis=3.9)
+
+
+@pytest.mark.parametrize("prior_scale", [None, 1e14])
+@pytest.mark.parametrize("degree", [3, 4])
+def test_a_polynomial_in_the_years_has_the_fitted_values_of_a_centred_one(degree, prior_scale):
+    years = np.repeat(np.arange(1990.0, 2021), 3)
+    raw, centred = polyvander(years, degree), polyvander((years - 2005) / 9, degree)
+    y = np.random.default_rng(0).normal(np.sin(years / 5))
+    fit = fp.sample(fp.GLM(raw, y, family="gaussian", noise_scale=1, prior_scale=prior_scale), rng=0)
+    hat = centred @ np.linalg.pinv(centred)
+    assert_quantity(fit.draws @ raw[::9].T, (hat @ y)[::9], np.sqrt(np.diag(hat))[::9])
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+def test_its_mode_is_the_same_in_other_families_too(family):
+    years = np.repeat(np.arange(1990.0, 2021), 5)
+    y = np.random.default_rng(0).random(len(years)) < 0.4
+    raw, centred = polyvander(years, 4), polyvander((years - 2005) / 9, 4)
+    first, second = (X @ fp.GLM(X, y, family=family, prior_scale=None).mode() for X in (raw, centred))
+    np.testing.assert_allclose(first, second, atol=1e-3)
+
+
+def test_twin_columns_under_a_proper_prior_are_never_called_improper():
+    x = np.random.default_rng(0).normal(size=50)
+    fit = fp.sample(fp.GLM(np.c_[x, x], x > np.roll(x, 1), family="logistic", prior_scale=1e10), rng=0)
+    assert_quantity(fit.draws[..., 0] / 1e10, 0, np.sqrt(0.5))
+
+
+@pytest.mark.parametrize("ratio", [1e5, 1e8, 2e8, 1e9, 1e14])
+def test_a_normal_law_cut_off_far_from_its_mean_is_exponential(ratio):
+    variance = (0.02 / ratio) ** 2
+    fit = fp.sample(fp.Composite(fp.Gaussian([0.02], [variance]), upper=0), rng=0)
+    assert_moments(fit, -variance / 0.02, variance / 0.02, kurtosis=9)
+
+
+def test_a_correlated_coordinate_follows_the_one_at_the_wall():
+    target = fp.Composite(fp.Gaussian([1e9, 0], [[1, 0.6], [0.6, 1]]), upper=[0, np.inf])
+    assert_moments(fp.sample(target, rng=0), np.array([-1e-9, -0.6e9]), np.array([1e-9, 0.8]), kurtosis=9)
+
+
+def test_a_strong_l1_term_holds_it_in_the_same_way():
+    fit = fp.sample(fp.Composite(fp.Gaussian([1e9]), l1=2e9), rng=0)  # rates of 1e9 and 3e9 on the two sides
+    assert_moments(fit, 2e-9 / 3, np.sqrt(10) / 3e9, kurtosis=9)
+
+
+def poisson_in(dtype, count):
+    y = np.random.default_rng(0).poisson(count, 200).astype(dtype)
+
+    def value(x):
+        eta = x.astype(dtype)
+        return np.sum(np.exp(eta) - y * eta, axis=1)
+
+    return vectorized(value, lambda x: np.sum(np.exp(x.astype(dtype)) - y, axis=1, keepdims=True), 1), y.sum(
+        dtype=float
+    )
+
+
+@pytest.mark.parametrize(
+    ("target", "cure"),
+    [
+        (poisson_in(np.float32, 1000)[0], "float64, not float32"),
+        (poisson_in(np.float32, 30_000)[0], "float64, not float32"),
+        (vectorized(lambda x: 1e16 + x[:, 0] ** 2 / 2, lambda x: x, 1), "leave out large constant terms"),
+        (fp.Composite(fp.Gaussian([2], [1e-18]), upper=1), "Shift it"),
+    ],
+)
+def test_rounding_that_would_distort_the_law_is_named(target, cure):
+    with pytest.raises(fp.ConvergenceError, match=f"precision.*{cure}"), np.errstate(over="ignore"):
+        fp.sample(target, rng=0)
+
+
+@pytest.mark.parametrize(("dtype", "count"), [(np.float64, 1000), (np.float32, 5)])
+def test_the_cure_works_and_harmless_rounding_needs_none(dtype, count):
+    target, total = poisson_in(dtype, count)
+    with np.errstate(over="ignore"):
+        assert_moments(fp.sample(target, rng=0), np.log(total / 200) - 0.5 / total, total**-0.5)
