@@ -213,3 +213,12 @@ def test_only_a_function_that_returns_the_capsule_is_accepted(build):
 def test_a_struct_of_another_version_is_refused(bowl):
     with pytest.raises(ImportError, match=f"version {api.API_VERSION + 1} of fastprox.api.*rebuild"):
         bowl(newer=1)
+
+
+@pytest.mark.parametrize("oracle_spread", [0.9, 1.2])
+def test_a_wrong_oracle_is_neither_converged_nor_certified(bowl, oracle_spread):
+    target, sampler = bowl(oracle_spread=oracle_spread), fp.Proximal(0.1)
+    with pytest.raises(fp.ConvergenceError, match="The oracle is wrong"):
+        fp.mixing(target, sampler, start=[3, 3, 3], rng=0)
+    with pytest.raises(fp.ConvergenceError, match="The oracle is wrong"):
+        fp.sample(target, sampler, tuning=fp.Tuning(), rng=0)

@@ -9,6 +9,7 @@ from typing import Any
 from fastprox._inference.plan import Plan
 from fastprox._inference.runner import Runner
 from fastprox._inference.stopping import FixedSteps, UntilConverged
+from fastprox._inference.warmup.causes import frozen_chains
 from fastprox._results import result_of
 from fastprox._state.run_state import RunState
 from fastprox._state.source import PROBES, Source
@@ -64,4 +65,6 @@ def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpo
     if final.shortfall is not None:
         message = f"With draws={final.goal.draws} the fit has not converged: {final.shortfall}."
         warnings.warn(f"{message} Raise draws, or leave it None.", ConvergenceWarning, stacklevel=3)
+    elif not final.is_fit and (frozen := frozen_chains(final.chains)):
+        warnings.warn(frozen, ConvergenceWarning, stacklevel=3)
     return result_of(final)

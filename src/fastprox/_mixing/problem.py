@@ -96,6 +96,8 @@ def make_problem(target: Target, sampler: Sampler, start: Any, tuning: Tuning | 
     plan = make_plan(target, sampler, tuning)
     if isinstance(origin, Gaussian) and not origin.variances.any():
         origin, _ = check_start(target, origin.mean, None, 1)
+    if plan.frame.form.own_oracle is not None and plan.transition.trusted:  # its answers will be called certified
+        plan.transition.verify(plan.frame.form.mode[None])
     if isinstance(origin, Gaussian):
         return Problem(plan, origin, against)
     points = target.mode()[None] if origin is None else np.array(origin[:1] if np.all(origin == origin[0]) else origin)
