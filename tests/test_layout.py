@@ -18,10 +18,10 @@ LAYERS = [
     {"_geometry"},
     {"targets", "api"},
     {"samplers"},
-    {"_state", "_storage", "diagnostics", "summary", "_results"},
+    {"_state", "_storage", "_diagnostics", "summary", "_results"},
     {"_inference"},
     {"theory", "_mixing"},
-    {"regression", "_load", "_config", "__init__"},
+    {"regression", "diagnostics", "_load", "_config", "__init__"},
 ]
 IMPORT = re.compile(r"^[ \t]*(?:from (\S+) c?import (\([^)]*\)|.*)|c?import (fastprox\S*))", re.MULTILINE)
 SOURCES = {
@@ -83,7 +83,7 @@ def test_the_check_sees_every_form_of_import(source):
     assert upward("targets.form", source)
 
 
-@pytest.mark.parametrize("name", ["fastprox", "fastprox.diagnostics", "fastprox.theory"])
+@pytest.mark.parametrize("name", ["fastprox", "fastprox.theory"])
 def test_no_module_shares_a_name_with_a_public_function(name):
     package = importlib.import_module(name)
     public = {name for name in package.__all__ if not inspect.ismodule(getattr(package, name))}

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastprox._diagnostics import _table
+from fastprox._diagnostics._series import Floats, batches, moments
+from fastprox._diagnostics.agreement import suitable_rhat
+from fastprox._diagnostics.effective_size import ess, mcse
 from fastprox._validation import checks
 from fastprox._validation.draws import as_named_draws
-from fastprox.diagnostics import _table, ess, mcse
-from fastprox.diagnostics._series import Floats, batches, moments
-from fastprox.diagnostics.agreement import suitable_rhat
 
 if TYPE_CHECKING:
     import pandas

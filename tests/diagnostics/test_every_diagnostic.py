@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from autoregression import autoregression
 
-from fastprox.diagnostics import _series, ess, mcse, nested_rhat, rhat
+from fastprox._diagnostics import _series
+from fastprox.diagnostics import ess, mcse, nested_rhat, rhat
 
 DIAGNOSTICS = {
     "bulk": ess,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastprox._diagnostics.total_variation import Statistic
 from fastprox._engine.chains import Chains
 from fastprox._geometry.tuning import Tuning
 from fastprox._inference.plan import Plan
@@ -18,7 +19,6 @@ from fastprox._mixing.results import Mixing
 from fastprox._mixing.simulator import Simulator, time_grid
 from fastprox._mixing.statistics import TestStatistics
 from fastprox._validation.checks import Array
-from fastprox.diagnostics.total_variation import Statistic
 from fastprox.samplers import MALA
 from fastprox.samplers.mala import MALATransition
 from fastprox.targets import Gaussian

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastprox._diagnostics.total_variation import Statistic, checked_statistics
 from fastprox._geometry.tuning import Tuning
 from fastprox._inference.plan import Plan
 from fastprox._inference.runner import Runner
@@ -18,7 +19,6 @@ from fastprox._mixing.simulator import Simulator
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Seed
 from fastprox._validation.levels import level
-from fastprox.diagnostics.total_variation import Statistic, checked_statistics
 from fastprox.samplers import Sampler
 from fastprox.targets import Gaussian, Target
 from fastprox.theory._laws import OutOfReach

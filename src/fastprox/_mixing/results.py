@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastprox._diagnostics._table import as_text
 from fastprox._mixing.plot import plot_cutoff, plot_mixing
 from fastprox._validation.levels import level, window_level
-from fastprox.diagnostics._table import as_text
 from fastprox.theory._crossing import first_time
 from fastprox.theory.bracket import Bracket
 

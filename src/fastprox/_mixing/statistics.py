@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from fastprox._diagnostics.total_variation import Statistic, dkw_margin, kolmogorov_distance
 from fastprox._engine.chains import Chains
 from fastprox._inference.frame import Frame
 from fastprox._native.threads import serial_blas
 from fastprox._validation.checks import Array
-from fastprox.diagnostics.total_variation import Statistic, dkw_margin, kolmogorov_distance
 
 
 class TestStatistics:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastprox._diagnostics._table import short_name
 from fastprox._validation.draws import as_named_draws
-from fastprox.diagnostics._table import short_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastprox._diagnostics._series import Floats, normal_scores, per_quantity, standardized
 from fastprox._validation.draws import as_draws
-from fastprox.diagnostics._series import Floats, normal_scores, per_quantity, standardized
 
 _GROUPS = 4
 _MANY_CHAINS = 64

@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastprox._diagnostics._series import Floats, moments, normal_scores, per_quantity, standardized
 from fastprox._validation import checks
 from fastprox._validation.draws import as_draws
-from fastprox.diagnostics._series import Floats, moments, normal_scores, per_quantity, standardized
 
 # Below this length, half a chain is too short for Geyer's sum to take in any autocorrelation.
 _LEAST_DRAWS = 10

@@ -1,0 +1,1 @@
+"""Estimators on plain arrays. `fastprox.diagnostics` is their public face."""

@@ -1,0 +1,7 @@
+"""Diagnostics on plain (chain, draw, ...) arrays, from this or any other sampler."""
+
+from fastprox._diagnostics.agreement import nested_rhat, rhat
+from fastprox._diagnostics.effective_size import ess, mcse
+from fastprox._diagnostics.total_variation import tv_lower
+
+__all__ = ["ess", "mcse", "nested_rhat", "rhat", "tv_lower"]

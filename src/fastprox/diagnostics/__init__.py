@@ -1,7 +1,0 @@
-"""Diagnostics on plain (chain, draw, ...) arrays, from this or any other sampler."""
-
-from fastprox.diagnostics.agreement import nested_rhat, rhat
-from fastprox.diagnostics.effective_size import ess, mcse
-from fastprox.diagnostics.total_variation import tv_lower
-
-__all__ = ["ess", "mcse", "nested_rhat", "rhat", "tv_lower"]
