@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -226,6 +227,65 @@ def test_a_run_killed_soon_after_it_starts_has_a_checkpoint(path):
     whole = fp.evolve(TARGET, fp.MALA(), steps=part.steps + 50, chains=9, every=10**4, rng=0)
     assert part.steps > 0
     assert_same(fp.resume(TARGET, part, steps=50), whole)
+
+
+@on_posix
+def test_a_second_process_is_kept_out_and_sigterm_writes_a_last_checkpoint(path):
+    never_due = "import fastprox._storage.checkpoint as c; c.SOONEST = c.LATEST = 1e9\n"
+    with launch(never_due + ENDLESS, path) as process:
+        try:
+            deadline = time.monotonic() + 60
+            while not path.exists() and process.poll() is None and time.monotonic() < deadline:
+                time.sleep(0.02)
+            first = fp.load(path).steps
+            with pytest.raises(ValueError, match="in use by another run"):
+                CALLS["evolve"](checkpoint=path)
+            time.sleep(1)
+            process.terminate()
+            assert process.wait(60) == -signal.SIGTERM
+        finally:
+            process.kill()
+    assert fp.load(path).steps > first
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_sigterm_is_handled_only_during_the_call(path):
+    before = signal.getsignal(signal.SIGTERM)
+    CALLS["evolve"](checkpoint=path)
+    assert signal.getsignal(signal.SIGTERM) == before
+
+
+@each_call
+@pytest.mark.parametrize("loads", [True, False], ids=["from the file", "from memory"])
+@pytest.mark.parametrize("jobs", [None, 1, 11, 15])
+def test_a_script_that_resumes_in_its_checkpoint_gives_the_same_results_when_run_again(call, loads, jobs, path):
+    def script(**options):
+        results = [call(**options)]
+        for draws in (20, 30):
+            earlier = fp.load(path) if loads and options else results[-1]
+            results.append(fp.resume(TARGET, earlier, draws=draws, **options))
+        return results
+
+    with short_jobs(stop_after=jobs), suppress(KeyboardInterrupt):
+        script(checkpoint=path)
+    for found, expected in zip(script(checkpoint=path), whole := script(), strict=True):
+        assert_same(found, expected)
+    assert_same(fp.load(path), whole[-1])
+
+
+def test_a_first_call_that_is_run_again_does_no_work_and_takes_none_away(path):
+    first = CALLS["sample"](rng=None, checkpoint=path)
+    longer = fp.resume(TARGET, first, draws=20, checkpoint=path)
+    with short_jobs(stop_after=0, stop=AssertionError("a finished call ran again")):
+        assert_same(CALLS["sample"](rng=None, checkpoint=path), first)
+    assert_same(fp.load(path), longer)
+    assert fp.resume(TARGET, fp.load(path), draws=5, checkpoint=path).draws.shape[1] == longer.draws.shape[1] + 5
+
+
+def test_a_call_that_is_run_again_with_new_names_returns_them(path):
+    for names in ("ab", "uv"):
+        target = fp.Gaussian(dict.fromkeys(names, 0))
+        assert CALLS["sample"](target=target, checkpoint=path).names == tuple(names) == fp.load(path).names
 
 
 def simulate(seconds, growth, speed):

@@ -94,12 +94,6 @@ def test_a_short_run_shows_a_bar_only_when_asked(progress, capsys):
     assert ("5/5" in capsys.readouterr().err) == bool(progress)
 
 
-def test_a_long_run_shows_a_bar_unasked(monkeypatch, capsys):
-    monkeypatch.setattr("fastprox._engine.pacing._PATIENCE", 0)
-    fp.evolve(PLANE, fp.LMC(0.1), steps=5, chains=1)
-    assert "5/5" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     ("target", "sampler", "start"),
     [

@@ -247,3 +247,21 @@ def test_plain_arrays_import_no_table_library():
         "assert not {'narwhals', 'pandas'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("cov", [np.diag([1.0, 2, 3]), np.eye(3) + np.outer(POINT, POINT)], ids=["diagonal", "dense"])
+def test_a_gaussian_start_is_matched_by_name(cov):
+    start = fp.Gaussian(pd.Series([3, 2, 1], list("cba")), 1e-20 * cov)
+    run = fp.evolve(model(), fp.MALA(), steps=0, chains=1, start=start, rng=0)
+    np.testing.assert_allclose(run.positions, [[1, 2, 3]])
+
+
+def test_a_tuning_is_matched_by_name():
+    root = np.array([[1, 0, 0], [0.5, 2, 0], [0, 1, 3]])
+    labelled = fp.Tuning(centre=reversed_vectors(POINT)[0], scale=pd.DataFrame(root, list("abc")).iloc[[1, 2, 0]])
+    runs = [
+        fp.evolve(model(), fp.MALA(), steps=5, chains=3, tuning=tuning, rng=0)
+        for tuning in (labelled, fp.Tuning(centre=POINT, scale=root))
+    ]
+    np.testing.assert_array_equal(runs[0].positions, runs[1].positions)
+    np.testing.assert_array_equal(runs[0].tuning.scale, root)

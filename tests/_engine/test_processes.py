@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import portable
 import pytest
 from specimens import TARGETS, regression
 from threadpoolctl import ThreadpoolController
@@ -175,3 +176,11 @@ def test_background_threads_end_with_the_thread_that_they_served():
     for thread in set(threading.enumerate()) - before:
         thread.join(30)
         assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("chains", [None, 3, 700])
+@pytest.mark.parametrize("wrap", [lambda target: target, lambda target: fp.Product(target, 3)], ids=["own", "product"])
+def test_one_fit_gives_a_vectorized_function_one_shape_to_compile_for(chains, wrap, tmp_path):
+    function = portable.Counted()
+    fp.sample(wrap(portable.potential(function, 1)), chains=chains, ess=400, rng=0, checkpoint=tmp_path / "fit.npz")
+    assert len(set(function.shapes)) == 1

@@ -6,7 +6,7 @@ import pickle
 import signal
 import threading
 import time
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from unittest import mock
@@ -15,7 +15,7 @@ import cloudpickle
 import numpy as np
 import portable
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, KilledWorker, LocalCluster
 from outcomes import assert_same, short_jobs
 from specimens import CHAINS, SMOOTH, regression
 from threadpoolctl import threadpool_limits
@@ -195,13 +195,23 @@ def test_ctrl_c_cancels_the_shards_that_have_not_begun():
     assert_same(fp.resume(TARGET, caught.value.result), evolve(TARGET))
 
 
+@pytest.mark.parametrize(
+    "stop", [KilledWorker("shard", None, 3), MemoryError(), CancelledError()], ids=["dask", "ram", "cut"]
+)
+def test_lost_workers_and_lost_memory_carry_the_work_so_far(stop):
+    with short_jobs(stop_after=2, stop=stop), pytest.raises(type(stop)) as caught:
+        evolve(TARGET)
+    assert caught.value.result.steps == 14
+    assert_same(fp.resume(TARGET, caught.value.result), evolve(TARGET))
+
+
 def test_slow_travel_does_not_shrink_the_jobs(monkeypatch):
     class Distant(Inline):
         def submit(self, function, *arguments):
             time.sleep(0.03)
             return super().submit(function, *arguments)
 
-    monkeypatch.setattr(fp._inference.runner, "_REMOTE_SECONDS", 0.02)
+    monkeypatch.setattr(executors, "_TASK_SECONDS", 0.02)
     evolve(portable.potential(portable.bowl), chains=1, steps=200, executor=(pool := Distant()))
     assert len(pool.tasks) < 100
 
@@ -237,16 +247,15 @@ def test_an_adaptive_dask_cluster_grows(monkeypatch):
     monkeypatch.setattr(executors, "_TASK_SECONDS", 0.01)
     with empty_cluster() as (cluster, client):
         cluster.adapt(minimum=0, maximum=3, interval="50ms", target_duration="300ms", wait_count=100)
-        adapter = executors.courier(client, int)
         for _ in range(10):
-            adapter.map(lambda _, seconds: [time.sleep(seconds)], [(adapter.task_seconds,)] * adapter.task_count())
+            evolve(portable.potential(portable.slow_bowl), steps=300, executor=client)
             if len(client.nthreads()) == 3:
                 break
         assert len(client.nthreads()) == 3
 
 
 def test_shards_spread_over_the_dask_workers(dask):
-    adapter = executors.courier(dask, int)
+    adapter = executors.adapt_executor(dask, int)
     assert adapter.task_count() == 2
     assert len(set(adapter.map(lambda _: os.getpid(), [(), ()]))) == 2
 

@@ -94,7 +94,7 @@ def check_executor(executor: Any) -> Any:
     raise TypeError(f"executor is {executor!r:.60}; pass a concurrent.futures.Executor or a distributed.Client.")
 
 
-def courier(executor: Any, build: Callable[[], Any]) -> ExecutorAdapter:
+def adapt_executor(executor: Any, build: Callable[[], Any]) -> ExecutorAdapter:
     return _PoolAdapter(executor, build) if isinstance(executor, Executor) else _DaskAdapter(executor, build)
 
 

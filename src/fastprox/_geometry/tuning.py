@@ -1,6 +1,6 @@
 """The frozen result of tuning."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from fastprox._geometry.coordinates import AffineMap
 from fastprox._geometry.operators import Dense, Diagonal, LowRank
 from fastprox._native.threads import serial_blas
-from fastprox._validation import checks
+from fastprox._validation import checks, tables
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +53,7 @@ class Tuning:
     method: str | None = None
 
     def __post_init__(self) -> None:
-        checked: dict[str, Any] = {}
+        checked: dict[str, Any] = {"_labels": {}}
         if self.step_size is not None:
             checked["step_size"] = checks.positive("step_size", self.step_size)
         if self.leaps is not None:
@@ -61,6 +61,9 @@ class Tuning:
         for name in ("centre", "scale", "directions", "stretch"):
             if (value := getattr(self, name)) is not None:
                 checked[name] = checks.frozen(checks.finite(name, checks.floats(name, value)))
+                labels = tables.row_labels(value) if checked[name].ndim == 2 else checks.names_of(value)
+                if labels is not None and name != "stretch":
+                    checked["_labels"][name] = labels
         vars(self).update(checked)
         if self.scale is not None and self.scale.ndim < 2:
             checks.require("scale", self.scale, self.scale > 0, "pass positive numbers")
@@ -113,6 +116,16 @@ class Tuning:
             raise ValueError(f"tuning.directions has shape {basis.shape}; pass orthonormal columns of length {dim}.")
         _check_invertible("tuning.stretch", self.stretch, basis.shape[1])
         return AffineMap(centre, LowRank(scale, basis, self.stretch))
+
+
+def matched(tuning: Tuning | None, names: tuple[str, ...] | None) -> Tuning | None:
+    """With the rows of any labelled array in the order of a target's `names`, or else of the first one's labels."""
+    if not (labels := getattr(tuning, "_labels", None)) or tuning is None:
+        return tuning
+    arrays = {field: tables.Labelled(rows, getattr(tuning, field)) for field, rows in labels.items()}
+    names = names or checks.names_of(*arrays.values())
+    ordered = {field: checks.by_name(f"tuning.{field}", array, names).columns for field, array in arrays.items()}
+    return replace(tuning, **ordered)
 
 
 def _check_invertible(name: str, matrix: checks.Array, size: int) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._geometry.tuning import Tuning
+from fastprox._geometry.tuning import Tuning, matched
+from fastprox._inference.interrupts import supervised
 from fastprox._inference.loop import run_to_goal
 from fastprox._inference.plan import make_plan
 from fastprox._inference.resume import restored
@@ -87,12 +88,11 @@ def evolve(
     stores = checks.choice("keep", keep, ("draws", "moments")) == "draws" and every is not None
     runner, generator = Runner("evolve", threads, progress, executor), checks.generator(rng)
     origin, count = check_start(check_target(target), start, chains, DEFAULT_CHAINS)
-    saver = earlier = None
+    tuning, saver = matched(tuning, target.labels), None
     if checkpoint is not None:
         counts = {"steps": steps, "chains": count, "every": every, "keep": keep}
         call = describe_call("evolve", check_sampler(sampler), origin, tuning, rng, generator, **counts)
         saver = Checkpoint(checkpoint, call)
-        earlier = saver.pick_up(target)
     plan = make_plan(target, sampler, tuning)
     needed = runner.engine(plan).doubles_needed(count)
     checks.fits_in_memory(f"chains={count} in {target.dim} dimensions", needed, "lower chains")
@@ -103,7 +103,7 @@ def evolve(
     state = RunState(
         plan.sampler, tuning, first, Goal(steps), source, every, store, seconds=time.perf_counter() - began
     )
-    if earlier is not None:
-        plan, state = restored(target, sampler, earlier, runner)
-    with runner.bar:
+    with supervised(runner, saver):
+        if saver and (earlier := saver.pick_up(target)):
+            plan, state = restored(target, sampler, earlier, runner)
         return run_to_goal(plan, state, runner, saver)

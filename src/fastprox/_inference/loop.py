@@ -1,11 +1,12 @@
 """The one loop that takes a run to its goal. Whatever stops it, the finished jobs are kept."""
 
 import time
+import traceback
 import warnings
-from concurrent.futures import BrokenExecutor
 from dataclasses import replace
 from typing import Any
 
+from fastprox._inference.interrupts import wants_result
 from fastprox._inference.plan import Plan
 from fastprox._inference.runner import Runner
 from fastprox._inference.stopping import FixedSteps, UntilConverged
@@ -14,10 +15,7 @@ from fastprox._results import result_of
 from fastprox._state.run_state import RunState
 from fastprox._state.source import PROBES, Source
 from fastprox._storage.checkpoint import Checkpoint
-from fastprox.errors import ConvergenceWarning, SamplingError, TooLargeError
-
-# A user's own exception passes through untouched.
-_CARRY_A_RESULT = (KeyboardInterrupt, SamplingError, TooLargeError, OSError, BrokenExecutor)
+from fastprox.errors import ConvergenceWarning
 
 
 def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpoint | None) -> Any:
@@ -55,10 +53,12 @@ def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpo
         if checkpoint is not None:
             checkpoint.write(final)
     except BaseException as stop:
+        if isinstance(stop, MemoryError):
+            traceback.clear_frames(stop.__traceback__)  # frees the failed job's arrays, to make room for a result
         # A source that was saved has been probed, so a target that has just failed is left alone.
         final = reported(state) if saved is None else replace(reported(state), source=saved)
-        if isinstance(stop, _CARRY_A_RESULT) and getattr(stop, "result", None) is None:
-            stop.result = result_of(final)  # type: ignore[union-attr]
+        if wants_result(stop):
+            stop.result = result_of(final)  # type: ignore[attr-defined]
         if checkpoint is not None and (state is not first or not isinstance(stop, Exception)):
             checkpoint.write_last(final, stop, failed=writing and isinstance(stop, Exception))
         raise

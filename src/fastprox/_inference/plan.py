@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastprox._engine.engine import Engine
-from fastprox._geometry.tuning import Tuning
+from fastprox._geometry.tuning import Tuning, matched
 from fastprox._inference.frame import Frame
 from fastprox._native.failures import DIVERGED, HOPELESS, KernelError
 from fastprox._native.threads import serial_blas, thread_count
@@ -71,7 +71,7 @@ def make_plan(target: Target, sampler: Sampler, tuning: Tuning | None = None) ->
         raise TypeError(f"tuning is a {type(tuning).__name__}; pass a Tuning, such as fit.tuning.")
     target, kind = check_target(target), TRANSITIONS[check_sampler(sampler).method]
     with nullcontext() if tuning is None else serial_blas():
-        tuning = tuning or _UNTUNED
+        tuning = matched(tuning, target.labels) or _UNTUNED
         frame = Frame.tuned(target, tuning, reducible=kind.reducible)
         return Plan(frame, kind(sampler, frame.form, tuning).checked().completed())
 

@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastprox._engine.chains import Chains
+from fastprox._inference.interrupts import supervised
 from fastprox._inference.loop import run_to_goal
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.runner import Runner
 from fastprox._results import Fit, Run
 from fastprox._state.run_state import Goal, RunState
-from fastprox._storage.checkpoint import Checkpoint, identity
+from fastprox._storage.checkpoint import Checkpoint, as_first_loaded, identity
 from fastprox._storage.record import Path
 from fastprox._validation import checks
 from fastprox.samplers.base import TRANSITIONS, Sampler
@@ -82,7 +83,8 @@ def resume(
     steps = None if steps is None else checks.count("steps", steps, minimum=0)
     draws = None if draws is None else checks.count("draws", draws)
     ess = None if ess is None else checks.count("ess", ess)
-    state = result._state
+    further = {"steps": steps, "draws": draws, "ess": ess}
+    state = result._state if checkpoint is None else as_first_loaded(checkpoint, result._state, **further)
     extended = replace(state, goal=(_longer_fit if state.is_fit else _longer_run)(state, steps, draws, ess))
     sampler = _with_oracle(state.sampler, oracle)
     if difference := state.source.difference(target):
@@ -91,12 +93,11 @@ def resume(
     if checkpoint is not None:
         # Finishing a checkpointed call is still that call, which can then pick up from the file too.
         call = state.source.call if steps is draws is ess is None else None
-        asked = {"function": "resume", "result": identity(state), "steps": steps, "draws": draws, "ess": ess}
-        saver = Checkpoint(checkpoint, call or asked)
-        earlier = saver.pick_up(target, replaces=state)
+        saver = Checkpoint(checkpoint, call or {"function": "resume", "result": identity(state), **further})
+    with supervised(runner, saver):
+        earlier = saver.pick_up(target, replaces=state) if saver else None
         if earlier is not None and earlier.is_fit == state.is_fit and earlier.chains.step > state.chains.step:
             extended = earlier
-    with runner.bar:
         return run_to_goal(*restored(target, sampler, extended, runner), runner, saver)
 
 
@@ -106,7 +107,8 @@ def restored(target: Target, sampler: Any, state: RunState, runner: Runner) -> t
         state = replace(state, sampler=replace(state.sampler, oracle=sampler.oracle))  # type: ignore[call-arg]
     plan = make_plan(target, state.sampler, state.tuning)
     chains = state.chains if state.source.target is target else _evaluated_again(plan, runner, state.chains)
-    return plan, replace(state, chains=chains).trimmed()
+    names = target.labels if state.is_fit and target.labels else state.names  # they may have been changed
+    return plan, replace(state, chains=chains, names=names).trimmed()
 
 
 def _longer_run(state: RunState, steps: int | None, draws: int | None, ess: int | None) -> Goal:

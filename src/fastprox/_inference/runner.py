@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from fastprox._engine.engine import Engine
-from fastprox._engine.executors import check_executor, courier
+from fastprox._engine.executors import adapt_executor, check_executor
 from fastprox._engine.pacing import Pacer, Progress
 from fastprox._engine.shards import Shards
 from fastprox._inference.plan import Plan
@@ -12,8 +12,6 @@ from fastprox._native.compiled import LANES
 from fastprox._native.threads import thread_count
 from fastprox.samplers import Sampler
 from fastprox.targets import Target
-
-_REMOTE_SECONDS = 1.0  # of work per job: long beside a round trip, and little to lose
 
 
 class Runner:
@@ -44,13 +42,14 @@ class Runner:
             else:
                 # A user's oracle draws for all chains from one generator, so they cannot be parted.
                 grain = (1 if python else LANES) if plan.transition.trusted else None
-                carrier = courier(self.executor, partial(plan.engine, self._worker_threads))
-                shards = Shards(carrier, grain, serial=python and self._worker_threads == 1)
-                self._pacers[plan] = Pacer(shards, cost, self.bar, _REMOTE_SECONDS, shards.clock)
+                adapter = adapt_executor(self.executor, partial(plan.engine, self._worker_threads))
+                shards = Shards(adapter, grain, serial=python and self._worker_threads == 1)
+                self._pacers[plan] = Pacer(shards, cost, self.bar, adapter.task_seconds, shards.clock)
         return self._pacers[plan]
 
     def check_delivery(self, target: Target, sampler: Sampler) -> None:
         """Refuse now what the workers would fail to receive after the warm-up."""
         if self.executor is not None:
             plain_data = not target.form.smooth.is_callback  # sure to arrive, and perhaps large
-            courier(self.executor, partial(tuple, [sampler] if plain_data else [sampler, target])).map(len, [()])
+            payload = partial(tuple, [sampler] if plain_data else [sampler, target])
+            adapt_executor(self.executor, payload).map(len, [()])

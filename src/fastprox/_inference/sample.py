@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastprox._engine.chains import TRACE
-from fastprox._geometry.tuning import Tuning
+from fastprox._geometry.tuning import Tuning, matched
+from fastprox._inference.interrupts import supervised
 from fastprox._inference.loop import run_to_goal
 from fastprox._inference.resume import restored
 from fastprox._inference.runner import Runner
@@ -24,6 +25,7 @@ from fastprox._validation import checks
 from fastprox._validation.checks import Seed
 from fastprox.samplers import Hamiltonian
 from fastprox.samplers.base import Sampler, check_sampler
+from fastprox.targets.potential import one_batch_shape
 from fastprox.targets.target import Target, check_target
 
 _ESS, _ESS_OF_FIXED_LENGTH = 4000, 400  # a mean to 1.6% of an sd; the least at which R-hat and ESS can be trusted
@@ -102,31 +104,27 @@ def sample(
     moves = None if warmup is None else checks.count("warmup", warmup, minimum=0)
     stores = checks.choice("keep", keep, ("draws", "moments")) == "draws"
     default_chains = WARMUP_CHAINS if draws else min(WARMUP_CHAINS, max(4, wanted // _ESS_PER_CHAIN))
+    tuning = matched(tuning, target.labels)
     origin, count = check_start(target, start, chains, default_chains)
     working = (60.0 * count + 8000) * target.dim  # the chains, their batch means, and a window of warm-up
     checks.fits_in_memory(f"chains={count} in {target.dim} dimensions", working, "lower chains, or use evolve")
     if stores:
         check_room(count, draws or wanted // count, target.dim, True, working)
     runner, generator = Runner("warm-up", threads, progress, executor), checks.generator(rng)
-    saver = earlier = None
+    saver = None
     if checkpoint is not None:
         counts = {"ess": goal.ess, "draws": draws, "chains": count, "warmup": moves, "thin": thin and spacing}
         call = describe_call("sample", sampler, origin, tuning, rng, generator, **counts, keep=keep)
         saver = Checkpoint(checkpoint, call)
-        earlier = saver.pick_up(target)
     # The caller's generator moves on by the same amount whether or not warm-up runs.
     generator = np.random.default_rng(generator.integers(2**64, size=4, dtype=np.uint64))
 
-    with runner.bar:
-        if earlier is not None:
+    with supervised(runner, saver), one_batch_shape(count, target.dim):
+        if saver and (earlier := saver.pick_up(target)):
             return run_to_goal(*restored(target, sampler, earlier, runner), runner, saver)
         runner.check_delivery(target, sampler)
-        try:
-            with serial_blas():
-                warm = warm_up(target, sampler, tuning, origin, count, moves, generator, runner)
-        except KeyboardInterrupt as interrupt:
-            interrupt.result = None  # type: ignore[attr-defined]
-            raise
+        with serial_blas():
+            warm = warm_up(target, sampler, tuning, origin, count, moves, generator, runner)
         store, trace = (np.empty((count, 0, columns)) if stores else None for columns in (target.dim, len(TRACE)))
         state = RunState(
             warm.plan.sampler,

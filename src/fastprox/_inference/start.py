@@ -7,7 +7,7 @@ import numpy as np
 from fastprox._engine.chains import Chains
 from fastprox._geometry.coordinates import AffineMap
 from fastprox._inference.frame import Frame
-from fastprox._validation import checks
+from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array
 from fastprox.targets import Gaussian, Target
 from fastprox.targets.form import NormalForm
@@ -22,7 +22,7 @@ def check_start(target: Target, start: Any, chains: int | None, default: int) ->
     if isinstance(start, Gaussian) and start.dim != dim:
         raise ValueError(f"start has dimension {start.dim} but the target has {dim}; make them equal.")
     if start is None or isinstance(start, Gaussian):
-        return start, count or default
+        return start and _in_order(start, target.labels), count or default
     if isinstance(start, Target):
         raise TypeError(f"start is a {type(start).__name__}; pass a point, one point per chain, or a Gaussian.")
     points = checks.floats("start", checks.by_name("start", start, target.labels), copy=False)
@@ -37,6 +37,16 @@ def check_start(target: Target, start: Any, chains: int | None, default: int) ->
         raise ValueError(f"start has {len(points)} rows but chains is {count}; pass one row per chain, or one point.")
     _check_inside(target, checks.finite("start", points))
     return np.atleast_2d(points), count or (len(points) if points.ndim == 2 else default)
+
+
+def _in_order(start: Gaussian, names: tuple[str, ...] | None) -> Gaussian:
+    """The same law, with its named coordinates in the order of `names`."""
+    order = checks.by_name("start", tables.Labelled(start.names, np.arange(start.dim)), names).columns
+    if (order == np.arange(start.dim)).all():
+        return start
+    if start.axes is None:
+        return Gaussian(start.mean[order], start.variances[order])
+    return Gaussian(start.mean[order], np.einsum("ik,k,jk->ij", start.axes[order], start.variances, start.axes[order]))
 
 
 def _check_inside(target: Target, points: Array) -> None:

@@ -3,9 +3,11 @@
 import copy
 import hashlib
 import os
+import pathlib
 import time
 import uuid
-from typing import Any
+from contextlib import suppress
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,8 @@ from fastprox.targets import Gaussian, Target
 FIRST, SOONEST, LATEST = 0.2, 1.0, 900.0  # seconds until the first write, and between writes
 SHARE = 1 / 40  # of the time that goes on writing
 _GUESSED_SPEED, _ENOUGH_TO_TIME = 5e8, 2**24  # bytes a second; bytes whose time is more than latency
+# For each file whose script is being run again: the latest call's result, the next call, and the file's identity.
+_REPEATED: dict[pathlib.Path, tuple[RunState, dict[str, Any], str]] = {}
 
 
 class Schedule:
@@ -43,14 +47,49 @@ class Schedule:
 
 
 class Checkpoint:
-    """`call` holds, as JSON values, every argument but the target that decides the result."""
+    """One call's use of a file. Enter it first: that keeps every other call out.
+
+    A script may take one file through several calls: `sample`, say, and then `resume`. The file holds the last
+    one's result, and lists the others under "earlier". When the script is run again, those must give what they
+    gave before and leave the file alone. So the first call's result is kept in a second file, and any
+    `resume` between the two is computed again.
+
+    Attributes
+    ----------
+    asked : dict
+        As JSON values, every argument but the target that decides the result.
+    call : dict
+        What the file says of the call: `asked`, a random "id" and any "earlier" calls.
+    destination : Path or None
+        Where this call writes.
+    """
 
     def __init__(self, path: Path, call: dict[str, Any]) -> None:
         self.shown = repr(check_path("checkpoint", path))
         self.path = _archive.check_writable("checkpoint", path)
-        self.asked, self.call = call, {"id": uuid.uuid4().hex} | call
+        self.destination: pathlib.Path | None = self.path
+        self.asked = {name: value for name, value in call.items() if name != "earlier"}
+        self.call = {"id": uuid.uuid4().hex} | call
         self.schedule = Schedule(time.monotonic())
         self.holds: tuple[Any, ...] = ()
+        self.successor: tuple[dict[str, Any], str] | None = None  # the next call in the file, and the file's identity
+
+    def __enter__(self) -> Self:
+        import filelock
+
+        self.lock = filelock.FileLock(self.path.with_name(f".{self.path.name}.lock"))
+        try:
+            self.lock.acquire(blocking=False)  # the system releases it if this process is killed
+        except filelock.Timeout:
+            raise ValueError(
+                f"checkpoint {self.shown} is in use by another run. Wait for that to end, or give each its own path."
+            ) from None
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with suppress(OSError):  # Windows cannot delete an open file, and filelock does it there
+            os.unlink(self.lock.lock_file)
+        self.lock.release()
 
     def is_due(self, state: RunState) -> bool:
         return self.schedule.is_due(time.monotonic(), _size(state))
@@ -58,8 +97,10 @@ class Checkpoint:
     def write(self, state: RunState) -> None:
         """Mark the state as this call's, and save it unless the file has got as far."""
         state.source.call, began = self.call, time.monotonic()
-        if _progress(state) != self.holds:
-            to_record(state).write(self.path)
+        if self.successor is not None:
+            _REPEATED[self.path] = state, *self.successor
+        if self.destination is not None and _progress(state) != self.holds:
+            to_record(state).write(self.destination)
             self.holds = _progress(state)
         self.schedule.wrote(began, time.monotonic(), _size(state))
 
@@ -73,29 +114,68 @@ class Checkpoint:
 
     def pick_up(self, target: Target, replaces: RunState | None = None) -> RunState | None:
         """This call's work so far. A file from any other call is refused, unless it only holds `replaces`."""
-        if not self.path.exists() or not os.path.getsize(self.path):
+        _REPEATED.pop(self.path, None)
+        if (found := _read(self.path)) is None:
             return None
-        with reading(self.path) as record:
-            earlier = from_record(record)
-        stored = earlier.source.call or {}
-        odd = next((name for name, value in self.asked.items() if stored.get(name, ...) != value), None)
-        if odd is None:
-            if difference := earlier.source.difference(target):
-                raise ValueError(
-                    f"checkpoint {self.shown} is from another target: {difference}. Pass the same target, or "
-                    "another path."
-                )
-            self.call, self.holds = stored, _progress(earlier)
-            return earlier
-        if replaces is not None and identity(earlier) == identity(replaces):
+        stored = found.source.call or {}
+        calls = [*stored.get("earlier", []), stored]
+        place = next((index for index, call in enumerate(calls) if self._first_difference(call) is None), None)
+        if place is None:
+            if replaces is None or identity(found) != identity(replaces):
+                raise self._refusal(stored)
+            if stored and "earlier" not in stored:
+                to_record(found).write(self._first_path())
+            if stored:
+                self.call["earlier"] = [{key: call[key] for key in call if key != "earlier"} for call in calls]
             return None
+        if difference := found.source.difference(target):
+            raise ValueError(
+                f"checkpoint {self.shown} is from another target: {difference}. Pass the same target, or another path."
+            )
+        self.call = calls[place]
+        if self.call is not stored:
+            self.successor = calls[place + 1], identity(found)
+            self.destination = self._first_path() if place == 0 else None
+            found = _read(self.destination) if self.destination else None
+            if found is None or found.source.call != self.call:
+                return None
+        self.holds = _progress(found)
+        return found
+
+    def _first_path(self) -> pathlib.Path:
+        return self.path.with_name(f"{self.path.name}.before-resume")
+
+    def _first_difference(self, call: dict[str, Any]) -> str | None:
+        return next((name for name, value in self.asked.items() if call.get(name, ...) != value), None)
+
+    def _refusal(self, stored: dict[str, Any]) -> ValueError:
+        odd = self._first_difference(stored) or ""
         found = "another run" if odd in ("id", "result") or odd not in stored else f"a call with another {odd}"
-        if isinstance(stored.get(odd or ""), int | str) and odd in ("function", "steps", "chains", "draws", "ess"):
+        if isinstance(stored.get(odd), int | str) and odd in ("function", "steps", "chains", "draws", "ess"):
             found += f" ({stored[odd]}, not {self.asked[odd]})"
-        raise ValueError(
+        return ValueError(
             f"checkpoint {self.shown} holds the result of {found}, and was left as it is. Repeat that call, go on "
             "from it with resume(target, load(path), ...), or pass another path."
         )
+
+
+def as_first_loaded(path: Path, state: RunState, **further: int | None) -> RunState:
+    """What `load(path)` gave at this point of a script's first run, if this `resume` repeats one of that run's.
+
+    The file has since been taken `further`, and going on from its end would add those draws a second time.
+    """
+    repeated = _REPEATED.get(pathlib.Path(os.path.realpath(check_path("checkpoint", path))))
+    if repeated is None:
+        return state
+    before, next_call, in_file = repeated
+    return before if further.items() <= next_call.items() and identity(state) == in_file else state
+
+
+def _read(path: pathlib.Path) -> RunState | None:
+    if not path.exists() or not os.path.getsize(path):
+        return None
+    with reading(path) as record:
+        return from_record(record)
 
 
 def describe_call(
@@ -131,7 +211,7 @@ def _size(state: RunState) -> int:
 
 
 def _progress(state: RunState) -> tuple[Any, ...]:
-    return state.chains.step, state.shortfall
+    return state.chains.step, state.shortfall, state.names
 
 
 def _digest(*arrays: NDArray) -> str:

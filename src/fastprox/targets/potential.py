@@ -1,6 +1,8 @@
 """A potential that the user supplies."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +15,11 @@ from fastprox.targets.form import NormalForm
 from fastprox.targets.signature import addresses
 from fastprox.targets.smooth import Smooth
 from fastprox.targets.target import Target
+
+# Warm-up has 32 chains however many are kept. Between these, splitting or padding its batches costs at most 8 times.
+_FEWEST_ROWS, _MOST_ROWS = 8, 256
+# Entries and not rows, since a `Product` hands its marginal a row for each coordinate.
+_BATCH_ENTRIES = ContextVar("batch_entries", default=0)
 
 
 class Potential(Target):
@@ -29,7 +36,7 @@ class Potential(Target):
         Bounds alpha I <= Hessian V <= beta I, where you know them. They only make oracles cheaper,
         but `convexity` must be true: the rejection oracle raises if it finds otherwise.
     vectorized : bool
-        Pass all chains at once, as (n, dim), and expect shapes (n,) and (n, dim). Within a run n is
+        Pass many chains at once, as (n, dim), and expect shapes (n,) and (n, dim). Within a run n is
         constant, so that `jax.jit(jax.vmap(...))` compiles once.
     names : sequence of str, optional
 
@@ -122,6 +129,17 @@ class _CFunction(Callback):
         return CDensity(self.function, *self.addresses, self.dim)
 
 
+@contextmanager
+def one_batch_shape(chains: int, dim: int) -> Iterator[None]:
+    """Meanwhile, split or pad every call of a vectorized function to one shape, since JAX compiles for each."""
+    batches = -(-chains // _MOST_ROWS)
+    token = _BATCH_ENTRIES.set(max(_FEWEST_ROWS, -(-chains // batches)) * dim)
+    try:
+        yield
+    finally:
+        _BATCH_ENTRIES.reset(token)
+
+
 class _Caller:
     """Calls the user's functions on rows of points, and checks the shapes that come back."""
 
@@ -130,14 +148,15 @@ class _Caller:
         self.rows = 0  # a run's first call has every chain, and later ones are padded to match
 
     def __call__(self, x: Array, value_wanted: bool, gradient_wanted: bool) -> tuple[Array | None, Array | None]:
-        count = len(x)
+        places: Iterable[Any] = range(len(x))
         if self.vectorized:
-            self.rows = max(self.rows, count)
-            if count < self.rows:
-                x = np.concatenate([x, np.broadcast_to(x[0], (self.rows - count, self.dim))])
+            self.rows = _BATCH_ENTRIES.get() // self.dim or max(self.rows, len(x))
+            if padding := -len(x) % self.rows:
+                x = np.concatenate([x, np.broadcast_to(x[0], (padding, self.dim))])
+            places = (slice(first, first + self.rows) for first in range(0, len(x), self.rows))
         values = np.empty((len(x), 1)) if value_wanted else None
         gradients = np.empty(x.shape) if gradient_wanted else None
-        for at in [slice(None)] if self.vectorized else range(count):
+        for at in places:
             point = x[at]
             if self.gradient is True:
                 value, gradient = _pair(self.value(point))
