@@ -23,9 +23,9 @@ _WEIGHTS /= _WEIGHTS.sum()
 # At the upper bound they cost about two points of acceptance.
 _SHARE, _NEGLIGIBLE, _TOLERABLE = 0.3, 0.001, 0.02
 # The merged rows' error in V at any row's 0.05% quantiles, which costs a factor exp(-error) of acceptance there.
-_RADIUS, _TAIL_ERROR = 3.3, 0.4
+_RADIUS, _TAIL_ERROR = 3.3, 0.5
 _SAMPLED = 8  # rows that stand for any set whose errors add up to that
-_BLOCK = 1024  # rows whose cosines stay in cache
+_BLOCK = 2**15  # numbers per temporary, which then stays in cache
 _LARGEST = 1e15  # whose products stay finite in single precision
 
 
@@ -100,7 +100,9 @@ def _linear_fit(rows: Rows, whitened: Array) -> Array:
 
 
 def _tail_errors(X: Array, whitening: Operator, merged: NDArray[np.intp], cubic: Array, quartic: Array) -> Array:
-    """The error in V that merging these rows makes, far out along each one's own direction.
+    """By how much merging these rows overstates V, far out along each one's own direction, on the worse side.
+
+    Only an excess traps chains: its pull gives them more energy on the way back than the true V accounts for.
 
     Rows that point the same way, as those of a group with rare events do, err together: the sum of their small
     errors turns an exponential tail into a normal one. At an angle t, a Hermite term of order k adds cos(t)^k
@@ -111,12 +113,13 @@ def _tail_errors(X: Array, whitening: Operator, merged: NDArray[np.intp], cubic:
         return errors
     counts = np.diff(np.round(np.cumsum(sizes) / share), prepend=0)
     sample, weights = merged[counts > 0], share * counts[counts > 0] / sizes[counts > 0]
+    odd_weights, even_weights = (np.float32(weights * each[sample]) for each in (cubic, quartic))
     directions = _directions(whitening.adjoint(X[sample]))
-    for first in range(0, len(merged), _BLOCK):
-        cosines = _directions(whitening.adjoint(X[merged[first : first + _BLOCK]])) @ directions.T
+    block = max(1, _BLOCK // max(len(sample), X.shape[1]))
+    for first in range(0, len(merged), block):
+        cosines = _directions(whitening.adjoint(X[merged[first : first + block]])) @ directions.T
         cubes = cosines * cosines * cosines
-        odd, even = cubes @ (weights * cubic[sample]), (cubes * cosines) @ (weights * quartic[sample])
-        errors[first : first + _BLOCK] = abs(odd) + abs(even)
+        errors[first : first + block] = abs(cubes @ odd_weights) - (cubes * cosines) @ even_weights
     return errors
 
 
