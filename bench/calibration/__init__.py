@@ -1,0 +1,1 @@
+"""Fits of random small posteriors, scored against quadrature."""

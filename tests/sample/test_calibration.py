@@ -1,0 +1,92 @@
+"""A slice of `python -m bench.calibration`, and tails over many seeds. A verdict's false-alarm level is 1e-6."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import fastprox as fp
+from bench.calibration import problems, scores
+from bench.calibration.fits import fit_all
+from fastprox._inference.warmup import exploration
+from fastprox.targets.glm import surrogate
+
+
+def events(count, family="logistic"):
+    return fp.GLM(np.ones((100, 1)), np.arange(100) < count, family=family, prior_scale=None)
+
+
+def beside_common_events():
+    """The first coefficient is the logit of Beta(3, 97), whatever the second."""
+    row = np.arange(1100)
+    return fp.GLM(np.c_[row < 100, row >= 100], (row < 3) | (row > 600), family="logistic", prior_scale=None)
+
+
+def faults_over_seeds(target, seeds):
+    truth = problems.Problem.first_coordinate(target).marginal()
+    fits = (fp.sample(target, rng=seed, threads=1) for seed in range(seeds))
+    return scores.faults([scores.score(fit.draws[..., 0], truth) for fit in fits])
+
+
+@pytest.mark.parametrize("target", [events(3), beside_common_events()], ids=["alone", "in two dimensions"])
+def test_the_quadrature_finds_the_logit_of_a_beta_law(target):
+    truth, levels = problems.Problem.first_coordinate(target).marginal(), np.array([0.001, 0.025, 0.5, 0.999])
+    found = stats.beta(3, 97).cdf(special.expit([truth.quantile(level) for level in levels]))
+    np.testing.assert_allclose(special.logit(found), special.logit(levels), atol=3e-3)
+    assert truth.expectation(lambda x: x) == pytest.approx(special.digamma(3) - special.digamma(97), abs=3e-4)
+
+
+def test_random_posteriors_are_calibrated():
+    results = [fit_all(kind, range(5)) for kind in problems.KINDS]
+    assert not [error for _, raised in results for error in raised]
+    assert not scores.faults([score for scored, _ in results for score in scored])
+
+
+def test_an_exponential_tail_gets_its_share_of_draws():
+    assert not faults_over_seeds(events(3), 200)
+
+
+def test_the_check_rejects_a_surrogate_that_merges_rare_events(monkeypatch):
+    monkeypatch.setattr(surrogate, "_tail_errors", lambda X, whitening, merged, *terms: np.zeros(len(merged)))
+    assert faults_over_seeds(events(3), 40)
+
+
+def share_left_in_the_tails(target):
+    """Of chains that begin beyond a 0.1% quantile, the largest share that is still there after eight moves."""
+    truth, shares = problems.Problem.first_coordinate(target).marginal(), []
+    levels = 0.001 * (np.arange(256) + 0.5) / 256
+    start = np.tile(target.mode(), (512, 1))
+    start[:, 0] = [truth.quantile(level) for level in (*levels, *1 - levels)]
+    for seed in range(8):
+        tuning = fp.sample(target, ess=400, rng=seed).tuning
+        ends = fp.evolve(target, fp.Hamiltonian(), tuning=tuning, start=start, steps=8, rng=0).positions[:, 0]
+        shares += [np.mean(ends[:256] < truth.quantile(0.001)), np.mean(ends[256:] > truth.quantile(0.999))]
+    return max(shares)
+
+
+LONG_TAILED = {
+    "3 in 100": events(3),
+    "one count": events(1, "poisson"),
+    "beside common events": beside_common_events(),
+    "in a loose box": fp.Composite(events(1, "poisson"), lower=-50),
+    "a potential": fp.Potential(lambda x: np.exp(x[:, 0]) - x[:, 0], lambda x: np.exp(x) - 1, dim=1, vectorized=True),
+    "a steep wall": fp.GLM(np.ones((10, 1)), np.zeros(10), family="logistic", prior_scale=100),
+}
+
+
+@pytest.mark.parametrize("name", LONG_TAILED)
+def test_chains_soon_leave_either_tail(name):
+    with np.errstate(over="ignore"):
+        assert share_left_in_the_tails(LONG_TAILED[name]) < 0.2
+
+
+def test_paths_of_one_long_leap_would_not(monkeypatch):
+    monkeypatch.setattr(exploration, "_TAIL_LEAPS", 0)
+    monkeypatch.setattr(surrogate, "_LARGEST", 0)  # no surrogate
+    assert share_left_in_the_tails(events(3)) > 0.2
+
+
+def test_the_check_rejects_draws_whose_spread_is_off_by_two_percent():
+    target = events(30)
+    truth = problems.Problem.first_coordinate(target).marginal()
+    draws = [fp.sample(target, rng=seed, threads=1).draws[..., 0] for seed in range(30)]
+    assert scores.faults([scores.score(x + 0.02 * (x - x.mean()), truth) for x in draws])
