@@ -18,7 +18,7 @@ from fastprox._version import __version__
 from fastprox.api import get_include
 from fastprox.errors import ConvergenceError, ConvergenceWarning, SamplingError, TooLargeError
 from fastprox.samplers import LMC, MALA, Hamiltonian, Langevin, Proximal, Sampler
-from fastprox.targets import GLM, CompiledTarget, Composite, Gaussian, Potential, Product, Target
+from fastprox.targets import GLM, CompiledTarget, Composite, Gaussian, Potential, Product, Radial, Target
 
 __all__ = [
     "GLM",
@@ -39,6 +39,7 @@ __all__ = [
     "Potential",
     "Product",
     "Proximal",
+    "Radial",
     "Run",
     "Sampler",
     "SamplingError",

@@ -10,6 +10,7 @@ BUILT_IN = TARGETS | {
     "linear regression": regression("gaussian", rows=53, dim=7),
     "wide": regression("logistic", rows=3, dim=9),
     "diagonal gaussian": fp.Gaussian([1, 2, 3], [1, 4, 9]),
+    "radial": fp.Radial(3, 3.5, 1.5),
     "laplace": fp.Product("laplace", 3, loc=0.1, scale=2),
     "exponential": fp.Product("exponential", 3, loc=-1, scale=2),
     "repeated": fp.Product(regression("probit", dim=1), 3, loc=0.2, scale=[1, 2, 3]),

@@ -16,7 +16,7 @@ FIELDS = ("tv", "kl", "wasserstein", "chi2", "poincare")
 
 def pair(counts, ratio, shift):
     counts, ratio, shift = (np.array(values, dtype=float, ndmin=1) for values in (counts, ratio, shift))
-    return GaussianPair(counts, ratio, ratio - 1, shift)
+    return GaussianPair(counts, ratio, ratio - 1, counts * shift)
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3, 50])
@@ -32,6 +32,19 @@ def test_isotropic_tv_matches_the_noncentral_chi_squared_law(dim, ratio, shift):
 def test_power_series_for_many_variances_matches_the_plain_sum():
     many = pair(np.ones(500), np.repeat([0.97, 1.01], 250), np.repeat([1e-3, 0], 250))
     assert many.tv() == pytest.approx(pair([250, 250], [0.97, 1.01], [1e-3, 0]).tv(), abs=1e-11)
+
+
+@pytest.mark.parametrize("sampler", [fp.Langevin(1.0), fp.Proximal(2.0), fp.LMC(0.01)], ids=repr)
+@pytest.mark.parametrize("spread", [0, 0.5])
+def test_merging_many_variances_changes_no_distance(sampler, spread):
+    rng = np.random.default_rng(0)
+    variances, mean = np.exp(rng.uniform(0, 4, 5000)), rng.normal(size=5000)
+    target, start = fp.Gaussian(np.zeros(5000), variances), fp.Gaussian(mean, spread)
+    process, time = {"langevin": ("langevin", 90), "auto": ("proximal", 50), "lmc": ("lmc", 9000)}[sampler.method]
+    whole = GaussianLaws(process, sampler.step_size, variances, mean, np.full(5000, float(spread))).measures(time)
+    found = fp.distances(target, sampler, start=start, times=time)
+    assert 0.05 < whole.tv < 0.95
+    assert [getattr(found, name) for name in FIELDS] == pytest.approx(whole, rel=1e-9)
 
 
 def test_tiny_distances_keep_their_relative_accuracy():

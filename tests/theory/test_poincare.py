@@ -35,3 +35,24 @@ def test_without_strong_convexity_only_a_box_gives_an_upper_end():
     flat = fp.Potential(lambda x: np.hypot(1, x[0] - x[1]) + np.hypot(1, x[0]), lambda x: 0 * x, dim=2)
     assert poincare_constant(flat) == (0, math.inf)
     assert poincare_constant(fp.Composite(flat, lower=0, upper=[3, 4])).high == pytest.approx(25 / math.pi**2)
+
+
+@pytest.mark.parametrize(
+    ("target", "least"),
+    [
+        (fp.Gaussian(np.zeros(100)), 0.9),  # where the largest sample variance is 1.25
+        (fp.Gaussian([0, 0, 0], [[4, 1, 0], [1, 1, 0], [0, 0, 1e-6]]), 0.9),
+        (fp.Product("uniform", 1), 0.92),  # where the variance is 0.82 of the constant
+        (fp.Product("laplace", 1), 0.6),  # and here 0.5
+    ],
+    ids=repr,
+)
+def test_an_estimate_from_draws_is_near_the_constant(target, least):
+    """The estimates vary by under 2%, and the limits are five deviations away."""
+    found = fp.theory.estimate_poincare_constant(target.exact_draws(8000, rng=0).reshape(4, 2000, -1))
+    assert least < found / fp.theory.poincare_constant(target).high < 1.1
+
+
+def test_too_few_draws_are_refused():
+    with pytest.raises(ValueError, match="draws has shape"):
+        fp.theory.estimate_poincare_constant(np.ones((10, 3)))

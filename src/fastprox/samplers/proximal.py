@@ -26,7 +26,7 @@ class Proximal(Sampler):
     oracle : str or callable
         How the second draw, the restricted Gaussian oracle, is made.
 
-        - "direct": exact, at any h, for Gaussian and separable targets.
+        - "direct": exact, at any h, for Gaussian, radial and separable targets.
         - "rejection": exact, for any convex V. None picks an h that needs about two trials.
         - "auto": "direct" where the target allows it, else "rejection".
         - "approximate", "inner": inexact, for a known smoothness; larger steps in high dimension.

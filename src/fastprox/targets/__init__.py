@@ -9,6 +9,7 @@ from fastprox.targets.composite import Composite
 from fastprox.targets.glm.model import GLM
 from fastprox.targets.potential import Potential
 from fastprox.targets.product import Product
+from fastprox.targets.radial import Radial
 from fastprox.targets.target import Factor, Gaussian, Target
 
-__all__ = ["GLM", "CompiledTarget", "Composite", "Factor", "Gaussian", "Potential", "Product", "Target"]
+__all__ = ["GLM", "CompiledTarget", "Composite", "Factor", "Gaussian", "Potential", "Product", "Radial", "Target"]

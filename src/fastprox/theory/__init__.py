@@ -1,5 +1,6 @@
 """Inequalities for mixing times and windows, and Poincare constants."""
 
+from fastprox.theory._poincare_from_draws import estimate_poincare_constant
 from fastprox.theory.bounds import (
     chi2_bound,
     cutoff_ratio,
@@ -20,6 +21,7 @@ __all__ = [
     "Bracket",
     "chi2_bound",
     "cutoff_ratio",
+    "estimate_poincare_constant",
     "kl_bound",
     "local_poincare_bound",
     "mixing_time_bound",

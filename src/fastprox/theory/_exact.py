@@ -5,12 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprox.targets import Gaussian, Target
+from fastprox.targets.radial import radial_part
 from fastprox.theory._blocks import group_coordinates
 from fastprox.theory._gaussian_laws import GaussianLaws
 from fastprox.theory._laws import Laws, OutOfReach, Process
 from fastprox.theory._line import Line
 from fastprox.theory._line_chain import Motion
 from fastprox.theory._product_laws import Block, ProductLaws
+from fastprox.theory._radial_laws import RadialLaws
+from fastprox.theory._spectrum import merge_spectrum
 
 
 class Start(NamedTuple):
@@ -36,15 +39,29 @@ def gaussian_laws(target: Gaussian, process: Process, step_size: float, start: S
         # Every basis diagonalises this target, so take the start's.
         spread, basis = np.linalg.eigh(spread)
         mean, spread = mean @ basis, np.where(spread > 1e-14 * len(mean) * spread[-1], spread, 0)
-    return GaussianLaws(process, step_size, variances, mean, spread)
+    if process == "lmc" and step_size >= 2 * variances.min():
+        raise ValueError(
+            f"step_size is {step_size:g}, at which LMC diverges on this target; "
+            f"pass a step_size below {2 * variances.min():g}."
+        )
+    if spread.ndim == 2:
+        return GaussianLaws(process, step_size, variances, mean, spread)
+    # LMC's limit has a pole where a variance is half the step, so the bins must narrow towards it.
+    pole = step_size / 2 if process == "lmc" else 0.0
+    return GaussianLaws(process, step_size, *merge_spectrum(variances, mean, spread, pole))
 
 
 def exact_laws(target: Target, process: Process, step_size: float, start: Start, most_blocks: int) -> Laws:
     """The laws of the process, or `OutOfReach` with the reason why there are none."""
     if (gaussian := target.as_gaussian()) is not None:
         return gaussian_laws(gaussian, process, step_size, start)
+    radial = radial_part(target.form)
+    if radial is not None and not start.mean.any() and not start.spread.any():
+        return RadialLaws(process, step_size, radial.dim, radial.power, radial.scale)
     if (factors := target.as_product()) is None:
-        raise OutOfReach("the target is not Gaussian, a product or one-dimensional")
+        if radial is not None:
+            raise OutOfReach("the law on a radial target is known only from its centre, and with no tuning")
+        raise OutOfReach("the target is not Gaussian, radial, a product or one-dimensional")
     if start.spread.ndim == 2:
         raise OutOfReach("the start has correlated coordinates, so the law is not a product")
     tables = []

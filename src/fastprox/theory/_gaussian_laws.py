@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from fastprox.theory._blocks import group_coordinates
 from fastprox.theory._gaussian_pair import GaussianPair
 from fastprox.theory._laws import Measures, Process
 
@@ -12,22 +11,24 @@ from fastprox.theory._laws import Measures, Process
 class GaussianLaws:
     """The laws in the eigenbasis of the centred target.
 
-    `spread` is the covariance of the start in that basis: a vector if it is diagonal, else a matrix.
+    `spread` is the covariance of the start in that basis: a vector if it is diagonal, else a matrix. An entry
+    stands for `counts` coordinates, and `mean` is the length of the start's mean in them.
     """
 
     basis = "the Gaussian law of the process, in closed form"
 
     def __init__(
-        self, process: Process, step_size: float, variances: np.ndarray, mean: np.ndarray, spread: np.ndarray
+        self,
+        process: Process,
+        step_size: float,
+        variances: np.ndarray,
+        mean: np.ndarray,
+        spread: np.ndarray,
+        counts: np.ndarray | None = None,
     ) -> None:
         self.process, self.step_size = process, step_size
-        if spread.ndim == 1:
-            # Among coordinates of equal variances, only the length of the mean matters.
-            (variances, spread), (self.counts, squares) = group_coordinates([variances, spread], mean**2)
-            mean = np.sqrt(squares / self.counts)
-        else:
-            self.counts = np.ones(len(mean))
         self.variances, self.mean, self.spread = variances, mean, spread
+        self.counts = np.ones(len(mean)) if counts is None else counts
         self.bias = np.zeros_like(variances)
         relative = step_size / variances
         if process == "langevin":
@@ -35,11 +36,6 @@ class GaussianLaws:
         elif process == "proximal":
             self.rate = np.log1p(relative)
         else:
-            if relative.max() >= 2:
-                raise ValueError(
-                    f"step_size is {step_size:g}, at which LMC diverges on this target; "
-                    f"pass a step_size below {2 * variances.min():g}."
-                )
             self.bias = step_size / (2 - relative)
             with np.errstate(divide="ignore"):
                 self.rate = -np.log1p(np.where(relative <= 1, -relative, relative - 2))
@@ -64,7 +60,7 @@ class GaussianLaws:
         offset = 0 if other is None else self.bias
         root = np.sqrt(self.variances + offset)
         if spread.ndim == 1:
-            return math.sqrt(self.counts @ (mean**2 + ((excess - offset) / (np.sqrt(spread) + root)) ** 2))
+            return math.sqrt(mean @ mean + self.counts @ ((excess - offset) / (np.sqrt(spread) + root)) ** 2)
         # The Bures distance as the residual of the best rotation: the trace formula cancels near zero.
         values, axes = np.linalg.eigh(spread)
         factor = axes * np.sqrt(np.maximum(values, 0))

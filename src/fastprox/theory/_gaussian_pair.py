@@ -16,7 +16,7 @@ _CHUNK = 1 << 20
 class GaussianPair:
     """N(m, diag(ratio)) against N(0, I), where coordinate i stands for ``counts[i]`` equal ones.
 
-    `shift` is m squared. `excess` is ``ratio - 1``; both are given because each loses its digits
+    `shift` is the sum of m squared over them. `excess` is ``ratio - 1``; both are given because each loses its digits
     where the other matters.
     """
 
@@ -29,7 +29,7 @@ class GaussianPair:
         self.log_ratio = np.where(close, np.log1p(np.where(close, excess, 0)), np.log(ratio))
         middle = 1 + excess / 2
         self.tilt = excess / middle
-        self.pull = counts * shift / (2 * middle)
+        self.pull = shift / (2 * middle)
         spread = np.where(
             close, np.log1p(-(np.where(close, self.tilt, 0) ** 2) / 4), self.log_ratio - 2 * np.log(middle)
         )
@@ -42,14 +42,14 @@ class GaussianPair:
             return math.inf
         e = self.excess
         spread = np.where(np.abs(e) < 1e-4, e * e * (1 / 2 - e * (1 / 3 - e / 4)), e - self.log_ratio)
-        return float(self.counts @ (spread + self.shift)) / 2
+        return float(self.counts @ spread + self.shift.sum()) / 2
 
     def chi2(self) -> float:
         e = self.excess
         if self.singular or np.any(e >= 1):
             return math.inf
         logs = np.where(np.abs(e) < 0.5, np.log1p(-np.minimum(e * e, 0.25)), self.log_ratio + np.log1p(-e))
-        exponent = float(self.counts @ (self.shift / (1 - e) - logs / 2))
+        exponent = float(np.sum(self.shift / (1 - e)) - self.counts @ logs / 2)
         return math.expm1(exponent) if exponent < 709 else math.inf
 
     def tv_bound(self) -> float:
@@ -63,7 +63,7 @@ class GaussianPair:
         scale = self.tv_bound()
         if scale < 1e-100 or not self.excess.any():
             return math.erf(math.sqrt(-self.log_affinity))
-        if self.counts.sum() == 1:
+        if self.counts.tolist() == [1]:
             single = self._tv_on_the_line()
             if single > 1e-4:
                 return single

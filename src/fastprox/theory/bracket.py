@@ -1,20 +1,47 @@
 """A quantity known to lie between two ends."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 
-class Bracket(NamedTuple):
-    """The two ends of an interval, equal when the quantity is known exactly.
+class _Ends(NamedTuple):
+    low: float
+    high: float
+
+
+class Bracket(_Ends):
+    """The two ends of an interval, equal when the quantity is known exactly. It unpacks as ``(low, high)``.
 
     Attributes
     ----------
     low, high : float
         The ends. ``high`` is ``inf`` where there is no finite upper end.
+    estimate : float or None
+        A best guess between the ends, which is no bound. It is their common value if they are equal.
     """
 
-    low: float
-    high: float
+    estimate: float | None = None
+
+    def __new__(cls, low: float, high: float, estimate: float | None = None) -> Self:
+        bracket = super().__new__(cls, low, high)
+        if low == high or estimate is not None:
+            bracket.estimate = low if estimate is None else min(max(estimate, low), high)
+        return bracket
+
+    def __repr__(self) -> str:
+        estimate = "" if self.low == self.high or self.estimate is None else f", estimate={self.estimate!r}"
+        return f"Bracket(low={self.low!r}, high={self.high!r}{estimate})"
 
     def __str__(self) -> str:
-        low, high = (f"{end:.0f}" if float(end).is_integer() else f"{end:.6g}" for end in self)
+        if self.estimate is None or as_text(self.low) == as_text(self.high):
+            return self.ends
+        return f"{self.ends} (estimate {as_text(self.estimate, 3)})"
+
+    @property
+    def ends(self) -> str:
+        """The interval as text, without its estimate."""
+        low, high = map(as_text, self)
         return low if low == high else f"[{low}, {high}]"
+
+
+def as_text(value: float, digits: int = 6) -> str:
+    return f"{value:.0f}" if float(value).is_integer() or abs(value) >= 10**digits else f"{value:.{digits}g}"

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fastprox.targets.radial import radial_part
 from fastprox.targets.target import Target, check_target
 from fastprox.theory._laws import OutOfReach
 from fastprox.theory._line import Line
@@ -18,7 +19,8 @@ def poincare_constant(target: Target) -> Bracket:
 
     For a Gaussian, C is the largest variance. In one dimension, or for a product of up to 256 different
     marginals, it comes from the spectral gap of each on a grid; the ends then allow for the change seen on
-    refining and widening that grid.
+    refining and widening that grid. For a `Radial` it lies between E|x|^2 / dim and E|x|^2 / (dim - 1)
+    (Bonnefont, Joulin and Ma).
 
     Elsewhere the ends are inequalities that assume a convex potential with the
     stated constants: C is at most 1/convexity (Bakry and Emery), at most (diameter/pi)^2 on a bounded
@@ -31,7 +33,12 @@ def poincare_constant(target: Target) -> Bracket:
     Returns
     -------
     Bracket
-        ``high`` is ``inf`` where no upper bound is known.
+        ``high`` is ``inf`` where no upper bound is known. `estimate_poincare_constant` can narrow a wide one.
+
+    Raises
+    ------
+    ValueError
+        If the target is known not to be log-concave.
 
     Examples
     --------
@@ -42,9 +49,16 @@ def poincare_constant(target: Target) -> Bracket:
     >>> round(poincare_constant(fp.Product("logistic", 100)).high, 3)
     4.0
     """
-    if (gaussian := check_target(target).as_gaussian()) is not None:
+    if check_target(target).log_concave is False:
+        raise ValueError(
+            "target is not log-concave, and these bounds need it to be; "
+            "estimate_poincare_constant(fit.draws) gives an estimate that does not."
+        )
+    if (gaussian := target.as_gaussian()) is not None:
         largest = float(gaussian.variances.max())
         return Bracket(largest, largest)
+    if (radial := radial_part(target.form)) is not None and target.dim > 1:
+        return Bracket(radial.moment(2) / target.dim, radial.moment(2) / (target.dim - 1))
 
     low = 1 / target.smoothness if target.is_smooth and target.smoothness else 0.0
     high = float(np.sum((target.upper - target.lower) ** 2)) / math.pi**2

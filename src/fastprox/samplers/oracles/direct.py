@@ -1,15 +1,16 @@
-"""Exact oracles whose cost does not grow with the step: Gaussian, separable, or another package's own."""
+"""Exact oracles whose cost does not grow with the step: Gaussian, radial, separable, or another package's own."""
 
 import numpy as np
 
 from fastprox._engine.kernel import Oracle
 from fastprox._validation.checks import Array
 from fastprox.samplers.base import Transition
-from fastprox.samplers.oracles import _foreign, _gaussian, _separable
+from fastprox.samplers.oracles import _foreign, _gaussian, _radial, _separable
 from fastprox.samplers.oracles.rejection import Rejection, rejection_oracle
 from fastprox.samplers.oracles.verification import verify_oracle
 from fastprox.samplers.proximal import ProximalTransition
 from fastprox.targets.form import NormalForm
+from fastprox.targets.radial import radial_part
 
 
 class Direct(ProximalTransition):
@@ -18,7 +19,7 @@ class Direct(ProximalTransition):
     def checked(self) -> Transition:
         if not _has_direct(self.form):
             raise ValueError(
-                "oracle is 'direct', but the target is neither Gaussian nor separable, and has no compiled oracle "
+                "oracle is 'direct', but the target is not Gaussian, radial or separable, and has no compiled oracle "
                 "that holds under its tuning and terms; use 'rejection'."
             )
         return self
@@ -44,6 +45,8 @@ class Direct(ProximalTransition):
             variances, axes = form.normal.eigen
             kept = variances / (variances + h)
             return _gaussian.Autoregression(form.normal.centre, axes, kept, np.sqrt(kept * h))
+        if (radial := radial_part(form)) is not None:
+            return _radial.RadialOracle(form.dim, radial.power, radial.scale, h)
         assert form.separable is not None
         marginal, loc, scale = form.separable
         standard = None if form.terms is None else form.terms.in_terms_of(loc, scale).compile()
@@ -60,4 +63,4 @@ class Automatic(ProximalTransition):
 
 
 def _has_direct(form: NormalForm) -> bool:
-    return any(part is not None for part in (form.own_oracle, form.normal, form.separable))
+    return any(part is not None for part in (form.own_oracle, form.normal, radial_part(form), form.separable))
