@@ -265,3 +265,9 @@ def test_a_tuning_is_matched_by_name():
     ]
     np.testing.assert_array_equal(runs[0].positions, runs[1].positions)
     np.testing.assert_array_equal(runs[0].tuning.scale, root)
+
+
+def test_diagnostics_find_chains_and_draws_by_the_names_of_their_axes():
+    draws = np.random.default_rng(0).normal(size=(8, 50, 2))
+    shuffled = xarray.DataArray(draws, dims=("chain", "draw", "x")).transpose("x", "draw", "chain")
+    np.testing.assert_array_equal(fp.diagnostics.rhat(shuffled), fp.diagnostics.rhat(draws))

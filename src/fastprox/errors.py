@@ -27,3 +27,5 @@ class ConvergenceWarning(UserWarning):
 
 class TooLargeError(MemoryError, ValueError):
     """A request does not fit in the memory that is available."""
+
+    result: Any = None  # the work so far, if a run was under way

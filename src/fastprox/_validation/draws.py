@@ -1,6 +1,7 @@
 """Checks on arrays of draws that a caller hands in."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -8,8 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from fastprox._validation import checks
 
 
-def as_draws(draws: ArrayLike, argument: str = "draws") -> NDArray:
+def as_draws(draws: Any, argument: str = "draws") -> NDArray:
     """Return a real (chain, draw, ...) array, without copying one that already is."""
+    if {"chain", "draw"} <= set(getattr(draws, "dims", ())):  # xarray's named axes, in any order
+        draws = draws.transpose("chain", "draw", ...)
     ready = isinstance(draws, np.ndarray) and draws.dtype.kind in "biuf" and not np.ma.is_masked(draws)
     array = np.asarray(draws) if ready else checks.floats(argument, draws, copy=False)
     if array.ndim < 2:
