@@ -1,6 +1,6 @@
-"""Plant plausible bugs in a copy of the kernels, one at a time, and check that the tests catch each.
+"""Plant plausible bugs in a copy of the source, one at a time, and check that the tests catch each.
 
-Run it in a built checkout, through `make mutants`. Name some of the bugs to plant only those.
+Run it in a built checkout, through `make mutants`. Name some of the bugs, or of their groups, to plant only those.
 """
 
 import re
@@ -10,53 +10,127 @@ import sys
 import tempfile
 from os import environ
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
-# The tests of laws alone, so that no bug counts as caught for merely changing a saved run's bits.
-TESTS = ["tests/_core/test_streams.py", "tests/_kernels", "tests/targets/test_glm.py", "tests/convergence"]
-BUGS = {
-    "lmc_noise_2%_off": ("_kernels/lmc.pyx", "drift, sqrt(2 * self.h)", "drift, 1.02 * sqrt(2 * self.h)"),
-    "forward_noise_2%_off": ("_kernels/proximal.pyx", "sqrt(self.h)", "0.98 * sqrt(self.h)"),
-    "no_accept_step": ("_kernels/adjusted.pyx", "valid & at_most(scratch[g], log_ratio[g])", "valid"),
-    "two_chains_on_one_stream": ("_core/streams.pyx", "a + index * ", "a + (index >> 1) * "),
-    "gap_without_convexity": ("_kernels/rejection.pyx", "splat(0.5 * alpha)", "splat(0)"),
-    "whole_last_kick": ("_kernels/hamiltonian.pyx", "0.5 if leap == self.leaps - 1 else 1", "1"),
-    "stale_gradient": (
-        "_kernels/adjusted.pyx",
-        "copy_where(accept, block.gradient",
-        "copy_where(valid, block.gradient",
-    ),
-    "half_a_reflection": ("_kernels/proposal.pyx", "-2 * along / length", "-along / length"),
-    "normals_left_unfinished": ("_simd/ziggurat.h", "if (any) fp_finish_lanes", "if (0) fp_finish_lanes"),
+
+
+class Bug(NamedTuple):
+    """`wrong` replaces `right` in `file`. `tests` checks laws, so that no bug is caught for merely changing bits."""
+
+    file: str
+    right: str
+    wrong: str
+    tests: str
+
+
+CLOSED_FORMS, INVARIANCE = "samplers/test_closed_forms.py", "samplers/test_invariance.py"
+STREAMS, GLM, STOP_RULE = "_native/test_streams.py", "targets/test_glm.py", "sample/test_stop_rule.py"
+CALIBRATION, HARD = "sample/test_calibration.py", "sample/test_hard_posteriors.py"
+ADJUSTED, FAMILIES, STOPPING = "samplers/moves/_adjusted.pyx", "targets/glm/families.py", "_inference/stopping.py"
+LAWS, BOUNDS = "theory/test_laws.py", "theory/test_bounds.py"
+
+GROUPS = {
+    "warm-up": {
+        "one_long_leap": Bug("_inference/warmup/exploration.py", "if leaps > self.leaps:", "if False:", CALIBRATION),
+        "rare_rows_merged": Bug("targets/glm/surrogate.py", "sizes.sum() <= _TAIL_ERROR", "True", CALIBRATION),
+        "starts_in_a_corner": Bug("_inference/warmup/starts.py", "u[far] -= 2 *", "u[far] -= 0 *", HARD),
+        "columns_unconditioned": Bug("targets/mode/conditioning.py", "> _ILL_CONDITIONED:", "> -1:", HARD),
+        "oracle_unchecked": Bug(
+            "samplers/oracles/verification.py", "score > _LIMIT", "False", "samplers/test_outside_oracles.py"
+        ),
+    },
+    "stop-rule": {
+        "half_the_draws": Bug(STOPPING, "return state.goal.ess * (", "return state.goal.ess / 2 * (", STOP_RULE),
+        "squares_ignored": Bug(STOPPING, "np.minimum(found.ess[0], 2 * found.ess[1])", "found.ess[0]", STOP_RULE),
+        "lax_rhat": Bug(STOPPING, "_RHAT = 1.01 ", "_RHAT = 1.1 ", STOP_RULE),
+        "drift_ignored": Bug(STOPPING, "found.drift.max() > _DRIFT", "False", STOP_RULE),
+        "correlation_ignored": Bug(
+            "_state/batches.py", "np.maximum(time, 1)", "np.ones_like(time)", "_state/test_batches.py"
+        ),
+    },
+    "families": {
+        "unweighted_failures": Bug(FAMILIES, "response.weights * failures", "1.0 * failures", GLM),
+        "zero_counts_as_one": Bug(FAMILIES, "np.minimum(y, 1), response", "np.ones_like(y), response", GLM),
+        "noise_not_squared": Bug(FAMILIES, "response.weights / noise**2", "response.weights / noise", GLM),
+        "probit_slope_sign": Bug(
+            FAMILIES, "_mills(-eta) - rows.a", "_mills(-eta) + rows.a", "targets/test_surrogate.py"
+        ),
+    },
+    "theory": {
+        "proximal_rate_of_the_diffusion": Bug("theory/_gaussian_laws.py", "np.log1p(relative)", "relative", LAWS),
+        "lmc_bias_to_first_order": Bug("theory/_gaussian_laws.py", "/ (2 - relative)", "/ (2 + 0 * relative)", LAWS),
+        "poincare_grows_too_slowly": Bug(
+            "theory/bounds.py", "zero=True) + 2 * elapsed", "zero=True) + elapsed", BOUNDS
+        ),
+        "chi2_falls_too_fast": Bug("theory/bounds.py", "math.exp(-rate * _time", "math.exp(-2 * rate * _time", BOUNDS),
+    },
+    "kernels": {
+        "lmc_noise_2%_off": Bug(
+            "samplers/_lmc.pyx", "drift, sqrt(2 * self.h)", "drift, 1.02 * sqrt(2 * self.h)", CLOSED_FORMS
+        ),
+        "forward_noise_2%_off": Bug("samplers/_proximal.pyx", "sqrt(self.h)", "0.98 * sqrt(self.h)", CLOSED_FORMS),
+        "no_accept_step": Bug(ADJUSTED, "valid & at_most(scratch[g], log_ratio[g])", "valid", INVARIANCE),
+        "stale_gradient": Bug(
+            ADJUSTED, "copy_where(accept, block.gradient", "copy_where(valid, block.gradient", INVARIANCE
+        ),
+        "whole_last_kick": Bug("samplers/_hamiltonian.pyx", "0.5 if leap == self.leaps - 1 else 1", "1", INVARIANCE),
+        "gap_without_convexity": Bug(
+            "samplers/oracles/_rejection.pyx", "splat(0.5 * alpha)", "splat(0)", "samplers/test_oracles.py"
+        ),
+        "half_a_reflection": Bug(
+            "samplers/moves/_proposal.pyx", "-2 * along / length", "-along / length", "samplers/test_coupling.py"
+        ),
+        "two_chains_on_one_stream": Bug("_native/streams.pyx", "a + index * ", "a + (index >> 1) * ", STREAMS),
+        "normals_left_unfinished": Bug(
+            "_native/simd/ziggurat.h", "if (any) fp_finish_lanes", "if (0) fp_finish_lanes", STREAMS
+        ),
+    },
 }
 
 
-def first_failure(copy: Path) -> str | None:
-    """Rebuild the copy, and name the first test that fails in it."""
-    subprocess.run([sys.executable, "setup.py", "build_ext", "--inplace"], cwd=copy, check=True, capture_output=True)
-    command = [sys.executable, "-m", "pytest", "--exitfirst", "--quiet", *TESTS]
+def first_failure(copy: Path, tests: set[str], rebuild: bool) -> str | None:
+    """Name the first of these test files' tests that fails in the copy."""
+    if rebuild:
+        subprocess.run(
+            [sys.executable, "setup.py", "build_ext", "--inplace"], cwd=copy, check=True, capture_output=True
+        )
+    command = [sys.executable, "-B", "-m", "pytest", "--exitfirst", "--quiet", *(f"tests/{name}" for name in tests)]
     environment = {**environ, "PYTHONPATH": str(copy / "src")}
     output = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True)
     if output.returncode not in (0, 1):
         raise SystemExit(f"The tests did not run:\n{output.stdout[-2000:]}")
-    failed = re.search(r"^FAILED (.*?)( - |$)", output.stdout, re.MULTILINE)
+    failed = re.search(r"^(?:FAILED|ERROR) (.*?)( - |$)", output.stdout, re.MULTILINE)
     return failed[1] if failed else None
 
 
+def chosen(names: set[str]) -> dict[str, Bug]:
+    """The bugs that are named or in a named group, or else all. Those in Python come first, and need no build."""
+    if unknown := names.difference(GROUPS, *GROUPS.values()):
+        raise SystemExit(f"No bug or group is called {', '.join(unknown)}; the groups are {', '.join(GROUPS)}.")
+    bugs = {
+        name: bug
+        for group, members in GROUPS.items()
+        for name, bug in members.items()
+        if not names or names & {group, name}
+    }
+    for name, bug in bugs.items():
+        if (ROOT / "src" / "fastprox" / bug.file).read_text().count(bug.right) != 1:
+            raise SystemExit(f"{bug.file} no longer holds {bug.right!r} exactly once; update {name}.")
+    return bugs
+
+
 def main() -> int:
-    missed = 0
+    bugs, missed = chosen(set(sys.argv[1:])), 0
     with tempfile.TemporaryDirectory() as folder:
-        copy = shutil.copytree(ROOT, Path(folder, "copy"), ignore=shutil.ignore_patterns(".*"))
-        if failure := first_failure(copy):
+        copy = shutil.copytree(ROOT, Path(folder, "copy"), ignore=shutil.ignore_patterns(".*", "__pycache__"))
+        if failure := first_failure(copy, {bug.tests for bug in bugs.values()}, rebuild=False):
             raise SystemExit(f"{failure} fails with no bug planted.")
-        for name in sys.argv[1:] or BUGS:
-            file, right, wrong = BUGS[name]
-            path = copy / "src" / "fastprox" / file
+        for name, bug in bugs.items():
+            path = copy / "src" / "fastprox" / bug.file
             source = path.read_text()
-            if source.count(right) != 1:
-                raise SystemExit(f"{file} no longer holds {right!r} exactly once; update {name}.")
-            path.write_text(source.replace(right, wrong))
-            failure = first_failure(copy)
+            path.write_text(source.replace(bug.right, bug.wrong))
+            failure = first_failure(copy, {bug.tests}, rebuild=path.suffix != ".py")
             path.write_text(source)
             print(f"{name}: {f'caught by {failure}' if failure else 'MISSED'}", flush=True)
             missed += failure is None
