@@ -17,6 +17,7 @@ from fastprox._storage.archive import ArchiveError
 from fastprox._version import __version__
 from fastprox.api import get_include
 from fastprox.errors import ConvergenceError, ConvergenceWarning, SamplingError, TooLargeError
+from fastprox.regression import Regression
 from fastprox.samplers import LMC, MALA, Hamiltonian, Langevin, Proximal, Sampler
 from fastprox.targets import GLM, CompiledTarget, Composite, Gaussian, Potential, Product, Radial, Target
 
@@ -40,6 +41,7 @@ __all__ = [
     "Product",
     "Proximal",
     "Radial",
+    "Regression",
     "Run",
     "Sampler",
     "SamplingError",

@@ -26,6 +26,7 @@ _LARGEST_RARE_RHAT = 1.02
 _SMALLEST_ESS = 400
 _MOST_ROWS = 60
 _END_ROWS = 10
+_MOST_LEADING = 200  # of a regression's population, all of which its reader wants
 
 
 class Summary:
@@ -71,6 +72,7 @@ class Summary:
         nested: bool = False,
         notes: Iterable[str] = (),
     ) -> None:
+        self._population: int | None = None
         self._columns = {key: checks.floats(key, values) for key, values in columns.items()}
         self.names = checks.labels(names, self._columns["mean"].size)
         for key, values in self._columns.items():
@@ -156,6 +158,21 @@ class Summary:
     def _repr_html_(self) -> str:
         return _table.as_html(self._rows(), self._remarks())
 
+    def leading_with(self, population: int | None) -> Summary:
+        """The same table, printed with its first `population` rows in full and only a few of the rest."""
+        self._population = population
+        return self
+
+    def _shown(self) -> tuple[range, range]:
+        """The rows before the gap and those after it."""
+        if self._population is not None and len(self) > self._population + _END_ROWS:
+            if self._population <= _MOST_LEADING:
+                return range(self._population + _END_ROWS // 2), range(0)
+            return range(_MOST_LEADING // 2), range(self._population - _MOST_LEADING // 2, self._population)
+        if len(self) <= (_MOST_ROWS if self._population is None else _MOST_LEADING):
+            return range(len(self)), range(0)
+        return range(_END_ROWS), range(-_END_ROWS, 0)
+
     def _least_ess(self) -> Floats:
         return np.minimum.reduce([self._columns[key] for key in self if key.startswith("ess")])
 
@@ -172,10 +189,9 @@ class Summary:
                 "upper": f"{50 + 50 * self.probability:g}%",
             }
         heading = ["", *(labels.get(key, key) for key in self.columns)]
-        if len(self) <= _MOST_ROWS:
-            return [heading, *map(self._row, range(len(self)))]
-        first, last = range(_END_ROWS), range(-_END_ROWS, 0)
-        return [heading, *map(self._row, first), ["..."] * len(heading), *map(self._row, last)]
+        first, last = self._shown()
+        gap = [["..."] * len(heading)] if len(first) < len(self) else []
+        return [heading, *map(self._row, first), *gap, *map(self._row, last)]
 
     def _row(self, row: int) -> list[str]:
         sd = self._columns["sd"][row]
@@ -183,9 +199,9 @@ class Summary:
 
     def _remarks(self) -> list[str]:
         remarks = []
-        if len(self) > _MOST_ROWS:
+        if (shown := sum(map(len, self._shown()))) < len(self):
             remarks.append(
-                f"{2 * _END_ROWS} of {len(self):,} rows; to_dataframe() has them all. Over all rows the "
+                f"{shown} of {len(self):,} rows; to_dataframe() has them all. Over all rows the "
                 f"smallest ESS is {self._least_ess().min():,.0f} "
                 f"and the largest R-hat {self['rhat'].max():.3f}."
             )

@@ -138,6 +138,7 @@ def sample(
             batches=Batches.first(count),
             centre=warm.centre,
             names=target.names,
+            variables=target.variables,
             warmup=warm.stats,
             shortfall=UNFINISHED,
             log_concave=target.log_concave,

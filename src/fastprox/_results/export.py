@@ -2,50 +2,88 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastprox._validation.checks import Array
+from fastprox._validation.variables import Variable
 from fastprox._version import __version__
+
+
+class Outcomes(NamedTuple):
+    """A regression's rows. The last two are (chain, draw, row), or None."""
+
+    name: str
+    observed: Array
+    log_likelihood: Array | None
+    simulated: Array | None
 
 
 def to_arviz(
     draws: Array,
     names: Sequence[str],
+    variables: Sequence[Variable] | None,
     *,
     sample_stats: Mapping[str, Array],
-    log_likelihood: Array | None,
-    observed: Array | None,
+    outcomes: Outcomes | None,
     attributes: Mapping[str, Any],
 ) -> Any:
-    """Copy a fit into ArviZ's groups. Names are labels of the variable "x", since a label may hold any character."""
+    """Copy a fit into ArviZ's groups. Without `variables`, the names are labels of the one variable "x"."""
     import xarray
 
     facts = {"inference_library": "fastprox", "inference_library_version": __version__}
     facts |= {key: json.dumps(value) if isinstance(value, bool) else value for key, value in attributes.items()}
     indices = {"chain": np.arange(draws.shape[0]), "draw": np.arange(draws.shape[1])}
 
-    def group(variables: Mapping[str, Array], coords: dict[str, Any]) -> xarray.Dataset:
-        return xarray.Dataset({key: (tuple(coords), values) for key, values in variables.items()}, coords)
+    def group(arrays: Mapping[str, Array], coords: dict[str, Any]) -> xarray.Dataset:
+        return xarray.Dataset({key: (tuple(coords), values) for key, values in arrays.items()}, coords)
 
+    posterior, coords = _posterior(draws, variables or [Variable("x", 0, "coordinate", tuple(names))])
     groups: dict[str, Any] = {
-        "posterior": group({"x": draws.copy()}, indices | {"coordinate": list(names)}).assign_attrs(facts),
+        "posterior": xarray.Dataset(posterior, indices | coords, facts),
         "sample_stats": group({key: values.copy() for key, values in sample_stats.items()}, indices),
     }
-    if log_likelihood is not None and observed is not None:
-        # A row that no coefficient affects carries no information, and ArviZ cannot fit a tail to its constant term.
-        varies = log_likelihood.min(axis=(0, 1)) != log_likelihood.max(axis=(0, 1))
-        rows = {"observation": np.flatnonzero(varies)}
-        groups["log_likelihood"] = group(
-            {"y": log_likelihood if varies.all() else log_likelihood[..., varies]}, indices | rows
-        )
-        groups["observed_data"] = group({"y": observed[varies]}, rows)
+    if outcomes is not None:
+        name, kept = _legal(outcomes.name, {"observation"}), np.ones(len(outcomes.observed), bool)
+        if outcomes.log_likelihood is not None:
+            # A row that nothing affects carries no information, and ArviZ cannot fit a tail to its constant term.
+            kept = outcomes.log_likelihood.min(axis=(0, 1)) != outcomes.log_likelihood.max(axis=(0, 1))
+        rows = {"observation": np.flatnonzero(kept)}
+        groups["observed_data"] = group({name: outcomes.observed[kept]}, rows)
+        for key, table in (("log_likelihood", outcomes.log_likelihood), ("posterior_predictive", outcomes.simulated)):
+            if table is not None:
+                groups[key] = group({name: table if kept.all() else table[..., kept]}, indices | rows)
     if _has_arviz_before_1():
         import arviz
 
         return arviz.InferenceData(attrs=facts, **groups)
     return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=facts), **groups})
+
+
+def _posterior(draws: Array, variables: Sequence[Variable]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arrays by name, and the labels of each dimension."""
+    taken: set[str] = set()
+    keys = [_legal(variable.name, taken) for variable in variables]
+    dimensions: dict[tuple[str, tuple[str, ...]], str] = {}
+    arrays: dict[str, Any] = {}
+    for key, variable in zip(keys, variables, strict=True):
+        if variable.dimension is None:
+            arrays[key] = ("chain", "draw"), draws[:, :, variable.start].copy()
+            continue
+        if (axis := (variable.dimension, variable.labels)) not in dimensions:
+            dimensions[axis] = _legal(variable.dimension, taken)
+        arrays[key] = ("chain", "draw", dimensions[axis]), draws[:, :, variable.places].copy()
+    return arrays, {name: list(labels) for (_, labels), name in dimensions.items()}
+
+
+def _legal(name: str, taken: set[str]) -> str:
+    """A name that a tree allows and that is not yet `taken`, to which it is added. A slash would begin a group."""
+    name = name.replace("/", "\N{DIVISION SIGN}")
+    while name in taken or name in ("chain", "draw", "sample"):
+        name += "_"
+    taken.add(name)
+    return name
 
 
 def _has_arviz_before_1() -> bool:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastprox._results.base import Result
-from fastprox._results.export import to_arviz
+from fastprox._results.export import Outcomes, to_arviz
 from fastprox._results.plot import plot_posterior
 from fastprox._validation.checks import Array
 from fastprox.samplers.base import TRANSITIONS
@@ -15,11 +15,14 @@ from fastprox.targets import Target
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_MOST_UNASKED = 2**26  # numbers in a table of draws by rows that is made without being asked for
+
 
 class Fit(Result):
     """Draws from a target, with the evidence that they can be trusted. Its arrays are read-only.
 
-    ``fit["name"]`` is the (chain, draw) array of one quantity.
+    ``fit["name"]`` is the (chain, draw) array of one quantity. A regression's varying effects can also be taken
+    together: ``fit["Days|Subject"]`` has a last axis for the levels.
     """
 
     def __repr__(self) -> str:
@@ -28,9 +31,12 @@ class Fit(Result):
         return f"Fit({size}, {verdict}, {self.sampler})"
 
     def __getitem__(self, name: str) -> Array:
-        if name not in self.names:
-            raise KeyError(f"There is no quantity {name!r}; pass one of fit.names, such as {self.names[0]!r}.")
-        return self._stored("fit[name]")[:, :, self.names.index(name)]
+        if name in self.names:
+            return self._stored("fit[name]")[:, :, self.names.index(name)]
+        for variable in self._state.variables or ():
+            if variable.name == name:
+                return self._stored("fit[name]")[:, :, variable.places]
+        raise KeyError(f"There is no quantity {name!r}; pass one of fit.names, such as {self.names[0]!r}.")
 
     def __contains__(self, name: object) -> bool:
         return name in self.names
@@ -66,23 +72,31 @@ class Fit(Result):
             notes.append(f"{self.sampler} is biased: these describe its own limit, not the target.")
         if self.stats.invalid:
             notes.append(f"{self.stats.invalid:,} proposals were rejected because the potential was NaN.")
+        population = next((each.start for each in self._state.variables or () if each.is_effect), None)
         if self.draws is not None:
-            return summarize(self.draws, self.names, probability=probability, notes=notes)
+            return summarize(self.draws, self.names, probability=probability, notes=notes).leading_with(population)
         found, sd = self._state.finished_batches().assess(), np.sqrt(self.variance)
         ess, rhat, nested = found.ess[0], found.rhat.max(axis=0), len(self._state.chains) > 32
         columns = {"mean": self.mean, "sd": sd, "mcse": sd / np.sqrt(ess), "ess": ess, "rhat": rhat}
-        return Summary.from_moments(self.names, **columns, nested=nested, notes=notes)
+        return Summary.from_moments(self.names, **columns, nested=nested, notes=notes).leading_with(population)
 
     def plot(self, coordinates: Any = None) -> "Figure":
         """Densities and traces of the first eight coordinates, or of those given by name or position."""
         return plot_posterior(self._stored("plot()"), self.names, coordinates=coordinates)
 
-    def to_arviz(self, *, log_likelihood: bool | Target = False) -> Any:
-        """The draws as `posterior["x"]`, labelled by name, with sample statistics.
+    def to_arviz(self, *, log_likelihood: bool | Target | None = None, posterior_predictive: bool | None = None) -> Any:
+        """The draws and their sample statistics, as an xarray DataTree, or an InferenceData before ArviZ 1.0.
 
-        It is an xarray DataTree, or an InferenceData if the installed ArviZ is older than 1.0.
-        `log_likelihood=True` adds what `arviz.loo` needs, for the rows that carry information.
-        A loaded fit has no data, so pass its target.
+        A `Regression` has a variable for each term, with a dimension for each group. Any other target is the one
+        variable "x", labelled by name.
+
+        Parameters
+        ----------
+        log_likelihood : bool or Target, optional
+            Add what `arviz.loo` needs, for the rows that carry information. A loaded fit has no data, so pass its
+            target. By default only a `Regression` has it, and only if it takes under half a gigabyte.
+        posterior_predictive : bool, optional
+            Add an outcome simulated from each draw. By default a `Regression` has it with its log likelihood.
         """
         draws, trace, statistics = self._stored("to_arviz()"), self._state.trimmed().trace, {}
         if TRANSITIONS[self.sampler.method].adjusted and trace is not None:
@@ -90,23 +104,26 @@ class Fit(Result):
             statistics = {"lp": -value, "acceptance_rate": acceptance, "diverging": np.diff(divergences, prepend=0) > 0}
             statistics |= {"energy": value + kinetic} if kinetic.any() else {}
         statistics["step_size"] = np.full(draws.shape[:2], self.sampler.step_size)
-        model = self._model(log_likelihood) if log_likelihood else None
         facts = {"sampler": repr(self.sampler), "converged": self.converged, "biased": self.biased, "thin": self.thin}
-        return to_arviz(
-            draws,
-            self.names,
-            sample_stats=statistics,
-            log_likelihood=None if model is None else model.log_likelihood(draws),
-            observed=None if model is None else model.response.y,
-            attributes=facts,
-        )
+        variables, target = self._state.variables, self._state.source.target
+        if log_likelihood is None and variables is not None and target is not None:
+            log_likelihood = draws[..., 0].size * len(target.model.observed) <= _MOST_UNASKED
+        if posterior_predictive is None:
+            posterior_predictive = variables is not None and bool(log_likelihood)
+        outcomes = None
+        if log_likelihood or posterior_predictive:
+            model = self._model(log_likelihood or True)
+            pointwise = model.log_likelihood(draws) if log_likelihood else None
+            simulated = model.simulate(draws, rng=0) if posterior_predictive else None
+            outcomes = Outcomes(model.outcome, model.observed, pointwise, simulated)
+        return to_arviz(draws, self.names, variables, sample_stats=statistics, outcomes=outcomes, attributes=facts)
 
     def _model(self, given: bool | Target) -> Any:
         """The regression that was sampled, perhaps under a penalty or bounds. A target that is `given` is checked."""
         source = self._state.source
         target = given if isinstance(given, Target) else source.target
         if target is None or target.model is None:
-            raise ValueError("log_likelihood is True, but this fit holds no GLM; pass log_likelihood=the GLM.")
+            raise ValueError("This fit holds no GLM or Regression; pass the one that it came from as log_likelihood.")
         own_model = source.target is not None and source.target.model is target
         if not own_model and (difference := source.difference(target)):
             raise ValueError(

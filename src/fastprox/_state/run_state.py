@@ -13,6 +13,7 @@ from fastprox._state.source import Source
 from fastprox._state.stats import Stats
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
+from fastprox._validation.variables import Variable
 from fastprox.samplers import Sampler
 
 
@@ -39,7 +40,7 @@ class RunState:
         The draws and their sample statistics, with room for more.
     positions : (chain, dim) array or None
         In a run of `evolve`, the chains in the user's coordinates.
-    batches, centre, names, warmup
+    batches, centre, names, variables, warmup
         For `sample` only. The unfinished batch is in `chains.moments`, and `centre` is a rough mean.
     shortfall : str or None
         Why a fit has not converged.
@@ -59,6 +60,7 @@ class RunState:
     batches: Batches | None = None
     centre: Array | None = None
     names: tuple[str, ...] = ()
+    variables: tuple[Variable, ...] | None = None
     warmup: Stats | None = None
     shortfall: str | None = None
     log_concave: bool | None = None

@@ -13,6 +13,7 @@ from fastprox._state.source import Fingerprint, Source
 from fastprox._state.stats import Stats
 from fastprox._storage.record import Record, require
 from fastprox._validation import checks
+from fastprox._validation.variables import Variable
 from fastprox.samplers.base import SAMPLERS, Sampler, saved_fields
 from fastprox.samplers.oracles.custom import Custom, unsaved_oracle
 
@@ -38,6 +39,8 @@ def to_record(state: RunState) -> Record:
         record.put(every=state.every, goal={"steps": state.goal.steps})
         return record
     record.put(names=list(state.names), shortfall=state.shortfall, thin=state.every, batch_size=state.batches.size)
+    if state.variables is not None:
+        record.put(variables=[variable._asdict() for variable in state.variables])
     record.put(goal={"ess": state.goal.ess, "draws": state.goal.draws, "thins": state.goal.thins})
     record.put_arrays(batches=np.reshape(state.batches.done, (-1, len(chains), 4 * len(state.names))))
     return record
@@ -93,8 +96,21 @@ def _fit_fields(record: Record) -> tuple[int, dict[str, Any]]:
         "batches": Batches(size, tuple(record.array("batches", draws // size, len(chains), 4 * dim))),
         "centre": centre,
         "names": checks.labels(record.get("names", list), dim),
+        "variables": _get_variables(record) if "variables" in record.header else None,
         "shortfall": record.get("shortfall", str, None),
     }
+
+
+def _get_variables(record: Record) -> tuple[Variable, ...]:
+    names, variables = record.get("names", list), []
+    for saved in record.get("variables", list):
+        entry = Record({"variables": saved}, {})
+        name, dimension = entry.get("variables/name", str), entry.get("variables/dimension", str, None)
+        start, stride = entry.count("variables/start"), entry.count("variables/stride", 1)
+        labels = tuple(map(str, entry.get("variables/labels", list)))
+        variables.append(Variable(name, start, dimension, labels, stride, entry.get("variables/is_effect", bool)))
+        require(variables[-1].names == names[variables[-1].places], f"the variable {name!r:.40} does not match names")
+    return tuple(variables)
 
 
 def tuning_fields(tuning: Tuning) -> tuple[dict[str, Any], dict[str, Any]]:

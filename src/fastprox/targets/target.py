@@ -10,6 +10,7 @@ from fastprox._geometry.operators import Dense, Diagonal, Operator
 from fastprox._native.points import evaluate_points
 from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array, Seed, frozen
+from fastprox._validation.variables import Variable
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Normal
 from fastprox.targets.terms.coordinate import CoordinateTerms
@@ -46,6 +47,7 @@ class Target:
     form: NormalForm  # V in the coordinates that chains move in
     coordinates: Coordinates | None = None  # from those to the reported ones, if they differ
     model: Any = None  # the regression that it is, or that it restricts
+    variables: tuple[Variable, ...] | None = None  # how its coordinates group, if they are more than one vector
 
     def __init__(self, form: NormalForm, **attributes: Any) -> None:
         self.__setstate__({"form": form, "dim": form.dim} | attributes)

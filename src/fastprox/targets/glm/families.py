@@ -1,4 +1,7 @@
-"""The laws that a GLM's outcomes may have. Each is one class here, beside one compiled link in `_links.pyx`."""
+"""The laws that a GLM's outcomes may have. Each is one class here, beside one compiled link in `_links.pyx`.
+
+Those with parameters of their own are in `parametric_families.py`.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -12,20 +15,41 @@ from fastprox._validation.checks import Array
 from fastprox.targets.glm import _links
 
 FAMILIES: dict[str, "Family"] = {}
+_LARGEST_RATE = 1e15  # beyond it NumPy cannot draw a Poisson count, whose noise is under a part in 1e7 anyway
 
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """One entry per row. `trials` and `noise_scale` are None unless they were given."""
+    """One entry per row. `trials` and `noise_scale` are None unless they were given.
+
+    If `levels` is not zero, y is the position of each outcome among that many.
+    """
 
     y: Array
     weights: Array
     offset: Array | None = None
     trials: Array | None = None
     noise_scale: Array | None = None
+    levels: int = 0
 
     def take(self, rows: Any) -> Self:
-        return replace(self, **{name: array[rows] for name, array in vars(self).items() if array is not None})
+        return replace(self, **{name: column[rows] for name, column in vars(self).items() if np.ndim(column)})
+
+    def merged(self, cell: Any) -> Self:
+        """One row for each cell, with its rows' total weight and mean outcome. They must share all else but trials."""
+        weights: Any = np.bincount(cell, self.weights)
+        member = np.empty(cell.max() + 1, np.intp)
+        member[cell] = np.arange(len(cell))
+        merged = replace(self.take(member), weights=weights)
+        if self.levels:
+            return merged
+        trials = None if self.trials is None else np.bincount(cell, self.weights * self.trials) / weights
+        return replace(merged, y=np.bincount(cell, self.weights * self.y) / weights, trials=trials)
+
+    def average(self, values: Array) -> Any:
+        """Over rows, with a row of several trials counted as several rows."""
+        counts = self.weights if self.trials is None else self.weights * self.trials
+        return counts @ values / max(counts.sum(), 1e-300)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +61,7 @@ class Rows:
     b: Array
     offset: Array | None
     constant: float = 0.0
+    extra: tuple = ()  # what else the link needs, which is not by row
 
     @property
     def weight(self) -> Array:
@@ -44,7 +69,7 @@ class Rows:
         return self.family.weight(self)
 
     def link(self) -> _links.Link:
-        return self.family.link(self.a, self.b)
+        return self.family.link(self.a, self.b, *self.extra)
 
     def take(self, index: Any) -> Self:
         offset = None if self.offset is None else self.offset[index]
@@ -66,7 +91,10 @@ class Rows:
 
 
 class Family(ABC):
-    """The law of an outcome given its linear predictor eta. A subclass with a `name` is in `FAMILIES`.
+    """The law of an outcome given its linear predictor eta. A subclass with its own `name` and `link` is in `FAMILIES`.
+
+    After a fit, eta has shape (draws, rows), or (draws, predictors, rows) where a row has several, and the
+    family's own `parameters` have shape (draws, their number).
 
     Attributes
     ----------
@@ -74,43 +102,113 @@ class Family(ABC):
         Which of `trials` and `noise_scale` it takes.
     curvature_bound : float or None
         The most that a row's second derivative can be, per unit of weight.
-    is_quadratic : bool
-        A row's term is a eta^2 / 2.
+    is_squares, is_quadratic : bool
+        A row's term is a eta^2 / 2, over a variance that is unknown unless it `is_quadratic`.
     is_self_concordant : bool
         Its third derivative is never larger in size than its second.
+    dispersion_power : float
+        The power of its one parameter that is the noise's variance; zero if it has no such parameter.
+    has_levels, has_cutpoints : bool
+        Its outcomes are labels; and its parameters are ordered thresholds between them.
     """
 
     name: ClassVar[str]
     link: ClassVar[type[_links.Link]]
     options: ClassVar[tuple[str, ...]] = ()
     curvature_bound: ClassVar[float | None] = None
+    is_squares: ClassVar[bool] = False
     is_quadratic: ClassVar[bool] = False
     is_self_concordant: ClassVar[bool] = False
+    dispersion_power: ClassVar[float] = 0
+    has_levels: ClassVar[bool] = False
+    has_cutpoints: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
+        if "name" in vars(cls) and "link" in vars(cls):
             FAMILIES[cls.name] = cls()
 
+    def given(self, noise_scale: Any) -> "Family":
+        """The family that the name stands for, with or without a `noise_scale`."""
+        return self
+
+    def predictors(self, response: Response) -> int:
+        return 1
+
+    def parameter_names(self, response: Response) -> tuple[str, ...]:
+        return ()
+
+    # The likelihood.
+
+    def check(self, response: Response, name: str = "y") -> None:  # noqa: B027
+        """Refuse outcomes that the family cannot produce, calling them `name`."""
+
     @abstractmethod
-    def rows(self, response: Response) -> Rows:
-        """Check the outcomes, and turn them into the link's constants a and b."""
+    def terms(self, response: Response) -> Rows:
+        """Turn the outcomes into the link's constants a and b."""
+
+    def merged(self, response: Response, cell: Any) -> Rows:
+        """The same terms, with one row for each cell of rows that share a linear predictor."""
+        return self.terms(response.merged(cell))
 
     def weight(self, rows: Rows) -> Array:
         return rows.a
 
-    @abstractmethod
-    def slope(self, rows: Rows, eta: Array) -> Array: ...
+    def slope(self, rows: Rows, eta: Array) -> Array:
+        """For a family with one predictor and no parameter, as is `curvature`."""
+        raise NotImplementedError
+
+    def curvature(self, rows: Rows, eta: Array) -> Array:
+        raise NotImplementedError
+
+    # First guesses and approximations, which affect only speed. Here eta has shape (predictors, rows).
+
+    def first_fit(self, rows: Rows) -> tuple[Array, Array]:
+        """For each row, a value of eta that suits its outcome, and the curvature there."""
+        eta = np.zeros(len(rows.a))
+        return eta, self.curvature(rows, eta)
+
+    def first_parameters(self, rows: Rows, eta: Array) -> Array:
+        return np.empty(0)
+
+    def first_spread(self, rows: Rows) -> float:
+        """A plausible size for varying effects."""
+        return 1.0
+
+    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Array:
+        """Each row's Hessian in its predictors, (predictors, predictors, rows)."""
+        return self.curvature(rows, eta[0])[None, None]
+
+    def dispersion_share(self, rows: Rows, weight: Array, parameter: float) -> float:
+        """How much of the working noise, one over `weight`, is proportional to the dispersion."""
+        return 1.0
+
+    # Priors.
+
+    def typical(self, response: Response) -> tuple[float, float]:
+        """The centre and the spread of X x that the outcomes suggest, for default priors."""
+        return 0.0 if response.offset is None else -response.average(response.offset), 1.0
+
+    def parameter_prior(self, response: Response) -> tuple[str, float, float]:
+        """The default for each parameter: a name in `scipy.stats`, its loc and its scale."""
+        raise NotImplementedError
+
+    def bounds_parameter(self, rows: Rows, flat_coefficients: int) -> bool:
+        """Whether a flat prior on the dispersion parameter leaves the posterior proper."""
+        return True
+
+    # After a fit.
 
     @abstractmethod
-    def curvature(self, rows: Rows, eta: Array) -> Array: ...
+    def mean(self, eta: Array, parameters: Array) -> Array:
+        """The inverse link; with levels, each one's probability along a new last axis."""
 
     @abstractmethod
-    def mean(self, eta: Array) -> Array:
-        """The inverse link."""
+    def log_probability(self, response: Response, eta: Array, parameters: Array) -> Array:
+        """Normalised and unweighted, (draws, rows)."""
 
     @abstractmethod
-    def log_probability(self, response: Response, eta: Array) -> Array:
-        """Normalised and unweighted, for eta of shape (..., rows)."""
+    def draw(self, response: Response, eta: Array, parameters: Array, rng: np.random.Generator) -> Array:
+        """New outcomes, (draws, rows)."""
 
 
 class Binomial(Family):
@@ -121,40 +219,46 @@ class Binomial(Family):
     @abstractmethod
     def log_mean(self, eta: Array) -> Array: ...
 
-    def rows(self, response: Response) -> Rows:
+    def check(self, response: Response, name: str = "y") -> None:
         y, trials = response.y, response.trials
         if trials is None:
             cure = f"family={self.name!r} needs labels 0 and 1, or trials= with counts of successes"
-            checks.require("y", y, (y == 0) | (y == 1), cure, item="row")
+            checks.require(name, y, (y == 0) | (y == 1), cure, item="row")
         else:
-            checks.require("trials", trials, _is_count(trials), "pass whole numbers >= 0", item="row")
             cure = "it must count successes, from 0 to that row's trials"
-            checks.require("y", y, _is_count(y) & (y <= trials), cure, item="row")
-        failures = (1 if trials is None else trials) - y
-        return Rows(self, response.weights * y, response.weights * failures, response.offset)
+            checks.require(name, y, is_count(y) & (y <= trials), cure, item="row")
+
+    def terms(self, response: Response) -> Rows:
+        failures = (1 if response.trials is None else response.trials) - response.y
+        return Rows(self, response.weights * response.y, response.weights * failures.clip(0), response.offset)
 
     def weight(self, rows: Rows) -> Array:
         return rows.a + rows.b
 
-    def log_probability(self, response: Response, eta: Array) -> Array:
+    def log_probability(self, response: Response, eta: Array, parameters: Array) -> Array:
         y, trials = response.y, response.trials
         if trials is None:
             return self.log_mean((2 * y - 1) * eta)
-        ways = -_special().betaln(y + 1, trials - y + 1) - np.log1p(trials)
+        ways = -special().betaln(y + 1, trials - y + 1) - np.log1p(trials)
         return y * self.log_mean(eta) + (trials - y) * self.log_mean(-eta) + ways
+
+    def draw(self, response: Response, eta: Array, parameters: Array, rng: np.random.Generator) -> Array:
+        chance = self.mean(eta, parameters)
+        if response.trials is None:
+            return (rng.random(eta.shape) < chance).astype(float)
+        return rng.binomial(response.trials.astype(np.int64), chance).astype(float)
 
 
 class Logistic(Binomial):
     name, link, curvature_bound = "logistic", _links.LogisticLink, 0.25
 
     def slope(self, rows: Rows, eta: Array) -> Array:
-        return rows.weight / (1 + np.exp(-eta)) - rows.a
+        return rows.weight * elementwise.expit(eta) - rows.a
 
     def curvature(self, rows: Rows, eta: Array) -> Array:
-        decay = np.exp(-abs(eta))
-        return rows.weight * decay / (1 + decay) ** 2
+        return rows.weight * logistic_density(eta)
 
-    def mean(self, eta: Array) -> Array:
+    def mean(self, eta: Array, parameters: Array) -> Array:
         return elementwise.expit(eta)
 
     def log_mean(self, eta: Array) -> Array:
@@ -170,23 +274,42 @@ class Probit(Binomial):
     def curvature(self, rows: Rows, eta: Array) -> Array:
         return rows.a * _mills_slope(eta) + rows.b * _mills_slope(-eta)
 
-    def mean(self, eta: Array) -> Array:
+    def mean(self, eta: Array, parameters: Array) -> Array:
         return elementwise.ndtr(eta)
 
     def log_mean(self, eta: Array) -> Array:
         return elementwise.log_ndtr(eta)
 
 
-class Poisson(Family):
+class Counts(Family):
+    """Counts whose mean is exp(eta)."""
+
+    def check(self, response: Response, name: str = "y") -> None:
+        offset = "offset=np.log(exposure), or in a formula offset(log(exposure))"
+        cure = f"family={self.name!r} needs whole counts >= 0. For rates, pass the counts, with {offset}"
+        checks.require(name, response.y, is_count(response.y), cure, item="row")
+
+    def typical(self, response: Response) -> tuple[float, float]:
+        """The log of all events over all exposure. Where there were none, half an event stands in."""
+        events = max(response.average(response.y), 0.5 / max(response.weights.sum(), 1))
+        return float(np.log(events)) - log_mean_exp(response, response.offset), 1.0
+
+    def mean(self, eta: Array, parameters: Array) -> Array:
+        return elementwise.exp(eta)
+
+    @staticmethod
+    def poisson(rate: Array, rng: np.random.Generator) -> Array:
+        return np.where(rate < _LARGEST_RATE, rng.poisson(np.fmin(rate, _LARGEST_RATE)), rate)
+
+
+class Poisson(Counts):
     """The term is the deviance a (exp(eta) - b - b eta), with eta measured from the log count and b = min(y, 1)."""
 
     name, link = "poisson", _links.PoissonLink
     is_self_concordant = True
 
-    def rows(self, response: Response) -> Rows:
+    def terms(self, response: Response) -> Rows:
         y, weights = response.y, response.weights
-        cure = "family='poisson' needs whole counts >= 0. For rates, pass the counts as y, and offset=np.log(exposure)"
-        checks.require("y", y, _is_count(y), cure, item="row")
         size = np.maximum(y, 1)
         constant = float(np.sum(weights * y * (1 - np.log(size))))
         return Rows(self, weights * size, np.minimum(y, 1), response.offset, constant).shifted(-np.log(size))
@@ -197,23 +320,51 @@ class Poisson(Family):
     def curvature(self, rows: Rows, eta: Array) -> Array:
         return rows.a * np.exp(eta)
 
-    def mean(self, eta: Array) -> Array:
-        return elementwise.exp(eta)
+    def log_probability(self, response: Response, eta: Array, parameters: Array) -> Array:
+        return response.y * eta - elementwise.exp(eta) - special().gammaln(response.y + 1)
 
-    def log_probability(self, response: Response, eta: Array) -> Array:
-        return response.y * eta - self.mean(eta) - _special().gammaln(response.y + 1)
+    def draw(self, response: Response, eta: Array, parameters: Array, rng: np.random.Generator) -> Array:
+        return self.poisson(elementwise.exp(eta), rng)
 
 
-class KnownNoise(Family):
+class Normal(Family):
     """The term is a eta^2 / 2, with eta measured from the outcome."""
 
-    name, link, options = "gaussian", _links.GaussianLink, ("noise_scale",)
-    curvature_bound, is_quadratic = 1.0, True
+    name, options, is_squares = "gaussian", ("noise_scale",), True
 
-    def rows(self, response: Response) -> Rows:
-        if (noise := response.noise_scale) is None:
-            raise ValueError("noise_scale is missing; family='gaussian' needs the standard deviation of the noise.")
-        checks.require("noise_scale", noise, noise > 0, "it must be positive", item="row")
+    @abstractmethod
+    def noise(self, response: Response, parameters: Array) -> Array:
+        """Its standard deviation."""
+
+    def typical(self, response: Response) -> tuple[float, float]:
+        """The outcomes' mean and sd. Where they are all the same, the noise or their own size stands in."""
+        y = response.y if response.offset is None else response.y - response.offset
+        centre = float(response.average(y))
+        spread = float(np.sqrt(response.average((y - centre) ** 2)))
+        if response.noise_scale is not None:
+            return centre, max(spread, float(np.exp(response.average(np.log(response.noise_scale)))))
+        return centre, spread if spread > 1e-14 * abs(centre) else abs(centre) or 1.0
+
+    def first_spread(self, rows: Rows) -> float:
+        assert rows.offset is not None
+        return float(max(np.std(rows.offset), np.median(rows.a) ** -0.5))
+
+    def mean(self, eta: Array, parameters: Array) -> Array:
+        return eta
+
+    def log_probability(self, response: Response, eta: Array, parameters: Array) -> Array:
+        noise = self.noise(response, parameters)
+        return -0.5 * ((response.y - eta) / noise) ** 2 - np.log(noise * np.sqrt(2 * np.pi))
+
+    def draw(self, response: Response, eta: Array, parameters: Array, rng: np.random.Generator) -> Array:
+        return eta + self.noise(response, parameters) * rng.standard_normal(eta.shape)
+
+
+class KnownNoise(Normal):
+    link, curvature_bound, is_quadratic = _links.GaussianLink, 1.0, True
+
+    def terms(self, response: Response) -> Rows:
+        noise = np.asarray(response.noise_scale)
         return Rows(self, response.weights / noise**2, 0 * noise, response.offset).shifted(-response.y)
 
     def slope(self, rows: Rows, eta: Array) -> Array:
@@ -222,23 +373,31 @@ class KnownNoise(Family):
     def curvature(self, rows: Rows, eta: Array) -> Array:
         return rows.a
 
-    def mean(self, eta: Array) -> Array:
-        return eta
-
-    def log_probability(self, response: Response, eta: Array) -> Array:
-        noise = np.asarray(response.noise_scale)
-        return -0.5 * ((response.y - eta) / noise) ** 2 - np.log(noise * np.sqrt(2 * np.pi))
+    def noise(self, response: Response, parameters: Array) -> Array:
+        return np.asarray(response.noise_scale)
 
 
-def _special() -> Any:
+def special() -> Any:
     from scipy import special  # on first use, since it takes longer to import than a small fit does to run
 
     return special
 
 
+def logistic_density(t: Array) -> Array:
+    decay = np.exp(-abs(t))
+    return decay / (1 + decay) ** 2
+
+
+def log_mean_exp(response: Response, values: Array | None) -> float:
+    if values is None or not (counted := response.weights > 0).any():
+        return 0.0
+    largest = values[counted].max()
+    return float(largest + np.log(response.average(np.exp((values - largest).clip(max=0)))))
+
+
 def _mills(t: Array) -> Array:
     """phi(t) / Phi(t)."""
-    return np.sqrt(2 / np.pi) / _special().erfcx(-t / np.sqrt(2))
+    return np.sqrt(2 / np.pi) / special().erfcx(-t / np.sqrt(2))
 
 
 def _mills_slope(t: Array) -> Array:
@@ -246,5 +405,5 @@ def _mills_slope(t: Array) -> Array:
     return np.clip(_mills(t) * (_mills(t) + t), 0, 1)
 
 
-def _is_count(values: Array) -> Any:
+def is_count(values: Array) -> Any:
     return (values >= 0) & (values == np.floor(values))

@@ -1,0 +1,120 @@
+"""The grouping factors of a formula: their levels, and the columns whose effects vary by level."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastprox._validation.checks import Array
+from fastprox.regression.syntax import GroupTerm, bad_formula
+from fastprox.regression.table import Table, check_same_kind
+from fastprox.regression.terms import Terms, formulaic
+from fastprox.targets.multilevel.model import Grouping, Index
+from fastprox.targets.multilevel.naming import GroupLabels
+
+
+class Group:
+    """One column of the data, or the combinations of several, with every term that varies by it."""
+
+    def __init__(self, factors: tuple[str, ...]) -> None:
+        self.factors, self.name = factors, ":".join(factors)
+        self.parts: list[tuple[Terms, bool]] = []  # each with whether its columns are correlated
+
+    def fit(self, table: Table) -> Grouping:
+        import pandas as pd
+
+        coded = [pd.factorize(table[name], sort=True) for name in self.factors]
+        self.values = [pd.Index(np.asarray(values)) for _, values in coded]
+        self.combinations, level = _distinct([codes for codes, _ in coded])
+        if len(self.combinations) < 2:
+            raise ValueError(f"The group {self.name!r} has only one level, so nothing varies by it; drop its term.")
+        matrices = [terms.fit(table) for terms, _ in self.parts]
+        self.columns = [name for terms, _ in self.parts for name in terms.names]
+        if not self.columns or len(set(self.columns)) < len(self.columns):
+            found = f"{Counter(self.columns).most_common(1)[0][0]!r} twice" if self.columns else "no column"
+            raise ValueError(
+                f"The formula gives the group {self.name!r} {found}; state each once, as in "
+                f"(1 | {self.name}) + (0 + x | {self.name})."
+            )
+        first: list[int] = []
+        for terms, correlated in self.parts:
+            first += [len(first) + (0 if correlated else at) for at in range(len(terms.names))]
+        self.first = np.array(first, np.intp)
+        return Grouping(level, len(self.combinations), _side_by_side(matrices), self.first)
+
+    def of(self, table: Table, entropy: Sequence[int]) -> tuple[Grouping, list[list[int]]]:
+        """New rows, and a seed for each unseen level that depends only on `entropy` and on the level itself."""
+        import pandas as pd
+
+        codes: list[Index] = []
+        values = []
+        for name, fitted in zip(self.factors, self.values, strict=True):
+            check_same_kind(name, fitted, table[name])
+            column = np.asarray(table[name])
+            values.append(fitted.append(pd.Index(pd.unique(column[fitted.get_indexer(column) < 0]))))
+            codes.append(np.append(self.combinations[:, len(codes)], values[-1].get_indexer(column)))
+        combinations, which = _distinct(codes)
+        levels, number = len(self.combinations), np.full(len(combinations), -1)
+        number[which[:levels]] = np.arange(levels)
+        unseen = np.flatnonzero(number < 0)
+        number[unseen] = levels + np.arange(len(unseen))
+        seeds = [[*entropy, _digest(self.name, label)] for label in _texts(values, combinations[unseen], repr)]
+        matrices = [terms.of(table) for terms, _ in self.parts]
+        return Grouping(number[which[levels:]], levels, _side_by_side(matrices), self.first), seeds
+
+    @property
+    def labels(self) -> GroupLabels:
+        levels = _texts(self.values, self.combinations, str)
+        if len(set(levels)) < len(levels):  # such as ("a:b", "c") and ("a", "b:c")
+            levels = _texts(self.values, self.combinations, repr)
+        return GroupLabels(self.name, self.columns, levels)
+
+
+def groups_of(terms: Sequence[GroupTerm], formula: str, table: Table) -> list[Group]:
+    """`a/b` stands for the two groups a and a:b."""
+    groups: dict[frozenset[str], Group] = {}
+    for term in terms:
+        for factors in _factors(term.groups, formula, table):
+            group = groups.setdefault(frozenset(factors), Group(factors))
+            group.parts.append((Terms(term.terms), term.correlated))
+    return list(groups.values())
+
+
+def _factors(text: str, formula: str, table: Table) -> list[tuple[str, ...]]:
+    if text in table.names:
+        return [(text,)]
+    library = formulaic()
+    try:
+        terms = [term.factors for term in library.Formula(f"0 + {text}")]
+    except (library.errors.FormulaicError, AttributeError, SyntaxError):
+        terms = []
+    if not terms or any(factor.eval_method.value != "lookup" for factors in terms for factor in factors):
+        raise bad_formula(formula, f"the group {text!r} must be a column, or columns joined by : or /")
+    return [tuple(factor.expr for factor in factors) for factors in terms]
+
+
+def _distinct(codes: Sequence[Index]) -> tuple[Index, Index]:
+    """The distinct rows of these columns in order, and the number of each row among them."""
+    number = np.zeros(len(codes[0]), np.intp)
+    for column in codes:
+        _, member, number = np.unique(number * (column.max() + 1) + column, return_index=True, return_inverse=True)
+    return np.column_stack([column[member] for column in codes]), number
+
+
+def _texts(values: Sequence[Any], combinations: Index, spell: Any) -> list[str]:
+    """A whole number is spelled the same whether it is held as an integer or as a float."""
+    parts = []
+    for index, codes in zip(values, combinations.T, strict=True):
+        items = [int(item) if isinstance(item, float) and item.is_integer() else item for item in index[codes].tolist()]
+        parts.append(map(spell, items))
+    return list(map(":".join, zip(*parts, strict=True)))
+
+
+def _digest(group: str, label: str) -> int:
+    return int.from_bytes(hashlib.sha256(repr((group, label)).encode()).digest()[:16])
+
+
+def _side_by_side(matrices: Sequence[Any]) -> Array:
+    return np.hstack([matrix.toarray() if hasattr(matrix, "toarray") else matrix for matrix in matrices])

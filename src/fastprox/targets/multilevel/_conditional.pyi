@@ -1,0 +1,14 @@
+from fastprox._native.linear import Linear
+from fastprox._validation.checks import Array
+from fastprox.targets.multilevel._transform import Stage
+
+class Precisions(Stage):
+    def __init__(self, previous: Stage, variances: Linear) -> None: ...
+
+class Coefficients(Stage):
+    def __init__(self, previous: Stage, basis: Linear, weights: int, prior: Array, pull: Array) -> None: ...
+
+class Effects(Stage):
+    def __init__(self, previous: Stage, pulls: Linear, information: Array, component: int, weight: int) -> None: ...
+
+class SingleEffects(Effects): ...

@@ -1,0 +1,195 @@
+"""The coordinates u in which a regression's chains run, and in which its posterior is near a standard normal.
+
+u holds the free coefficients, the bounded ones, the family's parameters, the scales and the effects. From the scales
+on, each entry has the same place as the entry of x that it makes.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprox._geometry.coordinates import Coordinates
+from fastprox._geometry.operators import Dense, Diagonal, Operator
+from fastprox._native.density import Density
+from fastprox._validation.checks import Array
+from fastprox.targets.multilevel import _conditional, _scales
+from fastprox.targets.multilevel._transform import Reparameterised, Reported, Stage
+from fastprox.targets.multilevel.marginals import Marginals
+from fastprox.targets.multilevel.model import Block, Index, Model
+
+
+class CoefficientLaw(NamedTuple):
+    """`_conditional.Coefficients` explains these."""
+
+    basis: Operator
+    centre: Array
+    prior: Array
+    pull: Array
+
+
+class EffectLaw(NamedTuple):
+    """`_conditional.Effects` explains these; its c is `matrix` x + `shift`."""
+
+    matrix: Operator
+    shift: Array
+    information: Array
+
+
+class Laws(NamedTuple):
+    """`variances` and `constant` give the relative variance of each free coefficient, then of each grouping."""
+
+    coefficients: CoefficientLaw
+    effects: tuple[EffectLaw, ...]
+    variances: Operator
+    constant: Array
+
+
+class Centring(NamedTuple):
+    """A grouping whose covariance is stated at centred columns.
+
+    `shift` maps the effects there to those reported. `furthest` lists the pairs of an intercept and its slope that
+    lies furthest from zero, by their place among the grouping's pairs; these have elliptic coordinates.
+    """
+
+    shift: Array
+    furthest: tuple[int, ...]
+
+    def elliptic(self, stage: Stage, block: Block) -> Stage:
+        at = block.scales.start
+        for pair in self.furthest:
+            a, b = block.pairs[pair]
+            stage = _scales.Elliptic(stage, at + a, at + b, at + block.q + pair, -self.shift[a, b])
+        return stage
+
+    def enter(self, block: Block, covariance: Array, lower: Array) -> Array:
+        back = 2 * np.eye(block.q) - self.shift
+        covariance = np.einsum("ab,nbc,dc->nad", back, covariance, back)
+        outer = _enter_covariance(block, covariance, lower)
+        for pair in self.furthest:
+            (a, b), mean = block.pairs[pair], -self.shift[block.pairs[pair]]
+            length, angle = abs(mean) * np.exp(outer[:, b] - outer[:, a]), np.sign(mean) * outer[:, block.q + pair]
+            excess = (np.sqrt(1 - 2 * length * np.tanh(angle) + length**2) + length - 1) / 2
+            outer[:, b], outer[:, block.q + pair] = np.log(excess), angle - np.log1p(1 / excess) / 2
+        return outer
+
+
+class Chart(NamedTuple):
+    """How the outer entries are freed of their constraints.
+
+    Attributes
+    ----------
+    position : array
+        The entry of x that each coefficient is. With cutpoints, the last is cutpoint `anchor`.
+    widths : array
+        The units of the bounded coefficients.
+    centrings : tuple
+        One for each grouping, or None.
+    """
+
+    anchor: int | None
+    position: Index
+    widths: Array
+    centrings: tuple[Centring | None, ...]
+
+    def enter(self, model: Model, x: Array) -> Array:
+        """The outer entries at the rows of x. They are NaN where x is outside the model's support."""
+        bounded = self.position[np.isfinite(model.lower[self.position])]
+        with np.errstate(all="ignore"):
+            excess = x[:, : model.population] - model.lower
+            above = excess[:, bounded] / self.widths
+            parameters = np.diff(x[:, model.parameters]) if model.family.has_cutpoints else excess[:, model.parameters]
+            parts = [above + np.log(-np.expm1(-above)), np.log(parameters)]
+            for block, centring in zip(model.blocks, self.centrings, strict=True):
+                enter = _enter_covariance if centring is None else centring.enter
+                parts.append(enter(block, block.covariance(x), model.lower[block.scales][: block.q]))
+        return np.hstack(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional(Coordinates):
+    """Any `laws` and `marginals` give an exact change of variables. Better ones bring u nearer a standard normal."""
+
+    model: Model
+    chart: Chart
+    laws: Laws
+    marginals: Marginals
+
+    @property
+    def outer(self) -> slice:
+        """The entries of u that the laws are conditional on."""
+        return slice(len(self.laws.coefficients.prior), self.model.population)
+
+    def density(self, joint: Density) -> Density:
+        return Reparameterised(joint, self._stages(), sum(self.laws.variances.shape), self.model.population)
+
+    def readout(self) -> Reported:
+        return Reported(self.model.dim, self._stages(), sum(self.laws.variances.shape), self.model.population)
+
+    def _stages(self) -> Stage:
+        model, chart, laws = self.model, self.chart, self.laws
+        start, power = model.parameters.start, model.family.dispersion_power
+        stage = self.marginals.compile(self.outer.start)
+        if power:
+            stage = _scales.Dispersion(stage, start, start, model.lower[start], power)
+        components = np.cumsum([int(bool(power)), *(block.q**2 for block in model.blocks)]).tolist()
+        for block, centring, component in zip(model.blocks, chart.centrings, components, strict=False):
+            at, lower = block.scales.start, model.lower[block.scales][: block.q]
+            if centring:
+                stage = centring.elliptic(stage, block)
+            stage = _scales.Covariance(stage, at, at, component, block.first, lower, _jacobian_powers(block))
+            if centring:
+                stage = _scales.Uncentred(stage, at, component, block.first, centring.shift)
+        stage = _conditional.Precisions(stage, laws.variances.compile(laws.constant))
+        basis, centre, prior, pull = laws.coefficients
+        stage = _conditional.Coefficients(stage, basis.compile(centre), components[-1], prior, pull)
+        if chart.anchor is not None:
+            stage = _scales.Cutpoints(stage, start + 1, start, model.parameters.stop - start, chart.anchor)
+        for index, (matrix, shift, information) in enumerate(laws.effects):
+            kind = _conditional.SingleEffects if information.shape[1] == 1 else _conditional.Effects
+            weight = components[-1] + len(prior) + index
+            stage = kind(stage, matrix.compile(shift), information, components[index], weight)
+        return stage
+
+    def enter(self, x: Array) -> Array:
+        """Given the outer entries, each stage is affine in its own, so `leave` shows how to invert it."""
+        points = np.reshape(x, (-1, self.model.dim))
+        u, free = np.zeros(points.shape), self.outer.start
+        u[:, self.outer] = self.marginals.enter(self.chart.enter(self.model, points))
+        if free:
+            at_zero = self.leave(u)
+            u[:, :free] = 1
+            per_unit = self._along_basis(self.leave(u) - at_zero)
+            u[:, :free] = self._along_basis(points - at_zero) / per_unit
+        for block in self.model.blocks:
+            shape, effects = (len(u), block.levels, block.q), block.effects
+            at_zero, columns = self.leave(u)[:, effects], []
+            for unit in np.eye(block.q):
+                u[:, effects] = np.tile(unit, block.levels)
+                columns.append((self.leave(u)[:, effects] - at_zero).reshape(shape))
+            distance = (points[:, effects] - at_zero).reshape(*shape, 1)
+            u[:, effects] = np.linalg.solve(np.stack(columns, axis=-1), distance).reshape(len(u), -1)
+        return u.reshape(np.shape(x))
+
+    def _along_basis(self, move: Array) -> Array:
+        """The free entries of v that move the coefficients so."""
+        basis, position = self.laws.coefficients.basis, self.chart.position
+        rows = basis.array[position]
+        square = Dense(rows) if isinstance(basis, Dense) else Diagonal(rows.diagonal())
+        return square.solve(move[:, position])[:, : self.outer.start]
+
+
+def _enter_covariance(block: Block, covariance: Array, lower: Array) -> Array:
+    """The log sds, then for each pair (a, b) the inverse tanh of their correlation given the effects before a."""
+    rest, partial = covariance, np.empty_like(covariance)
+    for a in range(block.q - 1):
+        sd = np.sqrt(np.einsum("nbb->nb", rest))
+        partial[:, a] = rest[:, a] / sd / sd[:, a, None]
+        rest = rest - rest[:, :, a, None] * rest[:, None, a] / rest[:, a, a, None, None]
+    log_sds = np.log(np.sqrt(np.einsum("naa->na", covariance)) - lower)
+    return np.column_stack([log_sds, *(np.arctanh(partial[:, a, b]) for a, b in block.pairs)])
+
+
+def _jacobian_powers(block: Block) -> Array:
+    ends = np.searchsorted(block.first, block.first, "right")
+    return np.array([(ends[b] - a) / 2 for a, b in block.pairs], float)

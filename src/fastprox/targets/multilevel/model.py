@@ -1,0 +1,171 @@
+"""A regression as arrays, and where each of its quantities lies in the reported vector x."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastprox._geometry.operators import Operator
+from fastprox._validation.checks import Array
+from fastprox.targets.glm.families import Family, Response
+from fastprox.targets.multilevel.priors import Priors
+
+Index: TypeAlias = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Effects that vary by one factor: row i's predictor gains values[i] . (the effects of its level).
+
+    Attributes
+    ----------
+    level : (rows,) array
+        From 0 to `levels` - 1. In new rows, a greater number stands for a level that the fit never saw.
+    values : (rows, columns) array
+    first : (columns,) array
+        Column b's effects are correlated with those of columns first[b] to b - 1.
+    """
+
+    level: Index
+    levels: int
+    values: Array
+    first: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """The rows of a regression. New rows whose outcomes are unknown have NaN for y."""
+
+    design: Operator
+    response: Response
+    groupings: tuple[Grouping, ...] = ()
+
+    def __len__(self) -> int:
+        return self.design.shape[0]
+
+    def take(self, rows: Any) -> Self:
+        """The rows that a slice, a mask or an array of positions selects."""
+        groupings = tuple(replace(each, level=each.level[rows], values=each.values[rows]) for each in self.groupings)
+        return type(self)(type(self.design)(self.design.array[rows]), self.response.take(rows), groupings)
+
+
+class Block(NamedTuple):
+    """One grouping's place in x. Each level has q effects: its columns, once for each linear predictor."""
+
+    scales: slice  # q standard deviations, then the correlations of `pairs`
+    effects: slice  # level after level
+    levels: int
+    first: Index
+
+    @property
+    def q(self) -> int:
+        return len(self.first)
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        return correlated_pairs(self.first)
+
+    def correlation(self, x: Array) -> Array:
+        """(..., q, q), for x of shape (..., dim)."""
+        matrix = np.zeros((*x.shape[:-1], self.q, self.q)) + np.eye(self.q)
+        for at, (a, b) in enumerate(self.pairs, self.scales.start + self.q):
+            matrix[..., a, b] = matrix[..., b, a] = x[..., at]
+        return matrix
+
+    def covariance(self, x: Array) -> Array:
+        sds = x[..., self.scales][..., : self.q]
+        return self.correlation(x) * sds[..., None] * sds[..., None, :]
+
+
+def correlated_pairs(first: Index) -> list[tuple[int, int]]:
+    return [(a, b) for b, start in enumerate(first.tolist()) for a in range(start, b)]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """x holds the coefficients of each linear predictor in turn, the family's parameters, the scales and the effects.
+
+    All but the effects are the population's quantities.
+    """
+
+    family: Family
+    data: Data
+
+    @cached_property
+    def predictors(self) -> int:
+        return self.family.predictors(self.data.response)
+
+    @cached_property
+    def coefficients(self) -> slice:
+        return slice(0, self.predictors * self.data.design.shape[1])
+
+    @cached_property
+    def parameters(self) -> slice:
+        start = self.coefficients.stop
+        return slice(start, start + len(self.family.parameter_names(self.data.response)))
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        groupings, copies = self.data.groupings, np.arange(self.predictors)[:, None]
+        firsts = [(each.first + copies * len(each.first)).ravel() for each in groupings]
+        sizes = [len(first) + len(correlated_pairs(first)) for first in firsts]
+        sizes += [each.levels * len(first) for each, first in zip(groupings, firsts, strict=True)]
+        edges = np.cumsum([self.parameters.stop, *sizes]).tolist()
+        parts = list(map(slice, edges, edges[1:]))
+        levels = [each.levels for each in groupings]
+        return tuple(map(Block, parts, parts[len(groupings) :], levels, firsts))
+
+    @property
+    def population(self) -> int:
+        return self.blocks[-1].scales.stop if self.blocks else self.parameters.stop
+
+    @property
+    def dim(self) -> int:
+        return self.blocks[-1].effects.stop if self.blocks else self.population
+
+    def effects_of(self, data: Data) -> tuple[Index, Array]:
+        """The entries of x that are each row's effects, (predictors, rows, width), and their factors, (rows, width).
+
+        The effects of unseen levels are taken to follow x, grouping after grouping.
+        """
+        copies, end = np.arange(self.predictors)[:, None, None], self.dim
+        index, values = [np.empty((self.predictors, len(data), 0), np.intp)], [np.empty((len(data), 0))]
+        for grouping, block in zip(data.groupings, self.blocks, strict=False):
+            level, columns = grouping.level[:, None], len(grouping.first)
+            unseen = level - block.levels
+            starts = np.where(unseen < 0, block.effects.start + block.q * level, end + block.q * unseen)
+            end += block.q * (unseen.max(initial=-1) + 1)
+            index.append(starts + copies * columns + np.arange(columns))
+            values.append(grouping.values)
+        return np.concatenate(index, axis=2), np.hstack(values)
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Layout):
+    """The groupings go from fewest levels to most, which is the order in which effects are conditioned."""
+
+    priors: Priors
+    names: tuple[str, ...]
+
+    @cached_property
+    def lower(self) -> Array:
+        """The least value of each of the population's quantities: a prior's own, and zero for a scale."""
+        lower = self.priors.lower.copy()
+        if self.family.dispersion_power:
+            lower[self.parameters] = lower[self.parameters].clip(0)
+        for block in self.blocks:
+            scales = lower[block.scales]
+            scales[: block.q] = scales[: block.q].clip(0)
+            scales[block.q :] = -1
+        return lower
+
+    @property
+    def log_concave(self) -> bool:
+        return not self.blocks and not self.family.dispersion_power and self.priors.are_log_concave
+
+    @property
+    def is_plain(self) -> bool:
+        """It is a GLM with one predictor, no other parameter and normal priors."""
+        return self.dim == self.data.design.shape[1] and self.priors.are_normal and not self.data.response.levels

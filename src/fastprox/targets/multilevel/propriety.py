@@ -1,0 +1,111 @@
+"""The ways in which a regression's posterior can be improper, each found before any chain runs."""
+
+import numpy as np
+
+from fastprox._native.density import Density
+from fastprox._native.points import evaluate_points
+from fastprox._validation.checks import Array
+from fastprox.errors import ConvergenceError
+from fastprox.targets.multilevel.joint import Joint
+from fastprox.targets.multilevel.working import Working, triangle
+
+_COLLINEAR = 1e-13  # the least singular value of unit columns; a quartic in calendar years has 1e-11
+_MOST_CHECKED = 3000  # columns with flat priors, whose factorisation is cubic
+# The noise, as a share of the outcomes' size and of the effects', below which it is rounding.
+_ROUNDING, _BESIDE_EFFECTS = 1e-13, 1e-7
+_LARGEST_SHAPE = 1e13
+_FAR = 1e3  # on the scale of the linear predictor
+
+
+def check_priors(joint: Joint) -> None:
+    """A flat prior on a scale needs a likelihood that falls fast enough as the scale grows."""
+    model, flat = joint.model, joint.model.priors.flat
+    coefficients = int(flat[model.coefficients].sum())
+    at = model.parameters.start
+    if model.family.dispersion_power and flat[at] and not model.family.bounds_parameter(joint.rows, coefficients):
+        raise _improper(f"the data do not bound {model.names[at]!r} above. Give it a proper prior")
+    for grouping, block in zip(joint.data.groupings, model.blocks, strict=True):
+        # One level goes to each flat coefficient that the effects can stand in for, and the sd needs two more.
+        spare = len(np.unique(grouping.level)) - min(coefficients, 1)
+        for at in range(block.scales.start, block.scales.start + block.q):
+            if flat[at] and spare < 2:
+                raise _improper(f"so few levels do not bound {model.names[at]!r} above. Give it a proper prior")
+
+
+def check_columns(working: Working) -> None:
+    model, columns = working.model, working.columns
+    for position in working.position.reshape(model.predictors, -1):
+        flat = model.priors.flat[position]
+        if working.anchor is not None:
+            flat[-1] = model.priors.flat[model.parameters].all()
+        if not 0 < flat.sum() <= _MOST_CHECKED:
+            continue
+        factor = triangle(type(columns)(columns.array[:, flat]), working.first_weight)
+        factor = np.vstack([factor, np.zeros((flat.sum(),) * 2)])
+        _, values, vectors = np.linalg.svd(factor / np.linalg.norm(factor, axis=0).clip(1e-300), full_matrices=False)
+        if values[-1] < _COLLINEAR:
+            names = _listed([model.names[at] for at in position[flat]], vectors[-1])
+            raise _improper(f"the columns of {names} are collinear or empty. Give them a proper prior, or drop one")
+    if working.anchor is not None:
+        response = model.data.response
+        counts = np.bincount(response.y.astype(np.intp), response.weights, response.levels)
+        for level, at in ((0, model.parameters.start), (-1, model.parameters.stop - 1)):
+            if counts[level] == 0 and model.priors.flat[at]:
+                raise _improper(f"no outcome lies beyond {model.names[at]!r}. Give it a proper prior")
+
+
+def check_direction(working: Working, density: Density, x: Array, step: Array) -> None:
+    """Once the rest has converged, Newton's step points along any direction in which the outcomes are separated."""
+    model, count = working.model, working.expand.shape[0]
+    sizes = np.tile(np.sqrt(working.columns.gram_diagonal(np.ones(working.columns.shape[0])).array), model.predictors)
+    weight = np.zeros(model.dim)
+    weight[working.position] = abs(step[working.position]) * sizes * model.priors.flat[working.position]
+    if working.anchor is not None:
+        weight[model.parameters] = weight[working.position[-1]]
+    direction = np.where(weight > 1e-4 * weight.max(), step, 0)
+    move = abs(working.joint.products(direction)).max(initial=0) + abs(direction[model.coefficients.stop : count]).sum()
+    if move > 0:
+        values = evaluate_points(density, np.stack([x, x + _FAR / move * direction]), True, False)[0]
+        if values[1] < values[0] + 1e-2:
+            names = _listed(list(model.names[:count]), weight[:count])
+            raise _improper(f"{names} separate the outcomes perfectly. Give them a proper prior, or drop them")
+
+
+def check_noise(joint: Joint, x: Array) -> None:
+    """An exact fit lets the noise shrink for ever."""
+    model, rows = joint.model, joint.rows
+    if not model.family.dispersion_power:
+        return
+    at = model.parameters.start
+    if rows.family.is_squares:
+        assert rows.offset is not None
+        effects = np.einsum("iw,iw->i", x[joint.index[0]], joint.values)
+        is_exact = x[at] <= max(_ROUNDING * (abs(rows.offset).max() or 1), _BESIDE_EFFECTS * abs(effects).max())
+    else:
+        is_exact = x[at] > _LARGEST_SHAPE
+    if is_exact:
+        cure = (
+            "State the noise with noise_scale, or drop" if rows.family.is_squares else "Give it a lighter tail, or drop"
+        )
+        raise _improper(
+            f"the model fits the outcomes exactly, so nothing stops the noise ({model.names[at]!r}) from vanishing. "
+            f"{cure} the terms that determine the outcome"
+        )
+
+
+def check_finite(value: float, gradient: Array) -> None:
+    if not (np.isfinite(value) and np.isfinite(gradient).all()):
+        raise ConvergenceError(
+            "The likelihood overflows at the best first guess that the priors allow. Check the offset, which is on "
+            "the scale of the linear predictor, and the priors' locations."
+        )
+
+
+def _listed(names: list[str], direction: Array) -> str:
+    size = abs(direction)
+    involved = [names[index] for index in np.argsort(-size) if size[index] >= 0.02 * size.max()]
+    return ", ".join(map(repr, involved[:8])) + (f" and {len(involved) - 8} more" if len(involved) > 8 else "")
+
+
+def _improper(reason: str) -> ConvergenceError:
+    return ConvergenceError(f"The posterior is improper: {reason}.")

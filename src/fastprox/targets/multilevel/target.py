@@ -1,0 +1,214 @@
+"""What `GLM` and `Regression` share: a posterior made from rows, and what can be asked of it after a fit."""
+
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastprox._geometry.coordinates import Coordinates
+from fastprox._geometry.operators import Dense, Diagonal, Operator
+from fastprox._native.points import evaluate_points
+from fastprox._validation import checks, tables
+from fastprox._validation.checks import Array, Seed, frozen
+from fastprox.targets.form import NormalForm
+from fastprox.targets.glm.families import Family, Response, is_count
+from fastprox.targets.multilevel import prediction
+from fastprox.targets.multilevel.joint import Joint
+from fastprox.targets.multilevel.model import Data, Model
+from fastprox.targets.multilevel.posterior import conditional_form, plain_form
+from fastprox.targets.quadratic import Quadratic
+from fastprox.targets.target import Target, as_points
+
+PRIOR_DRAWS = 1000  # what `simulate` makes without a fit
+Seeds = Sequence[Sequence[Sequence[int]]]  # for each grouping, a seed for each level that the fit never saw
+
+
+class RegressionTarget(Target):
+    """The posterior of a regression.
+
+    Attributes
+    ----------
+    family : str
+    outcome : str
+        The outcome's name.
+    levels : tuple or None
+        The values of an outcome that is a label, in order. For two, the second is the success.
+    observed : (rows,) array
+        The outcomes as `simulate` gives them: numbers as they are, and text as its position in `levels`.
+    """
+
+    family: str
+    outcome: str
+    levels: tuple[Any, ...] | None
+    _model: Model
+
+    def __init__(self, model: Model, **attributes: Any) -> None:
+        self.__setstate__({"_model": model, "dim": model.dim} | attributes)
+
+    @property
+    def model(self) -> "RegressionTarget":
+        return self
+
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        return self._model.names
+
+    @property
+    def log_concave(self) -> bool:
+        return self._model.log_concave
+
+    @property
+    def is_smooth(self) -> bool:
+        return True
+
+    @property
+    def lower(self) -> Array:
+        return np.append(self._model.lower, np.full(self.dim - self._model.population, -np.inf))
+
+    @property
+    def upper(self) -> Array:
+        upper = np.full(self.dim, np.inf)
+        for block in self._model.blocks:
+            upper[block.scales][block.q :] = 1
+        return upper
+
+    # The pilot fit waits until it is needed, so that an improper model can still be printed.
+    @cached_property
+    def _parts(self) -> tuple[NormalForm, Coordinates | None]:
+        return (self._plain_form(), None) if self._model.is_plain else conditional_form(self._joint)
+
+    def _plain_form(self) -> NormalForm:
+        return plain_form(self._joint.data.design, self._joint.rows, self._normal_prior(), self.labels)
+
+    @property
+    def form(self) -> NormalForm:  # type: ignore[override]
+        return self._parts[0]
+
+    @property
+    def coordinates(self) -> Coordinates | None:  # type: ignore[override]
+        return self._parts[1]
+
+    @cached_property
+    def _joint(self) -> Joint:
+        return Joint(self._model)
+
+    def _normal_prior(self) -> Quadratic:
+        priors = self._model.priors
+        centre, scale = np.array([(0, np.inf) if law is None else law[1:3] for law in priors.laws], float).T.copy()
+        precision: Operator = Diagonal((1 / scale) ** 2)
+        if priors.centring:
+            matrix = priors.standardiser[0].toarray()
+            precision = Dense(np.einsum("ij,ik->jk", matrix, matrix))
+        for at, (start, means) in priors.centring.items():
+            centre[at] -= np.sum(means * centre[start : start + len(means)])
+        return Quadratic(centre, precision)
+
+    def potential(self, x: ArrayLike) -> Array:
+        if self._model.is_plain:
+            return super().potential(x)
+        points = as_points(self, x)
+        rows = points.reshape(-1, self.dim)
+        value = evaluate_points(self._joint.compile(), rows, True, False)[0]
+        outside = (rows < self.lower).any(axis=1) | (np.isnan(value) & ~np.isnan(rows).any(axis=1))
+        if self._model.family.has_cutpoints:
+            outside |= (np.diff(rows[:, self._model.parameters]) < 0).any(axis=1)
+        return np.where(outside, np.inf, value).reshape(points.shape[:-1])[()]
+
+    def gradient(self, x: ArrayLike) -> Array:
+        if self._model.is_plain:
+            return super().gradient(x)
+        points = as_points(self, x)
+        return evaluate_points(self._joint.compile(), points.reshape(-1, self.dim), False, True)[1].reshape(
+            points.shape
+        )
+
+    def prior_draws(self, count: int, rng: Seed = None) -> Array:
+        """(count, dim) independent draws from the prior, which must be proper."""
+        return prediction.prior_draws(self._model, checks.count("count", count), checks.generator(rng))
+
+    @property
+    def observed(self) -> Array:
+        return frozen(self._reported(self._model.data.response.y).view())
+
+    def pointwise_log_likelihood(self, draws: Array, rows: Any, threads: int | None = 1) -> Array:
+        """(draws, rows) weighted log likelihoods of the fitted rows in a slice or index, for (draws, dim) draws."""
+        return prediction.tabulate(self._model, self._model.data.take(rows), draws, self._log_terms, 0, threads)
+
+    def _log_terms(self, response: Response, eta: Array, parameters: Array, tile: int) -> Array:
+        terms = self._model.family.log_probability(response, eta, parameters)
+        if (response.weights == 1).all():
+            return terms
+        return np.where(response.weights > 0, response.weights * terms, 0)
+
+    def _log_likelihood(self, fit: Any, data: Data, seeds: Seeds = ()) -> Array:
+        return self._tabulate(fit, data, seeds, self._log_terms, 0)
+
+    def _predict(self, fit: Any, data: Data, link: bool, seeds: Seeds = ()) -> Array:
+        model = self._model
+        if not link:
+            depth = data.response.levels
+            return self._tabulate(fit, data, seeds, lambda _, eta, own, tile: model.family.mean(eta, own), depth)
+        if model.family.has_levels and not model.family.has_cutpoints:
+            shape = (-1, model.predictors)
+            return self._tabulate(
+                fit, data, seeds, lambda _, eta, own, tile: eta.reshape(*shape, eta.shape[-1]).mT, model.predictors
+            )
+        return self._tabulate(fit, data, seeds, lambda _, eta, own, tile: eta, 0)
+
+    def _simulate(self, fit: Any, data: Data, rng: np.random.Generator, seeds: Seeds = ()) -> Array:
+        draws = self.prior_draws(PRIOR_DRAWS, rng)[None] if fit is None else fit
+        entropy = rng.integers(2**63, size=2).tolist()
+
+        def draw(response: Response, eta: Array, parameters: Array, tile: int) -> Array:
+            generator = np.random.default_rng([*entropy, tile])
+            return self._reported(self._model.family.draw(response, eta, parameters, generator))
+
+        return self._tabulate(draws, data, seeds, draw, 0)
+
+    def _reported(self, y: Array) -> Array:
+        if not self._model.family.has_levels or self.levels is None:
+            return y
+        values = np.array(self.levels)
+        return values.astype(float)[y.astype(np.intp)] if values.dtype.kind in "biuf" else y
+
+    def _tabulate(self, fit: Any, data: Data, seeds: Seeds, statistic: prediction.Statistic, depth: int) -> Array:
+        points = as_points(self, prediction.draws_of(fit), "draws")
+        draws = prediction.with_unseen_levels(self._model, points.reshape(-1, self.dim), seeds)
+        table = prediction.tabulate(self._model, data, draws, statistic, depth, None)
+        return table.reshape(*points.shape[:-1], *table.shape[1:])
+
+
+def checked_response(family: Family, count: int, y: Array, levels: Sequence | None, **optional: Any) -> Response:
+    """The per-row arguments `weights`, `offset`, `trials` and `noise_scale`, each None, a number or a column."""
+    for name in ("trials", "noise_scale"):
+        if optional.get(name) is not None and name not in family.options:
+            raise ValueError(f"{name} was given with family={family.name!r}, which has none; leave it out.")
+    if optional.get("noise_scale") is not None and family.dispersion_power:
+        raise ValueError("noise_scale was given, but this model estimates its noise; leave it out.")
+    given = {name: value for name, value in optional.items() if value is not None}
+    columns = {name: checks.vector(name, value, count, item="row") for name, value in ({"weights": 1} | given).items()}
+    weights = columns["weights"]
+    checks.require("weights", weights, weights >= 0, "pass non-negative numbers", item="row")
+    if (trials := columns.get("trials")) is not None:
+        checks.require("trials", trials, is_count(trials), "pass whole numbers >= 0", item="row")
+    if (noise := columns.get("noise_scale")) is not None:
+        checks.require("noise_scale", noise, noise > 0, "it must be positive", item="row")
+    return Response(y, levels=len(levels or ()) if family.has_levels else 0, **columns)
+
+
+def check_same_rows(**arguments: Any) -> None:
+    """Rows are matched by position, so refuse pandas indexes that would match them otherwise.
+
+    Indexes with no label in common, as after resetting only one, say nothing about the order.
+    """
+    indexes = {name: tables.row_labels(value) for name, value in arguments.items()}
+    labelled = [(name, index) for name, index in indexes.items() if index is not None]
+    for (first, index), (name, other) in itertools.combinations(labelled, 2):
+        if len(index) == len(other) and not index.equals(other) and index.isin(other).any():
+            raise ValueError(
+                f"{name} has {first}'s index in another order, or only part of it, so their rows may not match; "
+                f"pass {name}.loc[{first}.index] to match by label, or {name}.to_numpy() by position."
+            )

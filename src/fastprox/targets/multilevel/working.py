@@ -1,0 +1,237 @@
+"""The normal approximation to a regression's likelihood, as a function of its coefficients and effects."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastprox._geometry.operators import Dense, Diagonal, Operator, Sparse
+from fastprox._validation.checks import Array
+from fastprox.targets.glm.design import compress
+from fastprox.targets.mode.curvature import DENSE_LIMIT
+from fastprox.targets.multilevel.joint import Joint, SumOfSquares
+from fastprox.targets.multilevel.solvers import compact, conjugate_gradients
+
+_MOST_DENSE = 1500  # coefficients of a dense design; beyond, factorising takes longer than warm-up
+
+
+class Curvature(NamedTuple):
+    """The likelihood's Hessian in the whitened coefficients and the effects, and the rows' weights that gave it."""
+
+    top: Operator  # Dense, or only its Diagonal
+    cross: Array  # (effects, coefficients)
+    bottom: Any  # sparse, or None without effects
+    weight: Array  # (predictors, predictors, rows)
+
+    def times(self, factor: float) -> "Curvature":
+        bottom = None if self.bottom is None else self.bottom * factor
+        return Curvature(type(self.top)(self.top.array * factor), self.cross * factor, bottom, self.weight * factor)
+
+
+class Working:
+    """Coefficients are handled in whitened coordinates v, so that no product of the design is ill-conditioned.
+
+    Cutpoints move together as one more coefficient, whose column is -1: the value of cutpoint `anchor`.
+
+    Attributes
+    ----------
+    columns : Operator
+        The design, with that column.
+    position : (len(v),) array
+        The entry of x that each coefficient is.
+    expand, contract : Operator
+        From v to the start of x, and back.
+    bounded : (len(v),) mask
+        Coefficients that a prior bounds below. Each is a multiple of its own entry of v.
+    prior : Operator
+        From v to the standardised quantities that have priors.
+    is_dense : bool
+        Matrices of side len(v) are affordable. Otherwise only their diagonals are formed.
+    """
+
+    def __init__(self, joint: Joint) -> None:
+        from scipy import sparse
+
+        self.joint, self.model = joint, joint.model
+        model, design = joint.model, joint.data.design
+        self.columns, self.position = design, np.arange(model.coefficients.stop)
+        self.anchor = self._anchor() if model.family.has_cutpoints else None
+        source = self.position  # the coefficient behind each entry at the start of x
+        if self.anchor is not None:
+            stacked = np.hstack if isinstance(design, Dense) else lambda parts: sparse.hstack(parts, "csr")
+            self.columns = type(design)(stacked([design.array, np.full((len(joint.data), 1), -1.0)]))
+            source = np.arange(model.parameters.stop).clip(max=len(source))
+            self.position = np.append(self.position, model.parameters.start + self.anchor)
+        size = len(self.position)
+        self.bounded = np.isfinite(model.lower[self.position])
+        affordable = size <= _MOST_DENSE if isinstance(design, Dense) else size**2 <= design.entries
+        self.is_dense = size <= DENSE_LIMIT or affordable or bool(model.blocks) or bool(self.bounded.any())
+        standardiser = model.priors.standardiser[0].array
+        if self.is_dense:
+            prior = standardiser.toarray()[:, : len(source)] @ np.eye(size)[source]
+            factor = self._factor(prior)
+            self.whitener: Operator = Dense(np.linalg.inv(factor))
+            expand = np.kron(np.eye(model.predictors), self.whitener.array)
+            self.expand: Operator = Dense(expand[source])
+            self.contract: Operator = Dense(np.zeros((size, len(source))))
+            self.contract.array[:, self.position] = np.kron(np.eye(model.predictors), factor)
+            self.prior: Operator = Dense(prior @ expand)
+        else:
+            prior = standardiser[:, : len(source)] @ sparse.eye_array(size, format="csr")[source]
+            held = prior.power(2).sum(axis=0).reshape(model.predictors, -1).mean(axis=0)
+            scale = (self.columns.gram_diagonal(self.first_weight).array + held).clip(1e-300) ** -0.5
+            self.whitener = Diagonal(scale)
+            scale = np.tile(scale, model.predictors)
+            self.expand = Sparse(sparse.diags_array(scale, format="csr")[source])
+            self.contract = Sparse(sparse.csr_array((1 / scale, (np.arange(size), self.position)), (size, len(source))))
+            self.prior = Sparse(prior @ sparse.diags_array(scale, format="csr"))
+
+    def _anchor(self) -> int:
+        """The cutpoint that a prior bounds, if any; else the one nearest the median, which the data fix best."""
+        model, response = self.model, self.model.data.response
+        lower = model.lower[model.parameters]
+        if np.isfinite(lower).any():
+            anchor = int(np.argmax(np.isfinite(lower)))
+            if lower.max() > lower[anchor]:
+                raise ValueError(
+                    f"priors bounds {model.names[model.parameters.start + int(lower.argmax())]!r} more tightly than an "
+                    "earlier cutpoint; bound only one cutpoint, or all alike."
+                )
+            return anchor
+        below = np.cumsum(np.bincount(response.y.astype(np.intp), response.weights, response.levels))
+        return int(np.argmin(abs(below[:-1] - below[-1] / 2)))
+
+    @cached_property
+    def first_weight(self) -> Array:
+        """The rows' weights before anything has been fitted."""
+        rows = self.joint.rows
+        return rows.family.first_fit(rows)[1]
+
+    def _factor(self, prior: Array) -> Array:
+        """R, with R^T R near one predictor's Hessian. A bounded column's row is zero but on the diagonal."""
+        width, predictors = self.columns.shape[1], self.model.predictors
+        bounded = self.bounded.reshape(predictors, width).any(axis=0)
+        order = np.argsort(bounded, kind="stable")
+        held = prior.reshape(len(prior) * predictors, width)
+        held = held[held.any(axis=1)] / np.sqrt(predictors)
+        stacked = np.vstack([triangle(self.columns, self.first_weight), held, np.zeros((width, width))])
+        factor = np.asarray(np.linalg.qr(stacked[:, order], mode="r"))
+        free = width - bounded.sum()
+        factor[free:, free:] = np.diag(np.linalg.norm(factor[free:, free:], axis=0))
+        # Collinear columns are held by a prior too wide to register, or by a bound.
+        floor = 1e-14 * np.linalg.norm(factor, axis=0)
+        factor += np.diag(np.where(abs(np.diag(factor)) <= floor, floor + (floor == 0), 0))
+        back = np.argsort(order)
+        return factor[np.ix_(back, back)]
+
+    @cached_property
+    def _whitened(self) -> Operator | None:
+        """A sparse design would not stay sparse, so its products are whitened afterwards."""
+        dense = self.is_dense and isinstance(self.columns, Dense)
+        return Dense(self.columns.array @ self.whitener.array) if dense else None
+
+    @cached_property
+    def _effects(self) -> list[Any]:
+        """For each predictor, the sparse design of the effects."""
+        from scipy.sparse import csr_array
+
+        model, values = self.model, self.joint.values
+        starts, shape = np.arange(len(values) + 1) * values.shape[1], (len(values), model.dim - model.population)
+        return [csr_array((values.ravel(), at.ravel() - model.population, starts), shape) for at in self.joint.index]
+
+    def _gram(self, weight: Array) -> Array:
+        if not self.columns.shape[1]:
+            return np.empty((0, 0))
+        if self._whitened is not None:
+            return self._whitened.gram(weight).array
+        return self.columns.gram(weight).congruent(self.whitener).array
+
+    def curvature(self, x: Array) -> Curvature:
+        rows, parameters = self.joint.rows, x[self.model.parameters]
+        if rows.family.is_squares:
+            return self._unit_curvature.times(float(np.prod(parameters)) ** -2)
+        return self._curvature(rows.family.working_weight(rows, rows.predictor(self.joint.products(x)), parameters))
+
+    @cached_property
+    def _unit_curvature(self) -> Curvature:
+        return self._curvature(self.joint.rows.a[None, None])
+
+    def _curvature(self, weight: Array) -> Curvature:
+        predictors, effects = range(self.model.predictors), self.model.dim - self.model.population
+        if not self.is_dense:
+            parts = [self.columns.gram_diagonal(weight[k, k]).array * self.whitener.array**2 for k in predictors]
+            return Curvature(Diagonal(np.concatenate(parts)), np.empty((0, len(self.position))), None, weight)
+        # Between two predictors of a softmax the weights are negative.
+        grams = {(j, k): self._gram(abs(weight[j, k])) for k in predictors for j in range(k + 1)}
+        top = np.block([[grams[min(j, k), max(j, k)] * (1 if j == k else -1) for k in predictors] for j in predictors])
+        if not effects:
+            return Curvature(Dense(top), np.empty((0, len(top))), None, weight)
+        assert self._whitened is not None
+        cross, bottom = [], None
+        for k in predictors:
+            weighted = self._weighted(0, weight[0, k])
+            for j in predictors[1:]:
+                weighted = weighted + self._weighted(j, weight[j, k])
+            cross.append(weighted.T @ self._whitened.array)
+            part = self._effects[k].T @ weighted
+            bottom = part if bottom is None else bottom + part
+        assert bottom is not None
+        return Curvature(Dense(top), np.hstack(cross), bottom.T, weight)
+
+    def _weighted(self, predictor: int, weight: Array) -> Any:
+        plain = self._effects[predictor]
+        return type(plain)(((self.joint.values * weight[:, None]).ravel(), plain.indices, plain.indptr), plain.shape)
+
+    def solve(self, weight: Array, stiffness: Array, diagonal: Array, slope: Array) -> Array:
+        """H^-1 slope, without forming the Hessian H of a regression that has no effects, whose `diagonal` is given."""
+
+        def times(v: Array) -> Array:
+            eta = self.columns.apply(self.whitener.apply(v.reshape(self.model.predictors, -1)))
+            pull = self.whitener.adjoint(self.columns.adjoint(np.einsum("jki,ki->ji", weight, eta)))
+            return (pull.ravel() + self.prior.adjoint(stiffness * self.prior.apply(v[:, 0])))[:, None]
+
+        return conjugate_gradients(times, lambda v: v / diagonal[:, None], slope[:, None])[:, 0]
+
+    def least_squares(self) -> Array:
+        """v for a first fit, from linear predictors that reproduce each row's outcome."""
+        rows, predictors = self.joint.rows, self.model.predictors
+        target = rows.family.first_fit(rows)[0] - rows.predictor(np.zeros(len(rows.a)))
+        pull = np.tile(self.whitener.adjoint(self.columns.adjoint(self.first_weight * target)), predictors)
+        shift = self.model.priors.standardiser[1]
+        pull -= self.prior.adjoint(shift)
+        if self.is_dense:
+            return pull  # the Hessian of this problem is what was whitened
+        weight = np.eye(predictors)[..., None] * self.first_weight
+        return self.solve(weight, np.ones(len(shift)), np.ones(len(pull)), pull)
+
+    def squares(self, x: Array) -> SumOfSquares | None:
+        """The likelihood about x without its rows, if it is a sum of squares."""
+        rows = self.joint.rows
+        if not (rows.family.is_squares and self.is_dense):
+            return None
+        residual = rows.predictor(self.joint.products(x)[0])
+        pull = rows.a * residual
+        if self._whitened is None:
+            slopes = [self.whitener.adjoint(self.columns.adjoint(pull))]
+        else:
+            slopes = [self._whitened.adjoint(pull)]
+        if self.model.blocks:
+            slopes.append(pull @ self._effects[0])
+        return SumOfSquares(x, self.contract, *self._unit_blocks, np.concatenate(slopes), float(pull @ residual) / 2)
+
+    @cached_property
+    def _unit_blocks(self) -> tuple[Operator, Operator | None, Operator | None]:
+        top, cross, bottom, _ = self._unit_curvature
+        return (top, None, None) if bottom is None else (top, Dense(cross), compact(bottom))
+
+
+def triangle(design: Operator, weight: Array) -> Array:
+    """R, with R^T R = X^T diag(weight) X."""
+    if not design.entries:
+        return np.zeros((0, design.shape[1]))
+    if isinstance(design, Dense):
+        return compress(design.array, 0 * weight, weight)[0].array
+    gram = design.gram(weight).array
+    unit = np.sqrt(np.diag(gram)).clip(1e-300)
+    values, vectors = np.linalg.eigh(gram / unit / unit[:, None])
+    return (vectors * np.sqrt(np.where(values > 1e-13 * len(values), values, 0))).T * unit
