@@ -33,6 +33,26 @@ def emit_fraction(name: str, about: str, function: Callable, high: float) -> Non
     emit_table(name, f"{about} as (c0 + c1 z + c2 z^2) / (c3 + c4 z + z^2)", c, error)
 
 
+def emit_quantile(degree: int) -> None:
+    """A ratio of polynomials that interpolates at Chebyshev's nodes in log r, where p = exp(-r^2) >= 1e-305."""
+    median = mp.sqrt(mp.log(2))
+
+    def at(place: mp.mpf) -> tuple[mp.mpf, mp.mpf]:
+        r = median * (26.5 / median) ** ((1 + mp.cospi(place)) / 2)
+        depth = mp.findroot(lambda z: mp.log(mp.ncdf(-z)) + r * r, mp.sqrt(2) * (r - median))
+        return r - median, depth / (r - median)
+
+    nodes = [at((k + mp.mpf(0.5)) / (2 * degree + 1)) for k in range(2 * degree + 1)]
+    powers = range(degree + 1)
+    system = mp.matrix([[t**k for k in powers] + [-f * t**k for k in powers[1:]] for t, f in nodes])
+    c = list(mp.lu_solve(system, [f for _, f in nodes]))
+    above, below = c[: degree + 1], [1, *c[degree + 1 :]]
+    grid = map(at, mp.linspace(0, 0.999, 200))
+    error = max(abs(mp.polyval(above[::-1], t) / mp.polyval(below[::-1], t) / f - 1) for t, f in grid)
+    emit_table("FP_QUANTILE_ABOVE", "-Phi^-1(p) / t in t = sqrt(-log p) - sqrt(log 2): the numerator", above, error)
+    emit_table("FP_QUANTILE_BELOW", "Its denominator", below, error)
+
+
 def half_tanh(z: mp.mpf) -> mp.mpf:
     return mp.tanh(mp.sqrt(z) / 2) / mp.sqrt(z)
 
@@ -70,6 +90,7 @@ emit("FP_LOG_TAIL", "(2 atanh(s) / s - 2) / z for z = s^2 <= (3 - sqrt(8))^2", l
 emit("FP_SINE", "sin(pi t / 2) / t for z = t^2 <= 1/4", sine, 0, 0.25, 7)
 emit("FP_COSINE", "cos(pi t / 2) for z = t^2 <= 1/4", cosine, 0, 0.25, 7)
 emit("FP_MILLS", "(s + 1) Phi(-s) exp(s^2 / 2) in q = (s - pivot) / (s + pivot)", mills, -1, 1, 25)
+emit_quantile(11)
 
 
 def layer_area(edge: mp.mpf) -> mp.mpf:

@@ -18,8 +18,8 @@ from fastprox._version import __version__
 from fastprox.api import get_include
 from fastprox.errors import ConvergenceError, ConvergenceWarning, SamplingError, TooLargeError
 from fastprox.regression import Regression
-from fastprox.samplers import LMC, MALA, Hamiltonian, Langevin, Proximal, Sampler
-from fastprox.targets import GLM, CompiledTarget, Composite, Gaussian, Potential, Product, Radial, Target
+from fastprox.samplers import LMC, MALA, Gibbs, Hamiltonian, Langevin, Proximal, Sampler
+from fastprox.targets import GLM, CompiledTarget, Composite, Gaussian, Polytope, Potential, Product, Radial, Target
 
 __all__ = [
     "GLM",
@@ -34,9 +34,11 @@ __all__ = [
     "Distances",
     "Fit",
     "Gaussian",
+    "Gibbs",
     "Hamiltonian",
     "Langevin",
     "Mixing",
+    "Polytope",
     "Potential",
     "Product",
     "Proximal",

@@ -81,6 +81,15 @@ class Summary:
         self.probability = probability
         self.nested = nested
         self.notes = (notes,) if isinstance(notes, str) else tuple(notes)
+        self._fixed = np.zeros(len(self), bool)
+
+    def with_constants(self, rows: Iterable[int], values: ArrayLike) -> Summary:
+        """Mark the rows that are constant by construction. They need no diagnosis, so their ESS and R-hat are NaN."""
+        self._fixed[list(rows)] = True
+        for key, column in self._columns.items():
+            is_diagnostic = key == "rhat" or key.startswith("ess")
+            column[self._fixed] = np.nan if is_diagnostic else 0 if key in ("sd", "mcse") else values
+        return self
 
     @classmethod
     def from_moments(
@@ -122,7 +131,7 @@ class Summary:
         limit = _LARGEST_RHAT if np.mean(rhat > _LARGEST_RHAT) > 0.01 else _LARGEST_RARE_RHAT
         findings = [
             (
-                np.isnan(rhat) | np.isnan(size),
+                (np.isnan(rhat) | np.isnan(size)) & ~self._fixed,
                 np.zeros(len(self)),
                 "No diagnosis for {}: the draws are constant, stuck, not finite or too few.",
             ),
@@ -195,15 +204,16 @@ class Summary:
 
     def _row(self, row: int) -> list[str]:
         sd = self._columns["sd"][row]
-        return [self.names[row], *(_cell(key, values[row], sd) for key, values in self._columns.items())]
+        cells = [_cell(key, values[row], sd) for key, values in self._columns.items()]
+        return [self.names[row], *("fixed" if self._fixed[row] and cell == "nan" else cell for cell in cells)]
 
     def _remarks(self) -> list[str]:
         remarks = []
         if (shown := sum(map(len, self._shown()))) < len(self):
             remarks.append(
                 f"{shown} of {len(self):,} rows; to_dataframe() has them all. Over all rows the "
-                f"smallest ESS is {self._least_ess().min():,.0f} "
-                f"and the largest R-hat {self['rhat'].max():.3f}."
+                f"smallest ESS is {self._least_ess().min(where=~self._fixed, initial=np.inf):,.0f} "
+                f"and the largest R-hat {self['rhat'].max(where=~self._fixed, initial=0):.3f}."
             )
         if self.nested:
             remarks.append("R-hat is nested: the chains are short, so it compares groups of them.")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from laws import Quadrature, assert_normal, assert_uniform
 from scipy import stats
-from specimens import RESTRICTED, TARGETS, TUNINGS, regression
+from specimens import TARGETS, TUNINGS, regression
 
 import fastprox as fp
 
@@ -41,10 +41,7 @@ def check_invariance(name, sampler, tuning):
 @each_exact_sampler
 def test_exact_samplers_leave_the_target_invariant(sampler, name, tuning):
     bounded = np.isfinite(TARGETS[name].lower).any()
-    needs_separate_terms = (sampler.method == "auto" and name in RESTRICTED) or (
-        sampler.method == "langevin" and bounded
-    )
-    if needs_separate_terms and tuning in ("dense", "low-rank"):
+    if sampler.method == "langevin" and bounded and tuning in ("dense", "low-rank"):
         with pytest.raises(ValueError, match=r"tuning\.scale mixes.*Hamiltonian"):
             check_invariance(name, sampler, TUNINGS[tuning])
     else:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import LinearConstraint
 
 import fastprox as fp
 
@@ -41,6 +42,15 @@ RESTRICTED = {
     "separable": fp.Composite(SMOOTH["product"], l1=[0, 1], lower=[0, -np.inf]),
 }
 TARGETS = SMOOTH | RESTRICTED
+WEDGE = LinearConstraint([[1, 2], [1, -1]], [-0.3, -np.inf], [np.inf, 1.5])
+WITH_ROWS = {
+    "fused": fp.Composite(SMOOTH["gaussian"], l1=1.2, l1_matrix=[1, -1]),
+    "fused wedge": fp.Composite(SMOOTH["gaussian"], l1=[1.2, 0.4], l1_matrix=[[1, -1], [2, 1]], constraints=WEDGE),
+    "lasso wedge": fp.Composite(SMOOTH["logistic"], l1=[1, 0.5], upper=[1.5, np.inf], constraints=WEDGE),
+    "poisson wedge": fp.Composite(SMOOTH["poisson"], constraints=WEDGE),
+    "sparse wedge": fp.Composite(SMOOTH["sparse probit"], l1=0.5, constraints=WEDGE),
+    "polygon": fp.Polytope(WEDGE, lower=[-0.5, -np.inf], upper=[np.inf, 1.2]),
+}
 
 TUNINGS = {
     "no": None,
@@ -51,7 +61,7 @@ TUNINGS = {
 
 # A target, a sampler and a tuning for each kernel, and for each way through it.
 CHAINS = {
-    name: (TARGETS[target], sampler, TUNINGS[tuning])
+    name: ((TARGETS | WITH_ROWS)[target], sampler, TUNINGS[tuning])
     for name, (target, sampler, tuning) in {
         "lmc": ("logistic", fp.LMC(0.05), "no"),
         "mala": ("sparse probit", fp.MALA(), "low-rank"),
@@ -70,5 +80,9 @@ CHAINS = {
         "inner": ("product", fp.Proximal(oracle="inner", accuracy=0.01), "no"),
         "metropolis": ("logistic", fp.Proximal(oracle="metropolis"), "dense"),
         "restricted metropolis": ("lasso", fp.Proximal(oracle="metropolis"), "no"),
+        "gibbs": ("lasso", fp.Gibbs(), "no"),
+        "overrelaxed gibbs": ("fused wedge", fp.Gibbs(sweeps=3), "dense"),
+        "adjusted gibbs": ("lasso wedge", fp.Gibbs(), "no"),
+        "dual rejection": ("lasso wedge", fp.Proximal(), "no"),
     }.items()
 }

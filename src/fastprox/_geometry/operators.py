@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from fastprox._native import linear
+from fastprox._validation import checks
 from fastprox._validation.checks import Array
 
 DENSE_LIMIT = 400  # dimensions up to which a dense matrix costs little to measure, factor and apply
+_SPARSE_SHARE = 0.125  # of entries, below which a sparse product beats a dense one
+_MOST_FACTORED = 2000  # rows of a sparse matrix that may be treated as dense: 32 MB, and a second to factor
 _CHUNK = 2**18  # entries per temporary: 2 MB stays in the second-level cache
 
 
@@ -74,6 +77,10 @@ class Operator(ABC):
             scaled = matrix[part] * np.sqrt(weight[part, None])
             total += scaled.T @ scaled
         return Dense(total)
+
+    def own_gram(self, weight: Array) -> "Operator":
+        """The same product, but sparse if M is."""
+        return self.gram(weight)
 
     def gram_diagonal(self, weight: Array) -> "Diagonal":
         return Diagonal(np.einsum("i,ij,ij->j", weight, self.toarray(), self.toarray()))
@@ -148,7 +155,12 @@ class Diagonal(Operator):
     def after(self, other: Operator) -> Operator:
         if isinstance(other, Diagonal):
             return Diagonal(self.array * other.array)
+        if isinstance(other, Sparse):
+            return operator_of(other.array * self.array[:, None])
         return Dense(self.array[:, None] * other.toarray())
+
+    def take(self, rows: Any) -> Operator:
+        return self if rows.all() else as_operator(_csr(self)[rows])
 
     @cached_property
     def row_norms(self) -> Array:
@@ -166,6 +178,8 @@ class Diagonal(Operator):
         return Diagonal(self.array + other.array) if isinstance(other, Diagonal) else other.plus(self)
 
     def congruent(self, other: Operator) -> Operator:
+        if isinstance(other, Sparse):
+            return other.own_gram(self.array)
         return Diagonal(self.array * other.array**2) if isinstance(other, Diagonal) else super().congruent(other)
 
     def solve_among(self, free: Any, b: Array) -> Array:
@@ -218,6 +232,62 @@ class Sparse(Operator):
     def gram_diagonal(self, weight: Array) -> Diagonal:
         return Diagonal(weight @ self.array.power(2))
 
+    def own_gram(self, weight: Array) -> Operator:
+        if (np.diff(self.array.indptr).astype(float) ** 2).sum() > self.shape[1] ** 2 > _MOST_FACTORED**2:
+            checks.fits_in_memory("a matrix with dense rows", 3.0 * self.shape[1] ** 2, "pass shorter rows")
+        return as_operator(self.array.T @ (self.array * weight[:, None]))
+
+    def apply_by_row(self, x: Array) -> Array:
+        return np.ascontiguousarray(self.apply(x))
+
+    def after(self, other: Operator) -> Operator:
+        if isinstance(other, Diagonal | Sparse):
+            return operator_of(self.array @ _csr(other))
+        return Dense(np.ascontiguousarray(self.array @ other.toarray()))
+
+    @cached_property
+    def row_norms(self) -> Array:
+        return np.sqrt(self.array.power(2).sum(axis=1))
+
+    def diagonal(self) -> Array:
+        return self.array.diagonal()
+
+    def finite(self) -> Operator:
+        return self
+
+    def simplified(self) -> Operator:
+        diagonal = self.diagonal()
+        return Diagonal(diagonal) if self.array.count_nonzero() == np.count_nonzero(diagonal) else self
+
+    def plus(self, other: Operator) -> Operator:
+        return operator_of(self.array + _csr(other)) if isinstance(other, Diagonal | Sparse) else other.plus(self)
+
+    def congruent(self, other: Operator) -> Operator:
+        if not isinstance(other, Diagonal | Sparse):
+            return super().congruent(other)
+        product = _csr(other).T @ self.array @ _csr(other)
+        return operator_of((product + product.T) / 2)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it must never be made dense."""
+        return self.shape[1] > _MOST_FACTORED
+
+    def eigenvalues(self) -> Array:
+        """For a large matrix, stand-ins: the diagonal, with estimates of the two extremes at its ends."""
+        if not self.is_large:
+            return super().eigenvalues()
+        from fastprox._geometry.cholesky import least_eigenvalue
+
+        values = np.sort(self.diagonal())
+        values[0], values[-1] = least_eigenvalue(self.array), abs(self.array).sum(axis=1).max()
+        return values
+
+    def solve_among(self, free: Any, b: Array) -> Array:
+        from fastprox._geometry.cholesky import sparse_cholesky
+
+        return sparse_cholesky(self.array[free][:, free]).solve(b)
+
 
 @dataclass(frozen=True, eq=False)
 class LowRank(Operator):
@@ -262,6 +332,38 @@ class LowRank(Operator):
 
     def diagonal_in(self, rows: Any) -> Array | None:
         return None if self.directions[rows].any() else np.where(rows, self.array, 1)
+
+
+def operator_of(matrix: Any) -> Operator:
+    """A NumPy or SciPy matrix, in the structure that it has."""
+    return Dense(np.ascontiguousarray(matrix)) if isinstance(matrix, np.ndarray) else Sparse(matrix.tocsr())
+
+
+def as_operator(matrix: Any) -> Operator:
+    """A NumPy or SciPy matrix, in whichever structure multiplies faster."""
+    is_dense = isinstance(matrix, np.ndarray)
+    if (np.count_nonzero(matrix) if is_dense else matrix.nnz) > _SPARSE_SHARE * np.prod(matrix.shape, dtype=float):
+        return operator_of(matrix if is_dense else matrix.toarray())
+    return operator_of(_csr(Dense(matrix)) if is_dense else matrix)
+
+
+def stacked(parts: list[Operator]) -> Operator:
+    """Their rows, one under another."""
+    if len(parts) == 1 and isinstance(parts[0], Dense | Sparse):
+        return parts[0]
+    if not any(isinstance(part, Diagonal | Sparse) for part in parts):
+        return Dense(np.vstack([part.toarray() for part in parts]))
+    from scipy import sparse
+
+    return as_operator(sparse.vstack([_csr(part) for part in parts], format="csr"))
+
+
+def _csr(matrix: Operator) -> Any:
+    from scipy import sparse
+
+    if isinstance(matrix, Diagonal):
+        return sparse.diags_array(matrix.array, format="csr")
+    return matrix.array if isinstance(matrix, Sparse) else sparse.csr_array(matrix.toarray())
 
 
 def chunks(matrix: Array) -> list[slice]:

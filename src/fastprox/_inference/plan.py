@@ -72,7 +72,10 @@ def make_plan(target: Target, sampler: Sampler, tuning: Tuning | None = None) ->
     target, kind = check_target(target), TRANSITIONS[check_sampler(sampler).method]
     with nullcontext() if tuning is None else serial_blas():
         tuning = matched(tuning, target.labels) or _UNTUNED
-        frame = Frame.tuned(target, tuning, reducible=kind.reducible)
+        tuning.map_for(target.form.dim)  # which checks it, even for a sampler that has no use for it
+        frame = Frame.tuned(
+            target, tuning if tuning.kind in kind.preconditioners else _UNTUNED, reducible=kind.reducible
+        )
         return Plan(frame, kind(sampler, frame.form, tuning).checked().completed())
 
 

@@ -67,11 +67,15 @@ def rgo(
     kernel = proximal.Proximal(plan.transition.oracle(), 0, _fallback_start(target.form))
     engine = Engine(kernel, plan.frame.readout(), thread_count(threads))
     with plan.advising(rows[0]):
-        return engine.advance(Chains.begin(rows, checks.generator(rng)), 1).positions.reshape(points.shape)
+        # Under equalities, the law depends on y only through its projection on them.
+        chains = Chains.begin(target.coordinates.enter(rows) if target.coordinates else rows, checks.generator(rng))
+        return plan.frame.leave(engine.advance(chains, 1)).reshape(points.shape)
 
 
 def _fallback_start(form: NormalForm) -> Array | None:
     """Without a smoothness constant, V may overflow at y or be undefined there."""
+    if form.matrix_terms:
+        return form.inner_point
     if form.smooth.smoothness is None:
         with suppress(ConvergenceError), np.errstate(all="ignore"):
             return first_point(form).x

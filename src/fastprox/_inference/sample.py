@@ -56,8 +56,8 @@ def sample(
     ----------
     target : Target
     sampler : Sampler, optional
-        The default, `Hamiltonian()`, leaves the target exactly invariant. A step size given here is in
-        the whitened coordinates of `fit.tuning`.
+        The default is `Hamiltonian()` or, among kinks and walls, `Gibbs()` if that takes less work. Both leave
+        the target exactly invariant. A step size given here is in the whitened coordinates of `fit.tuning`.
     ess : int, optional
         Effective draws wanted for every coordinate; its centred square gets half as many. The default
         is 4,000, or with `draws` 400.
@@ -96,7 +96,7 @@ def sample(
     >>> fit.converged, fit.mean.round(1)
     (True, array([10., -3.]))
     """
-    target, sampler = check_target(target), Hamiltonian() if sampler is None else check_sampler(sampler)
+    target, sampler = check_target(target), None if sampler is None else check_sampler(sampler)
     draws = None if draws is None else checks.count("draws", draws)
     wanted = (_ESS_OF_FIXED_LENGTH if draws else _ESS) if ess is None else checks.count("ess", ess)
     goal = Goal(ess=wanted, draws=draws, thins=thin is None and draws is None)
@@ -114,7 +114,7 @@ def sample(
     saver = None
     if checkpoint is not None:
         counts = {"ess": goal.ess, "draws": draws, "chains": count, "warmup": moves, "thin": thin and spacing}
-        call = describe_call("sample", sampler, origin, tuning, rng, generator, **counts, keep=keep)
+        call = describe_call("sample", sampler or Hamiltonian(), origin, tuning, rng, generator, **counts, keep=keep)
         saver = Checkpoint(checkpoint, call)
     # The caller's generator moves on by the same amount whether or not warm-up runs.
     generator = np.random.default_rng(generator.integers(2**64, size=4, dtype=np.uint64))
@@ -122,7 +122,7 @@ def sample(
     with supervised(runner, saver), one_batch_shape(count, target.dim):
         if saver and (earlier := saver.pick_up(target)):
             return run_to_goal(*restored(target, sampler, earlier, runner), runner, saver)
-        runner.check_delivery(target, sampler)
+        runner.check_delivery(target, sampler or Hamiltonian())
         with serial_blas():
             warm = warm_up(target, sampler, tuning, origin, count, moves, generator, runner)
         store, trace = (np.empty((count, 0, columns)) if stores else None for columns in (target.dim, len(TRACE)))
@@ -142,5 +142,6 @@ def sample(
             warmup=warm.stats,
             shortfall=UNFINISHED,
             log_concave=target.log_concave,
+            fixed=tuple(np.flatnonzero(target.fixed).tolist()),
         )
         return run_to_goal(warm.plan, state, runner, saver)

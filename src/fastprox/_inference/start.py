@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastprox._engine.chains import Chains
-from fastprox._geometry.coordinates import AffineMap
 from fastprox._inference.frame import Frame
 from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array
@@ -50,9 +49,10 @@ def _in_order(start: Gaussian, names: tuple[str, ...] | None) -> Gaussian:
 
 
 def _check_inside(target: Target, points: Array) -> None:
-    if target.form.has_walls:
+    if target.form.has_walls or target.coordinates:
         inside = (points >= target.lower) & (points <= target.upper)
         checks.require("start", points, inside, "that is outside the box, so pass a point between lower and upper")
+    target.check_feasible("start", points)
 
 
 def begin(frame: Frame, start: Start, count: int, rng: np.random.Generator) -> Chains:
@@ -62,7 +62,7 @@ def begin(frame: Frame, start: Start, count: int, rng: np.random.Generator) -> C
         start = start.normal.draws(count, rng)
         _check_inside(frame.target, start)
     form = frame.form
-    points = form.mode[None] if start is None else frame.enter(start)
+    points = form.anchor[None] if start is None else frame.enter(start)
     positions = np.broadcast_to(points, (count, form.dim))
     if start is not None or not form.is_smooth:
         positions = _checked(form, (positions if form.smooth.batched else points).copy(), positions.shape)
@@ -71,9 +71,9 @@ def begin(frame: Frame, start: Start, count: int, rng: np.random.Generator) -> C
 
 def _checked(form: NormalForm, points: Array, shape: tuple[int, ...]) -> Array:
     value, gradient = form.evaluate(points)
-    if form.origin is not None and form.constraints and not np.isfinite(value).all():
+    if form.constraints and not np.isfinite(value).all():
         # A point on a wall can land a rounding error outside it in other coordinates.
-        points[~np.isfinite(value)] += 1e-9 * (_interior(*form.origin) - points[~np.isfinite(value)])
+        points[~np.isfinite(value)] += 1e-9 * (_interior(form) - points[~np.isfinite(value)])
         value, gradient = form.evaluate(points)
     good = np.isfinite(value) & np.isfinite(gradient).all(axis=1)
     if not good.all():
@@ -86,7 +86,10 @@ def _checked(form: NormalForm, points: Array, shape: tuple[int, ...]) -> Array:
     return np.broadcast_to(points, shape)
 
 
-def _interior(form: NormalForm, map: AffineMap) -> Array:
-    """In the map's inner coordinates, a point well inside the box."""
+def _interior(inner: NormalForm) -> Array:
+    """A point well inside the walls."""
+    if inner.has_rows or inner.origin is None:
+        return inner.anchor
+    form, map = inner.origin
     margin = np.minimum(map.widths, (form.upper - form.lower) / 2)
     return map.enter(np.clip(map.centre, form.lower + margin, form.upper - margin))

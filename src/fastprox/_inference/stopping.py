@@ -77,7 +77,7 @@ def _is_warm(state: RunState) -> bool:
 
 
 def _assess(state: RunState) -> Assessment:
-    return state.finished_batches().assess(nested=_is_warm(state), centre=state.centre)
+    return state.finished_batches().assess(nested=_is_warm(state), centre=state.centre).excusing(state.fixed)
 
 
 def _needed(state: RunState) -> float:
@@ -129,7 +129,7 @@ def _should_thin(state: RunState) -> bool:
     bulky = draws * len(state.names) >= _BULKY
     if state.store is None or not state.goal.thins or not (bulky or draws >= _MANY):
         return False
-    return bool(draws / state.finished_batches().assess().ess[0].min() > (4 if bulky else 8))
+    return bool(draws / _assess(state).ess[0].min() > (4 if bulky else 8))
 
 
 def _thinned(state: RunState) -> RunState:

@@ -65,6 +65,10 @@ class Fit(Result):
 
         With `keep="moments"` there is no interval, and the diagnostics come from batch means.
         """
+        fixed = list(self._state.fixed)
+        return self._summary(probability).with_constants(fixed, self._state.source.points[0, fixed])
+
+    def _summary(self, probability: float) -> Summary:
         notes = []
         if not self.converged:
             notes.append(f"This fit has not converged: {self._state.shortfall}.")

@@ -21,6 +21,13 @@ class Assessment(NamedTuple):
     kurtosis: Array  # (dim,)
     drift: Array  # (2, dim): how many standard errors apart the halves of many chains are
 
+    def excusing(self, fixed: tuple[int, ...]) -> "Assessment":
+        """With nothing against these coordinates, which are constants."""
+        is_fixed = np.isin(np.arange(len(self.kurtosis)), fixed) if fixed else False
+        return Assessment(
+            *(np.where(is_fixed, best, found) for best, found in zip((np.inf, 1, 0, 0), self, strict=True))
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Batches:

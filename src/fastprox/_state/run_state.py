@@ -44,6 +44,8 @@ class RunState:
         For `sample` only. The unfinished batch is in `chains.moments`, and `centre` is a rough mean.
     shortfall : str or None
         Why a fit has not converged.
+    fixed : tuple of int
+        In a fit, the coordinates that the target's constraints hold constant.
     log_concave : bool or None
         What was known of the target or found out about it.
     """
@@ -65,6 +67,7 @@ class RunState:
     shortfall: str | None = None
     log_concave: bool | None = None
     seconds: float = 0.0
+    fixed: tuple[int, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self.trimmed())

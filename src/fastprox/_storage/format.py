@@ -41,6 +41,7 @@ def to_record(state: RunState) -> Record:
     record.put(names=list(state.names), shortfall=state.shortfall, thin=state.every, batch_size=state.batches.size)
     if state.variables is not None:
         record.put(variables=[variable._asdict() for variable in state.variables])
+    record.put(fixed=list(state.fixed))
     record.put(goal={"ess": state.goal.ess, "draws": state.goal.draws, "thins": state.goal.thins})
     record.put_arrays(batches=np.reshape(state.batches.done, (-1, len(chains), 4 * len(state.names))))
     return record
@@ -88,8 +89,11 @@ def _fit_fields(record: Record) -> tuple[int, dict[str, Any]]:
     draws = chains.step // thin
     require(chains.seen == draws % size, "chains/seen does not follow from thin and batch_size")
     length = record.count("goal/draws", max(draws, 1), optional=True)
+    fixed = record.get("fixed", list) if "fixed" in record.header else []
+    require(all(type(index) is int and 0 <= index < dim for index in fixed), "fixed is out of range")
     return dim, {
         "chains": chains,
+        "fixed": tuple(fixed),
         "goal": Goal(None, record.count("goal/ess", 1), length, record.get("goal/thins", bool) and length is None),
         "every": thin,
         "trace": _get_columns(record, "trace", len(chains), draws) if "draws" in record.arrays else None,

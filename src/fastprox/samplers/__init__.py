@@ -6,6 +6,7 @@ __path__ += variant_folders(__path__)
 
 # Importing a sampler's or an oracle's module registers it.
 from fastprox.samplers.base import Sampler
+from fastprox.samplers.gibbs import Gibbs
 from fastprox.samplers.hamiltonian import Hamiltonian
 from fastprox.samplers.langevin import Langevin
 from fastprox.samplers.lmc import LMC

@@ -65,6 +65,8 @@ class Transition:
         Only its stationary law matters, so directions that can be drawn exactly may be left out of the chain.
     needs_separate_terms : bool
         Warm-up must not mix coordinates that have an l1 term or a bound.
+    preconditioners : tuple of str
+        The values of `Tuning.kind` whose coordinates it runs in. Under the others it keeps the target's own.
     """
 
     sampler: Any
@@ -81,6 +83,7 @@ class Transition:
     period: ClassVar[int] = 1
     reducible: ClassVar[bool] = True
     needs_separate_terms: ClassVar[bool] = True
+    preconditioners: ClassVar[tuple[str, ...]] = ("no", "diagonal", "low-rank", "dense")
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

@@ -7,10 +7,12 @@ from typing import Self
 import numpy as np
 
 from fastprox._engine.kernel import Kernel
+from fastprox._native.points import evaluate_points
 from fastprox._validation import checks
 from fastprox.samplers import _hamiltonian
 from fastprox.samplers.base import Sampler, Transition, power_norm
 from fastprox.samplers.moves.walls import walls_of
+from fastprox.targets.terms.rows import RowTerms
 
 MOST_LEAPS = 256  # that the library chooses; a target that needs more is better served by whitening it
 
@@ -45,7 +47,11 @@ class HamiltonianTransition(Transition):
 
     def default_step(self) -> float:
         form, jumps = self.form, 0.0
-        if form.terms is not None:  # a leap across a kink or a wall errs at first order in its size
+        if form.has_rows:  # a leap across a kink or a wall errs at first order in its size
+            terms = RowTerms.of(form)
+            slopes = evaluate_points(form.smooth.compile(), form.anchor[None], False, True)[1]
+            jumps = float(np.sum(slopes**2) + np.sum((terms.l1 * terms.norms) ** 2))
+        elif form.terms is not None:
             slopes = np.maximum(form.terms.l1, abs(form.evaluate(form.mode[None], terms=False)[1][0]))
             jumps = float(np.sum(slopes**2))
         return 1 / math.sqrt(max(power_norm(form.spectrum, 2), 1.2 * form.spectrum.max(), jumps))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fastprox._engine.kernel import Kernel
 from fastprox.samplers import _mala
 from fastprox.samplers.base import Sampler, Transition, power_norm
+from fastprox.samplers.oracles.dual import step_among_rows
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class MALATransition(Transition):
         return 3 if self.form.terms is None else 2
 
     def default_step(self) -> float:
-        return 1 / power_norm(self.form.spectrum, self.order)
+        return min(1 / power_norm(self.form.spectrum, self.order), step_among_rows(self.form) / 2)
 
     def kernel(self, moves: int = 1) -> Kernel:
         """One step is this many moves, which share its size."""

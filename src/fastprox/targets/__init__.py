@@ -5,11 +5,22 @@ from fastprox._native.dispatch import variant_folders
 __path__ += variant_folders(__path__)
 
 from fastprox.targets.compiled import CompiledTarget
-from fastprox.targets.composite import Composite
+from fastprox.targets.composite import Composite, Polytope
 from fastprox.targets.glm.model import GLM
 from fastprox.targets.potential import Potential
 from fastprox.targets.product import Product
 from fastprox.targets.radial import Radial
 from fastprox.targets.target import Factor, Gaussian, Target
 
-__all__ = ["GLM", "CompiledTarget", "Composite", "Factor", "Gaussian", "Potential", "Product", "Radial", "Target"]
+__all__ = [
+    "GLM",
+    "CompiledTarget",
+    "Composite",
+    "Factor",
+    "Gaussian",
+    "Polytope",
+    "Potential",
+    "Product",
+    "Radial",
+    "Target",
+]

@@ -1,6 +1,6 @@
 """V = slope . r + r^T P r / 2 with r = x - centre: Gaussians, priors, and linear or flat potentials."""
 from fastprox._native.density cimport Density, Query
-from fastprox._native.linear cimport Product, multiply, row_major
+from fastprox._native.linear cimport Linear, Product, multiply, row_major
 from fastprox._native.memory cimport take
 from fastprox._native.watch cimport OK
 from fastprox._native.simd.lanes cimport dot, fma, splat, vec
@@ -10,15 +10,19 @@ cdef class Quadratic(Density):
     cdef const double* centre
     cdef const double* precision
     cdef const double* slope
-    cdef bint dense
+    cdef bint dense  # the precision is not diagonal
+    cdef Linear sparse
 
-    def __init__(self, centre, precision, slope=None):
+    def __init__(self, centre, precision, slope=None, Linear sparse=None):
+        """A sparse `precision` comes with its compiled product, `sparse`."""
+        self.sparse = sparse
         self.dim = len(centre)
         self.dense = precision.ndim == 2
         self.scratch = 2 * self.dim
         self.cost = 0.3 * self.dim + 0.05 * precision.size
         self.centre = self.hold(centre, self.dim)
-        self.precision = self.hold(precision, self.dim * self.dim if self.dense else self.dim)
+        if sparse is None:
+            self.precision = self.hold(precision, self.dim * self.dim if self.dense else self.dim)
         self.slope = self.hold(slope, self.dim)
 
     cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
@@ -33,7 +37,9 @@ cdef class Quadratic(Density):
             for g in range(query.groups):
                 for j in range(d):
                     r[g * d + j] = x[g * d + j] - centre[j]
-        if self.dense:
+        if self.sparse is not None:
+            self.sparse.forward(query.groups, r, gradient, NULL)
+        elif self.dense:
             multiply(&product, query.groups, r, d, gradient, d)
         for g in range(query.groups):
             if not self.dense:

@@ -1,62 +1,222 @@
-"""A smooth target with an l1 term and a box."""
+"""Targets with l1 penalties, bounds and linear constraints."""
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastprox._geometry.operators import as_operator
+from fastprox._native.threads import serial_blas
 from fastprox._validation import checks
+from fastprox._validation.checks import Array, Mask
 from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.precision import recentred
+from fastprox.targets.quadratic import Flat
 from fastprox.targets.smooth import InBox
-from fastprox.targets.target import Target, check_target
+from fastprox.targets.target import Target, as_points, check_target
 from fastprox.targets.terms.coordinate import CoordinateTerms
+from fastprox.targets.terms.linear import L1
 
 
 class Composite(Target):
-    """V(x) = smooth's potential + sum of l1_i |x_i|, on the box lower <= x <= upper. It is never smoothed.
+    """V(x) = smooth's potential + sum of l1_i |x_i|, on a box and under linear constraints. It is never smoothed.
 
     Parameters
     ----------
     smooth : Target
-        Any target without an l1 term or a box of its own. It may be improper by itself.
-    l1 : number or (dim,) array
-        Non-negative weights. A Laplace prior of scale b has weight 1 / b.
+        Any target without a penalty or a constraint of its own. It may be improper by itself.
+    l1 : number or array
+        Non-negative weights, one per coordinate or per row of `l1_matrix`. A Laplace prior of scale b has weight 1 / b.
+    l1_matrix : (rows, dim) array or sparse matrix, optional
+        D, which makes the penalty the sum of l1_i |(D x)_i|. First differences give total variation.
     lower, upper : number or (dim,) array
-        Each of the three may be a dict from some of the names, as in ``lower={"dose": 0}``.
+        Where the two are equal, the coordinate is fixed. Either, or `l1`, may be a dict from some of the names,
+        as in ``lower={"dose": 0}``.
+    constraints : scipy.optimize.LinearConstraint or a list of them, optional
+        lb <= A x <= ub, where A may be sparse and lb == ub is an equality. Rows may repeat or imply each other.
+        The law is then the target's own, conditioned on the set that they leave.
+
+    Raises
+    ------
+    ValueError
+        If no point meets the constraints. It names rows that conflict.
 
     Examples
     --------
     >>> from fastprox import Gaussian
     >>> Composite(Gaussian([3, -1]), l1=1, lower=0).mode()
     array([2., 0.])
+    >>> from scipy.optimize import LinearConstraint
+    >>> Composite(Gaussian([3, -1]), constraints=LinearConstraint([1, 1], 0, 0)).mode().round(6)
+    array([ 2., -2.])
     """
 
     smooth: Target
-    l1: checks.Array
+    l1: Array
+    _stated: NormalForm  # V in the user's coordinates, without the rows of the constraints
+    _fixed: Mask
+    _polyhedron: Any = None  # those rows and the box, if there are rows or fixed coordinates
 
     def __init__(
-        self, smooth: Target, *, l1: ArrayLike = 0, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf
+        self,
+        smooth: Target,
+        *,
+        l1: ArrayLike = 0,
+        l1_matrix: Any = None,
+        lower: ArrayLike = -np.inf,
+        upper: ArrayLike = np.inf,
+        constraints: Any = None,
     ) -> None:
         if not check_target(smooth, "smooth").is_smooth or smooth.coordinates:
             raise ValueError(
                 f"smooth is a {type(smooth).__name__} that already has a penalty or a constraint; "
                 "give all of them to one Composite around a smooth target."
             )
-        dim, names = smooth.dim, checks.names_to_match(smooth.labels, smooth.dim, l1, lower, upper)
-        weights = checks.vector("l1", checks.by_name("l1", l1, names, default=0), dim)
-        checks.require("l1", weights, weights >= 0, "a negative weight is not convex, so pass l1 >= 0")
-        low = checks.vector("lower", checks.by_name("lower", lower, names, default=-np.inf), dim, infinite=True)
-        high = checks.vector("upper", checks.by_name("upper", upper, names, default=np.inf), dim, infinite=True)
-        if (low >= high).any():
-            index = np.argmax(low >= high)
-            raise ValueError(
-                f"lower is {low[index]:g} but upper is {high[index]:g} at index {index}; "
-                "lower must be below upper in every coordinate."
-            )
-        terms, part = CoordinateTerms(weights, np.zeros(dim), low, high), smooth.form.smooth
+        names = checks.names_to_match(smooth.labels, smooth.dim, l1 if l1_matrix is None else l1_matrix, lower, upper)
+        low, high = _check_box(lower, upper, smooth.dim, names)
+        weights, penalties = _check_penalty(l1, l1_matrix, smooth.dim, names)
+        zeros, part = np.zeros(smooth.dim), smooth.form.smooth
+        terms = CoordinateTerms(weights if l1_matrix is None else zeros, zeros, low, high)
         if part.is_callback and terms.bounded.any():
             part = InBox(part, low, high)
-        form = NormalForm(recentred(part, terms), terms, labels=smooth.labels)
-        super().__init__(form, smooth=smooth, l1=weights, model=smooth.model)
+        stated = NormalForm(part, terms, penalties, labels=smooth.labels)
+        attributes = {"smooth": smooth, "l1": weights, "model": smooth.model, "_stated": stated, "dim": smooth.dim}
+        if constraints is None and (low < high).all():
+            super().__init__(replace(stated, smooth=recentred(part, terms)), **attributes)
+            return
+        from fastprox.targets.constrained import constrained
+        from fastprox.targets.terms.arguments import check_constraints
+        from fastprox.targets.terms.hull import reduce_to_interior
+
+        polyhedron = check_constraints(constraints, low, high, smooth.names)
+        with serial_blas():
+            simplified = polyhedron.simplified()
+            reduction = reduce_to_interior(simplified)
+            if isinstance(self, Polytope):
+                simplified.check_bounded()
+            low, high = simplified.lower[: smooth.dim], simplified.upper[: smooth.dim]
+            if part.is_callback and np.isfinite([low, high]).any():
+                part = InBox(smooth.form.smooth, low, high)
+            stated = replace(stated, smooth=part, terms=replace(terms, lower=low, upper=high))
+            form = constrained(stated, reduction)
+        attributes |= {"_stated": stated, "_polyhedron": polyhedron, "_fixed": reduction.hull and reduction.hull.fixed}
+        super().__init__(form, coordinates=reduction.hull, **attributes)
 
     def __repr__(self) -> str:
         return f"Composite({self.smooth!r})"
+
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        return self._stated.labels
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.form.is_smooth and self.coordinates is None
+
+    @property
+    def lower(self) -> Array:
+        return self._stated.lower.copy()
+
+    @property
+    def upper(self) -> Array:
+        return self._stated.upper.copy()
+
+    @property
+    def fixed(self) -> Mask:
+        return self._fixed.copy() if self.coordinates else super().fixed
+
+    def potential(self, x: ArrayLike) -> Array:
+        """V at x of shape (..., dim). It is infinite where a constraint fails by more than rounding."""
+        if self._polyhedron is None:
+            return super().potential(x)
+        points = as_points(self, x)
+        outside = self._polyhedron.violated(points.reshape(-1, self.dim)).any(axis=1).reshape(points.shape[:-1])
+        return np.where(outside, np.inf, Target(self._stated).potential(self._inside(points, outside)))[()]
+
+    def gradient(self, x: ArrayLike) -> Array:
+        """The gradient of V at x of shape (..., dim), with no part from the constraints; at a kink, a subgradient."""
+        return Target(self._stated).gradient(x)
+
+    def check_feasible(self, name: str, points: Array) -> None:
+        if self._polyhedron is not None:
+            self._polyhedron.check_contains(name, points)
+
+    def _inside(self, points: Array, outside: Any) -> Array:
+        """With a feasible point in place of each that is outside, where a user's function may be undefined."""
+        if not (self.form.smooth.is_callback and outside.any()):
+            return points
+        inner = self.form.inner_point
+        return np.where(outside[..., None], self.coordinates.leave(inner) if self.coordinates else inner, points)
+
+
+class Polytope(Composite):
+    """The uniform law on a bounded set that linear constraints and a box describe.
+
+    Parameters
+    ----------
+    constraints : scipy.optimize.LinearConstraint or a list of them
+        As for `Composite`. With equalities, stated or implied, the law is uniform on the flat set that they leave.
+    lower, upper : number or (dim,) array
+    names : sequence of str, optional
+        One per coordinate.
+
+    Raises
+    ------
+    ValueError
+        If the set is empty or unbounded. It names the rows that conflict, or the endless direction.
+
+    Examples
+    --------
+    >>> from scipy.optimize import LinearConstraint
+    >>> simplex = Polytope(LinearConstraint([1, 1, 1, 1], 1, 1), lower=0)
+    >>> simplex.mode().round(2)  # every point is one, so this is the centre
+    array([0.25, 0.25, 0.25, 0.25])
+    """
+
+    def __init__(
+        self, constraints: Any, *, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf, names: Any = None
+    ) -> None:
+        from fastprox.targets.terms.arguments import listed
+
+        parts = listed(constraints)
+        if not parts and not np.ndim(lower) and not np.ndim(upper):
+            raise ValueError("constraints is empty, so the dimension is unknown; pass lower or upper as an array.")
+        dim = parts[0].A.shape[-1] if parts else max(np.size(lower), np.size(upper))
+        flat = NormalForm(Flat(dim), labels=None if names is None else checks.labels(names, dim))
+        super().__init__(Target(flat), lower=lower, upper=upper, constraints=parts)
+
+    def __repr__(self) -> str:
+        return f"Polytope(dim={self.dim})"
+
+
+def _check_box(lower: ArrayLike, upper: ArrayLike, dim: int, names: Any) -> tuple[Array, Array]:
+    low = checks.vector("lower", checks.by_name("lower", lower, names, default=-np.inf), dim, infinite=True)
+    high = checks.vector("upper", checks.by_name("upper", upper, names, default=np.inf), dim, infinite=True)
+    if (crossed := (low > high) | (low == np.inf) | (high == -np.inf)).any():
+        index = np.argmax(crossed)
+        raise ValueError(
+            f"lower is {low[index]:g} but upper is {high[index]:g} at index {index}, so the set is empty; "
+            "lower must be below upper in every coordinate, or equal to it to fix that coordinate."
+        )
+    return low, high
+
+
+def _check_penalty(l1: ArrayLike, l1_matrix: Any, dim: int, names: Any) -> tuple[Array, tuple[L1, ...]]:
+    """The weights, and the penalty if it acts through a matrix."""
+    if l1_matrix is None:
+        weights = checks.vector("l1", checks.by_name("l1", l1, names, default=0), dim)
+    else:
+        from fastprox.targets.terms.arguments import check_rows
+
+        matrix = check_rows("l1_matrix", l1_matrix, dim, names)
+        if np.ndim(l1) and np.shape(l1) != matrix.shape[:1]:
+            raise ValueError(
+                f"l1 has shape {np.shape(l1)} but l1_matrix has {matrix.shape[0]} rows; pass a number or one per row."
+            )
+        weights = checks.vector("l1", l1, matrix.shape[0])
+    checks.require("l1", weights, weights >= 0, "a negative weight is not convex, so pass l1 >= 0")
+    if l1_matrix is None:
+        return weights, ()
+    rows = (weights > 0) & (np.diff(matrix.indptr) > 0)
+    return weights, (L1(as_operator(matrix[rows]), np.zeros(rows.sum()), weights[rows]),) if rows.any() else ()

@@ -17,6 +17,7 @@ from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
 from fastprox.targets.quadratic import Normal
 from fastprox.targets.smooth import Parts, Separable
+from fastprox.targets.terms.barrier import Barrier, Centre
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +25,13 @@ class NormalForm(Objective):
     """An `Objective` with its mode, its curvature and its changes of coordinates.
 
     `own_oracle` is another package's, which holds for this very V. `origin` is the form and the map that this
-    one came from. `cache` is for what other layers derive from it at some cost.
+    one came from. `interior` is a point strictly inside the constraints, for a form that has some and no origin.
+    `cache` is for what other layers derive from it at some cost.
     """
 
     own_oracle: Any = None
     origin: "tuple[NormalForm, AffineMap] | None" = None
+    interior: Array | None = None
     cache: dict[str, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -93,7 +96,10 @@ class NormalForm(Objective):
         """A minimiser of V. Raises `ConvergenceError` if the target is improper."""
         with serial_blas():
             if self.origin is not None:
-                mode = self.origin[1].enter(self.origin[0].mode_near(self.origin[1].centre))
+                outer, map = self.origin
+                mode = map.enter(outer.mode if outer.has_rows else outer.mode_near(map.centre))
+            elif self.matrix_terms:
+                mode = Barrier(self).mode(self.centre)
             elif self.conditioned is not None:
                 mode = self.conditioned[0].leave(self.conditioned[1].mode)
             elif self.normal is not None:
@@ -104,12 +110,48 @@ class NormalForm(Objective):
                 mode = find_mode(self)
         return frozen(np.clip(mode, self.lower, self.upper))
 
+    @property
+    def has_rows(self) -> bool:
+        """Whether the target as the user stated it has a penalty or a constraint that acts through a matrix."""
+        return bool(self.matrix_terms) if self.origin is None else self.origin[0].has_rows
+
+    @property
+    def inner_point(self) -> Array:
+        """A point strictly inside every wall, which took no search for a mode."""
+        if self.origin is not None:
+            return self.origin[1].enter(self.origin[0].inner_point)
+        if self.interior is not None:
+            return self.interior
+        margin = np.minimum(
+            np.maximum(1, 1e-6 * abs(np.clip(0, self.lower, self.upper))), (self.upper - self.lower) / 2
+        )
+        fallback = self.smooth.fallback_start()
+        return np.clip(np.zeros(self.dim) if fallback is None else fallback, self.lower + margin, self.upper - margin)
+
+    @cached_property
+    def centre(self) -> Centre:
+        """A typical point, well clear of the walls, with the precision of a normal law that resembles the target."""
+        with serial_blas():
+            if self.origin is not None:
+                (x, curvature), map = self.origin[0].centre, self.origin[1]
+                return Centre(map.enter(x), curvature.congruent(map.matrix))
+            return Barrier(self).centre(self.inner_point)
+
+    @property
+    def anchor(self) -> Array:
+        """Where chains begin: the mode, or with `has_rows` the centre, since a mode in a corner would trap them."""
+        return self.centre.x if self.has_rows else self.mode
+
     def mode_near(self, guess: Array | None) -> Array:
-        """A user's potential may be undefined wherever the search would begin without a guess."""
+        """The `anchor`. A user's potential may be undefined wherever the search would begin without a guess."""
+        if self.has_rows:
+            return self.anchor
         return find_mode(self, guess) if guess is not None and self.smooth.is_callback else self.mode
 
     def curvature_at(self, mode: Array) -> Operator:
         """The precision of a normal law that resembles the target."""
+        if self.has_rows:
+            return self.centre.curvature
         if self.origin is not None and self.matrix_terms:  # differences of gradients cannot see past walls
             return self.origin[0].curvature_at(self.origin[1].leave(mode)).congruent(self.origin[1].matrix)
         return curvature_at(self, mode)
@@ -125,5 +167,5 @@ class NormalForm(Objective):
     def spectrum(self) -> Array:
         """The eigenvalues of the curvature at the mode."""
         with serial_blas():
-            values = self.curvature_at(self.mode).eigenvalues()
+            values = self.curvature_at(self.anchor).eigenvalues()
         return frozen(np.maximum(values, self.smooth.convexity or 1e-32 * values.max()))

@@ -1,12 +1,15 @@
 """Quadratic potentials: priors, slopes and normal laws."""
 
+from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Dense, Diagonal, LowRank, Operator
+from fastprox._geometry.operators import Dense, Diagonal, LowRank, Operator, Sparse
 from fastprox._native.density import Density
+from fastprox._native.linear import Linear
 from fastprox._native.threads import serial_blas
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, frozen
@@ -37,7 +40,10 @@ class Quadratic(Smooth):
         return float(self.curvatures.max())
 
     def compile(self) -> Density:
-        return _quadratic.Quadratic(self.centre, self.precision.array, self.slope)
+        return _quadratic.Quadratic(self.centre, self.precision.array, self.slope, self._product())
+
+    def _product(self) -> Linear | None:
+        return self.precision.compile(np.zeros(self.dim)) if isinstance(self.precision, Sparse) else None
 
     def repeated(self, dim: int) -> Density:
         slope = None if self.slope is None else self.slope.repeat(dim)
@@ -57,6 +63,21 @@ class Quadratic(Smooth):
         return Quadratic(0 * r, self.precision.congruent(map.matrix), map.matrix.adjoint(pull + slope), constant)
 
 
+class Flat(Quadratic):
+    """V = 0."""
+
+    improper_cure = "Bound the set in that direction."
+
+    def __init__(self, dim: int) -> None:
+        super().__init__(np.zeros(dim), Diagonal(np.zeros(dim)))
+
+    def mapped(self, map: AffineMap) -> Smooth:
+        return Flat(map.matrix.shape[1])
+
+    def separable(self) -> Separable:
+        return Separable(Flat(1), np.zeros(self.dim), np.ones(self.dim))
+
+
 class Normal(Quadratic):
     """N(centre, root root^T). A singular covariance has an infinite `precision`, and serves only as a start."""
 
@@ -68,6 +89,13 @@ class Normal(Quadratic):
         self.is_singular = not np.isfinite(precision.diagonal()).all()
         if isinstance(spread, Diagonal):
             self.eigen = frozen(spread.array if name == "cov" else 1 / spread.array), None
+
+    @staticmethod
+    def of(mean: Array, spread: Operator, name: str = "precision") -> "Normal":
+        """The subclass that suits the structure of `spread`."""
+        if not isinstance(spread, Sparse):
+            return Normal(mean, spread, name)
+        return LargeSparseNormal(mean, spread) if spread.is_large else Normal(mean, spread, name)
 
     @cached_property
     def eigen(self) -> tuple[Array, Array | None]:
@@ -99,7 +127,59 @@ class Normal(Quadratic):
     def mapped(self, map: AffineMap) -> Smooth:
         if isinstance(map.matrix, LowRank):  # the product would be dense
             return super().mapped(map)
-        return Normal(map.enter(self.centre), self.precision.congruent(map.matrix))
+        return Normal.of(map.enter(self.centre), self.precision.congruent(map.matrix))
+
+
+class LargeSparseNormal(Normal):
+    """Nothing of size dim^2 is made for it, so code that needs a normal law's axes does not see it as one."""
+
+    is_singular = False
+
+    def __init__(self, mean: Array, precision: Sparse) -> None:
+        Quadratic.__init__(self, frozen(mean), precision)
+        self._factors()
+
+    def _factors(self) -> tuple[Any, Array]:
+        """Of the precision scaled to a unit diagonal, and that scale. They are not kept, as they cannot be pickled."""
+        from fastprox._geometry.cholesky import definite_factors
+
+        diagonal = self.precision.diagonal()
+        unit = np.sqrt(np.where(diagonal > 0, diagonal, 1))
+        with serial_blas():
+            factors = definite_factors(self.precision.congruent(Diagonal(1 / unit)).array, _rounding(self.dim))
+        if factors is None:
+            raise ValueError(
+                "precision is not positive definite. Pass a symmetric matrix whose eigenvalues are all positive; "
+                "a graph Laplacian needs something added to its diagonal."
+            )
+        return factors, unit
+
+    @cached_property
+    def curvatures(self) -> Array:
+        with serial_blas():
+            return self.precision.eigenvalues()
+
+    @cached_property
+    def eigen(self) -> tuple[Array, Array | None]:
+        checks.fits_in_memory("the axes of this Gaussian", 8.0 * self.dim**2, "work with its sparse precision")
+        return Normal(self.centre, Dense(self.precision.toarray())).eigen
+
+    def draws(self, count: int, rng: np.random.Generator) -> Array:
+        """With P = L D L^T, the vector L D^(1/2) xi has covariance P, so P^-1 times it has covariance P^-1."""
+        factors, unit = self._factors()
+        noise = rng.standard_normal((count, self.dim)) * np.sqrt(factors.U.diagonal())
+        pulls = (noise @ factors.L.T)[:, factors.perm_r]
+        with serial_blas():
+            return self.centre + np.array([factors.solve(pull) for pull in pulls]) / unit
+
+    def as_normal(self) -> None:  # type: ignore[override]
+        return None
+
+    def separable(self) -> None:
+        return None
+
+    def mapped(self, map: AffineMap) -> Smooth:
+        return self.substituted(map) if isinstance(map.matrix, Diagonal) else Smooth.mapped(self, map)
 
 
 def _factor_diagonal(name: str, spread: Operator) -> tuple[Operator, Operator]:
@@ -114,8 +194,18 @@ def _factor_diagonal(name: str, spread: Operator) -> tuple[Operator, Operator]:
 def _factor(name: str, spread: Operator) -> tuple[Operator, Operator]:
     """The precision and a root of the covariance. On a unit diagonal, rounding does not depend on the units."""
     unit = np.sqrt(np.where(spread.diagonal() > 0, spread.diagonal(), 1))
-    values, vectors = np.linalg.eigh(spread.toarray() / unit / unit[:, None])
-    rounding = 4 * len(unit) * np.finfo(float).eps
+    scaled, rounding = spread.toarray() / unit / unit[:, None], _rounding(len(unit))
+    with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        triangle = np.linalg.cholesky(scaled)
+        inverse = _triangular_inverse(triangle)
+        if np.vdot(inverse, inverse) < 1 / rounding:  # which bounds the least eigenvalue; else it must be found
+            inverse /= unit
+            return (
+                (Dense(inverse.T @ inverse), Dense(unit[:, None] * triangle))
+                if name == "cov"
+                else (spread, Dense(inverse.T))
+            )
+    values, vectors = np.linalg.eigh(scaled)
     if values[0] < -rounding or (name == "precision" and values[0] <= rounding):
         raise ValueError(
             f"{name} is not positive definite: scaled to a unit diagonal, its smallest eigenvalue is "
@@ -126,6 +216,22 @@ def _factor(name: str, spread: Operator) -> tuple[Operator, Operator]:
         return Diagonal(np.full(len(unit), np.inf)), root
     inverse_root = vectors / np.sqrt(values) / unit[:, None]
     return (Dense(inverse_root @ inverse_root.T), root) if name == "cov" else (spread, Dense(inverse_root))
+
+
+def _rounding(dim: int) -> float:
+    """The eigenvalue below which a matrix with a unit diagonal counts as singular."""
+    return float(4 * dim * np.finfo(float).eps)
+
+
+def _triangular_inverse(lower: Any) -> Any:
+    """By halves, which takes a quarter of the work of a general inverse. SciPy's would cost its import."""
+    if len(lower) <= 32:
+        return np.linalg.inv(lower)
+    half, inverse = len(lower) // 2, np.zeros_like(lower)
+    inverse[:half, :half] = _triangular_inverse(lower[:half, :half])
+    inverse[half:, half:] = _triangular_inverse(lower[half:, half:])
+    inverse[half:, :half] = -(inverse[half:, half:] @ (lower[half:, :half] @ inverse[:half, :half]))
+    return inverse
 
 
 _STANDARD = Normal(np.zeros(1), Diagonal(np.ones(1)))

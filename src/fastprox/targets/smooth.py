@@ -30,6 +30,15 @@ class Parts(NamedTuple):
     design: Operator | None = None
     rows: Any = None
 
+    def mapped(self, map: AffineMap) -> "Parts":
+        """The same function of the map's inner coordinates, up to a constant."""
+        pull = self.precision.apply(map.centre - self.centre) + (0 if self.slope is None else self.slope)
+        parts = Parts(np.zeros(map.matrix.shape[1]), self.precision.congruent(map.matrix), map.matrix.adjoint(pull))
+        if self.design is None:
+            return parts
+        rows = self.rows.shifted(self.design.apply(map.centre))
+        return parts._replace(design=self.design.after(map.matrix), rows=rows)
+
 
 class Surrogate(Protocol):
     """A cheap stand-in for a gradient. `cost` is the work of one use, as a share of the rest of a Hamiltonian move."""
@@ -139,7 +148,7 @@ class Mapped(Wrapper):
 
     def __init__(self, inner: Smooth, map: AffineMap) -> None:
         super().__init__(inner)
-        self.map = map
+        self.map, self.dim = map, map.matrix.shape[1]
 
     def stretch(self) -> tuple[float, float]:
         return self.map.matrix.singular_range
@@ -148,7 +157,7 @@ class Mapped(Wrapper):
         return Affine(self.inner.compile(), self.map.matrix.compile(self.map.centre))
 
     def as_normal(self) -> Smooth | None:
-        normal = self.inner.as_normal()
+        normal = self.inner.as_normal() if self.dim == self.inner.dim else None
         return None if normal is None else normal.mapped(self.map.dense()).as_normal()
 
     def separable(self) -> Separable | None:

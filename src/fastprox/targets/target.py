@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastprox._geometry.coordinates import Coordinates
-from fastprox._geometry.operators import Dense, Diagonal, Operator
+from fastprox._geometry.operators import Dense, Diagonal, Operator, Sparse, operator_of
 from fastprox._native.points import evaluate_points
 from fastprox._validation import checks, tables
-from fastprox._validation.checks import Array, Seed, frozen
+from fastprox._validation.checks import Array, Mask, Seed, frozen
 from fastprox._validation.variables import Variable
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Normal
@@ -97,6 +97,11 @@ class Target:
     def upper(self) -> Array:
         return np.full(self.dim, np.inf) if self.coordinates else self.form.upper.copy()
 
+    @property
+    def fixed(self) -> Mask:
+        """The coordinates that constraints hold constant."""
+        return np.zeros(self.dim, bool)
+
     def potential(self, x: ArrayLike) -> Array:
         """V, which is minus the log density up to a constant, at x of shape (..., dim)."""
         points = as_points(check_target(self), x)
@@ -110,10 +115,13 @@ class Target:
         points = as_points(check_target(self), x)
         return evaluate_points(self.form.compile(), points.reshape(-1, self.dim), False, True)[1].reshape(points.shape)
 
+    def check_feasible(self, name: str, points: Array) -> None:
+        """Raise if any of these points, the argument `name`, breaks a linear constraint."""
+
     def mode(self) -> Array:
         """A minimiser of V. Raises `ConvergenceError` if the target is improper."""
         mode = check_target(self).form.mode
-        return self.coordinates.leave(mode[None])[0] if self.coordinates else mode.copy()
+        return self.coordinates.leave(mode[None])[0].clip(self.lower, self.upper) if self.coordinates else mode.copy()
 
     def as_gaussian(self) -> "Gaussian | None":
         """This target as a `Gaussian`, if it is exactly one."""
@@ -153,7 +161,7 @@ class Gaussian(Target):
         If it is labelled, or else if the matrix is, the labels become `names`.
     cov, precision : number, (dim,) array or (dim, dim) array
         Give at most one; the default is the identity. A vector is a diagonal. A `cov` with zero
-        variances is allowed as the start of a run, and refused as a target.
+        variances is allowed as the start of a run, and refused as a target. A SciPy sparse `precision` stays sparse.
 
     Attributes
     ----------
@@ -179,7 +187,7 @@ class Gaussian(Target):
             raise ValueError("cov and precision were both given; pass only one.")
         name, given = ("precision", precision) if precision is not None else ("cov", 1 if cov is None else cov)
         labels = checks.names_of(mean, given)
-        normal = Normal(centre, _symmetric(name, _aligned(name, given, labels), len(centre)), name)
+        normal = Normal.of(centre, _symmetric(name, _aligned(name, given, labels), len(centre)), name)
         super().__init__(NormalForm(normal, labels=labels and checks.labels(labels, len(centre))), normal=normal)
 
     @property
@@ -196,6 +204,9 @@ class Gaussian(Target):
 
     def as_gaussian(self) -> "Gaussian":
         return self
+
+    def exact_draws(self, count: int, rng: Seed = None) -> Array:
+        return self.normal.draws(checks.count("count", count), checks.generator(rng))
 
 
 def check_target(target: Any, name: str = "target") -> Target:
@@ -219,8 +230,10 @@ def as_points(target: Target, x: ArrayLike, name: str = "x") -> Array:
     return points
 
 
-def _aligned(name: str, value: Any, names: tuple[str, ...] | None) -> Array:
+def _aligned(name: str, value: Any, names: tuple[str, ...] | None) -> Any:
     """Both axes of a labelled matrix in the order of `names`."""
+    if hasattr(value, "tocsr"):
+        return value
     value = checks.by_name(name, value, names)
     array = checks.floats(name, value)
     if array.ndim == 2 and (rows := getattr(value, "rows", None)) is not None:
@@ -229,6 +242,8 @@ def _aligned(name: str, value: Any, names: tuple[str, ...] | None) -> Array:
 
 
 def _symmetric(name: str, value: ArrayLike, dim: int) -> Operator:
+    if hasattr(value, "tocsr"):
+        return _sparse_symmetric(name, value, dim)
     array = checks.finite(name, checks.floats(name, value))
     if array.shape not in ((), (dim,), (dim, dim)):
         raise ValueError(
@@ -237,6 +252,27 @@ def _symmetric(name: str, value: ArrayLike, dim: int) -> Operator:
         )
     if array.ndim < 2:
         return Diagonal(np.broadcast_to(array, dim).copy())
-    unit = np.sqrt(abs(np.diag(array)))
-    checks.require(name, array, abs(array - array.T) <= 1e-6 * unit * unit[:, None], "it must be symmetric")
-    return Dense((array + array.T) / 2).simplified()
+    if not np.array_equal(array, array.T):
+        unit = np.sqrt(abs(np.diag(array)))
+        checks.require(name, array, abs(array - array.T) <= 1e-6 * unit * unit[:, None], "it must be symmetric")
+        array = (array + array.T) / 2
+    return Dense(np.ascontiguousarray(array)).simplified()
+
+
+def _sparse_symmetric(name: str, value: Any, dim: int) -> Operator:
+    from fastprox.targets.terms.arguments import check_rows
+
+    if value.shape != (dim, dim):
+        raise ValueError(f"{name} has shape {value.shape} but mean has {dim} entries; pass shape ({dim}, {dim}).")
+    matrix = check_rows(name, value, dim, None)
+    unit, gaps = np.sqrt(abs(matrix.diagonal())), (matrix - matrix.T).tocoo()
+    if (uneven := abs(gaps.data) > 1e-6 * unit[gaps.row] * unit[gaps.col]).any():
+        i, j = gaps.row[uneven][0], gaps.col[uneven][0]
+        raise ValueError(
+            f"{name} is {matrix[i, j]:g} at ({i}, {j}) but {matrix[j, i]:g} at ({j}, {i}); it must be symmetric."
+        )
+    spread = operator_of((matrix + matrix.T) / 2).simplified()
+    if name == "cov" and isinstance(spread, Sparse):  # its inverse, which is what a chain uses, is dense
+        checks.fits_in_memory("the inverse of cov", 6.0 * dim**2, "pass a sparse precision")
+        return Dense(spread.toarray())
+    return spread

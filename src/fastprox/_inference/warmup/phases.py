@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from fastprox._inference.frame import Frame
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import Start
+from fastprox._inference.warmup.choice import sampler_for, tune_either
 from fastprox._inference.warmup.exploration import Exploration, adapted, cheapest_leaps
 from fastprox._inference.warmup.starts import WARMUP_CHAINS, starts_about_mode, starts_under_tuning
 from fastprox._inference.warmup.window import AGREEMENT, Window, strides
@@ -44,7 +46,7 @@ class Ready(NamedTuple):
 
 def warm_up(
     target: Target,
-    sampler: Sampler,
+    sampler: Sampler | None,
     tuning: Tuning | None,
     start: Start,
     count: int,
@@ -55,12 +57,14 @@ def warm_up(
     """Tune, unless `tuning` is given, and return `count` chains that are ready to be recorded."""
     began = time.perf_counter()
     if tuning is None:
-        warm = _tune(target, sampler, start, moves, rng, runner)
+        explore = partial(_tune, target, start=start, moves=moves, rng=rng, runner=runner)
+        warm = Warm(*tune_either(target, sampler, start, moves, rng, runner, explore))
         used = warm.plan.sampler
-        settings = {"step_size": used.step_size, "leaps": getattr(used, "leaps", None), "method": used.method}
+        leaps = getattr(used, "leaps", getattr(used, "sweeps", None))
+        settings = {"step_size": used.step_size, "leaps": leaps, "method": used.method}
         tuning = replace(warm.plan.transition.tuning, **settings)
     else:
-        plan = make_plan(target, sampler, tuning)
+        plan = make_plan(target, sampler or sampler_for(tuning), tuning)
         chains = starts_under_tuning(plan.frame, start, count if moves == 0 else WARMUP_CHAINS, moves, rng)
         warm = _settle(Warm(plan, chains, 0), moves, runner)
     warm.plan.transition.verify(warm.chains.positions)
@@ -84,7 +88,7 @@ def _tune(
     exploration = Exploration(frame.form, *starts_about_mode(frame, start, rng), runner.threads, runner.bar)
     exploration.run(moves)
     map, form, positions = exploration.map, frame.form, exploration.chains.positions
-    if kind.needs_separate_terms and form.terms is not None:
+    if kind.needs_separate_terms and form.terms is not None and not form.matrix_terms:
         map = with_separate_rows(map, form.terms.restricted)
     tuning = frame.as_tuning(map) if kind.trusted else Tuning()  # a user's oracle knows only the target's own units
     is_default = sampler == Hamiltonian()

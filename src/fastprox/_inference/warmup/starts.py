@@ -21,7 +21,7 @@ _MIRRORINGS = 10  # three are enough for the corner of 15 walls
 def starts_about_mode(frame: Frame, start: Start, rng: np.random.Generator) -> tuple[AffineMap, Chains]:
     """A first preconditioner, and chains in its coordinates."""
     form = frame.form
-    points = None if start is None else begin(frame, _thinned(start), WARMUP_CHAINS, rng).positions
+    points = None if start is None else begin(frame, thinned(start), WARMUP_CHAINS, rng).positions
     map = _first_map(form, None if points is None else np.array(points[0]))
     if points is None:
         points = _mirrored(form, map, rng.standard_normal((WARMUP_CHAINS, form.dim)))
@@ -32,15 +32,15 @@ def starts_under_tuning(frame: Frame, start: Start, count: int, moves: int | Non
     """Chains in the coordinates of a given tuning. With no warm-up, the user's starts are taken as they are."""
     form = frame.form
     if start is None:
-        points = form.reflected(form.mode + rng.standard_normal((count, form.dim)))
-        return Chains.begin(_pulled_in(form, points, form.mode), rng)
+        points = form.reflected(form.anchor + rng.standard_normal((count, form.dim)))
+        return Chains.begin(_pulled_in(form, points, form.anchor), rng)
     if moves == 0:
         return begin(frame, start, count, rng)
-    points = begin(frame, _thinned(start), count, rng).positions
+    points = begin(frame, thinned(start), count, rng).positions
     return Chains.begin(_pulled_in(form, points, form.mode_near(np.array(points[0]))), rng)
 
 
-def _thinned(start: Start) -> Start:
+def thinned(start: Start) -> Start:
     return start[np.arange(WARMUP_CHAINS) * len(start) // WARMUP_CHAINS] if isinstance(start, np.ndarray) else start
 
 

@@ -51,6 +51,20 @@ static const double FP_MILLS[25] = {
     0x1.825d1c11a3a63p-33,
 };
 
+/* -Phi^-1(p) / t in t = sqrt(-log p) - sqrt(log 2): the numerator; error 1.2e-16. */
+static const double FP_QUANTILE_ABOVE[12] = {
+    0x1.0b1fb360e3a98p+1, 0x1.0d9244a573a01p+3, 0x1.c10b0100f8fe0p+3, 0x1.95ac65871e81ep+3,
+    0x1.b8b5155106b8ep+2, 0x1.2c9c75bfc78b8p+1, 0x1.01b9e6d872e02p-1, 0x1.0ac92b4bec5d6p-4,
+    0x1.357894444a026p-8, 0x1.69841987e0500p-13, 0x1.683d857833fc5p-19, 0x1.ae77f558af7f0p-27,
+};
+
+/* Its denominator; error 1.2e-16. */
+static const double FP_QUANTILE_BELOW[12] = {
+    0x1.0000000000000p+0, 0x1.1131748e4f5edp+2, 0x1.e1b16ccfc92e0p+2, 0x1.cbc1f254042fep+2,
+    0x1.0693b49d47bc1p+2, 0x1.76757c05e7d1dp+0, 0x1.4e0920a6936abp-2, 0x1.65932ea1be7f3p-5,
+    0x1.a941bb6d07543p-9, 0x1.f8cc64490e2ecp-14, 0x1.fb7ad9d5d136fp-20, 0x1.30630a14fe52ep-27,
+};
+
 /* The ziggurat: where its base ends, and the area of each layer under exp(-x^2 / 2). */
 #define FP_LAYERS 2048
 #define FP_BASE_EDGE 0x1.0dd903462b3f1p+2

@@ -1,11 +1,42 @@
 """The walls that a path reflects at."""
 
+from typing import Any
+
+import numpy as np
+
+from fastprox._geometry.operators import Diagonal, Operator, Sparse, stacked
+from fastprox._native.compiled import LANES
+from fastprox._validation import checks
 from fastprox.samplers.moves._walls import SlantedWalls, Walls
 from fastprox.targets.form import NormalForm
 
 
 def walls_of(form: NormalForm) -> Walls | None:
-    if form.constraints:
-        (bounds,) = form.constraints
-        return SlantedWalls(bounds.lower - bounds.offset, bounds.upper - bounds.offset, *bounds.normals_and_gram)
-    return Walls(form.lower, form.upper) if form.has_walls else None
+    if not form.constraints:
+        return Walls(form.lower, form.upper) if form.has_walls else None
+    if "walls" not in form.cache:
+        form.cache["walls"] = _slanted(form)
+    lower, upper, normals, gram = form.cache["walls"]
+    return SlantedWalls(lower, upper, normals.compile(np.zeros(len(lower))), gram)
+
+
+def _slanted(form: NormalForm) -> tuple[Any, ...]:
+    """The bounds, normals and Gram matrix of every wall, those of the box included."""
+    parts = [(rows.lower - rows.offset, rows.upper - rows.offset, rows.matrix) for rows in form.constraints]
+    if form.terms is not None and (boxed := form.terms.bounded).any():
+        parts.append((form.lower[boxed], form.upper[boxed], Diagonal(np.ones(form.dim)).take(boxed)))
+    lower, upper, matrices = zip(*parts, strict=True)
+    normals = stacked(list(matrices))
+    return np.concatenate(lower), np.concatenate(upper), normals, _gram(normals)
+
+
+def _gram(normals: Operator) -> Any:
+    """Dense rows are padded to whole vectors."""
+    count = normals.shape[0]
+    if isinstance(normals, Sparse):
+        products = (np.bincount(normals.array.indices).astype(float) ** 2).sum()
+        checks.fits_in_memory(f"reflections among {count} walls", 2 * min(products, count**2), "use Gibbs()")
+        return Sparse((normals.array @ normals.array.T).tocsr()).array
+    checks.fits_in_memory(f"reflections among {count} walls", 2.0 * count**2, "use Gibbs() or a diagonal tuning.scale")
+    rows = normals.toarray()
+    return np.pad(rows @ rows.T, [(0, 0), (0, -count % LANES)])

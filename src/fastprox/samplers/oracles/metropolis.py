@@ -3,6 +3,7 @@
 from fastprox._engine.kernel import Kernel
 from fastprox.samplers.base import power_norm
 from fastprox.samplers.oracles._metropolis import Metropolised
+from fastprox.samplers.oracles.dual import step_among_rows
 from fastprox.samplers.proximal import ProximalTransition
 
 
@@ -12,7 +13,8 @@ class Metropolis(ProximalTransition):
 
     def default_step(self) -> float:
         spectrum = self.form.spectrum
-        return 1 / max(power_norm(spectrum - self.form.smooth.convexity, 2), spectrum.min() / 4)
+        step = 1 / max(power_norm(spectrum - self.form.smooth.convexity, 2), spectrum.min() / 4)
+        return min(step, step_among_rows(self.form) / 2)
 
     def kernel(self) -> Kernel:
         form = self.form

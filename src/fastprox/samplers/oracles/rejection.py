@@ -7,9 +7,9 @@ import numpy as np
 from fastprox._engine.kernel import Oracle
 from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
-from fastprox.samplers.base import Transition
 from fastprox.samplers.oracles import _rejection, _tangent
 from fastprox.samplers.oracles.concordant import ConcordantOracle
+from fastprox.samplers.oracles.dual import dual_tangent, step_among_rows
 from fastprox.samplers.proximal import ProximalTransition
 from fastprox.targets.form import NormalForm
 
@@ -17,17 +17,9 @@ from fastprox.targets.form import NormalForm
 class Rejection(ProximalTransition):
     name, process = "rejection", "proximal"
 
-    def checked(self) -> Transition:
-        if self.form.matrix_terms:
-            raise ValueError(
-                "tuning.scale mixes coordinates that have an l1 term or a bound, so no exact oracle applies. "
-                "Make those rows of it diagonal, or use oracle='metropolis' or Hamiltonian()."
-            )
-        return self
-
     def default_step(self) -> float:
         if self.name not in self.form.cache:
-            self.form.cache[self.name] = _two_trial_step(self.form)
+            self.form.cache[self.name] = min(_two_trial_step(self.form), step_among_rows(self.form))
         return self.form.cache[self.name]
 
     def oracle(self) -> Oracle:
@@ -35,6 +27,8 @@ class Rejection(ProximalTransition):
 
 
 def rejection_oracle(form: NormalForm, step_size: float) -> _rejection.Rejection:
+    if form.matrix_terms:
+        return _rejection.Rejection(dual_tangent(form), form.compile_terms(), step_size)
     smooth, fallback = form.smooth, form.smooth.fallback_start()
     fallback = None if fallback is None else np.clip(fallback, form.lower, form.upper)
     beta = math.inf if smooth.smoothness is None else smooth.smoothness
@@ -44,7 +38,7 @@ def rejection_oracle(form: NormalForm, step_size: float) -> _rejection.Rejection
 
 def _two_trial_step(form: NormalForm) -> float:
     """The step at which a fixed set of proposals about the mode is accepted half the time."""
-    generator, mode = np.random.default_rng(0), form.mode
+    generator, mode = np.random.default_rng(0), form.anchor
     noise = generator.standard_normal((max(4, min(32, 4096 // form.dim)), form.dim))
     noise = np.concatenate([noise, -noise]) / np.sqrt(np.mean(noise**2))
     step = _half_accepted(form, mode[None], noise)

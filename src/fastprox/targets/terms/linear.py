@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from fastprox._geometry.coordinates import AffineMap
 from fastprox._geometry.operators import Operator
 from fastprox._native.density import Density, Terms
-from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.targets._affine import Affine
 from fastprox.targets.terms._penalised import Penalised
@@ -28,6 +26,10 @@ class Term(ABC):
     def compile(self, leap_size: float | None) -> Density:
         """The function of y, with a subgradient. Given a `leap_size`, any gradient that steers such leaps well."""
 
+    @abstractmethod
+    def columns(self) -> tuple[Array, Array, Array, Array]:
+        """Each row's l1 weight, kink, lower bound and upper bound."""
+
     def added_to(self, density: Density, leap_size: float | None) -> Density:
         term = Affine(self.compile(leap_size), self.matrix.compile(self.offset))
         return Sum(density, term, isinstance(self, Bounds))
@@ -42,10 +44,13 @@ class L1(Term):
 
     weights: Array
 
-    def compile(self, leap_size: float | None) -> Density:
+    def columns(self) -> tuple[Array, Array, Array, Array]:
         far = np.full(len(self.weights), np.inf)
+        return self.weights, np.zeros(len(far)), -far, far
+
+    def compile(self, leap_size: float | None) -> Density:
         steepness = None if leap_size is None else 1 / np.maximum(leap_size * self.matrix.row_norms, 1e-300)
-        return Penalised(None, Terms(self.weights, np.zeros(len(far)), -far, far), steepness)
+        return Penalised(None, Terms(*self.columns()), steepness)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +60,8 @@ class Bounds(Term):
     lower: Array
     upper: Array
 
-    def compile(self, leap_size: float | None) -> Density:
-        zeros = np.zeros(len(self.lower))
-        return Penalised(None, Terms(zeros, zeros, self.lower, self.upper))
+    def columns(self) -> tuple[Array, Array, Array, Array]:
+        return np.zeros(len(self.lower)), np.zeros(len(self.lower)), self.lower, self.upper
 
-    @cached_property
-    def normals_and_gram(self) -> tuple[Array, Array]:
-        """The walls' normals as dense rows, and their inner products."""
-        count, dim = self.matrix.shape
-        checks.fits_in_memory("the walls", float(count) * (count + dim), "use a diagonal tuning.scale")
-        normals = np.ascontiguousarray(self.matrix.toarray())
-        return normals, normals @ normals.T
+    def compile(self, leap_size: float | None) -> Density:
+        return Penalised(None, Terms(*self.columns()))

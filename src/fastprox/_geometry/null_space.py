@@ -1,0 +1,90 @@
+"""An orthonormal basis for the solutions of E x = 0, which is sparse if the equalities are few or local."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.csgraph import connected_components
+
+from fastprox._validation import checks
+from fastprox._validation.checks import Array
+
+_DEPENDENT = 1e-11  # of a unit row: what is left of it after the others, if it only repeats them
+_LIKE_UNITS = 2.0**12  # coordinates whose scales differ by more are rescaled before any rank is judged
+_ROUNDING = 1e-15  # a pivot this small within a part of the columns is taken for zero
+
+
+def null_space(equalities: Any, unit: Array) -> Any:
+    """A CSR matrix with orthonormal columns, whose row is empty for each coordinate that the equalities fix.
+
+    A coordinate that none involves keeps an axis of its own. `unit` has the coordinates' rough scales.
+    """
+    rows, dim = sparse.csr_array(equalities), equalities.shape[1]
+    if dim == 0:
+        return sparse.csr_array((0, 0))
+    part = connected_components(sparse.block_array([[None, rows.T], [rows, None]]), directed=False)[1]
+    lone = np.flatnonzero(np.bincount(rows.indices, minlength=dim) == 0)
+    found: list[tuple[Any, Array]] = []
+    members = np.argsort(part, kind="stable")
+    for group in np.split(members, np.flatnonzero(np.diff(part[members])) + 1):
+        if len(group) > 1:
+            columns, among = group[group < dim], group[group >= dim] - dim
+            size = float(len(columns)) * len(among)
+            checks.fits_in_memory(
+                f"{len(among)} linked equalities on {len(columns)} coordinates", 8 * size, "pass fewer"
+            )
+            found += _linked_null_space(rows[among][:, columns].toarray(), columns, unit[columns])
+    # Column by column, each with the coordinates of its own part.
+    indices = np.concatenate([lone, *(np.tile(columns, block.shape[1]) for columns, block in found)])
+    data = np.concatenate([np.ones(len(lone)), *(block.T.ravel() for _, block in found)])
+    sizes = np.concatenate([np.ones(len(lone), int), *(np.full(block.shape[1], len(block)) for _, block in found)])
+    basis = sparse.csc_array((data, indices, np.append(0, np.cumsum(sizes))), shape=(dim, len(sizes))).tocsr()
+    basis.eliminate_zeros()
+    return basis
+
+
+def _linked_null_space(rows: Array, columns: Any, unit: Array) -> list[tuple[Any, Array]]:
+    """Blocks of basis vectors, each with the columns that it covers."""
+    is_graded = unit.max() > _LIKE_UNITS * unit.min()
+    rows = rows * unit if is_graded else rows
+    found: list[tuple[Any, Array]] = []
+    _split(rows / np.linalg.norm(rows, axis=1, keepdims=True), np.arange(len(columns)), found, _DEPENDENT)
+    squares = np.zeros(len(columns))
+    for places, block in found:
+        squares[places] += np.sum(block**2, axis=1)
+    moves = squares > _DEPENDENT**2
+    if not is_graded or not moves.any():
+        return [(columns[places], block * moves[places, None]) for places, block in found]
+    # Orthonormal in the original units again. With sorted rows and pivoting, each row keeps its own precision.
+    count = sum(block.shape[1] for _, block in found)
+    checks.fits_in_memory("equalities on coordinates of unlike scales", 4.0 * len(columns) * count, "rescale them")
+    basis, first = np.zeros((len(columns), count)), 0
+    for places, block in found:
+        basis[places, first : first + block.shape[1]] = block * unit[places, None]
+        first += block.shape[1]
+    order = np.argsort(-abs(basis).max(axis=1), kind="stable")
+    order = order[moves[order]]
+    return [(columns[order], linalg.qr(basis[order], mode="economic", pivoting=True, check_finite=False)[0])]
+
+
+def _split(rows: Array, columns: Any, found: list[tuple[Any, Array]], tolerance: float) -> Array:
+    """Add the null vectors on these columns to `found`, and return a basis of the rest.
+
+    Halves are solved first, so most null vectors are short. For one row of ones they are Haar's wavelets.
+    """
+    if len(columns) <= 2 * len(rows):
+        vectors, rank = _range_first(rows.T, tolerance)
+    else:
+        half = len(columns) // 2
+        left = _split(rows[:, :half], columns[:half], found, _ROUNDING)
+        right = _split(rows[:, half:], columns[half:], found, _ROUNDING)
+        vectors, rank = _range_first(np.vstack([(rows[:, :half] @ left).T, (rows[:, half:] @ right).T]), tolerance)
+        vectors = np.vstack([left @ vectors[: left.shape[1]], right @ vectors[left.shape[1] :]])
+    found.append((columns, vectors[:, rank:]))
+    return vectors[:, :rank]
+
+
+def _range_first(matrix: Array, tolerance: float) -> tuple[Array, int]:
+    """An orthogonal matrix whose first columns span those of `matrix`, and how many they are."""
+    vectors, triangle, _ = linalg.qr(matrix, pivoting=True, check_finite=False)
+    return vectors, int((abs(np.diag(triangle)) > tolerance).sum())

@@ -1,0 +1,106 @@
+"""The lines beyond the coordinates that a Gibbs sweep moves along. They depend on the target alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastprox._geometry.operators import Diagonal, Operator, Sparse
+from fastprox._validation.checks import Array
+from fastprox.targets.form import NormalForm
+from fastprox.targets.smooth import Parts
+
+_KRYLOV_STEPS = 6  # enough for an eigenvalue that stands well apart, which is the only kind worth a line
+_GAP = 0.4  # of the next eigenvalue: the most that the last one kept may be
+_TIED = 0.1  # the partial correlation from which two blocks are joined
+
+
+def extra_lines(form: NormalForm, parts: Parts) -> list[Any]:
+    """Matrices whose rows are lines: dense for soft eigenvectors, and sparse for blocks of neighbours."""
+    if form.matrix_terms or isinstance(parts.precision, Sparse):
+        curvature = form.centre.curvature
+        if isinstance(curvature, Sparse):
+            found = [_blocks(curvature)]
+        else:
+            found = [_soft_directions(curvature.apply, curvature.diagonal())]
+    elif parts.design is None and isinstance(parts.precision, Diagonal):
+        found = []
+    else:
+        found = [_soft_directions(*_rough_curvature(form, parts))]
+    return [lines for lines in found if lines.shape[0]]
+
+
+def _rough_curvature(form: NormalForm, parts: Parts) -> tuple[Callable[[Array], Array], Array]:
+    """A product with it, and its diagonal. It takes no search for a mode, and no matrix but the target's own."""
+    stiffness = 12 / (form.upper - form.lower) ** 2
+    if form.terms is not None:
+        stiffness += form.terms.kinked * form.terms.l1**2 / 2
+    precision, design = parts.precision, parts.design
+    if design is None:
+        return lambda v: precision.apply(v) + stiffness * v, precision.diagonal() + stiffness
+    weight = parts.rows.weight * (parts.rows.family.curvature_bound or 1)
+
+    def apply(v: Array) -> Array:
+        return design.adjoint(weight * design.apply(v)) + precision.apply(v) + stiffness * v
+
+    return apply, design.gram_diagonal(weight).array + precision.diagonal() + stiffness
+
+
+def _soft_directions(apply: Callable[[Array], Array], diagonal: Array) -> Array:
+    """The few eigenvectors of a precision, on a unit diagonal, whose eigenvalues lie well below all the others."""
+    dim = len(diagonal)
+    unit = np.where(diagonal > 0, diagonal, 1) ** -0.5
+    width = int(np.clip(dim // 32, 4, 16))
+    if dim <= width * _KRYLOV_STEPS:
+        basis, images = np.eye(dim), apply(np.diag(unit)) * unit
+    else:
+        basis, images = _krylov_basis(lambda v: apply(v * unit) * unit, width, dim)
+    values, vectors = np.linalg.eigh(basis @ images.T)
+    apart = np.flatnonzero((values[:-1] < _GAP * np.minimum(values[1:], 1))[: width - 1])
+    return vectors[:, : apart.max(initial=-1) + 1].T @ basis * unit
+
+
+def _krylov_basis(apply: Callable[[Array], Array], width: int, dim: int) -> tuple[Array, Array]:
+    """Block Lanczos iterations: orthonormal rows, and their images."""
+    basis, images = np.empty((0, dim)), np.empty((0, dim))
+    noise = np.random.default_rng(0).standard_normal((_KRYLOV_STEPS, width, dim))
+    block = noise[0]
+    for step in range(_KRYLOV_STEPS):
+        block = block + 1e-9 * (1 + abs(block).max()) * noise[step]  # in case the images hold nothing new
+        for _ in range(2):
+            block -= block @ basis.T @ basis
+        block = np.linalg.qr(block.T)[0].T
+        basis = np.vstack([basis, block])
+        block = apply(block)
+        images = np.vstack([images, block])
+    return basis, images
+
+
+def _blocks(curvature: Operator) -> Any:
+    """Indicators of blocks, the largest first: pairs of tied coordinates, then pairs of tied pairs, and so on."""
+    from scipy import sparse
+
+    matrix = curvature.array
+    own = np.arange(matrix.shape[0])
+    lines, found = sparse.eye_array(len(own), format="csr"), []
+    while ((partner := _matching(matrix)) != own).any():
+        leaders, block = np.unique(np.minimum(own, partner), return_inverse=True)
+        join = sparse.csr_array((np.ones(len(own)), (block, own)))
+        lines, matrix, own = join @ lines, join @ matrix @ join.T, np.arange(len(leaders))
+        found.append(lines[partner[leaders] != leaders])
+        if len(leaders) > 0.95 * len(partner):  # as around a hub, which would take a level for each neighbour
+            break
+    return sparse.vstack(found[::-1], format="csr") if found else lines[:0]
+
+
+def _matching(matrix: Any) -> Any:
+    """Each row's partner, or itself. The most strongly tied pairs are joined first."""
+    coo, unit = matrix.tocoo(), np.sqrt(matrix.diagonal())
+    strength = -coo.data / (unit[coo.row] * unit[coo.col])
+    chosen = np.flatnonzero((strength > _TIED) & (coo.row < coo.col))
+    chosen = chosen[np.argsort(-strength[chosen], kind="stable")]
+    partner = list(range(len(unit)))
+    for i, j in zip(coo.row[chosen].tolist(), coo.col[chosen].tolist(), strict=True):
+        if partner[i] == i and partner[j] == j:
+            partner[i], partner[j] = j, i
+    return np.array(partner)

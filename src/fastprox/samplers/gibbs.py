@@ -1,0 +1,100 @@
+"""Gibbs sampling: exact moves along the coordinates, and along a few other lines."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fastprox._engine.kernel import Kernel
+from fastprox._geometry.operators import Sparse
+from fastprox._validation import checks
+from fastprox.samplers import _gibbs
+from fastprox.samplers.base import Sampler, Transition
+from fastprox.samplers.directions import extra_lines
+from fastprox.samplers.lines import LineTable
+
+
+@dataclass(frozen=True)
+class Gibbs(Sampler):
+    """Move along one line at a time, by the target's own law on that line. It is fast among many walls or kinks.
+
+    The lines are the coordinates, a few directions in which the target is much wider than in the others, and
+    blocks of coordinates that a sparse matrix ties together. The smooth part must be a `Gaussian`, a `GLM` or
+    flat. Where it is quadratic, no move is ever rejected. Other families get a proposal and an accept test.
+
+    Parameters
+    ----------
+    step_size : float, optional
+        Only for those other families. A proposal takes the likelihood's curvature to be 1 / step_size^2 per unit
+        of each row's weight.
+    sweeps : int, optional
+        Passes over the lines per step. All but the last overrelax: on each line they reflect the point to the far
+        side of its law, which crosses a long valley sooner than fresh draws do. `sample` tunes it; else it is 1.
+
+    Examples
+    --------
+    >>> import fastprox as fp
+    >>> half_normal = fp.Composite(fp.Gaussian([0.0]), lower=0)
+    >>> fp.evolve(half_normal, fp.Gibbs(), steps=1, chains=100_000, rng=0).mean.round(2)
+    array([0.8])
+    """
+
+    _: KW_ONLY
+    sweeps: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sweeps is not None:
+            object.__setattr__(self, "sweeps", checks.count("sweeps", self.sweeps))
+
+
+class GibbsTransition(Transition):
+    name, settings, adjusted = "gibbs", Gibbs, True
+    reducible = needs_separate_terms = False
+    period = _gibbs.PERIOD
+    preconditioners = ("dense",)  # rescaling a coordinate does not change its line
+
+    @property
+    def _stated_parts(self) -> Any:
+        return (self.form if self.form.origin is None else self.form.origin[0]).parts
+
+    def checked(self) -> Transition:
+        if self._stated_parts is None:
+            raise ValueError(
+                "Gibbs needs to know the potential along each line, so the smooth part must be a Gaussian, a GLM or "
+                "flat, and this one is not. Use Hamiltonian(), which serves any target."
+            )
+        return self
+
+    def default_step(self) -> float:
+        rows = self._stated_parts.rows
+        return 1.0 if rows is None else float((rows.family.curvature_bound or 1) ** -0.5)
+
+    def completed(self) -> Self:
+        tuned = self.tuning.leaps if self.tuning.method == self.name else None
+        return super().completed().using(sweeps=self.sampler.sweeps or tuned or 1)
+
+    def diffusion_time(self) -> float:
+        return 0.25  # warm-up adds sweeps until a few steps make an effective draw
+
+    @property
+    def table(self) -> LineTable:
+        if self.name not in self.form.cache:
+            form = self.form
+            if form.origin is None:
+                form.cache[self.name] = LineTable(form, self._stated_parts, extra_lines(form, self._stated_parts))
+            else:  # a dense preconditioner's columns are the lines, and leave no soft direction
+                form.cache[self.name] = LineTable(form, form.parts or self._stated_parts.mapped(form.origin[1]), [])
+        return self.form.cache[self.name]
+
+    def kernel(self) -> Kernel:
+        table, sweeps = self.table, self.sampler.sweeps
+        box = table.terms.box(self.form.dim).compile()
+        if table.design is None:
+            return _gibbs.Gibbs(table, self.form.compile(), box, sweeps)
+        design, rows = table.design, table.likelihood
+        curvature = design.array**2 @ rows.weight / self.step_size**2
+        link = (rows.take(design.array.indices) if isinstance(design, Sparse) else rows).link()
+        return _gibbs.AdjustedGibbs(
+            table, self.form.compile(), box, sweeps, link, design.array, np.ascontiguousarray(curvature)
+        )

@@ -1,0 +1,191 @@
+"""The centre and the mode of a target whose kinks or walls act through a matrix, by Newton's method on a barrier.
+
+A wall is replaced by -mu log(slack), and l1 |r| by the least over s of l1 s - mu log(s^2 - r^2). As mu falls to
+zero the minimiser tends to the mode. At mu = 1 it is a typical point of the target, with a curvature near the
+target's precision: for an exponential law they are exactly its mean and one over its variance.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastprox._geometry.operators import Dense, Diagonal, Operator, Sparse
+from fastprox._native.points import evaluate_points
+from fastprox._validation.checks import Array
+from fastprox.errors import ConvergenceError
+from fastprox.targets.mode.curvature import hessian_of
+from fastprox.targets.mode.propriety import improper
+from fastprox.targets.objective import Objective
+from fastprox.targets.terms.rows import RowTerms
+
+_ITERATIONS = 400  # a step can do no more than double the distance from a wall, so a start in a corner needs many
+_CENTRED = 1e-2  # the Newton decrement, in units of mu, at which a point is on the path
+_WEIGHTS = 10.0 ** -np.arange(1, 11)  # mu on the way to the mode; any smaller, and slacks are mostly rounding
+_SHORT_OF_WALL = 0.99
+_RIDGE = 1e-14  # of each diagonal entry, which keeps a singular curvature solvable
+_FAR = 100  # standard deviations, over which a proper potential must rise
+
+
+class Centre(NamedTuple):
+    x: Array
+    curvature: Operator
+
+
+class _Point(NamedTuple):
+    x: Array
+    value: float
+    gradient: Array
+    smooth_gradient: Array
+    stiffness: Array  # the curvature that each height of the `RowTerms` adds
+
+
+class Barrier:
+    """`estimate` stands in for the smooth part's Hessian, where that is unknown."""
+
+    def __init__(self, form: Objective) -> None:
+        self.form, self.terms = form, RowTerms.of(form)
+        self.density = form.smooth.compile()
+        self.estimate: Operator | None = None
+
+    def centre(self, start: Array) -> Centre:
+        """From a point strictly inside the walls. Raises `ConvergenceError` if the target is improper."""
+        with np.errstate(all="ignore"):
+            point = self._at(start, 1.0)
+            if not np.isfinite(point.value):
+                raise ConvergenceError(
+                    "The potential or its gradient is NaN or infinite at a point strictly inside the constraints. "
+                    "State its whole support with lower, upper and constraints."
+                )
+            point = self._minimise(point, 1.0)
+            curvature = self._curvature(point)
+            self._check_proper(point, curvature, point.x - start)
+        return Centre(point.x, curvature)
+
+    def mode(self, centre: Centre) -> Array:
+        with np.errstate(all="ignore"):
+            point = self._at(centre.x, 1.0)
+            for mu in _WEIGHTS:
+                # With the curvature of the last mu, the first step follows the path's tangent.
+                point = self._at(point.x, mu)._replace(stiffness=point.stiffness)
+                point = self._minimise(point, mu)
+        return point.x
+
+    def _at(self, x: Array, mu: float) -> _Point:
+        terms, heights = self.terms, self.terms.heights(x)
+        below, above = heights - terms.lower, terms.upper - heights
+        if not (below.min() > 0 and above.min() > 0):
+            return _Point(x, np.inf, x, x, heights)
+        values, gradients = evaluate_points(self.density, x[None], True, True)
+        slacks = np.append(below, above)
+        pull = terms.l1 * (heights - terms.kink)
+        size = np.hypot(mu, pull)
+        value = values[0] + np.sum(size - mu - mu * np.log((mu + size) / (2 * mu)))
+        value -= mu * np.log(slacks[np.isfinite(slacks)]).sum()
+        gradient = gradients[0] + terms.pull_back(terms.l1 * pull / (mu + size) - mu / below + mu / above)
+        stiffness = mu * (terms.l1**2 / (size * (mu + size)) + below**-2 + above**-2)
+        return _Point(x, value if np.isfinite(gradient).all() else np.inf, gradient, gradients[0], stiffness)
+
+    def _minimise(self, point: _Point, mu: float) -> _Point:
+        for _ in range(_ITERATIONS):
+            step = -solver(self._curvature(point), point.gradient)(point.gradient)
+            decrement = float(-point.gradient @ step)
+            if abs(point.x).max() > 1e100 or not np.isfinite(decrement):
+                break
+            moved = self._line_search(point, step, decrement, mu)
+            if moved is None:
+                break
+            self._learn(moved.x - point.x, moved.smooth_gradient - point.smooth_gradient)
+            point = moved
+            if decrement < _CENTRED * mu:
+                break
+        return point
+
+    def _line_search(self, point: _Point, step: Array, decrement: float, mu: float) -> _Point | None:
+        limit = _SHORT_OF_WALL * float(self.terms.room(point.x, step))
+        length = min(1.0, limit)
+        for _ in range(60):
+            trial = self._at(point.x + length * step, mu)
+            # V is convex, so a slope that is still downhill proves a gain that its values may be too coarse to show.
+            if np.isfinite(trial.value) and (trial.gradient @ step < 0 or trial.value < point.value):
+                break
+            length /= 2
+        else:
+            return None
+        # Newton's steps away from a wall, or along a flat stretch, fall far short.
+        while trial.gradient @ step < -0.25 * decrement * min(1, 1 / length) and 2 * length < min(limit, 1e20):
+            length *= 2
+            further = self._at(point.x + length * step, mu)
+            if not further.value < trial.value:
+                break
+            trial = further
+        return None if np.array_equal(trial.x, point.x) else trial
+
+    def _curvature(self, point: _Point) -> Operator:
+        dim, matrix = self.form.dim, self.terms.matrix
+        total = self._smooth_curvature(point.x).plus(Diagonal(point.stiffness[:dim]))
+        return total if matrix is None else total.plus(matrix.own_gram(point.stiffness[dim:]))
+
+    def _smooth_curvature(self, x: Array) -> Operator:
+        parts = self.form.smooth.parts()
+        if parts is not None and parts.design is not None:
+            return parts.design.own_gram(parts.rows.curvature(parts.design.apply(x))).plus(parts.precision)
+        if self.form.smooth.has_hessian:
+            return self.form.smooth.hessian(x).finite()
+        if self.estimate is None:
+            self.estimate = hessian_of(replace(self.form, penalties=()), x).finite()
+        return self.estimate
+
+    def _learn(self, move: Array, change: Array) -> None:
+        """Correct an estimated curvature by a move and its change of gradient: BFGS, or a rescaling of a diagonal."""
+        if self.estimate is None:
+            return
+        expected = self.estimate.apply(move)
+        found, bend = max(float(move @ change), 0.0), float(move @ expected)
+        if not bend > 0:
+            self.estimate = None if found > 0 else self.estimate
+        elif isinstance(self.estimate, Dense):
+            gain = np.outer(change, change) / found if found > 1e-8 * bend else 0
+            self.estimate = Dense(self.estimate.array - np.outer(expected, expected) / bend + gain)
+        else:
+            self.estimate = Diagonal(self.estimate.array * max(found / bend, 0.1))
+
+    def _check_proper(self, point: _Point, curvature: Operator, travelled: Array) -> None:
+        """Look along the way that the search went, and along the flattest direction."""
+        diagonal = curvature.diagonal()
+        if not (diagonal > 0).all():
+            raise improper(self.form, (~(diagonal > 0)).astype(float), "is flat")
+        solve = solver(curvature, point.gradient)
+        flattest = np.random.default_rng(0).standard_normal(self.form.dim) / np.sqrt(diagonal)
+        for _ in range(3):
+            flattest = solve(flattest * diagonal / abs(flattest * np.sqrt(diagonal)).max())
+        level = self.form.evaluate(point.x[None])[0][0]
+        for direction in (travelled, -solve(point.gradient), flattest, -flattest):
+            bend = float(direction @ curvature.apply(direction) + _RIDGE * direction**2 @ diagonal)
+            far = point.x + _FAR * direction / np.sqrt(bend)
+            if abs(point.x).max() > 1e100 or (bend > 0 and self.form.evaluate(far[None])[0][0] < level + 1e-2):
+                raise improper(self.form, direction, "does not rise")
+
+
+def solver(curvature: Operator, gradient: Any = 1.0) -> Callable[[Array], Array]:
+    """Solve with a positive semi-definite matrix. Along a flat coordinate, a step changes V by about one."""
+    from scipy import linalg, sparse
+
+    diagonal = curvature.diagonal()
+    extra = np.where(diagonal > 0, _RIDGE * diagonal, np.maximum(np.square(gradient), 1e-200))
+    if isinstance(curvature, Diagonal):
+        return Diagonal(diagonal + extra).solve
+    if isinstance(curvature, Sparse):
+        from fastprox._geometry.cholesky import sparse_cholesky
+
+        return sparse_cholesky(curvature.array + sparse.diags_array(extra)).solve
+    unit = np.sqrt(diagonal + extra)
+    scaled = (curvature.toarray() + np.diag(extra)) / unit / unit[:, None]
+    try:
+        solve = partial(linalg.cho_solve, linalg.cho_factor(scaled, check_finite=False), check_finite=False)
+    except linalg.LinAlgError:  # rounding made it indefinite
+        values, vectors = np.linalg.eigh(scaled)
+        solve = partial(np.matmul, vectors / np.maximum(abs(values), _RIDGE) @ vectors.T)
+    return lambda b: solve(b / unit) / unit

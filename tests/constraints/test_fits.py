@@ -1,0 +1,196 @@
+"""`sample` with default settings on constrained targets whose laws are known."""
+
+import itertools
+import json
+import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from known_laws import assert_moments
+from laws import Quadrature, assert_normal, normal_limit
+from scipy import sparse, special
+from scipy.optimize import LinearConstraint
+from specimens import WITH_ROWS, regression
+
+import fastprox as fp
+
+
+def differences(dim):
+    return sparse.eye_array(dim - 1, dim, k=1) - sparse.eye_array(dim - 1, dim)
+
+
+def orthant_moments(dim, correlation):
+    """Given a common factor z the coordinates are independent truncated normals, so one integral over z does."""
+    z = np.linspace(-4, 14, 20_001)
+    shift, sd = np.sqrt(correlation) * z, np.sqrt(1 - correlation)
+    log_mass = special.log_ndtr(shift / sd)
+    weight = special.softmax(dim * log_mass - z**2 / 2)
+    hazard = sd * np.exp(-((shift / sd) ** 2) / 2 - log_mass) / np.sqrt(2 * np.pi)
+    mean = weight @ (shift + hazard)
+    return mean, np.sqrt(weight @ (shift**2 + sd**2 + shift * hazard) - mean**2)
+
+
+@pytest.mark.parametrize(("dim", "correlation"), [(10, 0.5), (100, 0.9), (400, 0.5), (1600, 0.9)])
+def test_the_equicorrelated_orthant(dim, correlation):
+    normal = fp.Gaussian(np.zeros(dim), correlation + (1 - correlation) * np.eye(dim))
+    fit = fp.sample(fp.Composite(normal, lower=0), rng=0)
+    assert fit.converged and fit.sampler.method == "gibbs" and fit.draws.min() >= 0
+    mean, sd = orthant_moments(dim, correlation)
+    assert_moments(fit.draws, mean, sd)
+    with pytest.raises(AssertionError):
+        assert_moments(fit.draws, mean, 1.2 * sd)
+
+
+@pytest.mark.parametrize(
+    ("dim", "sampler"), [(3, None), (100, None), (12, fp.Gibbs()), (12, fp.Hamiltonian()), (4, fp.Proximal())], ids=repr
+)
+def test_the_simplex(dim, sampler):
+    fit = fp.sample(fp.Polytope(LinearConstraint(np.ones(dim), 1, 1), lower=0), sampler, rng=1)
+    assert fit.converged and fit.draws.min() >= 0
+    np.testing.assert_allclose(fit.draws.sum(axis=2), 1, rtol=1e-13)
+    assert_moments(fit.draws, 1 / dim, np.sqrt((dim - 1) / (dim + 1)) / dim)
+
+
+def test_ordered_uniforms():
+    dim = 100
+    fit = fp.sample(fp.Polytope(LinearConstraint(differences(dim), 0, np.inf), lower=0, upper=1), rng=2)
+    mean = np.arange(1, dim + 1) / (dim + 1)
+    assert np.diff(fit.draws).min() >= 0
+    assert_moments(fit.draws, mean, np.sqrt(mean * (1 - mean) / (dim + 2)))
+
+
+def birkhoff(n):
+    return fp.Polytope(LinearConstraint(np.vstack([np.tile(np.eye(n), n), np.repeat(np.eye(n), n, 1)]), 1, 1), lower=0)
+
+
+def test_the_birkhoff_polytope():
+    """A 3 x 3 doubly stochastic matrix is its top left corner, which rejection from a cube samples exactly."""
+    corner = np.random.default_rng(3).random((4_000_000, 2, 2))
+    inside = (corner.sum(1) < 1).all(1) & (corner.sum(2) < 1).all(1) & (corner.sum((1, 2)) > 1)
+    assert_moments(fp.sample(birkhoff(3), rng=4).draws, 1 / 3, np.sqrt(np.mean((corner[inside] - 1 / 3) ** 2)))
+    draws = fp.sample(birkhoff(8), rng=5).draws
+    matrices = draws.reshape(-1, 8, 8)
+    np.testing.assert_allclose([matrices.sum(axis=1), matrices.sum(axis=2)], 1, rtol=1e-13)
+    assert_moments(draws, 1 / 8, draws.std())  # by symmetry, all entries have one law
+
+
+def test_a_fused_pair():
+    """The sum is normal, and independent of the difference, which is a normal with a kink."""
+    fit = fp.sample(fp.Composite(fp.Gaussian([0, 2]), l1=3, l1_matrix=[[-1, 1]]), ess=20_000, rng=6)
+    law = Quadrature(lambda gap: (gap[..., 0] - 2) ** 2 / 4 + 3 * abs(gap[..., 0]), -20, 20)
+    gaps = law.lower + law.width * (np.arange(len(law.mass)) + 0.5)
+    mean = law.mass @ gaps
+    assert_moments(fit.draws @ [[1, -1], [1, 1]], [2, mean], np.sqrt([2, law.mass @ (gaps - mean) ** 2]))
+
+
+def test_fluxes_of_e_coli_agree_with_a_long_run_of_hopsy():
+    known = json.loads((Path(__file__).parents[2] / "examples" / "e_coli_core.json").read_text())
+    reference = json.loads(Path(__file__).with_name("e_coli_core_hopsy.json").read_text())
+    reactions = known["reactions"]
+    metabolites = sorted({name for reaction in reactions.values() for name in reaction["metabolites"]})
+    S = np.array([[reaction["metabolites"].get(name, 0) for reaction in reactions.values()] for name in metabolites])
+    lower, upper = np.transpose([reaction["bounds"] for reaction in reactions.values()])
+    target = fp.Polytope(LinearConstraint(S, 0, 0), lower=lower, upper=upper, names=list(reactions))
+    fit = fp.sample(target, ess=20_000, rng=7)
+    assert fit.converged and fit.summary().problems == () and target.fixed.sum() == 8
+    assert abs(fit.draws @ S.T).max() < 1e-10 and (fit.draws >= lower).all() and (fit.draws <= upper).all()
+    free = ~target.fixed
+    mean, sd, mcse = (np.array(reference[key])[free] for key in ("mean", "sd", "mcse"))
+    scores = (fit.mean[free] - mean) / np.hypot(fit.summary()["mcse"][free], mcse)
+    assert abs(scores).max() < normal_limit(free.sum())
+    # The sd of n log-concave draws has a relative error of at most sqrt(2 / n), and squares get half the ESS.
+    assert abs(np.sqrt(fit.variance[free]) / sd - 1).max() < normal_limit(free.sum()) * np.sqrt(2 / 10_000)
+
+
+def test_equalities_condition_a_gaussian():
+    cov = 0.5 + np.diag([1.0, 2, 3, 4])
+    A, b = np.array([[1, 1, 1, 0], [0, 1, 0, -2]]), np.array([1, 0.5])
+    target = fp.Composite(fp.Gaussian(np.zeros(4), cov), constraints=LinearConstraint(A, b, b))
+    gain = cov @ A.T @ np.linalg.inv(A @ cov @ A.T)
+    mean, conditional = gain @ b, cov - gain @ A @ cov
+    assert_moments(fp.sample(target, rng=8).draws, mean, np.sqrt(np.diag(conditional)))
+    assert_normal(target.exact_draws(5000, rng=9)[:, :2], mean[:2], conditional[:2, :2])
+    np.testing.assert_allclose(target.mode(), mean)
+    assert np.isinf(target.potential(mean + 1e-3)) and np.isfinite(target.potential(mean))
+
+
+@pytest.mark.parametrize("smooth", [regression("logistic", dim=3), fp.Product("logistic", 3)], ids=["glm", "product"])
+def test_an_equality_a_lasso_and_a_bound_together(smooth):
+    target = fp.Composite(smooth, l1=0.7, lower=[-0.5, -np.inf, -1], constraints=LinearConstraint([1, 2, 0], 1, 1))
+
+    def potential(free):
+        return target.potential(np.stack([free[..., 0], (1 - free[..., 0]) / 2, free[..., 1]], axis=-1))
+
+    law = Quadrature(potential, [-0.5, -1], [30, 30])
+    fit = fp.sample(target, chains=2000, draws=2, ess=100, rng=10)
+    law.assert_fits(fit.draws[:, -1, ::2])
+
+
+def test_the_choice_follows_the_work():
+    wide = fp.Composite(regression("gaussian", rows=30, dim=200, prior_scale=None), l1=10)
+    tall = fp.Composite(regression("logistic", rows=2000, dim=30), lower=[0] + [-np.inf] * 29)
+    assert fp.sample(wide, ess=400, rng=11).sampler.method == "gibbs"
+    assert fp.sample(tall, ess=400, rng=11).sampler.method == "hamiltonian"
+
+
+RUNS = {
+    "gibbs": (fp.Composite(fp.Gaussian(np.sin(np.arange(30))), l1=2, l1_matrix=differences(30)), None),
+    "adjusted": (WITH_ROWS["lasso wedge"], fp.Gibbs()),
+    "billiards": (birkhoff(3), fp.Hamiltonian()),
+    "proximal": (birkhoff(3), fp.Proximal()),
+}
+
+
+@pytest.mark.filterwarnings("ignore::fastprox.ConvergenceWarning")
+@pytest.mark.parametrize("name", RUNS)
+def test_threads_executors_files_and_checkpoints_change_no_bit(name, tmp_path):
+    target, sampler = RUNS[name]
+    options = {"ess": 10, "rng": 12, "thin": 20 if name == "proximal" else 1}
+    whole = fp.sample(target, sampler, draws=300, threads=1, **options)
+    with ThreadPoolExecutor(2) as pool:
+        fp.sample(target, sampler, draws=200, executor=pool, **options).save(tmp_path / "part.npz")
+    twin = pickle.loads(pickle.dumps(target))
+    np.testing.assert_array_equal(fp.resume(twin, fp.load(tmp_path / "part.npz"), draws=100).draws, whole.draws)
+    for _ in range(2):
+        again = fp.sample(target, sampler, draws=300, threads=2, checkpoint=tmp_path / "checkpoint.npz", **options)
+        np.testing.assert_array_equal(again.draws, whole.draws)
+    assert fp.sample(target, tuning=whole.tuning, rng=13).converged
+    run = fp.evolve(target, whole.sampler, tuning=whole.tuning, steps=5, start=whole.draws[:, -1], rng=14)
+    assert np.isfinite(target.potential(run.positions)).all()
+
+
+def lattice_precision(side):
+    path = sparse.diags_array([-1, 2.25, -1], offsets=[-1, 0, 1], shape=(side, side))
+    return sparse.kronsum(path, path), path.toarray()
+
+
+@pytest.mark.parametrize("side", [5, 46])
+def test_a_sparse_precision_is_the_same_gaussian(side):
+    precision, path = lattice_precision(side)
+    target = fp.Gaussian(np.arange(side**2), precision=precision)
+    values, vectors = np.linalg.eigh(path)
+    sd = np.sqrt(vectors**2 @ (1 / np.add.outer(values, values)) @ vectors.T**2).ravel()
+    assert values[0] <= target.convexity <= 2 * values[0] * (1 + 1e-9) and target.smoothness >= 2 * values[-1] - 1e-9
+    assert_moments(target.exact_draws(1024, rng=15).reshape(32, 32, -1), target.mean, sd)
+    assert_moments(fp.sample(target, ess=1000, chains=32, rng=16).draws, target.mean, sd)
+    with pytest.raises(ValueError, match="not positive definite"):
+        fp.Gaussian(target.mean, precision=precision - 2 * sparse.eye_array(side**2))
+    with pytest.raises(ValueError, match="symmetric"):
+        fp.Gaussian(target.mean, precision=sparse.triu(precision))
+
+
+def test_memory_follows_the_non_zeros():
+    side = 64
+    dim, precision = side**2, lattice_precision(side)[0]
+    tracemalloc.start()
+    smooth = fp.Gaussian(np.zeros(dim), precision=precision)
+    fused = fp.Composite(smooth, l1=1, l1_matrix=differences(dim), lower=-1)
+    centred = fp.Composite(fp.Gaussian(np.zeros(dim)), constraints=LinearConstraint(np.ones(dim), 0, 0))
+    for target, sampler in itertools.product([fused, centred], [fp.Gibbs(), fp.Hamiltonian(0.01, leaps=2)]):
+        fp.evolve(target, sampler, steps=2, chains=8, rng=17)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * dim**2 / 3
