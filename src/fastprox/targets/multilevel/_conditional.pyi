@@ -8,6 +8,9 @@ class Precisions(Stage):
 class Coefficients(Stage):
     def __init__(self, previous: Stage, basis: Linear, weights: int, prior: Array, pull: Array) -> None: ...
 
+class Corrected(Linear):
+    def __init__(self, main: Linear, down: Linear, up: Linear) -> None: ...
+
 class Effects(Stage):
     def __init__(self, previous: Stage, pulls: Linear, information: Array, component: int, weight: int) -> None: ...
 

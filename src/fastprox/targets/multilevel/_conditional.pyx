@@ -106,6 +106,37 @@ cdef vec sum_logs(const vec* numbers, Py_ssize_t count, Py_ssize_t stride) noexc
     return total
 
 
+cdef class Corrected(Linear):
+    """`main` plus a map of low rank: `down`, then `up`."""
+
+    cdef Linear main, down, up
+
+    def __init__(self, Linear main, Linear down, Linear up):
+        self.main, self.down, self.up, self.rows, self.dim = main, down, up, main.rows, main.dim
+        for part in (main, down, up):
+            self.uses(part, down.rows + max(self.rows, self.dim), 1)
+
+    cdef void forward(self, Py_ssize_t groups, const vec* u, vec* x, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef vec* few = take(&scratch, groups * self.down.rows)
+        cdef vec* correction = take(&scratch, groups * self.rows)
+        self.main.forward(groups, u, x, scratch)
+        self.down.forward(groups, u, few, scratch)
+        self.up.forward(groups, few, correction, scratch)
+        for k in range(groups * self.rows):
+            x[k] += correction[k]
+
+    cdef void backward(self, Py_ssize_t groups, const vec* x, vec* u, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef vec* few = take(&scratch, groups * self.down.rows)
+        cdef vec* correction = take(&scratch, groups * self.dim)
+        self.main.backward(groups, x, u, scratch)
+        self.up.backward(groups, x, few, scratch)
+        self.down.backward(groups, few, correction, scratch)
+        for k in range(groups * self.dim):
+            u[k] += correction[k]
+
+
 cdef class Effects(Stage):
     """One grouping's effects, which follow what `pulls` reads of x. Level j has
 

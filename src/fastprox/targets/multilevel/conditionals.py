@@ -1,5 +1,6 @@
 """The approximate laws of the coefficients and effects given the scales, from a normal approximation at one fit."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
@@ -123,36 +124,59 @@ class Approximation:
     def _effects(self, index: int) -> tuple[EffectLaw, Array]:
         """One grouping's law given the coefficients and the groupings before it.
 
-        Later groupings that are nested in it are integrated out. Those that cross it are put at their means given
-        the coefficients, so that it does not take up what they will.
+        Later groupings that are nested in it are integrated out. Those that cross it are put at their means, given the
+        coefficients and each earlier grouping's average, so that it does not take up what they will.
         """
         from scipy import sparse
 
-        block, part = self.model.blocks[index], self.parts[index]
-        information, cross = self.information[index], self.curvature.cross
+        model, bottom = self.model, self.curvature.bottom
+        block, part, parents = model.blocks[index], self.parts[index], self._nested_in(index)
+        cross, averages = self._beside_crossed(index, parents)
+        own, information = cross[part], self.information[index]
+        earlier = bottom[part, : part.stop] if index or parents else None
         responses: dict[int, Array] = {}
-        parents = self._nested_in(index)
-        if crossed := [later for later in range(index + 1, len(self.parts)) if later not in parents]:
-            followers = np.zeros_like(self.response)
-            for later in crossed:
-                followers[self.parts[later]] = self.response[self.parts[later]]
-            cross = cross - self.curvature.bottom @ followers
-        whole, cross = cross, cross[part]
-        earlier = self.curvature.bottom[part, : part.stop] if index or parents else None
         if parents:
             response, responses = self._inner_response(index, parents)
             inner = np.concatenate([np.r_[self.parts[later]] for later in parents])
-            cross = cross - response @ whole[inner]
-            earlier = earlier - response @ self.curvature.bottom[inner, : part.stop]
+            own = own - response @ cross[inner]
+            earlier = earlier - response @ bottom[inner, : part.stop]
             information = _semidefinite(diagonal_blocks(earlier, 0, part.start, block.levels, block.q))
-        matrix: Any = np.zeros((len(cross), self.model.population))
-        matrix[:, : self.working.contract.shape[1]] = -self.working.contract.adjoint(cross)
+        contract = self.working.contract
+        matrix: Any = np.zeros((len(own), model.population))
+        matrix[:, : contract.shape[1]] = -contract.adjoint(own[:, : contract.shape[0]])
         if index:
             assert earlier is not None
             matrix = sparse.hstack([sparse.csr_array(matrix), -earlier[:, : part.start]], "csr")
+        down, up = np.hstack([np.zeros((len(averages), model.population)), averages]), -own[:, contract.shape[0] :]
+        before = self.x[: block.effects.start]
         at_x = times_each_level(information + self.precisions[index], self.x[block.effects, None])[:, 0]
-        law = EffectLaw(compact(matrix), at_x - matrix @ self.x[: block.effects.start], information)
+        law = EffectLaw(compact(matrix), at_x - matrix @ before - up @ (down @ before), information, down, up)
         return law, self._relative_variances(np.einsum("jaa->a", information), responses, block.q)
+
+    def _beside_crossed(self, index: int, nested: Collection[int]) -> tuple[Array, Array]:
+        """How hard every effect is pulled, once the later groupings that cross this one have answered.
+
+        There is a column for each whitened coefficient, and then one for each of the averages of earlier effects that
+        the second array takes. For those, only the answer is given, since the direct pull is known level by level.
+        """
+        blocks, start, (_, cross, bottom, _) = self.model.blocks, self.parts[index].start, self.curvature
+        crossed = [later for later in range(index + 1, len(blocks)) if later not in nested]
+        if not crossed:
+            return cross, np.empty((0, start))
+        shifts, response = np.empty((0, 0)), self.response
+        if index:
+            from scipy.linalg import block_diag
+
+            shifts = block_diag(*(np.tile(np.eye(block.q), (block.levels, 1)) for block in blocks[:index]))
+            rhs = np.hstack([cross[start:], bottom[start:, :start] @ shifts])
+            response = solve_effects(bottom[start:, start:], self.information[index:], self.precisions[index:], rhs)
+        followers = np.zeros((len(cross), response.shape[1]))
+        for later in crossed:
+            part = self.parts[later]
+            followers[part] = response[part.start - start : part.stop - start]
+        pulls = -(bottom @ followers)
+        pulls[:, : cross.shape[1]] += cross
+        return pulls, (shifts / shifts.sum(axis=0)).T
 
     def _nested_in(self, index: int) -> dict[int, Index]:
         """For each later grouping whose every level lies within one level of this one, those outer levels."""

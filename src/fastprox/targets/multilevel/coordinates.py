@@ -12,6 +12,7 @@ import numpy as np
 from fastprox._geometry.coordinates import Coordinates
 from fastprox._geometry.operators import Dense, Diagonal, Operator
 from fastprox._native.density import Density
+from fastprox._native.linear import Linear
 from fastprox._validation.checks import Array
 from fastprox.targets.multilevel import _conditional, _scales
 from fastprox.targets.multilevel._transform import Reparameterised, Reported, Stage
@@ -29,11 +30,20 @@ class CoefficientLaw(NamedTuple):
 
 
 class EffectLaw(NamedTuple):
-    """`_conditional.Effects` explains these; its c is `matrix` x + `shift`."""
+    """`_conditional.Effects` explains these; its c is `matrix` x + `shift` + `up` `down` x."""
 
     matrix: Operator
     shift: Array
     information: Array
+    down: Array
+    up: Array
+
+    def pulls(self) -> Linear:
+        main = self.matrix.compile(self.shift)
+        if not len(self.down):
+            return main
+        down, up = (Dense(matrix).compile(np.zeros(len(matrix))) for matrix in (self.down, self.up))
+        return _conditional.Corrected(main, down, up)
 
 
 class Laws(NamedTuple):
@@ -145,10 +155,10 @@ class Conditional(Coordinates):
         stage = _conditional.Coefficients(stage, basis.compile(centre), components[-1], prior, pull)
         if chart.anchor is not None:
             stage = _scales.Cutpoints(stage, start + 1, start, model.parameters.stop - start, chart.anchor)
-        for index, (matrix, shift, information) in enumerate(laws.effects):
-            kind = _conditional.SingleEffects if information.shape[1] == 1 else _conditional.Effects
+        for index, law in enumerate(laws.effects):
+            kind = _conditional.SingleEffects if law.information.shape[1] == 1 else _conditional.Effects
             weight = components[-1] + len(prior) + index
-            stage = kind(stage, matrix.compile(shift), information, components[index], weight)
+            stage = kind(stage, law.pulls(), law.information, components[index], weight)
         return stage
 
     def enter(self, x: Array) -> Array:

@@ -58,7 +58,7 @@ def fit_pilot(joint: Joint) -> Pilot:
         density = coordinates.density(by_rows if squares is None else joint.compile(squares))
         centre, curvature = _fit_scales(density, start, coordinates.outer, len(widths))
         move = (centre - start)[coordinates.outer]
-        if move @ curvature @ move < _CLOSE * max(1, len(move)):
+        if move @ curvature @ move < _CLOSE * max(1, len(move)) and (abs(move[len(widths) :]) < _REACH).all():
             break
         x = coordinates.leave(centre[None])[0]
         propriety.check_noise(joint, x)

@@ -85,7 +85,7 @@ class Priors:
     @cached_property
     def lower(self) -> Array:
         """Where each law begins."""
-        return np.array([-np.inf if law is None else law.lower for law in self.laws])
+        return np.array([-np.inf if law is None else law.lower for law in self.laws], float)
 
     @cached_property
     def flat(self) -> checks.Mask:
@@ -101,7 +101,7 @@ class Priors:
 
     @cached_property
     def _shapes(self) -> Array:
-        return np.array([law.shape or 1.0 for law in self._proper])
+        return np.array([law.shape or 1.0 for law in self._proper], float)
 
     @property
     def are_normal(self) -> bool:
