@@ -205,6 +205,16 @@ def test_lost_workers_and_lost_memory_carry_the_work_so_far(stop):
     assert_same(fp.resume(TARGET, caught.value.result), evolve(TARGET))
 
 
+def test_a_users_function_gets_smaller_batches_when_there_are_more_workers():
+    class Growing(Inline):
+        _max_workers = property(lambda self: 7 if self.tasks else 1)
+
+    function = portable.Counted()
+    with short_jobs():
+        evolve(portable.potential(function), executor=Growing())
+    assert function.shapes[-1] == (10, 2)
+
+
 def test_slow_travel_does_not_shrink_the_jobs(monkeypatch):
     class Distant(Inline):
         def submit(self, function, *arguments):

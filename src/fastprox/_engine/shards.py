@@ -10,6 +10,7 @@ import numpy as np
 from fastprox._engine.chains import Chains
 from fastprox._engine.engine import Engine, Recording, window
 from fastprox._engine.executors import ExecutorAdapter
+from fastprox._native.batches import one_batch_shape
 from fastprox._native.threads import serial_blas
 from fastprox._validation.checks import Array
 
@@ -71,7 +72,8 @@ def _advance_shard(
     serial: bool,
 ) -> tuple[Chains, list[Array | None], float]:
     draws, trace = (None if shape is None else np.empty((len(chains), *shape)) for shape in shapes)
-    with serial_blas() if serial else nullcontext():
+    # A worker's shard shrinks as a cluster grows, and must not be padded to the size of an earlier one.
+    with serial_blas() if serial else nullcontext(), one_batch_shape(len(chains), engine.readout.dim):
         began = time.perf_counter()
         chains = engine.advance(chains, steps, recording and replace(recording, draws=draws, trace=trace))
         return chains, [draws, trace], time.perf_counter() - began

@@ -14,6 +14,7 @@ from fastprox._inference.start import check_start
 from fastprox._inference.stopping import UNFINISHED
 from fastprox._inference.warmup.phases import warm_up
 from fastprox._inference.warmup.starts import WARMUP_CHAINS
+from fastprox._native.batches import one_batch_shape, rows_for_fit
 from fastprox._native.threads import serial_blas
 from fastprox._results import Fit
 from fastprox._state.batches import Batches
@@ -25,7 +26,6 @@ from fastprox._validation import checks
 from fastprox._validation.checks import Seed
 from fastprox.samplers import Hamiltonian
 from fastprox.samplers.base import Sampler, check_sampler
-from fastprox.targets.potential import one_batch_shape
 from fastprox.targets.target import Target, check_target
 
 _ESS, _ESS_OF_FIXED_LENGTH = 4000, 400  # a mean to 1.6% of an sd; the least at which R-hat and ESS can be trusted
@@ -119,7 +119,7 @@ def sample(
     # The caller's generator moves on by the same amount whether or not warm-up runs.
     generator = np.random.default_rng(generator.integers(2**64, size=4, dtype=np.uint64))
 
-    with supervised(runner, saver), one_batch_shape(count, target.dim):
+    with supervised(runner, saver), one_batch_shape(rows_for_fit(count), target.dim):
         if saver and (earlier := saver.pick_up(target)):
             return run_to_goal(*restored(target, sampler, earlier, runner), runner, saver)
         runner.check_delivery(target, sampler or Hamiltonian())

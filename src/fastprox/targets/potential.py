@@ -1,12 +1,11 @@
 """A potential that the user supplies."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import numpy as np
 
+from fastprox._native.batches import batch_rows
 from fastprox._native.density import Density
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
@@ -15,11 +14,6 @@ from fastprox.targets.form import NormalForm
 from fastprox.targets.signature import addresses
 from fastprox.targets.smooth import Smooth
 from fastprox.targets.target import Target
-
-# Warm-up has 32 chains however many are kept. Between these, splitting or padding its batches costs at most 8 times.
-_FEWEST_ROWS, _MOST_ROWS = 8, 256
-# Entries and not rows, since a `Product` hands its marginal a row for each coordinate.
-_BATCH_ENTRIES = ContextVar("batch_entries", default=0)
 
 
 class Potential(Target):
@@ -129,17 +123,6 @@ class _CFunction(Callback):
         return CDensity(self.function, *self.addresses, self.dim)
 
 
-@contextmanager
-def one_batch_shape(chains: int, dim: int) -> Iterator[None]:
-    """Meanwhile, split or pad every call of a vectorized function to one shape, since JAX compiles for each."""
-    batches = -(-chains // _MOST_ROWS)
-    token = _BATCH_ENTRIES.set(max(_FEWEST_ROWS, -(-chains // batches)) * dim)
-    try:
-        yield
-    finally:
-        _BATCH_ENTRIES.reset(token)
-
-
 class _Caller:
     """Calls the user's functions on rows of points, and checks the shapes that come back."""
 
@@ -150,10 +133,11 @@ class _Caller:
     def __call__(self, x: Array, value_wanted: bool, gradient_wanted: bool) -> tuple[Array | None, Array | None]:
         places: Iterable[Any] = range(len(x))
         if self.vectorized:
-            self.rows = _BATCH_ENTRIES.get() // self.dim or max(self.rows, len(x))
-            if padding := -len(x) % self.rows:
+            self.rows = max(self.rows, len(x))
+            rows = batch_rows(self.dim) or self.rows
+            if padding := -len(x) % rows:
                 x = np.concatenate([x, np.broadcast_to(x[0], (padding, self.dim))])
-            places = (slice(first, first + self.rows) for first in range(0, len(x), self.rows))
+            places = (slice(first, first + rows) for first in range(0, len(x), rows))
         values = np.empty((len(x), 1)) if value_wanted else None
         gradients = np.empty(x.shape) if gradient_wanted else None
         for at in places:
