@@ -1,5 +1,6 @@
 """Send something large to an executor's workers once, for many tasks to use."""
 
+import math
 import os
 import pickle
 import sys
@@ -138,28 +139,22 @@ def _run_by_key(key: str, sent: Payload | None, function: Callable[..., Any], *a
 
 
 class _DaskAdapter:
-    """The payload is the result of a task, which unlike scattered data is made again if its workers die.
-
-    An adaptive cluster asks for enough threads to finish the waiting tasks in its `target_duration`,
-    and never for more than there are tasks. So each of its threads gets two tasks that last about that
-    long, which lets it double with each job until it reaches its maximum or the chains run out.
-    """
+    """The payload is the result of a task, which unlike scattered data is made again if its workers die."""
 
     def __init__(self, client: Any, build: Callable[[], Any]) -> None:
         self.client = client
         self.workers: list[str] = []  # an address for each of their threads
-        adaptive = getattr(client.cluster, "_adaptive", None)  # Dask has no public way to ask
-        self.tasks_per_thread = 1 if adaptive is None else 2
-        self.task_seconds = _TASK_SECONDS if adaptive is None else max(_TASK_SECONDS, adaptive.target_duration)
+        self.adaptive: Any = getattr(client.cluster, "_adaptive", None)  # Dask has no public way to ask
+        self.task_seconds = max(_TASK_SECONDS, self.adaptive.target_duration if self.adaptive else 0)
         constructor, (key, pickled) = Payload(build).__reduce__()
         self.payload = client.submit(constructor, key, pickled, key=f"fastprox-target-{key}")
 
     def task_count(self) -> int:
         self.workers = [worker for worker, threads in self.client.nthreads().items() for _ in range(threads)]
-        return self.tasks_per_thread * max(len(self.workers), 1)
+        return max(len(self.workers), 1)
 
     def map(self, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
-        futures = []
+        futures, demand = [], self._demand(len(tasks))
         try:
             for index, task in enumerate(tasks):
                 # Without a hint, every task would queue at the one worker that holds the payload.
@@ -171,8 +166,22 @@ class _DaskAdapter:
                 self._warn_unless_a_worker_comes()
             return self.client.gather(futures)
         finally:
-            for future in futures:
+            for future in futures + demand:
                 future.release()  # Dask drops a task that nobody waits for
+
+    def _demand(self, tasks: int) -> list[Any]:
+        """Placeholder tasks that never run, and make an adaptive cluster ask for twice the threads that are busy.
+
+        It asks for enough to finish the waiting tasks in its `target_duration`. Our own tasks come one job at a
+        time, so it would see little work, and call off the workers still in a batch queue as each job ends.
+        """
+        if self.adaptive is None or tasks < len(self.workers):  # the chains cannot be split any further
+            return []
+        from dask import config, utils
+
+        assumed_seconds = utils.parse_timedelta(config.get("distributed.scheduler.unknown-task-duration"))
+        count = math.ceil(2 * tasks * self.adaptive.target_duration / assumed_seconds)
+        return self.client.map(int, range(count), key="fastprox-demand", pure=False, resources={"fastprox-demand": 1})
 
     def _warn_unless_a_worker_comes(self) -> None:
         """A batch queue may still deliver one, so the run goes on waiting."""
