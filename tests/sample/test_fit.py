@@ -112,3 +112,43 @@ def test_guided_leaps_leave_the_target_invariant(family):
     run = fp.evolve(target, fp.Hamiltonian(), tuning=tuning, start=start, steps=8, rng=0)
     assert run.stats.acceptance > 0.85
     law.assert_fits(run.positions)
+
+
+def test_a_fixed_length_asks_for_400_effective_draws_unless_told_otherwise():
+    assert fp.sample(fp.Gaussian(np.zeros(9)), chains=4, draws=900, rng=0).converged
+    with pytest.warns(fp.ConvergenceWarning, match="ess=4000"):
+        fp.sample(fp.Gaussian(np.zeros(9)), chains=4, draws=900, ess=4000, rng=0)
+
+
+@pytest.mark.parametrize("mean", [6, 40])
+def test_a_far_start_with_no_warm_up_is_not_taken_for_a_heavy_tail(mean):
+    target = fp.Gaussian([mean, -mean])
+    fit = fp.sample(target, tuning=fp.sample(target, rng=0).tuning, warmup=0, start=[0, 0], rng=0)
+    assert fit.converged
+
+
+def test_a_quantity_is_found_by_name():
+    fit = fp.sample(fp.GLM(np.eye(2), [1, 2], family="poisson", prior_scale=1, names=["a", "b"]), ess=400, rng=0)
+    np.testing.assert_array_equal(fit["b"], fit.draws[:, :, 1])
+    with pytest.raises(KeyError, match="no quantity 'c'"):
+        fit["c"]
+
+
+def test_a_subclass_of_a_sampler_is_checked_like_its_parent():
+    class Mine(fp.LMC):
+        pass
+
+    with pytest.raises(ValueError, match="LMC needs a smooth target"):
+        fp.evolve(fp.Composite(fp.Gaussian([0]), lower=0), Mine(0.1), steps=1)
+    assert Mine().biased
+
+
+def test_one_bound_keeps_a_wide_regression_in_its_row_space():
+    """Half of a symmetric posterior's coefficient is a half-normal. Five errors have a false-alarm level of 6e-7."""
+    X = np.random.default_rng(0).normal(size=(10, 60))
+    free = fp.GLM(X, np.zeros(10), family="gaussian", noise_scale=1, prior_scale=2)
+    fit = fp.sample(fp.Composite(free, lower=np.where(np.arange(60) == 7, 0, -np.inf)), rng=0)
+    cov = np.linalg.inv(X.T @ X + np.eye(60) / 4)
+    assert fit.tuning.stretch.shape == (11, 11) and fit.draws[..., 7].min() >= 0
+    exact = cov[7] / np.sqrt(cov[7, 7]) * np.sqrt(2 / np.pi)
+    assert (abs(fit.mean - exact) < 5.8 * fp.diagnostics.mcse(fit.draws)).all()  # 5.8, for 60 means

@@ -52,7 +52,6 @@ def wide_and_positive():
         (vectorized(lambda x: x.sum(1), np.ones_like, 2), "improper"),
         (vectorized(lambda x: x[:, 0] ** 2, lambda x: x * [2, 0], 2), "improper.*'x\\[1\\]'"),
         (vectorized(lambda x: 0.4 * np.log1p(x[:, 0] ** 2), lambda x: 0.8 * x / (1 + x * x), 1), "improper"),
-        (vectorized(lambda x: np.log1p(x[:, 0] ** 2), lambda x: 2 * x / (1 + x * x), 1), "log-concave"),
         (vectorized(two_modes, two_modes_gradient, 1), "two modes"),
         (vectorized(lambda x: (x * x).sum(1), lambda x: -2 * x, 2), "gradient is wrong"),
         (vectorized(lambda x: (x * x).sum(1), lambda x: x, 2), "gradient is wrong"),

@@ -111,6 +111,9 @@ class Operator(ABC):
         """Of a symmetric M."""
         return np.linalg.eigvalsh(self.toarray())
 
+    def log_determinant(self) -> float:
+        return float(np.linalg.slogdet(self.toarray())[1])
+
     def solve_among(self, free: Any, b: Array) -> Any:
         """Solve with the marked rows and columns of a positive definite M, whatever their units."""
         unit = np.sqrt(self.diagonal()[free])
@@ -181,6 +184,9 @@ class Diagonal(Operator):
         if isinstance(other, Sparse):
             return other.own_gram(self.array)
         return Diagonal(self.array * other.array**2) if isinstance(other, Diagonal) else super().congruent(other)
+
+    def log_determinant(self) -> float:
+        return float(np.log(abs(self.array)).sum())
 
     def solve_among(self, free: Any, b: Array) -> Array:
         return b / self.array[free]
@@ -316,6 +322,9 @@ class LowRank(Operator):
     def row_norms(self) -> Array:
         across = np.maximum(1 - np.sum(self.directions**2, axis=1), 0)
         return self.array * np.sqrt(across + np.sum((self.directions @ self.stretch) ** 2, axis=1))
+
+    def log_determinant(self) -> float:
+        return float(np.log(self.array).sum() + np.linalg.slogdet(self.stretch)[1])
 
     def solve(self, x: Array) -> Array:
         along = np.einsum("...j,jk->...k", x / self.array, self.directions)

@@ -33,6 +33,9 @@ class Tuning:
     guided : bool
         A `Hamiltonian` on a GLM leaps with a cheaper gradient, in single precision and with the
         nearly quadratic rows merged. The accept step uses the true potential, so the chain stays exact.
+    convex : bool
+        False is for a potential that is not. A `Hamiltonian` then takes plain leapfrog steps, so that a
+        funnel shows as divergences, and now and then a much longer path, which reaches into heavy tails.
     method : str, optional
         The `Sampler.method` that `step_size` suits; other samplers take only the preconditioner.
 
@@ -50,6 +53,7 @@ class Tuning:
     stretch: Any = None
     leaps: int | None = None
     guided: bool = False
+    convex: bool = True
     method: str | None = None
 
     def __post_init__(self) -> None:

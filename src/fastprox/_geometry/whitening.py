@@ -39,7 +39,7 @@ def with_separate_rows(map: AffineMap, rows: Mask) -> AffineMap:
 class Refit(NamedTuple):
     map: AffineMap
     change: float  # the largest log factor by which a direction was rescaled, beyond what chance gives
-    spread: float  # the root mean square of the newly whitened points
+    spread: Array  # the root mean square of each newly whitened coordinate
 
 
 def refit(map: AffineMap, u: Array, gradient: Array | None, *, diagonal: bool) -> Refit:
@@ -82,8 +82,8 @@ def _change(*sizes: Array) -> float:
     return float(abs(np.log(np.concatenate(sizes))).max(initial=0))
 
 
-def _rms(u: Array) -> float:
-    return float(np.sqrt(np.mean(u**2)))
+def _rms(u: Array) -> Array:
+    return np.sqrt(np.mean(u**2, axis=0))
 
 
 def _covariance_root(u: Array, gradient: Array | None, ridge: float) -> tuple[Array, Array]:

@@ -21,7 +21,7 @@ from fastprox.errors import ConvergenceWarning
 def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpoint | None) -> Any:
     """The `Run` or `Fit` that goes on from `state`. An interrupt or error carries the work so far as `.result`."""
     began, first = time.perf_counter() - state.seconds, state
-    policy = UntilConverged(plan) if state.is_fit else FixedSteps()
+    policy = UntilConverged(plan) if state.is_fit else FixedSteps(plan)
     saved: Source | None = None
     writing = False
 
@@ -33,6 +33,8 @@ def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpo
         else:
             positions = plan.frame.leave(chains) if plan.frame.changes else chains.positions
             probes = positions[:PROBES].copy()
+        if state.log_concave is False and plan.frame.form.smooth.is_callback:
+            plan.frame.target.form.cache["log_concave"] = False
         source = Source(plan.frame.target, probes, len(chains))
         return replace(state, chains=chains, positions=positions, source=source, seconds=time.perf_counter() - began)
 
@@ -40,6 +42,7 @@ def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpo
     try:
         # `state` changes only after a job. A run that resumed from what the policy returns would be judged twice.
         while (leg := policy.next_leg(state)).steps:
+            plan = policy.plan
             with plan.advising(state.chains.positions[0]):
                 for chains in runner.pacer(plan).stages(leg.state.chains, leg.steps, leg.state.recording):
                     plan.transition.check_chains(chains)

@@ -47,6 +47,17 @@ class Plan:
     def using(self, **settings: Any) -> "Plan":
         return replace(self, transition=self.transition.using(**settings))
 
+    def with_tuning(self, **options: Any) -> "Plan":
+        """For options of the tuning that leave its preconditioner as it is."""
+        return replace(self, transition=replace(self.transition, tuning=replace(self.transition.tuning, **options)))
+
+    @property
+    def frozen_tuning(self) -> Tuning:
+        """The tuning that gives this very chain to a sampler of the same method with no settings of its own."""
+        used = self.sampler
+        leaps = getattr(used, "leaps", getattr(used, "sweeps", None))
+        return replace(self.transition.tuning, step_size=used.step_size, leaps=leaps, method=used.method)
+
     def engine(self, threads: int | None = None) -> Engine:
         with serial_blas() if self.frame.changes else nullcontext():
             return Engine(self.transition.kernel(), self.frame.readout(), thread_count(threads))

@@ -11,9 +11,9 @@ from fastprox._inference.loop import run_to_goal
 from fastprox._inference.resume import restored
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import check_start
-from fastprox._inference.stopping import UNFINISHED
+from fastprox._inference.stopping import RESTARTS, UNFINISHED
+from fastprox._inference.warmup.exploration import WARMUP_CHAINS
 from fastprox._inference.warmup.phases import warm_up
-from fastprox._inference.warmup.starts import WARMUP_CHAINS
 from fastprox._native.batches import one_batch_shape, rows_for_fit
 from fastprox._native.threads import serial_blas
 from fastprox._results import Fit
@@ -99,7 +99,8 @@ def sample(
     target, sampler = check_target(target), None if sampler is None else check_sampler(sampler)
     draws = None if draws is None else checks.count("draws", draws)
     wanted = (_ESS_OF_FIXED_LENGTH if draws else _ESS) if ess is None else checks.count("ess", ess)
-    goal = Goal(ess=wanted, draws=draws, thins=thin is None and draws is None)
+    restarts = RESTARTS if sampler in (None, Hamiltonian()) and tuning is None else 0
+    goal = Goal(ess=wanted, draws=draws, thins=thin is None and draws is None, restarts=restarts)
     spacing = 1 if thin is None else checks.count("thin", thin)
     moves = None if warmup is None else checks.count("warmup", warmup, minimum=0)
     stores = checks.choice("keep", keep, ("draws", "moments")) == "draws"
@@ -141,7 +142,7 @@ def sample(
             variables=target.variables,
             warmup=warm.stats,
             shortfall=UNFINISHED,
-            log_concave=target.log_concave,
+            log_concave=warm.log_concave,
             fixed=tuple(np.flatnonzero(target.fixed).tolist()),
         )
         return run_to_goal(warm.plan, state, runner, saver)

@@ -6,18 +6,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprox._engine.chains import LONGEST
+from fastprox._diagnostics._series import normal_scores
+from fastprox._engine.chains import DIVERGENCES, LONGEST
+from fastprox._geometry.coordinates import AffineMap
+from fastprox._geometry.operators import Diagonal
 from fastprox._inference.plan import Plan
-from fastprox._inference.warmup.causes import likely_cause
+from fastprox._inference.warmup.causes import divergence_cause, likely_cause
+from fastprox._inference.warmup.convexity import is_refuted_at
+from fastprox._native.threads import serial_blas
 from fastprox._state.batches import Assessment, Batches
 from fastprox._state.run_state import RunState
+from fastprox._state.stats import Stats
 from fastprox.errors import ConvergenceError
+from fastprox.targets.mode.precision import COARSEST_ROUNDING
 
 UNFINISHED = "it was stopped early"
+RESTARTS, _SHORTER = 4, 0.6  # in all a step 8 times shorter, about as far as Stan's adapt_delta=0.999 goes
 _RHAT = 1.01  # the usual limit (Vehtari and others, 2021)
 _RHAT_TO_STOP = 1.007  # with room for the rank-based R-hat that users will compute
+_SEPARATE = 3  # an R-hat at which chains do not overlap
 _DRIFT = 5.5  # standard errors, which a million healthy coordinates exceed about once in 25 fits
 _KURTOSIS = 100  # a log-concave law's is at most 9
+_HEAVY = 20  # a kurtosis from which the squares' effective size is mostly noise
 _BULKY, _MANY = 2**23, 2**17  # numbers (64 MB) and draws stored, from which thinning is worth its small loss
 _PATIENCE = 100  # times the sampler's natural correlation time, beyond which a chain is not mixing
 _WARM = 16  # moves per chain, which show that chains move and forget their starts
@@ -30,8 +40,11 @@ class Leg(NamedTuple):
     steps: int
 
 
+@dataclass
 class FixedSteps:
     """The policy of `evolve`."""
+
+    plan: Plan
 
     def label_and_length(self, state: RunState) -> tuple[str, int | None]:
         return "evolve", state.goal.steps
@@ -53,22 +66,60 @@ class UntilConverged:
     def next_leg(self, state: RunState) -> Leg:
         goal, batches = state.goal, state.batches
         assert batches is not None and state.every is not None
-        if state.count == goal.draws:
-            return Leg(replace(state, shortfall=_shortfall(state, _assess(state))), 0)
-        if batches.draws * state.every == state.chains.step:
-            if not goal.draws and batches.worth_a_look and state.count * len(state.chains) >= _needed(state):
-                found = _assess(state)
-                if (shortfall := _shortfall(state, found)) is None:
-                    return Leg(replace(state, shortfall=None), 0)
-                if _is_hopeless(state, found, self.plan.correlation_time):
-                    raise ConvergenceError(f"After {state.chains.step} steps {shortfall}. {likely_cause(state.chains)}")
-            if batches.full:
-                state = _thinned(state) if _should_thin(state) else replace(state, batches=batches.merged())
+        ends_batch = batches.draws * state.every == state.chains.step
+        is_last = state.count == goal.draws
+        if (ends_batch or is_last) and goal.restarts and _has_diverged(state) and not _is_trapped(state):
+            return self.next_leg(self._restarted(state))
+        is_due = not goal.draws and batches.worth_a_look and state.count * len(state.chains) >= _needed(state)
+        if is_last or (ends_batch and is_due):
+            found = _assess(state)
+            shortfall = _shortfall(state, found)
+            is_final = shortfall is None or is_last or _is_hopeless(state, found, self.plan.correlation_time)
+            if is_final and state.log_concave is None and self._is_refuted(state):
+                return self.next_leg(replace(state, log_concave=False))
+            if shortfall is None or is_last:
+                return Leg(replace(state, shortfall=shortfall), 0)
+            if is_final or _has_diverged(state):
+                cause = "" if _has_diverged(state) else likely_cause(state.chains, state.log_concave)
+                raise ConvergenceError(f"After {state.chains.step} steps {shortfall}. {cause}".strip())
+        if ends_batch and batches.full:
+            state = _thinned(state) if _should_thin(state) else replace(state, batches=batches.merged())
         assert state.batches is not None
         end = min(state.batches.draws + state.batches.size, goal.draws or 2**62)
         least = goal.draws or math.ceil(goal.ess / len(state.chains))
         state = state.with_room(least, 1 if goal.draws else 4).with_room(end, 2)
         return Leg(replace(state, shortfall=UNFINISHED), end * (state.every or 1) - state.chains.step)
+
+    def _restarted(self, state: RunState) -> RunState:
+        """With a shorter step, and the draws so far counted as warm-up."""
+        assert state.warmup is not None
+        self.plan = replace(self.plan, transition=self.plan.transition.shortened(_SHORTER))
+        return replace(
+            state,
+            sampler=self.plan.sampler,
+            tuning=self.plan.frozen_tuning,
+            chains=replace(state.chains.cleared(), step=0),
+            goal=replace(state.goal, restarts=state.goal.restarts - 1),
+            batches=Batches.first(len(state.chains)),
+            warmup=state.warmup.plus(Stats.of(state.chains, 0)),
+        ).trimmed()
+
+    def _is_refuted(self, state: RunState) -> bool:
+        """The last test of a user's potential, and with a given tuning and no warm-up the only one."""
+        form, points = self.plan.frame.form, state.chains.positions
+        map = AffineMap(points.mean(axis=0), Diagonal(points.std(axis=0) + 1e-300))
+        with serial_blas():
+            return form.smooth.is_callback and is_refuted_at(form, points, map, COARSEST_ROUNDING)
+
+
+def _has_diverged(state: RunState) -> bool:
+    """A log-concave target has no region beyond a steep one, so there a divergence hides nothing."""
+    return state.log_concave is False and bool(state.chains.tally[:, DIVERGENCES].any())
+
+
+def _is_trapped(state: RunState) -> bool:
+    """A chain that diverges on every move is in a region on quite another scale, which no shorter step would join."""
+    return bool(state.chains.tally[:, DIVERGENCES].max() >= max(state.chains.step, _WARM))
 
 
 def _is_warm(state: RunState) -> bool:
@@ -77,7 +128,16 @@ def _is_warm(state: RunState) -> bool:
 
 
 def _assess(state: RunState) -> Assessment:
-    return state.finished_batches().assess(nested=_is_warm(state), centre=state.centre).excusing(state.fixed)
+    """Moments say little of a heavy tail, so where a law may have one, its stored draws are judged by their ranks."""
+    batches = state.finished_batches()
+    found = batches.assess(nested=_is_warm(state), centre=state.centre).excusing(state.fixed)
+    heavy = found.kurtosis > _HEAVY
+    if state.log_concave is False and state.store is not None and heavy.any():
+        scores = normal_scores(np.moveaxis(state.store[:, : batches.draws, heavy], 2, 0))
+        ranked = Batches.of(np.moveaxis(scores, 0, 2), batches.size, np.zeros(heavy.sum())).assess(_is_warm(state))
+        for whole, part in zip(found, ranked, strict=True):
+            whole[..., heavy] = part
+    return found
 
 
 def _needed(state: RunState) -> float:
@@ -88,6 +148,8 @@ def _needed(state: RunState) -> float:
 def _shortfall(state: RunState, found: Assessment) -> str | None:
     """What keeps the draws from being trusted, if anything."""
     names, steps = state.names, state.chains.step
+    if _has_diverged(state):
+        return divergence_cause(state)
     if state.count == 1 and not _is_warm(state):
         return "one draw per chain, after so short a warm-up, cannot show that the chains have settled"
     if not (found.rhat < (_RHAT if state.goal.draws else _RHAT_TO_STOP)).all():
@@ -114,6 +176,8 @@ def _has_outliers(state: RunState, found: Assessment) -> bool:
 def _is_hopeless(state: RunState, found: Assessment, natural: int) -> bool:
     """`natural` is the number of steps per effective draw that the sampler should need."""
     steps, chains = state.chains.step, len(state.chains)
+    if state.log_concave is False and steps > _PATIENCE and _is_warm(state) and found.rhat.max() > _SEPARATE:
+        return True
     if steps < 2 * _PATIENCE * natural:
         return False
     # (R-hat - 1) times the length estimates the correlation time, even if that exceeds a batch.

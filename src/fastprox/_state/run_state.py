@@ -21,13 +21,15 @@ from fastprox.samplers import Sampler
 class Goal:
     """What was asked for: `steps` in a run of `evolve`; else `ess`, within a fixed number of `draws` if that is given.
 
-    `thins` says whether the library may raise the steps per draw.
+    `thins` says whether the library may raise the steps per draw, and `restarts` how many more times it may answer
+    a divergence by shortening the step and beginning the draws again.
     """
 
     steps: int | None = None
     ess: int = 0
     draws: int | None = None
     thins: bool = False
+    restarts: int = 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -41,8 +41,7 @@ def to_record(state: RunState) -> Record:
     record.put(names=list(state.names), shortfall=state.shortfall, thin=state.every, batch_size=state.batches.size)
     if state.variables is not None:
         record.put(variables=[variable._asdict() for variable in state.variables])
-    record.put(fixed=list(state.fixed))
-    record.put(goal={"ess": state.goal.ess, "draws": state.goal.draws, "thins": state.goal.thins})
+    record.put(fixed=list(state.fixed), goal=asdict(state.goal))
     record.put_arrays(batches=np.reshape(state.batches.done, (-1, len(chains), 4 * len(state.names))))
     return record
 
@@ -68,7 +67,7 @@ def from_record(record: Record) -> RunState:
         source=Source(None, points, len(chains), record.get("call", dict, None), taken),
         warmup=stats.warmup,
         seconds=stats.seconds,
-        log_concave=record.get("log_concave", bool, None) if "log_concave" in record.header else None,
+        log_concave=record.get("log_concave", bool, None, default=None),
         **state,
     )
 
@@ -89,12 +88,12 @@ def _fit_fields(record: Record) -> tuple[int, dict[str, Any]]:
     draws = chains.step // thin
     require(chains.seen == draws % size, "chains/seen does not follow from thin and batch_size")
     length = record.count("goal/draws", max(draws, 1), optional=True)
-    fixed = record.get("fixed", list) if "fixed" in record.header else []
+    fixed, thins = record.get("fixed", list, default=[]), record.get("goal/thins", bool) and length is None
     require(all(type(index) is int and 0 <= index < dim for index in fixed), "fixed is out of range")
     return dim, {
         "chains": chains,
         "fixed": tuple(fixed),
-        "goal": Goal(None, record.count("goal/ess", 1), length, record.get("goal/thins", bool) and length is None),
+        "goal": Goal(None, record.count("goal/ess", 1), length, thins, record.get("goal/restarts", int, default=0)),
         "every": thin,
         "trace": _get_columns(record, "trace", len(chains), draws) if "draws" in record.arrays else None,
         "batches": Batches(size, tuple(record.array("batches", draws // size, len(chains), 4 * dim))),
@@ -120,7 +119,8 @@ def _get_variables(record: Record) -> tuple[Variable, ...]:
 def tuning_fields(tuning: Tuning) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its plain values and its arrays."""
     plain = {name: getattr(tuning, name) for name in ("step_size", "leaps", "method")}
-    return plain | {"guided": bool(tuning.guided)}, {name: getattr(tuning, name) for name in _PRECONDITIONER}
+    plain |= {"guided": bool(tuning.guided)} | ({} if tuning.convex else {"convex": False})
+    return plain, {name: getattr(tuning, name) for name in _PRECONDITIONER}
 
 
 def get_sampler(record: Record) -> Sampler:
@@ -138,6 +138,7 @@ def get_tuning(record: Record) -> Tuning | None:
         record.get("tuning/step_size", float, int, None),
         leaps=record.count("tuning/leaps", 1, optional=True),
         guided=record.get("tuning/guided", bool),
+        convex=record.get("tuning/convex", bool, default=True),
         method=record.get("tuning/method", str, None),
         **{name: record.arrays.get(f"tuning/{name}") for name in _PRECONDITIONER},
     )
@@ -157,8 +158,7 @@ def _get_columns(record: Record, name: str, *shape: int) -> Any:
 def _get_stats(record: Record, group: str) -> Stats:
     counts = {name: record.count(f"{group}/{name}") for name in ("values", "gradients", "trials", "invalid")}
     counts |= {name: record.get(f"{group}/{name}", float, int) for name in ("acceptance", "seconds")}
-    if "divergences" in record.get(group, dict):
-        counts["divergences"] = record.count(f"{group}/divergences")
+    counts["divergences"] = record.get(f"{group}/divergences", int, default=0)
     warmed = group == "stats" and record.get("stats/warmup", dict, None) is not None
     return Stats(**counts, warmup=_get_stats(record, "stats/warmup") if warmed else None)
 

@@ -34,12 +34,13 @@ class Record:
     def write(self, path: Path) -> None:
         _archive.write(check_path("path", path), self.header, self.arrays)
 
-    def get(self, name: str, *types: type | None) -> Any:
-        """A header field of exactly one of these types; None admits null."""
+    def get(self, name: str, *types: type | None, default: Any = ...) -> Any:
+        """A header field of exactly one of these types; None admits null. With a `default`, it may be absent."""
         value: Any = self.header
         for key in name.split("/"):
             if not isinstance(value, dict) or key not in value:
-                raise ValueError(f"{name} is missing")
+                require(default is not ..., f"{name} is missing")
+                return default
             value = value[key]
         require((None if value is None else type(value)) in types, f"{name} is {value!r:.40}")
         return value

@@ -6,5 +6,12 @@ PERIOD: int
 
 class Hamiltonian(Kernel):
     def __init__(
-        self, density: Density, walls: Walls | None, step_size: float, leaps: int, rotates: bool, reflects: bool = False
+        self,
+        density: Density,
+        walls: Walls | None,
+        step_size: float,
+        leaps: int,
+        rotates: bool,
+        reflects: bool = False,
+        varies: bool = False,
     ) -> None: ...

@@ -116,6 +116,10 @@ class Transition:
     def using(self, **settings: Any) -> Self:
         return replace(self, sampler=replace(self.sampler, **settings))
 
+    def shortened(self, factor: float) -> Self:
+        """With a smaller step, after this one has diverged."""
+        return self.using(step_size=self.step_size * factor)
+
     def diffusion_time(self) -> float:
         """Roughly how much time of the Langevin diffusion one step is worth."""
         return self.step_size

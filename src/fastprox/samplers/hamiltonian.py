@@ -66,13 +66,18 @@ class HamiltonianTransition(Transition):
         quarter_turn = math.pi / 2 / math.sqrt(self.form.spectrum.min())
         return done.using(leaps=math.ceil(min(quarter_turn / done.step_size, MOST_LEAPS)))
 
+    def shortened(self, factor: float) -> Self:
+        leaps = min(math.ceil(self.sampler.leaps / factor), 2 * MOST_LEAPS)
+        return self.using(step_size=self.step_size * factor, leaps=leaps)
+
     def diffusion_time(self) -> float:
         return (self.step_size * self.sampler.leaps) ** 2 / 2
 
     def kernel(self) -> Kernel:
         walls, whitened = walls_of(self.form), self.tuning.whitens
         density = self.form.compile(leap_size=self.step_size, guided=whitened and self.tuning.guided)
-        has_unit_scale = whitened and self.step_size <= math.pi / 2
+        has_unit_scale = whitened and self.step_size <= math.pi / 2 and self.tuning.convex
         rotates = has_unit_scale and walls is None
-        reflects = has_unit_scale and self.form.smooth.log_concave is not False  # a funnel's neck is no wall
-        return _hamiltonian.Hamiltonian(density, walls, self.step_size, self.sampler.leaps, rotates, reflects)
+        reflects = has_unit_scale and self.form.smooth.log_concave is not False
+        leaps, varies = self.sampler.leaps, not self.tuning.convex
+        return _hamiltonian.Hamiltonian(density, walls, self.step_size, leaps, rotates, reflects, varies)

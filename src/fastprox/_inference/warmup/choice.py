@@ -6,6 +6,7 @@ clock, so one `rng` always makes the same choice.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from fastprox._engine.chains import Chains
 from fastprox._geometry.operators import Sparse
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.runner import Runner
-from fastprox._inference.start import Start, begin
-from fastprox._inference.warmup.starts import WARMUP_CHAINS, thinned
+from fastprox._inference.start import Start
+from fastprox._inference.warmup.exploration import WARMUP_CHAINS
+from fastprox._inference.warmup.starts import given_points, spread_over
 from fastprox._inference.warmup.sweeps import WINDOW, SweepTuner
 from fastprox.samplers import Gibbs, Hamiltonian, Sampler
 from fastprox.targets import Target
@@ -22,7 +24,7 @@ from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Flat, Normal
 from fastprox.targets.terms.rows import RowTerms
 
-Tuned = tuple[Plan, Chains, int]  # a chain, its states in equilibrium, and the steps in which it forgets one
+Tuned = tuple[Plan, Chains, int, *tuple[Any, ...]]  # the fields of `phases.Warm`
 
 _STEPS_PER_DRAW = 2  # of a tuned Hamiltonian chain, for an effective draw of the tails too
 _ASKED_FOR = 16  # how many times a Hamiltonian's likely work a Gibbs sampler may take, before its lines are rounded
@@ -64,7 +66,7 @@ def sampler_for(tuning: object) -> Sampler:
 
 def _rounded(target: Target, sampler: Gibbs, explore: Callable[[Sampler], Tuned], runner: Runner) -> SweepTuner:
     """Sweeps along the columns of the preconditioner that Hamiltonian moves find."""
-    explored, chains, _ = explore(Hamiltonian())
+    explored, chains, *_ = explore(Hamiltonian())
     plan = make_plan(target, sampler, explored.transition.tuning)
     return SweepTuner(plan, chains.moved_to(plan.frame.enter(explored.frame.leave(chains))), sampler, runner)
 
@@ -100,7 +102,7 @@ def _likely_work(form: NormalForm) -> float:
 
 def _measured_work(explored: Tuned) -> float:
     """A chain that warm-up had to watch for longer needs more steps for an effective draw."""
-    plan, _, memory = explored
+    plan, _, memory, *_ = explored
     walls = int(RowTerms.of(plan.frame.form).bounded.sum())
     return max(_STEPS_PER_DRAW, memory / 16) * (plan.transition.kernel().cost + _bounces_work(walls))
 
@@ -121,8 +123,8 @@ def _tuner(target: Target, sampler: Gibbs, start: Start, rng: np.random.Generato
     else:
         inside = form.mode
     points = np.tile(inside, (WARMUP_CHAINS, 1))
-    if start is not None:
-        given = begin(plan.frame, thinned(start), WARMUP_CHAINS, rng).positions
+    if (given := given_points(plan.frame, start, rng)) is not None:
+        given = spread_over(given, WARMUP_CHAINS)
         points = given + (_OFF_THE_WALLS if form.has_rows else 0) * (points - given)
     return SweepTuner(plan, Chains.begin(points, rng), sampler, runner)
 

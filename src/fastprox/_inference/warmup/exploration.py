@@ -1,6 +1,7 @@
 """Adaptive Hamiltonian moves that bring chains to equilibrium and whiten the target on the way."""
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,10 +22,12 @@ from fastprox.samplers.hamiltonian import MOST_LEAPS, Hamiltonian, HamiltonianTr
 from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.propriety import improper
 
+WARMUP_CHAINS = 32  # however many will be kept: two threads of two vector groups, and enough to judge agreement
 ACCEPTANCE = 0.8  # above the optimum of 0.65 for a normal law, since a shorter step is safer in the tails
+_CAUTIOUS_ACCEPTANCE = 0.9  # where V is not convex, its curvature varies too much for the usual step
 _FIRST_WINDOW, _LAST_WINDOW = 8, 1024  # moves; 8 of 32 chains whiten a near-normal law, and 1,024 all that can be
+_SPLIT, _SPLIT_WINDOW = 0.8, 128  # a disagreement, in a window so long, that only separate regions explain
 _FINAL_MOVES = 8  # to fit the step size to the last whitening
-_WHITE = Tuning(centre=0, scale=1)
 _MOST_WORK = 30_000  # leaps per chain, after which no new window opens
 # A quarter turn makes draws independent. Short steps and rejections lose about a tenth of it.
 _PATH, _SHORTEST_PATH = 1.1 * math.pi / 2, 0.02
@@ -51,6 +54,14 @@ def cheapest_leaps(leaps: int, acceptance: float, cost: float) -> int:
     return best if efficiency(best) > 1.05 * efficiency(leaps) else leaps  # some rejections are the guide's own
 
 
+class Starts(NamedTuple):
+    """A first preconditioner and chains in its coordinates. `convex` is False if V has proved not to be."""
+
+    map: AffineMap
+    chains: Chains
+    convex: bool = True
+
+
 class Exploration:
     """All chains share one step size and path length, tuned on their mean acceptance.
 
@@ -63,12 +74,15 @@ class Exploration:
         The last window's, which is several correlation times.
     """
 
-    def __init__(self, form: NormalForm, map: AffineMap, chains: Chains, threads: int, progress: Progress) -> None:
-        self.form, self.chains, self.threads, self.progress = form, chains, threads, progress
+    def __init__(self, form: NormalForm, starts: Starts, threads: int, progress: Progress) -> None:
+        self.form, self.threads, self.progress = form, threads, progress
+        map, self.chains, self.convex = starts
+        self.tuning = Tuning(centre=0, scale=1, convex=self.convex)
         self.step_size = min(1.0, 2 * form.dim**-0.25)
         self.path = math.pi / 2
         self.reach = 1.0  # the share of the path that seldom leaves the potential's domain
         self.length = self.work = 0
+        self.last_window = Window()
         self.meets_walls = self.searched = False
         self.origin, self.widths = map.centre, map.widths
         self._enter(map)
@@ -83,7 +97,7 @@ class Exploration:
         """Rounding the path up instead would make draws antithetic: better means, worse variances."""
         return min(self.step_size, self.reach * self.path / self.leaps)
 
-    def run(self, moves: int | None) -> None:
+    def run(self, moves: int | None) -> Self:
         """Take exactly `moves`, or as many as the chains need to agree."""
         left = math.inf if moves is None else moves - min(_FINAL_MOVES, moves)
         length = _FIRST_WINDOW
@@ -91,7 +105,8 @@ class Exploration:
             length = int(left) if left < 3 * length else length
             settled = self._window(length) if length >= _FIRST_WINDOW else bool(self._move(length))
             left -= length
-            if moves is None and (settled or length >= _LAST_WINDOW or self.work > _MOST_WORK):
+            is_split = not self.convex and length >= _SPLIT_WINDOW and self.last_window.disagreement() > _SPLIT
+            if moves is None and (settled or is_split or length >= _LAST_WINDOW or self.work > _MOST_WORK):
                 break
             length *= 2
         self._shorten_for_tails(self._move(_FINAL_MOVES if moves is None else min(_FINAL_MOVES, moves)))
@@ -100,6 +115,7 @@ class Exploration:
                 f"In warm-up the step size fell to {self.frozen_step_size:.2g} standard deviations, too short to "
                 f"explore the target. {likely_cause(self.chains)}"
             )
+        return self
 
     def _shorten_for_tails(self, window: Window) -> None:
         """One long rotation is nearly an independent normal proposal, which a long tail rejects again and again.
@@ -121,19 +137,20 @@ class Exploration:
 
     def _move(self, moves: int) -> Window:
         window, readout = Window(), Readout(self.form.dim)
+        goal = ACCEPTANCE if self.convex else _CAUTIOUS_ACCEPTANCE
         for look, stride in enumerate(strides(moves)):
             leaps = min(self.leaps, 4 * max(moves, self.length))  # long paths are wasted until it is whitened
             sampler = Hamiltonian(self.frozen_step_size, leaps=leaps)
-            kernel = HamiltonianTransition(sampler, self.whitened, _WHITE).kernel()
+            kernel = HamiltonianTransition(sampler, self.whitened, self.tuning).kernel()
             before = self.chains.tally[:, LOST].sum()
             self.chains = Engine(kernel, readout, self.threads).advance(self.chains, stride)
             lost = (self.chains.tally[:, LOST].sum() - before) / (stride * len(self.chains))
             # A path that leaves the domain is too long, whatever its step size.
             acceptance = self.chains.tally[:, LATEST].mean() / (1 - 0.9 * lost)
-            self.step_size = min(math.pi / 2, adapted(self.step_size, min(acceptance, 1), ACCEPTANCE, look))
+            self.step_size = min(math.pi / 2, adapted(self.step_size, min(acceptance, 1), goal, look))
             self.reach = min(1.0, adapted(self.reach, 1 - lost, 0.5, look))
             self.meets_walls |= self.length > 0 and bool(lost > 0.2)
-            self.work += stride * leaps
+            self.work += stride * leaps * (1 if self.convex else 2)
             window.add(self.chains)
             self.progress.update(stride)
         return window
@@ -141,10 +158,13 @@ class Exploration:
     def _window(self, length: int) -> bool:
         """Move, then whiten anew. True if there was little left to learn."""
         first = self.length == 0
-        window, self.length = self._move(length), length
+        window = self.last_window = self._move(length)
+        self.length = length
         u = _rows(window.stacked("positions"))
         gradient = None if self.form.has_walls or self.meets_walls else _rows(window.stacked("gradient"))
         self._check_nearby(gradient)
+        if not self.convex:  # a heavy tail has no variance to estimate
+            u = u.clip(*np.quantile(u, [0.01, 0.99], axis=0))
         separable = self.form.separable is not None
         diagonal = separable or length <= 2 * _FIRST_WINDOW
         new = refit(self.map, u, gradient, diagonal=diagonal)
@@ -152,7 +172,9 @@ class Exploration:
         if lacks_directions and not first and gradient is not None and self.form.is_smooth and not self.searched:
             map, self.searched = with_outliers(self.form, map), True
         self.chains = self.chains.moved_to(map.enter(self.map.leave(self.chains.positions)))
-        self.path = _PATH * (max(1, new.spread) if map is new.map else 1)
+        # Along a funnel, the draws spread much further than the gradients suggest.
+        spread = np.sqrt(np.mean(new.spread**2)) if self.convex else new.spread.max()
+        self.path = _PATH * (max(1, spread) if map is new.map else 1)
         self._enter(map)
         if first:
             trusted = self.form.smooth.has_hessian and gradient is not None and not lacks_directions

@@ -6,58 +6,75 @@ from fastprox._engine.chains import Chains
 from fastprox._geometry.coordinates import AffineMap
 from fastprox._geometry.operators import Diagonal
 from fastprox._inference.frame import Frame
+from fastprox._inference.runner import Runner
 from fastprox._inference.start import Start, begin
-from fastprox._inference.warmup import screening
+from fastprox._inference.warmup.convexity import is_refuted_about, is_refuted_at
+from fastprox._inference.warmup.dispersal import NEAR, dispersed_starts, proper_mode
+from fastprox._inference.warmup.exploration import WARMUP_CHAINS, Starts
+from fastprox._inference.warmup.gradient_check import check_gradient
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.precision import check_precision
+from fastprox.targets.mode.search import first_point
 
-WARMUP_CHAINS = 32  # however many will be kept: two threads of two vector groups, and enough to judge agreement
 _BEHIND_A_WALL = 100  # V's rise per coordinate; a typical point's is at most 1
 _MIRRORINGS = 10  # three are enough for the corner of 15 walls
 
 
-def starts_about_mode(frame: Frame, start: Start, rng: np.random.Generator) -> tuple[AffineMap, Chains]:
-    """A first preconditioner, and chains in its coordinates."""
-    form = frame.form
-    points = None if start is None else begin(frame, thinned(start), WARMUP_CHAINS, rng).positions
-    map = _first_map(form, None if points is None else np.array(points[0]))
-    if points is None:
-        points = _mirrored(form, map, rng.standard_normal((WARMUP_CHAINS, form.dim)))
-    return map, Chains.begin(map.enter(_pulled_in(form, points, map.centre)), rng)
+def given_points(frame: Frame, start: Start, rng: np.random.Generator) -> Array | None:
+    """The user's starts in the frame's coordinates. Only a target known to be log-concave has them thinned."""
+    if isinstance(start, np.ndarray) and frame.form.smooth.log_concave and len(start) > WARMUP_CHAINS:
+        start = spread_over(start, WARMUP_CHAINS)
+    count = len(start) if isinstance(start, np.ndarray) else WARMUP_CHAINS
+    return None if start is None else np.array(begin(frame, start, count, rng).positions)
 
 
-def starts_under_tuning(frame: Frame, start: Start, count: int, moves: int | None, rng: np.random.Generator) -> Chains:
-    """Chains in the coordinates of a given tuning. With no warm-up, the user's starts are taken as they are."""
-    form = frame.form
-    if start is None:
-        points = form.reflected(form.anchor + rng.standard_normal((count, form.dim)))
-        return Chains.begin(_pulled_in(form, points, form.anchor), rng)
-    if moves == 0:
-        return begin(frame, start, count, rng)
-    points = begin(frame, thinned(start), count, rng).positions
-    return Chains.begin(_pulled_in(form, points, form.mode_near(np.array(points[0]))), rng)
+def spread_over(rows: Array, count: int) -> Array:
+    """`count` evenly spaced rows, with repeats where there are too few. The first rows come first."""
+    return rows[np.arange(count) * len(rows) // count] if len(rows) > count else np.resize(rows, (count, rows.shape[1]))
 
 
-def thinned(start: Start) -> Start:
-    return start[np.arange(WARMUP_CHAINS) * len(start) // WARMUP_CHAINS] if isinstance(start, np.ndarray) else start
-
-
-def _first_map(form: NormalForm, guess: Array | None) -> AffineMap:
+def choose_starts(form: NormalForm, given: Array | None, rng: np.random.Generator, runner: Runner) -> Starts:
+    """About the mode, unless a user's potential proves not to be convex. Chain i is from any given point i."""
+    if not form.smooth.is_callback:
+        laplace = form.laplace_map(form.anchor)
+        check_precision(form, laplace)
+        return _about_mode(form, laplace, given, rng)
+    plain = AffineMap(first_point(form, None if given is None else given[0]).x, Diagonal(np.ones(form.dim)))
+    nearby = form.reflected(plain.leave(np.random.default_rng(0).uniform(-NEAR, NEAR, (WARMUP_CHAINS, form.dim))))
+    if is_refuted_at(form, nearby, plain):  # which spares the long search for a mode that is not there
+        check_gradient(form, plain)
+        return dispersed_starts(form, given, proper_mode(form, plain.centre), rng, runner)
     try:
-        mode = form.mode_near(guess)
+        laplace = form.laplace_map(form.mode_near(None if given is None else given[0]))
+        rounding = check_precision(form, laplace)
+        check_gradient(form, laplace, rounding)
     except ConvergenceError:
-        if form.smooth.is_callback:  # a wrong gradient is the likelier cause
-            origin = np.zeros(form.dim) if guess is None else guess
-            screening.check_gradient(form, AffineMap(origin, Diagonal(np.ones(form.dim))))
-        raise
-    map = form.laplace_map(mode)
-    rounding = check_precision(form, map)
-    if form.smooth.is_callback:
-        screening.check_gradient(form, map, rounding)
-        screening.check_one_mode(form, map)
-    return map
+        check_gradient(form, plain)
+        if not is_refuted_about(form, plain, 0, nearby):
+            raise
+        return dispersed_starts(form, given, None, rng, runner)
+    if is_refuted_about(form, laplace, rounding, nearby if given is None else np.concatenate([nearby, given])):
+        return dispersed_starts(form, given, laplace, rng, runner)
+    return _about_mode(form, laplace, given, rng)
+
+
+def _about_mode(form: NormalForm, laplace: AffineMap, given: Array | None, rng: np.random.Generator) -> Starts:
+    if given is None:
+        points = _mirrored(form, laplace, rng.standard_normal((WARMUP_CHAINS, form.dim)))
+    else:
+        points = spread_over(given, max(len(given), WARMUP_CHAINS))
+    return Starts(laplace, Chains.begin(laplace.enter(_pulled_in(form, points, laplace.centre)), rng))
+
+
+def starts_under_tuning(form: NormalForm, given: Array | None, count: int, rng: np.random.Generator) -> Chains:
+    """For a `form` that a tuning has whitened, and whose mode can be relied on."""
+    if given is None:
+        points = form.reflected(form.anchor + rng.standard_normal((count, form.dim)))
+    else:
+        points = spread_over(given, max(len(given), count))
+    return Chains.begin(_pulled_in(form, points, form.anchor), rng)
 
 
 def _mirrored(form: NormalForm, map: AffineMap, u: Array) -> Array:

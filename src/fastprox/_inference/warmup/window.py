@@ -29,7 +29,16 @@ class Window:
         return np.stack([getattr(chains, name) for chains in self.looks[len(self.looks) // 4 :]])
 
     def disagreement(self) -> float:
-        """The largest share of a coordinate's variance that lies between chains, or between halves.
+        return float(self._shares().max())
+
+    def dispute(self) -> int | None:
+        """The coordinate on which the chains are furthest from agreeing, unless they agree."""
+        if not self.looks or self.disagreement() < AGREEMENT:
+            return None
+        return int(self._shares()[: self.looks[0].positions.shape[1]].argmax())
+
+    def _shares(self) -> Array:
+        """For each coordinate, and for V, the share of its variance that lies between chains, or between halves.
 
         It is about the correlation time over the window's length, and one for chains that are stuck.
         """
@@ -41,4 +50,4 @@ class Window:
             between = np.mean(series.mean(axis=0) ** 2, axis=0)
             drift = series[: max(1, len(series) // 2)].mean(axis=(0, 1)) ** 2
             share = (between + 4 * drift) / np.mean(series**2, axis=(0, 1))
-        return float(np.nan_to_num(share, nan=1.0).max())
+        return np.nan_to_num(share, nan=1.0)

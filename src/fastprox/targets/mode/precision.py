@@ -13,7 +13,7 @@ from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.smooth import Smooth
 from fastprox.targets.terms.coordinate import CoordinateTerms
 
-_COARSEST = 0.03  # the sd of V's rounding errors, which is also the relative error of the density
+COARSEST_ROUNDING = 0.03  # the sd of V's rounding errors, which is also the relative error of the density
 _FEWEST_NUMBERS = 4  # floats within one standard deviation of a coordinate
 _LINES, _SPACING = 8, 0.01  # of four points each, this many standard deviations apart
 _LARGE = 1e10  # a V whose rounding reaches a millionth
@@ -50,7 +50,7 @@ def check_precision(target: Objective, map: AffineMap) -> float:
     if target.smooth.is_callback:
         with np.errstate(all="ignore"):
             rounding = max(rounding, _measured_rounding(target, map))
-    if rounding > _COARSEST:
+    if rounding > COARSEST_ROUNDING:
         cure = "Shift or rescale the coordinates, so that the potential is small at its mode."
         if target.smooth.is_callback:
             cure = (

@@ -15,6 +15,7 @@ from fastprox.targets.mode.propriety import check_proper, improper
 from fastprox.targets.objective import Objective
 
 _ITERATIONS = 2000  # besides two per coordinate, since each may have to land on a wall or kink
+_LOCAL_ITERATIONS = 100  # for a V that is not convex, which down a funnel's neck falls for ever
 _TOLERANCE = 1e-14  # on the Newton decrement, which is in units of V whatever the scale of x
 _REFRESH = 40  # iterations between estimates of the curvature
 
@@ -28,13 +29,25 @@ class _Point(NamedTuple):
 def find_mode(target: Objective, guess: Array | None = None) -> Array:
     """A minimiser of V. Raises `ConvergenceError` if the target is improper."""
     with np.errstate(all="ignore"):
-        x, last_step = _minimise(target, guess)
-        if target.smooth.convexity == 0:
-            check_proper(target, x, last_step, lambda start: _minimise(target, start)[0])
+        try:
+            x, last_step = _minimise(target, guess)
+            if target.smooth.convexity == 0:
+                check_proper(target, x, last_step, lambda start: _minimise(target, start)[0])
+        except np.linalg.LinAlgError:
+            raise ConvergenceError(
+                "The potential has no mode: its curvature became singular, as it does at the end of a funnel. "
+                "Use sample, which needs none, or give evolve a start and a sampler with no setting left None."
+            ) from None
     return x
 
 
-def _minimise(target: Objective, guess: Array | None) -> tuple[Array, Array]:
+def local_mode(target: Objective, guess: Array) -> Array:
+    """Where a short search from `guess` ends. It may be no minimum. Raises if V falls all the way to infinity."""
+    with np.errstate(all="ignore"):
+        return _minimise(target, guess, _LOCAL_ITERATIONS)[0]
+
+
+def _minimise(target: Objective, guess: Array | None, iterations: int | None = None) -> tuple[Array, Array]:
     """Newton's method where the Hessian is known, and L-BFGS on an estimate of it elsewhere.
 
     With an l1 term or a box, each step stays in a cell on which those terms are linear. Returns the last step too.
@@ -42,7 +55,7 @@ def _minimise(target: Objective, guess: Array | None) -> tuple[Array, Array]:
     point = first_point(target, guess)
     history: deque[tuple[Array, Array]] = deque(maxlen=20)
     terms, last_step, age = target.terms, np.zeros(target.dim), _REFRESH
-    for _ in range(_ITERATIONS + 2 * target.dim):
+    for _ in range(iterations or _ITERATIONS + 2 * target.dim):
         if age >= _REFRESH:
             curvature, age = _damped(target, point), 0
             history.clear()

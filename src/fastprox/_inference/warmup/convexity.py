@@ -1,0 +1,74 @@
+"""Test a user's potential for convexity. A point below a tangent plane disproves it; nothing can prove it."""
+
+import numpy as np
+
+from fastprox._geometry.coordinates import AffineMap
+from fastprox._validation.checks import Array
+from fastprox.targets.form import NormalForm
+
+_PROBES = 32
+_RADII = (1, 3, 10, 30, 100)  # in standard deviations
+_KRYLOV = 12  # gradient differences per probe, which find a curvature that stands apart from the rest
+# A gap counts beyond this share of the numbers that it is a difference of, which allows for float32, plus a floor.
+_RELATIVE, _FLOOR = 1e-5, 1e-3
+
+
+def is_refuted_about(form: NormalForm, map: AffineMap, rounding: float, further: Array) -> bool:
+    """Test near the map's centre, far from it, and at the `further` points. `rounding` is V's own error."""
+    noise = np.random.default_rng(0).standard_normal((_PROBES // 2, form.dim))
+    shells = [form.reflected(map.leave(radius * np.concatenate([noise, -noise]))) for radius in _RADII]
+    shells.append(further[: 8 * _PROBES])
+    if any(_has_gap(form, _with_residuals(form, points, map), rounding) for points in shells):
+        return True
+    return any(is_refuted_at(form, points, map, rounding) for points in shells[:2])
+
+
+def _with_residuals(form: NormalForm, points: Array, map: AffineMap) -> list[Array]:
+    """The centre, the points, and two places on the way from the centre to where a Newton step takes each.
+
+    That step removes the directions in which V is normal. If a point is near another mode, it lands there.
+    """
+    with np.errstate(all="ignore"):
+        residuals = map.enter(points) - map.matrix.adjoint(form.evaluate(points, terms=False)[1])
+        residuals[~(abs(residuals).max(axis=1) < _RADII[-1] * 4)] = 0
+    return [map.centre[None], points, *(form.reflected(map.leave(share * residuals)) for share in (0.4, 1))]
+
+
+def is_refuted_at(form: NormalForm, points: Array, map: AffineMap, rounding: float = 0.0) -> bool:
+    """Test between these points, and from each along the direction in which V curves least.
+
+    In many dimensions the gap between two random points is about `dim`, which would hide a funnel's one bad direction.
+    """
+    points = np.array(points[:_PROBES])
+    with np.errstate(all="ignore"):
+        moves = map.matrix.apply(_least_curved(form, points, map))
+    return _has_gap(form, [points, *(form.reflected(points + size * moves) for size in (-1, 1, 0.2))], rounding)
+
+
+def _has_gap(form: NormalForm, batches: list[Array], rounding: float) -> bool:
+    """Whether any of the points lies below the tangent plane at another."""
+    with np.errstate(all="ignore"):
+        values, gradients = zip(*(form.evaluate(points, terms=False) for points in batches), strict=True)
+        x, value, gradient = np.concatenate(batches), np.concatenate(values), np.concatenate(gradients)
+        x, value, gradient = (part[np.isfinite(value)] for part in (x - x[0], value, gradient))
+        rise = gradient @ x.T - np.sum(gradient * x, axis=1, keepdims=True)
+        size = abs(value) + abs(value)[:, None] + abs(gradient) @ abs(x).T + np.sum(abs(gradient * x), 1, keepdims=True)
+        return bool((value - value[:, None] - rise < -_RELATIVE * size - _FLOOR - 20 * rounding).any())
+
+
+def _least_curved(form: NormalForm, points: Array, map: AffineMap) -> Array:
+    """For each point, a unit vector in the map's inner coordinates, from Lanczos steps on gradient differences."""
+    step, at_points = 0.01, form.evaluate(points, terms=False)[1]
+    basis, images = np.empty((len(points), 0, form.dim)), np.empty((len(points), 0, form.dim))
+    rng, image = np.random.default_rng(0), np.zeros(points.shape)
+    for _ in range(min(_KRYLOV, form.dim)):
+        image = image / (1e-300 + abs(image).max(axis=1, keepdims=True)) + 1e-6 * rng.standard_normal(image.shape)
+        for _ in range(2):  # twice, since little may be left after the first
+            image = image - np.einsum("pk,pkj->pj", np.einsum("pkj,pj->pk", basis, image), basis)
+            image /= np.linalg.norm(image, axis=1, keepdims=True)
+        basis = np.concatenate([basis, image[:, None]], axis=1)
+        change = form.evaluate(points + step * map.matrix.apply(image), terms=False)[1] - at_points
+        image = np.nan_to_num(map.matrix.adjoint(change) / step, posinf=0, neginf=0).clip(-1e100, 1e100)
+        images = np.concatenate([images, image[:, None]], axis=1)
+    projected = basis @ images.mT
+    return np.einsum("pk,pkj->pj", np.linalg.eigh(projected + projected.mT)[1][:, :, 0], basis)
