@@ -13,6 +13,9 @@ from scipy.optimize import LinearConstraint
 
 from bench import data
 
+# Given draws or sweeps per chain and a seed: (chain, draw, dim) draws, and the share of the time that made them.
+Run = Callable[[int, int], tuple[np.ndarray, float]]
+
 
 @dataclass(frozen=True)
 class TruncatedNormal:

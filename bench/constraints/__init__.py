@@ -1,0 +1,1 @@
+"""Effective draws per second among walls and kinks, beside the samplers that users would otherwise run."""
