@@ -17,7 +17,7 @@ from fastprox._native.simd.lanes cimport (
     LANES, at_most, clip, copy, copy_where, count, equal, finite, flags, fma, keep, larger, less, magnitude, mask,
     smaller, splat, vec, where, words
 )
-from fastprox._native.streams cimport log_uniform, uniform
+from fastprox._native.streams cimport STREAM_ROWS, Stream, log_uniform, normals, uniform
 from fastprox._native.watch cimport OK, STOPPED, spend
 from fastprox.samplers.moves._conditional cimport Conditional, has_quantiles, quantile, rise, slice_ends
 from fastprox.targets.glm._links cimport TILE, Link
@@ -25,6 +25,10 @@ from fastprox.targets.glm._links cimport TILE, Link
 cdef enum:
     PANEL = 16  # coordinates whose slopes come from one matrix product
     CYCLE = 4
+    CANDIDATES = 3  # normal numbers tried at most. At one sd from both walls, three all fail 3% of the time.
+    WALL_BEHIND = 1
+    WALL_AHEAD = 2
+    PLAIN = 4  # a coordinate with curvature, no kink, and no wall but its own bounds
 
 PANEL_SIZE, PERIOD = PANEL, CYCLE
 
@@ -39,7 +43,7 @@ cdef double CLOSE = 0.5
 cdef struct Line:  # where its entries start in each list; they end where the next line's start
     int64_t slopes, moves, walls, kinks
     double offset, curvature, sd
-    int64_t ends  # bit 0: it has a wall behind; bit 1: it has one ahead
+    int64_t kind  # a sum of WALL_BEHIND, WALL_AHEAD and PLAIN
 
 
 cdef struct Entry:
@@ -108,7 +112,7 @@ cdef class Gibbs(Kernel):
     cdef const Wall* walls
     cdef const Kink* kinks
     cdef const double* weights
-    cdef Py_ssize_t line_count, size, first_predictor, most_kinks, sweeps
+    cdef Py_ssize_t line_count, size, first_predictor, most_kinks, sweeps, candidates
     cdef Linear rows, predictors
     cdef Panels panels
     cdef Terms terms
@@ -124,10 +128,12 @@ cdef class Gibbs(Kernel):
         self.walls = <const Wall*>self.hold(table.walls, 4 * len(table.walls))
         self.kinks = <const Kink*>self.hold(table.kinks, 3 * len(table.kinks))
         self.weights = self.hold(table.weights, len(table.kinks))
+        self.candidates = table.candidates
         self.rows, self.predictors, self.panels = table.compile()
         self.first_predictor = self.dim + (0 if self.rows is None else self.rows.rows)
         self.size = self.first_predictor + (0 if self.predictors is None else self.predictors.rows)
-        self.scratch = self.size + draw_rows() + self.most_kinks + 2 * PANEL + self.size - self.first_predictor
+        self.scratch = self.size + draw_rows() + self.most_kinks + (2 + CANDIDATES) * PANEL
+        self.scratch += self.size - self.first_predictor
         self.cost = table.cost(sweeps)
         self.uses(density, 0, 0)
 
@@ -143,7 +149,7 @@ cdef class Gibbs(Kernel):
         sweep.draws = <Draw*>take(&scratch, groups * draw_rows())
         for g in range(groups):
             sweep.draws[g].law.kinks = take(&scratch, self.most_kinks)
-        cdef vec* panel = take(&scratch, groups * 2 * PANEL)
+        cdef vec* panel = take(&scratch, groups * (2 + CANDIDATES) * PANEL)
         sweep.spare = scratch
         sweep.count = 1 + <Py_ssize_t>(0.5 + (self.sweeps - 1) * SHARES[block.step % CYCLE])
         self.load(&sweep)
@@ -178,10 +184,13 @@ cdef class Gibbs(Kernel):
         """Record what the step's accept tests found. Exact moves have none."""
 
     cdef int move_coordinates(self, Sweep* sweep, vec* slopes) noexcept nogil:
-        """`slopes` has room for two rows per coordinate of a panel: its dense slope, and its step."""
-        cdef Py_ssize_t panel, first, size, g, i, k, groups = sweep.block.groups
+        """`slopes` has room for each coordinate of a panel: for its dense slope, its step and its candidates."""
+        cdef Py_ssize_t panel, first, size, g, i, groups = sweep.block.groups
         cdef vec* steps = slopes + groups * PANEL
-        cdef const double* gram
+        cdef vec* noise = steps + groups * PANEL
+        # A pair needs quantiles, which move both chains the same way.
+        cdef Py_ssize_t tries = 0 if sweep.reflects or sweep.block.coupled else self.candidates
+        cdef bint is_dense = self.panels is not None
         cdef Product product
         cdef double cost = self.cost * groups * LANES * PANEL / (self.dim * self.sweeps)
         for panel in range((self.dim + PANEL - 1) // PANEL):
@@ -189,20 +198,23 @@ cdef class Gibbs(Kernel):
             size = min(<Py_ssize_t>PANEL, self.dim - first)
             if spend(sweep.block.watch, cost):
                 return STOPPED
-            if self.panels is None:
-                for i in range(size):
-                    self.move(sweep, first + i, NULL)
-                continue
-            product = row_major(self.panels.matrix + first * self.panels.columns, size, self.panels.columns)
-            multiply(&product, groups, sweep.z + self.panels.first, self.size, slopes, PANEL)
+            for g in range(groups if tries else 0):
+                normals(sweep.block.streams + g, noise + g * CANDIDATES * PANEL, tries * size)
+            if is_dense:
+                product = row_major(self.panels.matrix + first * self.panels.columns, size, self.panels.columns)
+                multiply(&product, groups, sweep.z + self.panels.first, self.size, slopes, PANEL)
             for i in range(size):
-                self.move(sweep, first + i, slopes + i)
-                gram = self.panels.gram + (first + i) * PANEL
+                for g in range(groups if is_dense else 0):
+                    catch_up(slopes + g * PANEL + i, self.panels.gram + (first + i) * PANEL, steps + g * PANEL, i)
+                if tries and self.lines[first + i].kind & PLAIN:
+                    for g in range(groups):
+                        draw_plainly(self, sweep, first + i, g, slopes + g * PANEL + i if is_dense else NULL,
+                                     noise + g * CANDIDATES * PANEL + tries * i)
+                else:
+                    self.move(sweep, first + i, slopes + i if is_dense else NULL)
                 for g in range(groups):
                     steps[g * PANEL + i] = sweep.draws[g].t
-                    for k in range(i + 1, size):
-                        slopes[g * PANEL + k] = fma(splat(gram[k]), steps[g * PANEL + i], slopes[g * PANEL + k])
-            if self.panels.residuals:
+            if is_dense and self.panels.residuals:
                 product = transposed(product.matrix, size, self.panels.columns)
                 product.accumulate = True
                 multiply(&product, groups, steps, PANEL, sweep.z + self.panels.first, self.size)
@@ -389,6 +401,52 @@ cdef inline Py_ssize_t draw_rows() noexcept nogil:
     return (sizeof(Draw) + sizeof(vec) - 1) // sizeof(vec)
 
 
+cdef inline void catch_up(vec* slope, const double* gram, const vec* steps, Py_ssize_t count) noexcept nogil:
+    """Add what the earlier steps of a panel have changed. The latest comes last, as it is the one waited for."""
+    cdef vec total = slope[0]
+    cdef Py_ssize_t i
+    for i in range(count):
+        total = fma(splat(gram[i]), steps[i], total)
+    slope[0] = total
+
+
+cdef inline vec slope_along(Gibbs kernel, const Line* line, const vec* z, const vec* dense) noexcept nogil:
+    cdef const Entry* slopes = kernel.slopes
+    cdef vec a = splat(line.offset), b = splat(0), c = splat(0)
+    cdef Py_ssize_t i
+    for i in range(line.slopes, line[1].slopes):
+        a, b, c = b, c, fma(splat(slopes[i].weight), z[slopes[i].at], a)
+    a += b + c
+    return a + dense[0] if dense else a
+
+
+cdef inline void draw_plainly(Gibbs kernel, Sweep* sweep, Py_ssize_t index, Py_ssize_t g, const vec* dense,
+                              const vec* noise) noexcept nogil:
+    """Take a normal candidate that falls within the bounds. If all fail, the lane draws as any line does."""
+    cdef const Line* line = kernel.lines + index
+    cdef Draw* draw = sweep.draws + g
+    cdef vec* z = sweep.z + g * kernel.size
+    cdef vec slope = slope_along(kernel, line, z, dense), centre = slope * (-line.sd * line.sd), t = splat(0), trial
+    cdef vec low = kernel.terms.lower[index] - z[index], high = kernel.terms.upper[index] - z[index]
+    cdef mask inside, found = words(0)
+    cdef Stream before
+    cdef Py_ssize_t i
+    for i in range(kernel.candidates):
+        trial = fma(splat(line.sd), noise[i], centre)
+        inside = less(low, trial) & less(trial, high)
+        t = where(inside, trial, t)
+        found |= inside
+    if flags(~found):
+        before = sweep.block.streams[g]
+        describe(kernel, line, z, dense, &draw.law)
+        draw_step(sweep, g)
+        t = where(found, t, draw.t)
+        copy_where(found, <vec*>(sweep.block.streams + g), <vec*>&before, STREAM_ROWS)
+    draw.t = t
+    z[index] += t
+    sweep.block.value[g] = fma(t, fma(splat(0.5 * line.curvature), t, slope), sweep.block.value[g])
+
+
 cdef inline void describe(Gibbs kernel, const Line* line, const vec* z, const vec* dense,
                           Conditional* law) noexcept nogil:
     """The conditional law along a line, for one group."""
@@ -396,21 +454,18 @@ cdef inline void describe(Gibbs kernel, const Line* line, const vec* z, const ve
     cdef const Wall* wall
     cdef const Kink* kink = kernel.kinks + line.kinks
     cdef vec* kinks = law.kinks
-    cdef vec low = splat(-INFINITY), high = splat(INFINITY), a = splat(line.offset), b = splat(0), c = splat(0)
-    for i in range(line.slopes, line[1].slopes):
-        a, b, c = b, c, fma(splat(kernel.slopes[i].weight), z[kernel.slopes[i].at], a)
-    a += b + c
+    cdef vec low = splat(-INFINITY), high = splat(INFINITY)
     for i in range(line.walls, line[1].walls):
         wall = kernel.walls + i
         low = larger((wall.behind - z[wall.at]) * wall.inverse, low)
         high = smaller((wall.ahead - z[wall.at]) * wall.inverse, high)
     for i in range(line[1].kinks - line.kinks):
         kinks[i] = (kink[i].place - z[kink[i].at]) * kink[i].inverse
-    law.slope = a + dense[0] if dense else a
+    law.slope = slope_along(kernel, line, z, dense)
     law.low, law.high = smaller(low, splat(0)), larger(high, splat(0))  # rounding may have crossed a wall
     law.weights, law.count = kernel.weights + line.kinks, line[1].kinks - line.kinks
     law.curvature, law.sd = line.curvature, line.sd
-    law.has_low, law.has_high = line.ends & 1, line.ends & 2
+    law.has_low, law.has_high = line.kind & WALL_BEHIND, line.kind & WALL_AHEAD
 
 
 cdef inline void shift(Gibbs kernel, Sweep* sweep, Py_ssize_t index) noexcept nogil:

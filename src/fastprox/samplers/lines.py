@@ -56,6 +56,8 @@ class LineTable:
     ----------
     lines, slopes, moves, walls, kinks, weights : arrays
         As the structs in `_gibbs.pyx` read them.
+    candidates : int
+        The normal numbers that a coordinate with nothing but bounds tries, before it turns to quantiles.
     likelihood : Rows or None
         A GLM's rows, unless they are quadratic and so are part of the slopes.
     design : Operator or None
@@ -87,7 +89,10 @@ class LineTable:
             self.lines[:, column] = np.searchsorted(entries.line, np.arange(self.count + 1)).view(float)
         self.lines[:-1, 4], self.lines[:-1, 5] = offset + tilt, curvature
         self.lines[:-1, 6] = np.where(curvature > 0, curvature, np.inf) ** -0.5
-        self.lines[:-1, 7] = (behind + 2 * ahead).astype(np.int64).view(float)
+        plain = (curvature > 0) & (self._per_line(kinks, None) == 0) & (self._per_line(all_moves, None) == 1)
+        plain &= (np.arange(self.count) < self.dim) & (self.design is None)
+        self.lines[:-1, 7] = (behind + 2 * ahead + 4 * plain).astype(np.int64).view(float)
+        self.candidates = int((1 + behind + ahead)[plain].max(initial=0))
 
     def compile(self) -> tuple[Linear | None, Linear | None, Panels | None]:
         """The maps from x to the rows and to the predictors, and the dense part of the slopes."""
