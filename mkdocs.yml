@@ -9,6 +9,7 @@ nav:
   - Guide:
       - targets.md
       - sampling.md
+      - not-log-concave.md
       - samplers.md
       - mixing.md
       - long-runs.md
