@@ -1,12 +1,18 @@
 """Read a saved result."""
 
+from fastprox._mixing import Cutoff, Mixing
+from fastprox._mixing.old_pickles import is_pickle, read_pickle
+from fastprox._mixing.saving import get_curve
 from fastprox._results import Fit, Run, result_of
 from fastprox._storage.format import from_record
-from fastprox._storage.record import Path, reading
+from fastprox._storage.record import Path, Record, check_path, reading, require
+from fastprox._validation.levels import window_level
 
 
-def load(path: Path) -> Run | Fit:
+def load(path: Path) -> Run | Fit | Mixing | Cutoff:
     """Read a result from a file that `save` or `checkpoint=` wrote. Nothing in the file is executed.
+
+    It also reads a `Mixing` or a `Cutoff` that version 0.1 pickled, again without executing anything.
 
     Parameters
     ----------
@@ -14,7 +20,7 @@ def load(path: Path) -> Run | Fit:
 
     Returns
     -------
-    Run or Fit
+    Run, Fit, Mixing or Cutoff
 
     Raises
     ------
@@ -29,5 +35,18 @@ def load(path: Path) -> Run | Fit:
     ...     fp.load(f"{folder}/run.npz").steps
     10
     """
-    with reading(path) as record:
+    name = check_path("path", path)
+    with reading(name, read_pickle(name) if is_pickle(name) else None) as record:
+        match record.get("kind", str):
+            case "mixing":
+                return Mixing(**get_curve(record, "curve"))
+            case "cutoff":
+                return _cutoff(record)
         return result_of(from_record(record))
+
+
+def _cutoff(record: Record) -> Cutoff:
+    sizes = record.get("sizes", list)
+    require(all(type(size) in (int, float) for size in sizes), "sizes are not numbers")
+    curves = [Mixing(**get_curve(record, f"curve{index}")) for index in range(len(sizes))]
+    return Cutoff(tuple(sizes), window_level(record.get("eps", float)), tuple(curves))

@@ -1,9 +1,10 @@
 import math
 
 import numpy as np
+import pytest
 from scipy import stats
 
-from fastprox._mixing.bands import lagged_upper, share_not_met
+from fastprox._mixing.bands import lagged_upper, lower_limit_of_mean, share_not_met
 
 TIMES = np.arange(200)
 
@@ -32,3 +33,14 @@ def test_pairs_that_have_not_met_are_never_dropped():
 def test_a_late_meeting_counts_once_for_each_lag():
     meetings = np.repeat([1.0, 51.0], [9000, 1000])
     assert 0.5 < lagged_upper(meetings, 10, TIMES, 0.025)[1] < 0.56
+
+
+@pytest.mark.parametrize(
+    "law", [stats.bernoulli(0.3), stats.beta(8, 1), stats.lognorm(1)], ids=["coin", "near 1", "long"]
+)
+def test_the_limit_of_a_mean_holds_as_often_as_it_says(law):
+    """False alarm below 1e-4. The limit is also close: a mean five errors lower is nearly always ruled out."""
+    runs, samples = 400, law.rvs((400, 500), random_state=0)
+    limits = np.array([lower_limit_of_mean(sample, 0.1) for sample in samples])
+    allowed = stats.binom.isf(1e-4, runs, 0.1)
+    assert np.sum(limits > law.mean()) <= allowed < np.sum(limits > law.mean() - 5 * law.std() / 500**0.5) / 4

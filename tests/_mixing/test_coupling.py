@@ -5,7 +5,6 @@ each comparison that uses it.
 """
 
 import math
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -57,7 +56,7 @@ def test_bracket_in_256_dimensions_is_narrow():
     """The ends vary by about half a step, so these limits are over three deviations away: false alarm 1e-3."""
     curve = fp.mixing(normal(256), fp.Proximal(1 / 16), start=np.ones(256), method="coupling", rng=0)
     low, high = curve.mixing_time(0.25)
-    assert 48 <= low <= 54 <= high <= 63
+    assert 49 <= low <= 54 <= high <= 58
     assert curve.certified
 
 
@@ -119,7 +118,7 @@ def test_lmc_keeps_its_bias_apart_from_its_mixing(target):
         curve = coupled(target, against=against, chains=2048, **options)
         assert holds(curve, fp.mixing(normal(50), against=against, **options).upper)
         if against == "target":
-            assert np.all(curve.upper == 1) and curve.lower[-1] > 0.3
+            assert 0.3 < curve.lower[-1] < curve.upper[-1] < 0.65  # the bias is 0.53
             assert curve.mixing_time() == (61, math.inf)
             assert "against='limit'" in curve.summary()
         else:
@@ -156,10 +155,10 @@ def test_a_hopeless_chain_stops_by_itself(target, monkeypatch):
     assert "steps=2048" in curve.summary()
 
 
-def test_result_does_not_depend_on_threads_and_survives_pickling():
-    one, two = (coupled(fp.Product("logistic", 8), fp.MALA(), start=np.ones(8), threads=n) for n in (1, 2))
-    two = pickle.loads(pickle.dumps(two))
-    assert np.array_equal([one.times, one.lower, one.upper], [two.times, two.lower, two.upper])
+@pytest.mark.parametrize("sampler", [fp.MALA(), fp.Proximal(0.5)], ids=repr)
+def test_result_does_not_depend_on_threads(sampler):
+    one, two = (coupled(fp.Radial(40, 3, 2), sampler, start=np.ones(40), steps=12, threads=n) for n in (1, 2))
+    assert np.array_equal([one.estimate, one.lower, one.upper], [two.estimate, two.lower, two.upper])
 
 
 @pytest.mark.parametrize("target", [fp.Product("logistic", 3), disguised_normal(3)])
@@ -222,7 +221,8 @@ def test_bad_arguments_are_named(options, message):
 @pytest.mark.parametrize("sampler", [fp.MALA(), fp.Proximal(oracle="metropolis"), fp.Hamiltonian()], ids=repr)
 def test_a_chain_that_never_leaves_its_start_has_not_mixed(sampler):
     target, start = regression("poisson", rows=50, dim=3), [8, 8, 8]
-    assert fp.evolve(target, sampler, steps=64, chains=256, start=start, rng=0).variance.max() == 0
+    with pytest.warns(fp.ConvergenceWarning, match="rejected every proposal"):
+        fp.evolve(target, sampler, steps=64, chains=256, start=start, rng=0)
     curve = fp.mixing(target, sampler, start=start, chains=256, steps=64, rng=0)
     assert curve.mixing_time(0.25) == (65, math.inf)
     assert curve.lower[0] == 1

@@ -50,9 +50,36 @@ def test_plots_show_the_computed_curves():
     pyplot.close("all")
 
 
+def test_a_dict_gives_each_size_its_own_tuning_and_reference():
+    def problem(size):
+        target = fp.Gaussian([0, 0], size**2)
+        shared = {"target": target, "sampler": fp.Proximal(0.3), "start": [3 * size, 0], "rng": 0}
+        return shared | {"tuning": fp.Tuning(scale=[size, size]), "reference": target.exact_draws(600, rng=1)}
+
+    family = fp.cutoff(problem, [1, 1024])
+    assert family.mixing_times[0] == family.mixing_times[1] and "your reference" in family.curves[1].summary()
+    assert "~" in family.summary() and "is an estimate" in family.summary()
+
+    axes = family.plot().axes[0]
+    curve, time = family.curves[0], family.mixing_times[0].estimate
+    np.testing.assert_allclose(axes.lines[0].get_xydata().T, [curve.times / time, curve.estimate])
+    labels = [text.get_text() for text in axes.get_legend().get_texts()]
+    assert labels == ["1 (estimate)", "1,024 (estimate)", "lower to upper end\n(95% confidence)"]
+    axes = curve.plot().axes[0]
+    np.testing.assert_allclose(axes.lines[0].get_ydata(), curve.estimate)
+    assert all("estimate" in text.get_text() or "end" in text.get_text() for text in axes.get_legend().get_texts())
+    pyplot.close("all")
+
+
 @pytest.mark.parametrize(
     ("problem", "sizes", "eps", "message"),
-    [(isotropic, [], 0.25, "sizes"), (isotropic, [4], 0.6, "eps"), (lambda size: size, [4], 0.25, "problem")],
+    [
+        (isotropic, [], 0.25, "sizes"),
+        (isotropic, [4], 0.6, "eps"),
+        (lambda size: size, [4], 0.25, "problem"),
+        (lambda size: {"target": None, "sampler": None}, [4], 0.25, "problem.*start"),
+        (lambda size: {"target": None, "sampler": None, "start": None, "eps": 0.1}, [4], 0.25, "problem.*eps"),
+    ],
 )
 def test_bad_arguments_are_named(problem, sizes, eps, message):
     with pytest.raises((ValueError, TypeError), match=message):

@@ -101,7 +101,7 @@ def test_reflected_diffusion_matches_its_cosine_series():
 @pytest.mark.parametrize("step_size", [0.003, 0.05, 0.1, 0.7, 1.3])
 @pytest.mark.parametrize("mean", [0, 0.3])
 def test_skipping_steps_of_lmc_finds_the_same_first_hit_as_a_full_scan(step_size, mean):
-    laws = GaussianLaws("lmc", step_size, np.ones(300), np.full(300, mean), np.zeros(300))
+    laws = GaussianLaws("lmc", step_size, np.ones(1), np.full(1, mean * 300**0.5), np.zeros(1), np.full(1, 300))
     curve = np.array([laws.tv(step) for step in range(int(8 * laws.time_scale) + 20)])
     for eps in (0.05, 0.25, 0.75):
         hits = np.flatnonzero(curve <= eps)

@@ -1,6 +1,24 @@
-"""Confidence bands on total variation, from meeting times."""
+"""Confidence limits: on total variation from meeting times, and on a mean."""
 
 import numpy as np
+
+_STAKES = 0.9 / 2.0 ** np.arange(6)  # the best is near 1 for equal values, and 0.05 where their sd is their mean
+
+
+def lower_limit_of_mean(values: np.ndarray, risk: float) -> float:
+    """A lower confidence limit on the mean of independent, non-negative values with one law.
+
+    At the true mean m, the product of 1 + s (value / m - 1) has mean 1 for each stake s, so by Markov's
+    inequality it is seldom large. Fan's inequality bounds its log from below by a quadratic in 1 / m.
+    """
+    mean, square = values.mean(), np.mean(values**2)
+    if mean <= 1e-100:
+        return 0.0
+    penalty = -np.log1p(-_STAKES) - _STAKES
+    linear = (_STAKES + 2 * penalty) * mean
+    constant = _STAKES + penalty + np.log(len(_STAKES) / risk) / len(values)
+    discriminant = linear**2 - 4 * penalty * square * constant
+    return float(np.max((linear + np.sqrt(abs(discriminant))) / (2 * constant), where=discriminant >= 0, initial=0))
 
 
 def share_not_met(meetings: np.ndarray, times: np.ndarray, risk: float) -> np.ndarray:

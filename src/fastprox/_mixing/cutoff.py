@@ -1,12 +1,16 @@
 """Mixing along a family of problems of growing size."""
 
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from fastprox._inference.interrupts import wants_result
+from fastprox._mixing.curve import Mixing
+from fastprox._mixing.family import Cutoff
 from fastprox._mixing.mixing import mixing
-from fastprox._mixing.results import Cutoff
+from fastprox._validation import checks
 from fastprox._validation.checks import Seed
 from fastprox._validation.levels import window_level
 from fastprox.samplers import Sampler
@@ -14,7 +18,7 @@ from fastprox.targets import Target
 
 
 def cutoff(
-    problem: Callable[[Any], tuple[Target, Sampler, Any]],
+    problem: Callable[[Any], tuple[Target, Sampler, Any] | Mapping[str, Any]],
     sizes: Iterable[float],
     *,
     eps: float = 0.25,
@@ -36,7 +40,8 @@ def cutoff(
     Parameters
     ----------
     problem : callable
-        ``problem(size)`` returns (target, sampler, start).
+        ``problem(size)`` returns (target, sampler, start), or a dict of `mixing`'s arguments. A dict can give
+        each size its own `tuning` and `reference`, and it overrides the options here.
     sizes : iterable of numbers
         Usually dimensions.
     eps : float, default 0.25
@@ -48,6 +53,11 @@ def cutoff(
     -------
     Cutoff
 
+    Raises
+    ------
+    KeyboardInterrupt
+        Its ``result`` is a `Cutoff` of the sizes that were finished. So is that of a `SamplingError`.
+
     Examples
     --------
     >>> import numpy as np, fastprox as fp
@@ -55,29 +65,38 @@ def cutoff(
     >>> [round(ratio.high, 2) for ratio in family.ratios]
     [0.4, 0.17]
     """
-    eps, generator = window_level(eps), np.random.default_rng(rng)
+    eps, generator = window_level(eps), checks.generator(rng)
     values = np.asarray(list(sizes) if isinstance(sizes, Iterable) else sizes)
     if values.ndim != 1 or not values.size or values.dtype.kind not in "iuf":
         raise ValueError(f"sizes is {sizes!r:.60}; pass one or more numbers, such as [10, 100, 1000].")
+    options: dict[str, Any] = {"method": method, "against": against, "chains": chains, "steps": steps}
+    options |= {
+        "confidence": confidence,
+        "rng": generator,
+        "threads": threads,
+        "progress": progress,
+        "executor": executor,
+    }
     curves = []
-    for size in values.tolist():
-        parts = problem(size)
-        if not isinstance(parts, tuple | list) or len(parts) != 3:
-            raise TypeError(f"problem({size}) returned {parts!r:.60}; return (target, sampler, start).")
-        curves.append(
-            mixing(
-                parts[0],
-                parts[1],
-                start=parts[2],
-                method=method,
-                against=against,
-                chains=chains,
-                steps=steps,
-                confidence=confidence,
-                rng=generator,
-                threads=threads,
-                progress=progress,
-                executor=executor,
-            )
-        )
+    try:
+        for size in values.tolist():
+            curves.append(mixing(**(options | _arguments(problem(size), size))))
+    except BaseException as stop:
+        if wants_result(stop) or isinstance(getattr(stop, "result", None), Mixing):
+            stop.result = Cutoff(tuple(values[: len(curves)].tolist()), eps, tuple(curves))  # type: ignore[attr-defined]
+        raise
     return Cutoff(tuple(values.tolist()), eps, tuple(curves))
+
+
+def _arguments(parts: Any, size: float) -> dict[str, Any]:
+    if isinstance(parts, tuple | list) and len(parts) == 3:
+        return dict(zip(("target", "sampler", "start"), parts, strict=True))
+    if not isinstance(parts, Mapping):
+        raise TypeError(
+            f"problem({size}) returned {parts!r:.60}; return (target, sampler, start), or a dict of mixing's arguments."
+        )
+    try:
+        inspect.signature(mixing).bind(**parts)
+    except TypeError as error:
+        raise TypeError(f"problem({size}) returned a dict that mixing cannot take: {error}.") from None
+    return dict(parts)

@@ -1,5 +1,6 @@
 """Exact distances from a process to its target."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,37 @@ from numpy.typing import ArrayLike
 
 from fastprox._mixing.exact_curve import MOST_BLOCKS
 from fastprox._mixing.problem import make_problem
-from fastprox._mixing.results import Distances
 from fastprox._validation import checks
 from fastprox.samplers import Sampler
 from fastprox.targets import Target
 from fastprox.theory._laws import Measures, OutOfReach
+
+
+@dataclass(frozen=True, eq=False)
+class Distances:
+    """Distances from the law of a process to its target.
+
+    Attributes
+    ----------
+    times : ndarray
+        Steps, or continuous time for `Langevin`. The other arrays have the same shape.
+    tv, kl, wasserstein, chi2 : ndarray
+        Total variation, KL(law | target), the 2-Wasserstein distance and chi2(law | target). On a
+        grid, `chi2` is NaN where it is decided in tails too thin to resolve.
+    poincare : ndarray
+        The Poincare constant of the law itself. On a grid it is that of the law without its far tails,
+        which reads up to a few percent low where those are exponential.
+    sampler : Sampler
+        With the step size and oracle really used.
+    """
+
+    times: np.ndarray
+    tv: np.ndarray
+    kl: np.ndarray
+    wasserstein: np.ndarray
+    chi2: np.ndarray
+    poincare: np.ndarray
+    sampler: Sampler
 
 
 def distances(target: Target, sampler: Sampler, *, start: Any, times: ArrayLike) -> Distances:
@@ -20,8 +47,8 @@ def distances(target: Target, sampler: Sampler, *, start: Any, times: ArrayLike)
     Parameters
     ----------
     target : Target
-        A Gaussian (closed form), or a product or one-dimensional target (on a grid, with an error of
-        about 1e-6 in total variation).
+        A Gaussian (closed form), or a product, a one-dimensional target or a `Radial` from its centre
+        (on a grid, with an error of about 1e-6 in total variation).
     sampler : Langevin, LMC, or Proximal with an exact oracle
     start : (dim,) array, Gaussian or None
         A point, a law whose variances may be zero, or None for the mode.

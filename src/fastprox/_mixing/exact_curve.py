@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from fastprox._mixing.curve import Mixing
 from fastprox._mixing.problem import Problem
-from fastprox._mixing.results import Mixing
 from fastprox.theory._crossing import first_time
 
-MOST_BLOCKS = 1024
-_INTERVALS = 128
-_LAST_LEVEL = 0.005
+MOST_BLOCKS = 1024  # distinct grids of a product, at about a second each
+_INTERVALS = 128  # enough for a smooth picture; mixing times do not depend on them
+_LAST_LEVEL = 0.005  # the distance at which a curve of automatic length ends
 
 
 def exact_curve(problem: Problem, steps: int | None, most_blocks: int) -> Mixing:
@@ -32,7 +32,8 @@ def exact_curve(problem: Problem, steps: int | None, most_blocks: int) -> Mixing
     return Mixing(
         times=times,
         lower=tv,
-        upper=tv.copy(),
+        upper=tv,
+        estimate=tv,
         method="exact",
         against=problem.against,
         certified=True,
@@ -40,6 +41,8 @@ def exact_curve(problem: Problem, steps: int | None, most_blocks: int) -> Mixing
         bias=laws.tv(math.inf) if biased else 0.0,
         sampler=problem.plan.sampler,
         notes=(f"The distances come from {laws.basis}.",),
-        _problem=problem,
+        _continuous=problem.continuous,
+        _monotone=problem.monotone,
+        _guarantees=problem.guarantees(laws=laws),
         _laws=laws,
     )

@@ -7,25 +7,43 @@ from typing import Any
 import numpy as np
 
 from fastprox import theory
+from fastprox._validation.checks import Array
 from fastprox.targets import Target
-from fastprox.theory._exact import Start, gaussian_laws
-from fastprox.theory._laws import Process
+from fastprox.targets.radial import radial_part
+from fastprox.theory._exact import gaussian_laws
+from fastprox.theory._gaussian_laws import GaussianLaws
+from fastprox.theory._laws import Laws, Process
+from fastprox.theory._poincare_from_draws import FEWEST_DRAWS
+from fastprox.theory._start import Start
 from fastprox.theory.bracket import Bracket
+
+_NARROW = 1.2  # the ratio of a Poincare bracket's ends, below which draws could not improve on it
 
 
 @dataclass(frozen=True)
 class Guarantees:
-    """Constants of the stationary law and the start. `options` names the process, as the bounds take it."""
+    """Constants of the stationary law and the start. `options` names the process, as the bounds take it.
+
+    `wasserstein` brackets the distance between the two. It and `poincare` may have estimates from draws.
+    """
 
     options: dict[str, Any]
     poincare: Bracket
     start_poincare: float
-    wasserstein: float
+    wasserstein: Bracket
+
+    @property
+    def estimated(self) -> "Guarantees | None":
+        """The estimates taken as the constants, if they came from draws. What follows from them is no bound."""
+        poincare, distance = self.poincare.estimate, self.wasserstein.estimate
+        if poincare is None or distance is None or self.poincare.low == self.poincare.high:
+            return None
+        return Guarantees(self.options, Bracket(poincare, poincare), self.start_poincare, Bracket(distance, distance))
 
     def mixing_time(self, eps: float) -> float:
-        if self.wasserstein == math.inf:
+        if self.wasserstein.high == math.inf:
             return math.inf
-        return theory.mixing_time_bound(self.wasserstein, eps, sharp=True, **self.options)
+        return theory.mixing_time_bound(self.wasserstein.high, eps, sharp=True, **self.options)
 
     def window(self, eps: float, opening: float) -> float:
         """`opening` is an upper bound on the mixing time at level ``1 - eps``, possibly ``inf``."""
@@ -41,13 +59,18 @@ class Guarantees:
             return theory.cutoff_ratio(time, poincare, start_poincare=self.start_poincare, **self.options)
 
         (early, late), (least, most) = mixing_time, self.poincare
+        time = mixing_time.estimate
+        poincare = (least + most) / 2 if most <= _NARROW * least else self.poincare.estimate
         return Bracket(
             0.0 if math.inf in (early, most) else ratio(early, most),
             math.inf if late == math.inf or least == 0 else ratio(late, least),
+            None if time is None or time == math.inf or not poincare else ratio(time, poincare),
         )
 
 
-def find_guarantees(target: Target, process: Process, step_size: float, start: Start) -> Guarantees | str:
+def find_guarantees(
+    target: Target, process: Process, step_size: float, start: Start, laws: Laws | None, draws: Array | None
+) -> Guarantees | str:
     """The constants, or the reason why the bounds do not apply. For LMC they are those of its own limit."""
     options: dict[str, Any] = {"process": process}
     if process != "langevin":
@@ -57,26 +80,39 @@ def find_guarantees(target: Target, process: Process, step_size: float, start: S
             return "LMC's bounds need a smooth target and step_size < 2/smoothness"
         options["smoothness"] = target.smoothness
 
+    start_poincare = float(start.variances.max())
     if (gaussian := target.as_gaussian()) is not None:
-        laws = gaussian_laws(gaussian, process, step_size, start)
-        largest = float(np.max(laws.variances + laws.bias))
-        return Guarantees(options, Bracket(largest, largest), start.poincare, laws.wasserstein(0, math.inf))
+        laws = laws if isinstance(laws, GaussianLaws) else gaussian_laws(gaussian, process, step_size, start)
+        largest, distance = float(np.max(laws.variances + laws.bias)), laws.wasserstein(0, math.inf)
+        return Guarantees(options, Bracket(largest, largest), start_poincare, Bracket(distance, distance))
 
-    variances = start.spread if start.spread.ndim == 1 else np.diag(start.spread)
-    distance = math.sqrt(np.sum((start.mean - target.mode()) ** 2) + variances.sum())
-    if process == "lmc":
-        # The drift contracts towards the mode by this factor, and the noise adds 2h to each variance.
-        factor = max(abs(1 - step_size * curvature) for curvature in (target.convexity, options["smoothness"]))
-        most = 2 * step_size / (1 - factor**2) if factor < 1 else math.inf
-        poincare, wasserstein = Bracket(2 * step_size, most), distance + math.sqrt(target.dim * most)
-    else:
-        poincare = theory.poincare_constant(target)
-        wasserstein = distance + float(np.linalg.norm(target.upper - target.lower))
-        if target.convexity > 0:
-            wasserstein = min(wasserstein, theory.starting_distance_bound(distance, target.dim, target.convexity))
-        if target.as_product() is not None:
-            # A unimodal law has its mean within sqrt(3) standard deviations of its mode.
-            wasserstein = min(wasserstein, distance + 2 * math.sqrt(target.dim * poincare.high))
-    if poincare.high == math.inf:
+    spread = float(start.variances.sum())
+    to_mode = math.sqrt(np.sum((start.mean - target.mode()) ** 2) + spread)
+    poincare, from_mode = _of_lmc_limit(target, step_size) if process == "lmc" else _of_target(target)
+    wasserstein = Bracket(0.0, to_mode + from_mode)
+    if draws is not None and len(draws) >= FEWEST_DRAWS and poincare.high > _NARROW * poincare.low:
+        poincare = Bracket(*poincare, theory.estimate_poincare_constant(draws))
+        wasserstein = Bracket(*wasserstein, math.sqrt(np.sum((draws - start.mean) ** 2) / len(draws) + spread))
+    elif poincare.high == math.inf:
         return "the bounds need a finite Poincare constant, and none is known for a target with convexity 0"
-    return Guarantees(options, poincare, start.poincare, wasserstein)
+    return Guarantees(options, poincare, start_poincare, wasserstein)
+
+
+def _of_target(target: Target) -> tuple[Bracket, float]:
+    """Its Poincare constant, and a bound on the root mean square of its distance from the mode."""
+    poincare, distance = theory.poincare_constant(target), float(np.linalg.norm(target.upper - target.lower))
+    if (radial := radial_part(target.form)) is not None:
+        return poincare, math.sqrt(radial.moment(2))
+    if target.convexity > 0:
+        distance = min(distance, theory.starting_distance_bound(0, target.dim, target.convexity))
+    if target.as_product() is not None:
+        # A unimodal law has its mean within sqrt(3) standard deviations of its mode.
+        distance = min(distance, 2 * math.sqrt(target.dim * poincare.high))
+    return poincare, distance
+
+
+def _of_lmc_limit(target: Target, step_size: float) -> tuple[Bracket, float]:
+    """The same for LMC's limit. Its drift contracts towards the mode, and its noise adds 2h to each variance."""
+    contraction = max(abs(1 - step_size * curvature) for curvature in (target.convexity, target.smoothness or 0))
+    most = 2 * step_size / (1 - contraction**2) if contraction < 1 else math.inf
+    return Bracket(2 * step_size, most), math.sqrt(target.dim * most)

@@ -4,26 +4,27 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprox._diagnostics.total_variation import Statistic, checked_statistics
 from fastprox._geometry.tuning import Tuning
-from fastprox._inference.plan import Plan
+from fastprox._inference.interrupts import wants_result
 from fastprox._inference.runner import Runner
-from fastprox._mixing.coupled_curve import CoupledCurve
+from fastprox._mixing.curve import Mixing
 from fastprox._mixing.exact_curve import MOST_BLOCKS, exact_curve
+from fastprox._mixing.experiment import Experiment
 from fastprox._mixing.problem import make_problem
-from fastprox._mixing.results import Mixing
+from fastprox._mixing.reference import checked_reference, given_reference, reference_note
 from fastprox._mixing.simulator import Simulator
+from fastprox._native.threads import serial_blas
 from fastprox._validation import checks
-from fastprox._validation.checks import Array, Seed
+from fastprox._validation.checks import Seed
 from fastprox._validation.levels import level
 from fastprox.samplers import Sampler
-from fastprox.targets import Gaussian, Target
+from fastprox.targets import Target
 from fastprox.theory._laws import OutOfReach
 
-_QUICK_BLOCKS = 16
+_QUICK_BLOCKS = 16  # distinct grids of a product, beyond which simulation is quicker
 
 
 def mixing(
@@ -54,13 +55,14 @@ def mixing(
         A point, rows to pick from at random, a law, or None for the mode.
     method : {"auto", "exact", "coupling"}
         "exact" computes the law: for `Langevin`, `LMC` and `Proximal` with an exact oracle, on Gaussian,
-        product and one-dimensional targets. "coupling" simulates any chain and gives a confidence
-        band. "auto" is exact where that is affordable, unless `reference` or `statistics` is given.
+        product and one-dimensional targets, and on a `Radial` from its centre. "coupling" simulates any
+        chain, and gives an estimate inside a confidence band. "auto" is exact where that is affordable,
+        unless `reference` or `statistics` is given.
     against : {"target", "limit"}
         "limit" is the chain's own stationary law, which is not the target for `LMC` and the inexact
-        oracles. Coupling bounds their distance to the target from below only.
+        oracles. The distance from an inexact oracle's chain to the target has no upper end.
     chains : int, default 4096
-        The number of coupled pairs. The band narrows as its square root grows.
+        The number of coupled pairs, and of weighted paths. The band narrows as its square root grows.
     steps : int, optional
         The length of the curve. By default it ends when the chain has mixed, or, under coupling, when
         a pilot run shows that a fixed budget of steps will not get there.
@@ -70,7 +72,7 @@ def mixing(
         Independent draws from the target; successive states of one chain will not do. Up to an eighth
         are set aside to choose statistics, and each pair needs one of the rest.
     statistics : dict of str to callable, optional
-        Further test functions for the lower end, from (count, dim) to (count,).
+        Further functions for the estimate and the lower end to use, from (count, dim) to (count,).
     tuning : Tuning, optional
         Run in its coordinates. With ``fit.sampler`` and ``fit.tuning`` this is the chain of a fit.
     rng, threads, progress, executor
@@ -84,6 +86,8 @@ def mixing(
     ------
     ValueError
         If `method` is "exact" and the law cannot be computed.
+    KeyboardInterrupt
+        Its ``result`` is a `Mixing` of the steps examined so far. So is that of a `SamplingError`.
 
     Examples
     --------
@@ -109,14 +113,22 @@ def mixing(
         except OutOfReach as reason:
             if method == "exact":
                 raise ValueError(f"method is 'exact', but {reason}. Pass method='coupling' for a bracket.") from None
-            if problem.has_theory:
+            if problem.plan.transition.process is not None:
                 notes.append(f"There is no exact answer: {reason}.")
 
-    generator = np.random.default_rng(rng)
-
-    def simulate(plan: Plan, origin: Gaussian | Array) -> Simulator:
-        return Simulator(plan, origin, chains, generator, runner)
-
-    with runner.bar:
-        problem = replace(problem, simulated=True)
-        return CoupledCurve(problem, simulate, chains, steps, confidence, functions, notes).run(reference)
+    problem, generator = replace(problem, simulated=True), checks.generator(rng)
+    given, independent = None, False
+    if reference is not None:
+        draws, independent = checked_reference(reference, target.dim, target.labels)
+        given = given_reference(problem, draws, chains, generator)
+        notes.append(reference_note(independent))
+    simulator = Simulator(problem.plan, problem.start, chains, generator, runner)
+    experiment = Experiment(problem, simulator, steps, confidence, functions, notes, given, independent)
+    with runner.bar, serial_blas():
+        try:
+            experiment.run()
+            return experiment.result(finished=True)
+        except BaseException as stop:
+            if wants_result(stop):
+                stop.result = experiment.result(finished=False)  # type: ignore[attr-defined]
+            raise

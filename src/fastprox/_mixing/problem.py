@@ -16,8 +16,9 @@ from fastprox._validation.checks import Array
 from fastprox.samplers import Sampler
 from fastprox.targets import Gaussian
 from fastprox.targets.target import Target, check_target
-from fastprox.theory._exact import Start, exact_laws
+from fastprox.theory._exact import exact_laws
 from fastprox.theory._laws import Laws, OutOfReach, Process
+from fastprox.theory._start import Start
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +45,15 @@ class Problem:
         return self.against == "limit" or not self.plan.sampler.biased
 
     @property
-    def has_theory(self) -> bool:
-        return self.plan.transition.process is not None
+    def vouched(self) -> bool:
+        """Whether the library's own code draws every move. Another package's oracle is tested, which is no proof."""
+        transition = self.plan.transition
+        return transition.trusted and not (transition.name == "direct" and transition.form.own_oracle is not None)
+
+    @property
+    def log_concave(self) -> bool:
+        """False only if the target is known not to be, as reported or in the chain's coordinates."""
+        return False not in (self.plan.frame.target.log_concave, self.plan.frame.form.log_concave)
 
     @property
     def discretised(self) -> bool:
@@ -54,34 +62,37 @@ class Problem:
 
     def laws(self, most_blocks: int) -> Laws:
         """The exact laws, or `OutOfReach` with the reason why there are none."""
-        process = self._process()
-        return exact_laws(self.plan.frame.inner, process, self.step_size, self._start_law(), most_blocks)
+        return exact_laws(self.plan.frame.inner, self._process(), self.step_size, self.start_law, most_blocks)
 
-    @cached_property
-    def guarantees(self) -> Guarantees | str:
-        """What the theory's bounds need, or why they do not apply."""
+    def guarantees(self, *, laws: Laws | None = None, draws: Array | None = None) -> Guarantees | str:
+        """What the theory's bounds need, or why they do not apply. `draws` are from the chain's stationary law."""
         if self.discretised:
             return "the bounds are for the diffusion, not its discretisation"
         try:
-            process, start = self._process(), self._start_law()
+            process, start = self._process(), self.start_law
         except OutOfReach as reason:
             return str(reason)
         if not self.monotone:
             return "LMC's bounds are on the distance to its own limit, which against='limit' measures"
-        return find_guarantees(self.plan.frame.inner, process, self.step_size, start)
+        return find_guarantees(self.plan.frame.inner, process, self.step_size, start, laws, draws)
 
     def _process(self) -> Process:
         if self.plan.transition.process is None:
             raise OutOfReach("the theory covers only Langevin, LMC and Proximal with a built-in exact oracle")
+        if not self.log_concave:
+            raise OutOfReach("the target is not log-concave")
         return self.plan.transition.process
 
-    def _start_law(self) -> Start:
-        """The start in the chain's own coordinates."""
+    @cached_property
+    def start_law(self) -> Start:
+        """The start in the chain's own coordinates, or `OutOfReach` if there it is neither a point nor Gaussian."""
         frame, start = self.plan.frame, self.start
         if not isinstance(start, Gaussian):
             if len(start) > 1:
                 raise OutOfReach("the start is several points, not one point or a Gaussian")
             return Start(frame.enter(start)[0], np.zeros(frame.form.dim))
+        if frame.target.coordinates is not None:
+            raise OutOfReach("the chain has coordinates of its own, in which the start need not be Gaussian")
         mean, root = frame.enter(start.mean[None])[0], start.normal.root
         maps = [getattr(change, "matrix", None) for change in frame.changes]
         if all(isinstance(matrix, Diagonal) for matrix in (root, *maps)):

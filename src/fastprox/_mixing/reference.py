@@ -1,5 +1,6 @@
 """Draws from the law that chains are compared with."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -12,15 +13,17 @@ from fastprox._mixing.simulator import Simulator
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 
-_DESIGN = 256
+_MOST_DESIGN = 2048  # draws; with more, the statistics would hardly be chosen better
 _FEWEST = 16
+_EXTRA_BATCHES = 3  # of exact draws, which are cheap; the reference then adds a tenth to the lower end's margin
+_CORRELATED = 6.0  # standard errors
 
 
 class Reference(NamedTuple):
     """Independent draws in the chain's own coordinates.
 
     `design` guides choices, and so is tested against nothing. `partners` are coupled with the chains,
-    and `extra` batches only sharpen the lower end.
+    and `extra` batches only sharpen the lower end and the estimate.
     """
 
     design: Array
@@ -28,21 +31,44 @@ class Reference(NamedTuple):
     extra: Iterator[Array]
 
 
-def given_reference(problem: Problem, points: ArrayLike, chains: int, rng: np.random.Generator) -> Reference:
+def design_size(count: int) -> int:
+    """How many of `count` costly draws or chains to set aside, or to add, for choosing statistics."""
+    return min(max(2, count // 8), _MOST_DESIGN)
+
+
+def checked_reference(points: ArrayLike, dim: int, labels: tuple[str, ...] | None) -> tuple[Array, bool]:
+    """The user's draws, and whether they may be independent: successive ones show no correlation."""
+    draws = as_independent_points("reference", checks.by_name("reference", points, labels))
+    if draws.shape[1] != dim or len(draws) < _FEWEST:
+        raise ValueError(f"reference has shape {draws.shape}; pass at least {_FEWEST} rows of length {dim}.")
+    # Signs about the median have no tails, so that their correlation has the same error under any law.
+    signs = draws > np.median(draws, axis=0)
+    agreements = (signs[1:] == signs[:-1])[:, signs.any(axis=0)]
+    excess = agreements.mean(axis=1) - 0.5 if agreements.size else np.zeros(1)
+    return draws, bool(abs(excess.mean()) <= _CORRELATED * excess.std() / math.sqrt(len(excess)) + 1 / len(draws))
+
+
+def reference_note(independent: bool) -> str:
+    if independent:
+        return "Everything rests on your reference being independent draws from the target."
+    return (
+        "Successive rows of your reference are correlated, so nothing is certified. Pass independent draws, "
+        "such as the last state of each of many chains."
+    )
+
+
+def given_reference(problem: Problem, draws: Array, chains: int, rng: np.random.Generator) -> Reference:
     target = problem.plan.frame.target
     if problem.plan.sampler.biased and problem.against == "limit":
         raise ValueError(
             "reference holds draws from the target, but against='limit' compares this biased chain with "
             "another law; leave out one of the two."
         )
-    draws = as_independent_points("reference", checks.by_name("reference", points, target.labels))
-    if draws.shape[1] != target.dim or len(draws) < _FEWEST:
-        raise ValueError(f"reference has shape {draws.shape}; pass at least {_FEWEST} rows of length {target.dim}.")
     inside = (target.lower <= draws) & (draws <= target.upper)
     checks.require("reference", draws, inside, "that is outside the box, so it is no draw from the target")
     draws = problem.plan.frame.enter(draws[rng.permutation(len(draws))])
-    held = min(_DESIGN, len(draws) // 8)
-    design, partners, extra = np.split(draws, [held, held + chains])
+    held = design_size(len(draws))
+    design, partners, extra = np.split(np.ascontiguousarray(draws), [held, held + chains])
     return Reference(design, partners, iter([extra] if len(extra) else []))
 
 
@@ -50,14 +76,14 @@ def exact_reference(problem: Problem, chains: int, rng: np.random.Generator) -> 
     draw = _exact_source(problem, rng)
     if draw is None:
         return None
-    return Reference(draw(_DESIGN), draw(chains), (draw(chains) for _ in range(3)))
+    return Reference(draw(design_size(4 * chains)), draw(chains), (draw(chains) for _ in range(_EXTRA_BATCHES)))
 
 
-def long_run_reference(simulator: Simulator, chains: int, lag: int, longest: int) -> tuple[Reference, int]:
+def long_run_reference(simulator: Simulator, lag: int, longest: int) -> tuple[Reference, int]:
     """The ends of independent chains of `lag` to `longest` steps, and the length that they took."""
     simulator.bar.restart("reference chains", lag)
-    held = min(_DESIGN, max(2, chains // 8))
-    ends = simulator.leaders(held + chains, lag, longest)
+    held = design_size(simulator.chains)
+    ends = simulator.leaders(held + simulator.chains, lag, max(lag, longest))
     return Reference(ends.positions[:held], ends.positions[held:], iter([])), ends.step
 
 
@@ -66,13 +92,13 @@ def _exact_source(problem: Problem, rng: np.random.Generator) -> Callable[[int],
     if problem.against == "target" or (transition.trusted and not transition.biased):
         if frame.target.exact_draws(1, rng) is None:
             return None
-        return lambda count: frame.enter(np.asarray(frame.target.exact_draws(count, rng)))
+        return lambda count: np.ascontiguousarray(frame.enter(np.asarray(frame.target.exact_draws(count, rng))))
     if transition.process != "lmc" or (normal := frame.inner.as_gaussian()) is None:
         return None
     spread = np.sqrt(normal.variances / (1 - problem.step_size / (2 * normal.variances)))
 
     def from_lmc_limit(count: int) -> Array:
         noise = spread * rng.standard_normal((count, normal.dim))
-        return normal.mean + (noise if normal.axes is None else np.einsum("ij,kj->ik", noise, normal.axes))
+        return normal.mean + (noise if normal.axes is None else noise @ normal.axes.T)
 
     return from_lmc_limit

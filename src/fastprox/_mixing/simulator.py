@@ -1,7 +1,6 @@
 """Independent chains and coupled pairs of one plan, run on the engine."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +14,12 @@ from fastprox._validation.checks import Array
 from fastprox.targets import Gaussian
 
 PILOT_PAIRS = 128
-_WORK = 2e10  # by the kernel's own fixed cost figure, in nanoseconds: never by the clock
+EVERY_STEP = 2000  # a distance that may rise again is examined at each of this many steps
+_WORK = 2e10  # for a run of automatic length, by the kernel's fixed cost figure in nanoseconds: never by the clock
 _FEWEST_STEPS, _MOST_STEPS = 1024, 2**17
+_WORTH_DROPPING = 0.2  # the share of pairs that must have met before the rest are repacked
+_SHORT_RUN = 256  # steps, when the pilot shows that no affordable run would meet
+_PATIENCE = 8  # the slowest of many pairs may take this many times the slowest of the pilot
 
 
 def time_grid(last: int, dense: int = 100) -> np.ndarray:
@@ -31,18 +34,13 @@ class Simulator:
     """All positions are in the plan's own coordinates. `budget` caps a run length that is chosen here."""
 
     def __init__(
-        self,
-        plan: Plan,
-        start: Gaussian | Array,
-        chains: int,
-        rng: np.random.Generator,
-        runner: Runner,
+        self, plan: Plan, start: Gaussian | Array, chains: int, rng: np.random.Generator, runner: Runner
     ) -> None:
-        self.plan, self.start, self.rng, self.bar = plan, start, rng, runner.bar
+        self.plan, self.start, self.chains, self.rng, self.runner = plan, start, chains, rng, runner
         engine = runner.engine(plan)
         what = f"chains={chains} coupled pairs in {engine.readout.dim} dimensions"
         checks.fits_in_memory(what, engine.doubles_needed(3 * chains), "lower chains")
-        self.pacer = runner.pacer(plan)
+        self.pacer, self.bar = runner.pacer(plan), runner.bar
         self.budget = int(min(max(_WORK / (chains * engine.kernel.cost), _FEWEST_STEPS), _MOST_STEPS))
 
     def fresh(self, count: int) -> Chains:
@@ -52,72 +50,91 @@ class Simulator:
             start = start[self.rng.integers(len(start), size=count)]
         return begin(self.plan.frame, start, count, self.rng)
 
-    def advance(self, chains: Chains, steps: int) -> Chains:
+    def advance_to(self, chains: Chains, step: int) -> Chains:
         with self.plan.advising(chains.positions[0]):
-            chains = self.pacer.advance(chains, steps)
+            chains = self.pacer.advance(chains, step - chains.step)
         self.plan.transition.check_chains(chains)
         return chains
-
-    def lag(self, steps: int) -> int:
-        """The first valid lag of at least `steps`."""
-        return self.plan.transition.period * math.ceil(steps / self.plan.transition.period)
 
     def leaders(self, count: int, lag: int, longest: int) -> Chains:
         """Independent chains after `lag` steps, which doubles up to `longest` while any is still at its start."""
         first = chains = self.fresh(count)
         while True:
-            chains = self.advance(chains, lag - chains.step)
+            chains = self.advance_to(chains, lag)
             if 2 * lag > longest or (chains.positions != first.positions).any(axis=1).all():
                 return chains
             lag *= 2
 
-    def meetings(
-        self,
-        partners: Array,
-        times: np.ndarray,
-        observe: Callable[[Chains], bool] | None = None,
-        *,
-        lagged: bool,
-    ) -> Array:
-        """Couple a fresh chain to each partner; return when each pair met, or ``inf`` if not by the last time.
-
-        `observe` sees the fresh chains at each of `times` until it returns False. A `lagged` partner that is still
-        at the start has not met its follower, though they agree: both are stuck.
-        """
-        count = len(partners)
-        positions = np.stack([self.fresh(count).positions, partners], axis=1).reshape(2 * count, -1)
-        pairs = Chains.begin(positions, self.rng, coupled=True)
-        meetings, running = np.full(count, math.inf), np.arange(count)
-        for time in times.tolist():
-            pairs = self.advance(pairs, time - pairs.step)
-            meetings[running] = pairs.meeting_times
-            if observe is not None and observe(replace(pairs.take(np.s_[::2]), coupled=False)):
-                continue
-            observe, apart = None, np.isinf(pairs.meeting_times)
-            if not apart.any():
-                break
-            # A pair that has met has nothing more to tell, but a user's function wants one fixed shape.
-            if apart.mean() < 0.8 and not self.plan.frame.form.smooth.batched:
-                pairs, running = pairs.take(np.repeat(apart, 2)), running[apart]
-        return np.where(meetings == 0, math.inf, meetings) if lagged else meetings
-
-    def pilot(self, partners: Array | None) -> int | None:
-        """About how long pairs take to meet, or None if they do not within the budget.
-
-        Without stationary `partners`, the lag doubles until every pair meets within one lag.
-        """
+    def length(self, partners: Array) -> int:
+        """The steps that all pairs should need to meet, judged by a few with these stationary partners."""
         self.bar.restart("pilot")
-        if partners is not None:
-            meetings = self.meetings(partners[:PILOT_PAIRS], time_grid(self.budget), lagged=False)
-        else:
-            leaders, lag = self.fresh(PILOT_PAIRS), self.lag(8)
-            while True:
-                leaders = self.advance(leaders, lag - leaders.step)
-                meetings = self.meetings(leaders.positions, np.linspace(0, lag, 9).astype(int), lagged=True)
-                if np.isfinite(meetings).all() or lag >= self.budget:
-                    break
-                lag = self.lag(min(2 * lag, self.budget))
+        meetings = Pairs(self, partners[:PILOT_PAIRS], lagged=False).run(time_grid(self.budget))
         if np.isfinite(meetings).all():
-            return max(1, int(meetings.max()))
-        # Pairs that mostly meet still bound the larger distances, if their partners are stationary.
-        return self.budget // 4 if partners is not None and np.isfinite(meetings).mean() > 0.5 else None
+            return min(_PATIENCE * int(meetings.max()) + 32, 2 * self.budget)
+        # Pairs that mostly meet still bound the larger distances.
+        return 2 * self.budget if np.isfinite(meetings).mean() > 0.5 else _SHORT_RUN
+
+    def lag_and_length(self, steps: int | None) -> tuple[int, int]:
+        """A lag after which chains have mixed, and the steps that lagged pairs should need to meet.
+
+        Unless `steps` gives both, a pilot's lag doubles until each of its pairs meets within one lag.
+        """
+        if steps is not None:
+            return self._whole_periods(steps), steps
+        self.bar.restart("pilot")
+        leaders, lag = self.fresh(PILOT_PAIRS), self._whole_periods(8)
+        while True:
+            leaders = self.advance_to(leaders, lag)
+            meetings = Pairs(self, leaders.positions, lagged=True).run(np.linspace(0, lag, 9).astype(int))
+            if np.isfinite(meetings).all():
+                slowest = int(meetings.max())
+                return self._whole_periods(2 * slowest), max(_PATIENCE * slowest, _SHORT_RUN)
+            if lag >= self.budget:
+                return self._whole_periods(_SHORT_RUN), _SHORT_RUN
+            lag = self._whole_periods(min(2 * lag, self.budget))
+
+    def _whole_periods(self, steps: int) -> int:
+        """A leader and its follower must be at the same point of the kernel's cycle."""
+        period = self.plan.transition.period
+        return period * math.ceil(steps / period)
+
+
+class Pairs:
+    """A fresh chain coupled to each of some `partners`. If `lagged`, those are earlier chains from the same start."""
+
+    def __init__(self, simulator: Simulator, partners: Array, *, lagged: bool) -> None:
+        count = len(partners)
+        positions = np.stack([simulator.fresh(count).positions, partners], axis=1).reshape(2 * count, -1)
+        self.simulator, self.lagged = simulator, lagged
+        self.chains = Chains.begin(positions, simulator.rng, coupled=True)
+        self._meetings, self._running = np.full(count, math.inf), np.arange(count)
+
+    @property
+    def meetings(self) -> Array:
+        """When each pair met, or ``inf``. A lagged pair that agrees at the start has not met: both are stuck."""
+        return np.where(self._meetings == 0, math.inf, self._meetings) if self.lagged else self._meetings
+
+    @property
+    def fresh(self) -> Chains:
+        """The chains that began at the start, of the pairs that are still running."""
+        return replace(self.chains.take(np.s_[::2]), coupled=False)
+
+    def advance_to(self, step: int) -> None:
+        self.chains = self.simulator.advance_to(self.chains, step)
+        self._meetings[self._running] = self.chains.meeting_times
+
+    def drop_met(self) -> bool:
+        """Stop the pairs that have met, and say whether any are left."""
+        apart = np.isinf(self.chains.meeting_times)
+        # A user's function may want one fixed shape.
+        if 0 < apart.mean() < 1 - _WORTH_DROPPING and not self.simulator.plan.frame.form.smooth.batched:
+            self.chains, self._running = self.chains.take(np.repeat(apart, 2)), self._running[apart]
+        return bool(apart.any())
+
+    def run(self, times: np.ndarray) -> Array:
+        """The meeting times, looking at `times` until every pair has met."""
+        for time in times.tolist():
+            self.advance_to(time)
+            if not self.drop_met():
+                break
+        return self.meetings

@@ -75,9 +75,9 @@ def check_path(name: str, path: Any) -> str:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[Record]:
-    """The file's record. A field that is refused inside the block becomes an `ArchiveError`."""
-    record = Record(*_archive.read(check_path("path", path)))
+def reading(path: Path, record: Record | None = None) -> Iterator[Record]:
+    """The file's record, unless that is given. A field that is refused inside the block becomes an `ArchiveError`."""
+    record = record or Record(*_archive.read(check_path("path", path)))
     try:
         yield record
     except (ValueError, OverflowError) as error:

@@ -12,7 +12,7 @@ _SETTLED = 1e-10
 def first_time(laws: Laws, eps: float, *, to_limit: bool, precision: float = 0.0) -> float:
     """The mixing time at level `eps`, to the target or to the process's own stationary law.
 
-    A positive `precision` lets the answer be late by that share of itself.
+    A positive `precision` lets the answer be off by that share of itself.
     """
     if laws.process == "lmc" and not to_limit:
         return _first_hit_of_biased_chain(laws, eps)
@@ -24,6 +24,8 @@ def first_time(laws: Laws, eps: float, *, to_limit: bool, precision: float = 0.0
 
 def _first_hit(distance: Callable[[float], float], eps: float, guess: float, discrete: bool, precision: float) -> float:
     """Double and bisect, which is right only because `distance` never increases."""
+    from scipy.optimize import brentq
+
     if distance(0) <= eps:
         return 0
     early, late = 0.0, max(1, math.ceil(guess)) if discrete else guess
@@ -31,10 +33,13 @@ def _first_hit(distance: Callable[[float], float], eps: float, guess: float, dis
         early, late = late, 2 * late
         if late > 2**20 * max(guess, discrete):
             raise OutOfReach(f"eps is {eps:g}, below the accuracy of the computed law; pass a larger eps")
-    while late - early > max(discrete, precision * late, 1e-300):
+    # In continuous time, halving goes on only until the distance is smooth enough for Brent's method.
+    while late - early > max(discrete, (precision if discrete else 0.3) * late, 1e-300):
         middle = (early + late) // 2 if discrete else (early + late) / 2
         early, late = (middle, late) if distance(middle) > eps else (early, middle)
-    return int(late) if discrete else late
+    if discrete:
+        return int(late)
+    return brentq(lambda time: distance(time) - eps, early, late, xtol=1e-300, rtol=precision)
 
 
 def _first_hit_of_biased_chain(laws: Laws, eps: float) -> float:

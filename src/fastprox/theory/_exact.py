@@ -1,7 +1,5 @@
 """Which targets and starts have laws that can be computed."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fastprox.targets import Gaussian, Target
@@ -14,27 +12,11 @@ from fastprox.theory._line_chain import Motion
 from fastprox.theory._product_laws import Block, ProductLaws
 from fastprox.theory._radial_laws import RadialLaws
 from fastprox.theory._spectrum import merge_spectrum
-
-
-class Start(NamedTuple):
-    """A Gaussian start, or a point. `spread` is its covariance: a vector if diagonal, else a matrix."""
-
-    mean: np.ndarray
-    spread: np.ndarray
-
-    @property
-    def poincare(self) -> float:
-        return float(self.spread.max() if self.spread.ndim == 1 else np.linalg.eigvalsh(self.spread)[-1])
+from fastprox.theory._start import Start
 
 
 def gaussian_laws(target: Gaussian, process: Process, step_size: float, start: Start) -> GaussianLaws:
-    mean, spread, variances, axes = start.mean - target.mean, start.spread, target.variances, target.axes
-    if axes is not None:
-        mean = mean @ axes
-        if spread.ndim == 2:
-            spread = axes.T @ spread @ axes
-        elif np.ptp(spread) > 0:
-            spread = axes.T * spread @ axes
+    (mean, spread), variances = start.turned(target.mean, target.axes), target.variances
     if spread.ndim == 2 and np.ptp(variances) == 0:
         # Every basis diagonalises this target, so take the start's.
         spread, basis = np.linalg.eigh(spread)

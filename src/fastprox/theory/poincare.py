@@ -66,7 +66,13 @@ def poincare_constant(target: Target) -> Bracket:
     if (factors := target.as_product()) is None or len(factors) > _MOST_FACTORS:
         return Bracket(low, high)
     try:
-        ends = [np.multiply(line_poincare(Line(f.marginal)), np.max(f.scale**2)) for f in factors]
+        ends = [np.multiply(_of_marginal(f.marginal), np.max(f.scale**2)) for f in factors]
     except OutOfReach:
         return Bracket(low, high)
     return Bracket(*np.clip(np.max(ends, axis=0), low, high).tolist())
+
+
+def _of_marginal(marginal: Target) -> Bracket:
+    if "poincare" not in marginal.form.cache:
+        marginal.form.cache["poincare"] = line_poincare(Line(marginal))
+    return marginal.form.cache["poincare"]

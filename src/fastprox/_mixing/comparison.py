@@ -1,0 +1,86 @@
+"""Compare chains with reference draws as they run, for the estimate and the lower end."""
+
+import itertools
+
+import numpy as np
+
+from fastprox._diagnostics.total_variation import Statistic, dkw_margin
+from fastprox._engine.chains import Chains
+from fastprox._mixing.learned.curve import has_settled, share_risk
+from fastprox._mixing.learned.discriminant import FEWEST, Discriminant, Gap
+from fastprox._mixing.learned.features import Features, with_statistics
+from fastprox._mixing.learned.standardiser import Standardiser
+from fastprox._mixing.reference import Reference, design_size
+from fastprox._mixing.simulator import Simulator, time_grid
+from fastprox._validation.checks import Array
+from fastprox.targets import Gaussian
+
+_UNMOVED_SHARE = 0.05  # of the risk; a chain that sticks does so plainly
+_HORIZON = 1.25  # times as long as the design chains differ from the reference, the far more numerous chains do
+
+
+class Comparison:
+    """Looks at the chains at the first of `times`, in order, and errs with probability `risk` over all of them.
+
+    Attributes
+    ----------
+    gaps : list of Gap
+        The distance to the reference's law, at each look.
+    unmoved : list of float
+        From points, a lower limit on the share of chains that are still at theirs. The target gives those
+        points no mass, so this bounds the distance too, whatever the reference.
+    horizon : int
+        About the time at which the distance becomes too small to see. Only the design chains decide it.
+    """
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        reference: Reference,
+        statistics: dict[str, Statistic],
+        times: np.ndarray,
+        risk: float,
+    ) -> None:
+        self.frame, self.statistics, self.risk = simulator.plan.frame, statistics, risk
+        self.from_points = not isinstance(simulator.start, Gaussian)
+        self.gaps: list[Gap] = []
+        self.unmoved: list[float] = []
+
+        simulator.bar.restart("design chains")
+        standardiser, history = Standardiser(reference.design), []
+        chains = simulator.fresh(design_size(simulator.chains))
+        for time in time_grid(int(times[-1])).tolist():
+            chains = simulator.advance_to(chains, time)
+            history.append(standardiser.moments(chains.positions))
+            if has_settled(history):
+                break
+        self.horizon = int(_HORIZON * chains.step)
+        self.early = int(np.searchsorted(times, self.horizon, "right"))
+        self.risks = share_risk((1 - _UNMOVED_SHARE) * risk, len(times), self.early)
+
+        self.features = Features(standardiser, history, self.frame.form, simulator.runner.threads)
+        batches = itertools.chain([reference.design, reference.partners], reference.extra)
+        design, *rows = (self._describe(Chains.begin(batch, simulator.rng)) for batch in batches)
+        self.discriminant = Discriminant(design, np.concatenate(rows)) if len(reference.partners) >= FEWEST else None
+
+    @property
+    def is_done(self) -> bool:
+        """Whether nothing is left to see, if the distance never increases."""
+        return len(self.gaps) >= self.early and self.gaps[-1].estimate <= self.gaps[-1].error and not self.unmoved[-1]
+
+    def look(self, chains: Chains) -> None:
+        if not self.gaps:
+            self.starts = chains.positions
+        gap = Gap(0.0, 1.0, 0.0)
+        if self.discriminant is not None and len(chains) >= FEWEST:
+            gap = self.discriminant.gap(self._describe(chains), self.risks[len(self.gaps)])
+        share = 0.0
+        if self.from_points and (not self.gaps or self.unmoved[-1] > 0):
+            share = float((chains.positions == self.starts).all(axis=1).mean())
+        margin = dkw_margin(len(chains), _UNMOVED_SHARE * self.risk) if self.gaps else 0.0
+        self.unmoved.append(max(0.0, share - margin))
+        self.gaps.append(gap._replace(estimate=max(gap.estimate, share)) if share else gap)
+
+    def _describe(self, chains: Chains) -> Array:
+        features = self.features(chains.positions)
+        return with_statistics(features, self.statistics, self.frame.leave(chains)) if self.statistics else features

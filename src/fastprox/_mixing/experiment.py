@@ -1,0 +1,240 @@
+"""Everything that `mixing` simulates, put together into one band and one estimate."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fastprox._diagnostics.total_variation import Statistic
+from fastprox._geometry.tuning import Tuning
+from fastprox._inference.plan import Plan
+from fastprox._mixing.bands import lagged_upper, share_not_met
+from fastprox._mixing.comparison import Comparison
+from fastprox._mixing.curve import Mixing
+from fastprox._mixing.learned.curve import falling_estimate, never_rising
+from fastprox._mixing.paths.bound import PathBound, has_path_bound
+from fastprox._mixing.problem import Problem
+from fastprox._mixing.reference import Reference, exact_reference, long_run_reference
+from fastprox._mixing.simulator import EVERY_STEP, Pairs, Simulator, time_grid
+from fastprox._validation.checks import Array
+from fastprox.samplers import MALA
+from fastprox.samplers.mala import MALATransition
+
+_PATH_SHARE = 0.25  # of the upper end's risk, where pairs need the rest; the path bound's margin hardly feels it
+_PATH_HORIZON = 1.6  # times the comparison's, by which the path bound has levelled off
+
+
+@dataclass
+class Experiment:
+    """`run` fills in the fields that have defaults, and `result` makes a valid band of them at any moment.
+
+    Attributes
+    ----------
+    independent : bool
+        The reference is exact or the user's, rather than the ends of long chains.
+    reached : int
+        How many of `times` the chains have been examined at.
+    lag : int or None
+        That of the pairs, if their partners are not stationary.
+    reference_error : float
+        For a biased chain, an estimate from above of the reference's own distance to the target.
+    path_risk : float
+        The part of the upper end's risk that the path bound has.
+    """
+
+    problem: Problem
+    simulator: Simulator
+    steps: int | None
+    confidence: float
+    statistics: dict[str, Statistic]
+    notes: list[str]
+    reference: Reference | None
+    independent: bool
+    times: np.ndarray = field(default_factory=lambda: np.zeros(1, dtype=np.int64))
+    reached: int = 0
+    comparison: Comparison | None = None
+    pairs: Pairs | None = None
+    lag: int | None = None
+    reference_error: float = 0.0
+    path_risk: float = 0.0
+    path_limits: list[float] = field(default_factory=list)
+
+    @property
+    def risk(self) -> float:
+        """Each end's share of the chance of error."""
+        return (1 - self.confidence) / 2
+
+    def run(self) -> None:
+        problem, simulator = self.problem, self.simulator
+        if self.reference is None:
+            self.reference = exact_reference(problem, simulator.chains, simulator.rng)
+            self.independent = self.reference is not None
+        if has_path_bound(problem):
+            self.path_risk = self.risk * (_PATH_SHARE if problem.monotone else 1)
+        if problem.monotone:
+            self._run_pairs()
+        else:
+            self._run_biased_chains()
+        if self.path_risk:
+            self._run_paths()
+
+    def _run_pairs(self) -> None:
+        simulator = self.simulator
+        if self.reference is None:
+            lag, last = simulator.lag_and_length(self.steps)
+            self.reference, self.lag = long_run_reference(simulator, lag, last)
+        else:
+            last = self.steps or simulator.length(self.reference.design)
+        self.times = time_grid(last)
+        self.comparison = comparison = Comparison(simulator, self.reference, self.statistics, self.times, self.risk)
+        simulator.bar.restart("coupled pairs")
+        self.pairs = pairs = Pairs(simulator, self.reference.partners, lagged=self.lag is not None)
+        for index, time in enumerate(self.times.tolist()):
+            pairs.advance_to(time)
+            if not comparison.is_done:
+                comparison.look(pairs.fresh)
+            self.reached = index + 1
+            if comparison.is_done and not pairs.drop_met():
+                break
+        if self.steps is not None:
+            self.reached = len(self.times)
+
+    def _run_biased_chains(self) -> None:
+        simulator = self.simulator
+        if self.reference is None:
+            self.reference = self._unbiased_reference()
+        self.times = time_grid(self.steps or simulator.lag_and_length(None)[0], EVERY_STEP)
+        self.comparison = Comparison(simulator, self.reference, self.statistics, self.times, self.risk)
+        simulator.bar.restart("chains", int(self.times[-1]))
+        chains = simulator.fresh(simulator.chains)
+        for time in self.times.tolist():
+            chains = simulator.advance_to(chains, time)
+            self.comparison.look(chains)
+            self.reached += 1
+
+    def _unbiased_reference(self) -> Reference:
+        """The ends of long MALA chains."""
+        frame, own = self.problem.plan.frame, self.simulator
+        plan = Plan(frame, MALATransition(MALA(), frame.form, Tuning()).completed())
+        simulator = Simulator(plan, frame.target.mode()[None], own.chains, own.rng, own.runner)
+        lag, last = simulator.lag_and_length(None)
+        reference, lag = long_run_reference(simulator, lag, last)
+        meetings = Pairs(simulator, reference.partners, lagged=True).run(time_grid(last))
+        self.reference_error = float(lagged_upper(meetings, lag, np.array([lag]), self.risk)[0])
+        self.notes.append(
+            f"The reference is the ends of {own.chains:,} MALA chains of {lag:,} steps. Their own estimated "
+            f"distance to the target, at most {self.reference_error:.2g}, is taken off the lower end; independent "
+            "draws passed as reference= would avoid that."
+        )
+        return reference
+
+    def _run_paths(self) -> None:
+        assert self.reference is not None and self.comparison is not None
+        simulator, monotone = self.simulator, self.problem.monotone
+        times = self.times[self.times <= _PATH_HORIZON * self.comparison.horizon] if monotone else self.times
+        bound = PathBound(self.problem, simulator.chains, simulator.rng, simulator.runner)
+        if not bound.prepare(times, self.reference, self.path_risk, levels_off=monotone):
+            self.path_risk = 0.0  # chains other than the pairs decided this, so the pairs may have its risk
+            return
+        for limit in bound.limits():
+            self.path_limits.append(limit)
+
+    def result(self, *, finished: bool) -> Mixing:
+        problem, times = self.problem, self.times[: max(self.reached, 1)]
+        lower, estimate = self._lower_and_estimate(times)
+        upper, notes = self._upper(times), [*self.notes, *self._notes(times, finished)]
+        if contradicted := bool(np.any(lower > upper)):
+            upper = np.ones(len(times))
+            notes.append(
+                "The upper end fell while the chains still differed from the reference, so it is withdrawn. "
+                "Unless that is chance, the chain does not keep the target: check the gradient, the oracle and "
+                "any reference."
+            )
+        draws = self.reference.partners if self.reference is not None and finished else None
+        return Mixing(
+            times=times * problem.step_size if problem.continuous else times,
+            lower=lower,
+            upper=upper,
+            estimate=np.clip(estimate, lower, upper),
+            method="coupling",
+            against=problem.against,
+            certified=self.independent and problem.vouched and problem.log_concave and not contradicted,
+            confidence=self.confidence,
+            bias=0.0 if problem.vouched and not problem.plan.sampler.biased else None,
+            sampler=problem.plan.sampler,
+            notes=tuple(notes),
+            _continuous=problem.continuous,
+            _monotone=problem.monotone,
+            _guarantees=problem.guarantees(draws=draws) if finished else "the run was stopped",
+        )
+
+    def _lower_and_estimate(self, times: np.ndarray) -> tuple[Array, Array]:
+        if self.comparison is None or not self.reached:
+            return np.zeros(1), np.ones(1)
+        gaps = self.comparison.gaps[: len(times)]
+        found, unmoved = np.zeros((2, len(times)))
+        found[: len(gaps)] = [gap.lower for gap in gaps]
+        unmoved[: len(gaps)] = self.comparison.unmoved[: len(gaps)]
+        if not self.problem.monotone:
+            return np.maximum(found - self.reference_error, unmoved), np.array([gap.estimate for gap in gaps])
+        if self.pairs is not None and self.lag is not None:
+            error = lagged_upper(self.pairs.meetings, self.lag, np.array([self.lag]), self.risk)[0]
+            # Before the lag, the chains are no nearer to the limit than their own reference is.
+            found = np.maximum(found - error, np.where(times <= self.lag, found / 2, 0))
+        return never_rising(np.maximum(found, unmoved)), falling_estimate(times, gaps)
+
+    def _upper(self, times: np.ndarray) -> Array:
+        upper, limits = np.ones(len(times)), self.path_limits[: len(times)]
+        upper[: len(limits)] = limits
+        if self.pairs is None or not self.reached:
+            return upper
+        meetings, risk = self.pairs.meetings, self.risk - self.path_risk
+        coupled = (
+            share_not_met(meetings, times, risk) if self.lag is None else lagged_upper(meetings, self.lag, times, risk)
+        )
+        return np.minimum.accumulate(np.minimum(upper, coupled))
+
+    def _notes(self, times: np.ndarray, finished: bool) -> list[str]:
+        problem = self.problem
+        notes = [self._basis()] if finished else [f"The run was stopped, with {times[-1]:,} steps examined."]
+        if finished and self.pairs is not None and (apart := int(np.isinf(self.pairs.meetings).sum())):
+            last, budget = int(times[-1]), self.simulator.budget
+            pilot = "" if self.steps else f" An automatic length is cut short if a pilot needs over {budget:,}."
+            notes.append(
+                f"{apart:,} of {len(self.pairs.meetings):,} pairs had not met after {last:,} steps, and they count "
+                f"against the upper end.{pilot} To go on, pass steps={4 * max(last, 0 if self.steps else budget)} or "
+                "more, or use a faster chain: a larger step_size, or a tuning= from sample()."
+            )
+        unmoved = self.comparison.unmoved if self.comparison is not None else []
+        if len(unmoved) == len(times) > 1 and unmoved[-1] > 0:
+            notes.append(
+                f"At least {unmoved[-1]:.0%} of such chains reject every one of their first {times[-1]:,} "
+                "moves. Start nearer the mode, lower step_size, or use Proximal(), which never sticks."
+            )
+        if not problem.vouched:
+            notes.append("Nothing here can vouch for an oracle from outside; the upper end assumes that it is exact.")
+        if not problem.log_concave:
+            notes.append("The target is not log-concave, so nothing is certified: every chain may have missed a mode.")
+        if problem.discretised:
+            notes.append("This describes the discretised chain of fine Metropolis steps, not the diffusion.")
+        return notes
+
+    def _basis(self) -> str:
+        learned = "The estimate and the lower end come from a statistic learned to tell the chains from the reference."
+        paths = f"{self.simulator.chains:,} weighted paths"
+        if self.pairs is None:
+            upper = (
+                f"the upper end comes from {paths}" if self.path_risk else "nothing bounds it, so the upper end is 1"
+            )
+            return (
+                f"{learned} This chain is biased, so its distance to the target may rise again, and {upper}. "
+                "Pass against='limit' for the time to reach its own limit."
+            )
+        pairs = f"{len(self.pairs.meetings):,} coupled pairs"
+        upper = f"The upper end comes from {f'the better of {paths} and ' if self.path_risk else ''}{pairs}"
+        if self.lag is None:
+            return f"{learned} {upper}, in each of which one chain starts at a stationary draw."
+        return (
+            f"{learned} {upper}. There are no exact draws, so one chain of each pair has a lead of {self.lag:,} "
+            "steps, and those are the reference. The confidence is then only asymptotic; independent draws passed "
+            "as reference= would certify it."
+        )

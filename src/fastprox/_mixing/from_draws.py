@@ -1,0 +1,144 @@
+"""A mixing curve for chains that another library ran."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastprox._diagnostics.total_variation import Statistic, checked_statistics
+from fastprox._mixing.curve import Mixing
+from fastprox._mixing.learned.curve import has_settled, share_risk
+from fastprox._mixing.learned.discriminant import Discriminant
+from fastprox._mixing.learned.features import Features, with_statistics
+from fastprox._mixing.learned.standardiser import Standardiser
+from fastprox._mixing.reference import checked_reference, design_size, reference_note
+from fastprox._mixing.simulator import EVERY_STEP, time_grid
+from fastprox._native.threads import serial_blas, thread_count
+from fastprox._validation import checks
+from fastprox._validation.checks import Array
+from fastprox._validation.draws import as_draws
+from fastprox._validation.levels import level
+from fastprox.targets.target import Target, check_target
+
+_FEWEST_CHAINS = 16
+
+
+def mixing_from_draws(
+    draws: ArrayLike,
+    reference: ArrayLike,
+    *,
+    target: Target | None = None,
+    statistics: Mapping[str, Statistic] | None = None,
+    confidence: float = 0.95,
+    threads: int | None = None,
+) -> Mixing:
+    """Estimate how far any sampler's chains are from their target at each step, and bound that from below.
+
+    Draws alone cannot show that chains have mixed, so the upper end is 1. Nor is it assumed that the sampler
+    is unbiased, or that the distance never rises.
+
+    Parameters
+    ----------
+    draws : array_like, shape (chain, step, dim)
+        Independent chains from one start, or from starts drawn from one law. Index 0 is time 0, so include
+        the start and any warm-up. Chains that share their adaptation are not independent. The estimate's
+        error is about ``0.7 / sqrt(chains)``.
+    reference : array_like, shape (count, dim)
+        Independent draws from the target; successive states of one chain will not do.
+    target : Target, optional
+        Its potential and gradient make the statistic sharper.
+    statistics : dict of str to callable, optional
+        Further functions for it to use, from (count, dim) to (count,).
+    confidence : float, default 0.95
+        The probability that the lower end holds at every step.
+    threads : int, optional
+        It does not affect the result.
+
+    Returns
+    -------
+    Mixing
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastprox.diagnostics import mixing_from_draws
+    >>> rng = np.random.default_rng(0)
+    >>> draws = np.full((4000, 12, 10), 3.0)
+    >>> for step in range(1, 12):  # an autoregression that keeps N(0, I), and mixes in 8 steps
+    ...     draws[:, step] = 0.7 * draws[:, step - 1] + 0.51**0.5 * rng.normal(size=(4000, 10))
+    >>> mixing_from_draws(draws, rng.normal(size=(4000, 10))).mixing_time(0.25).estimate
+    8
+    """
+    labels = None if target is None else check_target(target).labels
+    labels = labels or checks.names_of(draws)
+    chains = _checked_draws(checks.by_name("draws", draws, labels), target)
+    points, independent = checked_reference(reference, chains.shape[2], labels)
+    confidence, functions = level("confidence", confidence), checked_statistics(statistics)
+
+    # The order of the rows may follow their values, so the folds are drawn at random, always in the same way.
+    shuffle = np.random.default_rng(0).permutation
+    design_chains, counted = np.split(shuffle(len(chains)), [design_size(len(chains))])
+    design, points = np.split(points[shuffle(len(points))], [design_size(len(points))])
+    times = time_grid(chains.shape[1] - 1, EVERY_STEP)
+
+    def at(rows: np.ndarray, time: int) -> Array:
+        x = chains[rows, time].astype(float, copy=False)
+        if not np.isfinite(x).all():
+            chain = rows[np.argmin(np.isfinite(x).all(axis=1))]
+            raise ValueError(f"draws is not finite in chain {chain} at step {time}; pass the steps before that one.")
+        return x
+
+    with serial_blas():
+        standardiser, history = Standardiser(design), []
+        for time in time_grid(int(times[-1])).tolist():
+            history.append(standardiser.moments(at(design_chains, time)))
+            if has_settled(history):
+                break
+        form = target.form if target is not None and target.coordinates is None else None
+        features = Features(standardiser, history, form, thread_count(threads))
+
+        def describe(x: Array) -> Array:
+            return with_statistics(features(x), functions, x) if functions else features(x)
+
+        discriminant = Discriminant(describe(design), describe(points))
+        risks = share_risk(1 - confidence, len(times), int(np.searchsorted(times, time, "right")))
+        gaps = [discriminant.gap(describe(at(counted, time)), risk) for time, risk in zip(times, risks, strict=True)]
+
+    lower = np.array([gap.lower for gap in gaps])
+    notes = [
+        f"The estimate and the lower end come from a statistic learned to tell {len(chains):,} chains, taken to be "
+        "independent, from the reference. Draws alone give no upper end.",
+        reference_note(independent),
+    ]
+    log_concave = target is None or target.log_concave is not False
+    if not log_concave:
+        notes.append("The target is not log-concave, so nothing is certified.")
+    return Mixing(
+        times=times,
+        lower=lower,
+        upper=np.ones(len(times)),
+        estimate=np.clip([gap.estimate for gap in gaps], lower, 1),
+        method="draws",
+        against="target",
+        certified=independent and log_concave,
+        confidence=confidence,
+        bias=None,
+        sampler=None,
+        notes=tuple(notes),
+        _continuous=False,
+        _monotone=False,
+        _guarantees="the sampler is not known",
+    )
+
+
+def _checked_draws(draws: ArrayLike, target: Target | None) -> np.ndarray:
+    chains = as_draws(draws)
+    chains = chains[..., None] if chains.ndim == 2 else chains
+    if chains.ndim != 3 or len(chains) < _FEWEST_CHAINS:
+        raise ValueError(
+            f"draws has shape {chains.shape}; pass shape (chain, step, dim), with at least {_FEWEST_CHAINS} "
+            "independent chains. Thousands give a sharp curve."
+        )
+    if target is not None and target.dim != chains.shape[2]:
+        raise ValueError(f"draws has dimension {chains.shape[2]} but target has {target.dim}; make them equal.")
+    return chains

@@ -1,0 +1,106 @@
+"""Learn a set that holds more of one law than of another, and count how much more on other draws."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprox._validation.checks import Array
+
+# Each fold is counted with a set learned on all the folds before it, so that seven eighths of the draws count.
+_EDGES = (0, 1 / 8, 1 / 4, 1 / 2, 1)
+FEWEST = 8  # draws in a sample, which leaves one in the first fold
+_CLIP = 12.0  # reference deviations; a feature further out tells no more, and would swamp the others
+_RIDGE = 1e-3
+_HOEFFDING_SHARE = 0.8  # of the risk; the rest buys exact binomial limits, which are tighter near 0 and 1
+
+
+class Gap(NamedTuple):
+    """An estimate of total variation, its standard error, and a lower confidence limit."""
+
+    estimate: float
+    error: float
+    lower: float
+
+
+class Sample:
+    """Rows of features, with the sums that a discriminant needs for each fold."""
+
+    def __init__(self, rows: Array) -> None:
+        self.rows, self.edges = rows, [round(edge * len(rows)) for edge in _EDGES]
+        folds = [rows[first:end] for first, end in pairwise(self.edges)]
+        self.sums = np.array([fold.sum(axis=0) for fold in folds])
+        self.products = np.array([fold.T @ fold for fold in folds])
+
+    def part(self, folds: slice) -> Array:
+        return self.rows[self.edges[folds.start] : self.edges[folds.stop]]
+
+    def moments(self, folds: slice) -> tuple[Array, Array]:
+        count = len(self.part(folds))
+        mean = self.sums[folds].sum(axis=0) / count
+        return mean, self.products[folds].sum(axis=0) / count - np.outer(mean, mean)
+
+
+class Discriminant:
+    """Compares samples with the `reference`. Features are scaled by `design`, draws from the same law."""
+
+    def __init__(self, design: Array, reference: Array) -> None:
+        design = np.clip(np.nan_to_num(design), -1e100, 1e100)
+        self.centre, sd = design.mean(axis=0), design.std(axis=0)
+        self.sd = np.where(sd > 1e-12 * np.abs(self.centre), sd, np.maximum(1e-6 * np.abs(self.centre), 1e-3))
+        self.reference = self._sample(reference)
+
+    def gap(self, features: Array, risk: float) -> Gap:
+        """The limit is above the total variation between the two laws with probability at most `risk`."""
+        sample, last = self._sample(features), len(_EDGES) - 2
+        counts = np.array([self._count(sample, np.s_[0:fold], np.s_[fold : fold + 1]) for fold in range(1, last + 1)])
+        hits, sizes = counts[:, 0], counts[:, 1]
+        gaps = (hits / sizes) @ [1, -1]
+
+        # Given the folds before it, a fold's gap has a mean of at most the distance. So Azuma's inequality applies.
+        precisions = 1 / (1 / sizes).sum(axis=1)
+        margin = math.sqrt(-math.log(_HOEFFDING_SHARE * risk) / (2 * precisions.sum()))
+        lower = max(
+            precisions @ gaps / precisions.sum() - margin,
+            _binomial_gap(hits[-1], sizes[-1], (1 - _HOEFFDING_SHARE) * risk),
+        )
+
+        hits, sizes = counts[-1] + self._count(sample, np.s_[last : last + 1], np.s_[0:last])
+        shares = hits / sizes
+        return Gap(shares[0] - shares[1], math.sqrt(np.sum(shares * (1 - shares) / sizes)), max(0.0, float(lower)))
+
+    def _sample(self, features: Array) -> Sample:
+        with np.errstate(all="ignore"):
+            return Sample(np.clip(np.nan_to_num((features - self.centre) / self.sd, nan=_CLIP), -_CLIP, _CLIP))
+
+    def _count(self, sample: Sample, learned: slice, counted: slice) -> Array:
+        """How many of each sample's `counted` folds lie in the set `learned` on others, and out of how many."""
+        (mean, covariance), (other_mean, other_covariance) = sample.moments(learned), self.reference.moments(learned)
+        weights = np.linalg.solve(covariance + other_covariance + _RIDGE * np.eye(len(mean)), mean - other_mean)
+        cut = _best_cut(sample.part(learned) @ weights, self.reference.part(learned) @ weights)
+        scores = [rows.part(counted) @ weights for rows in (sample, self.reference)]
+        return np.array([[np.count_nonzero(score > cut) for score in scores], [len(score) for score in scores]])
+
+
+def _best_cut(scores: Array, others: Array) -> float:
+    """A level that the first scores exceed more often than the others do, by about as much as any."""
+    scores, others = np.sort(scores), np.sort(others)
+    below = np.searchsorted(others, scores)
+    shares = np.searchsorted(scores, scores) / len(scores)
+    gaps = below / len(others) - shares
+    # The very best level fits the noise. The middle of those that are about as good does not.
+    best = int(gaps.argmax())
+    good = np.flatnonzero(gaps >= gaps[best] - math.sqrt(shares[best] * (1 - shares[best]) / len(scores)))
+    chosen = good[len(good) // 2]
+    return (scores[chosen] + others[max(below[chosen] - 1, 0)]) / 2
+
+
+def _binomial_gap(hits: Array, sizes: Array, risk: float) -> float:
+    """Clopper and Pearson's lower limit on the first share, less their upper limit on the second."""
+    from scipy.special import betainccinv, betaincinv
+
+    if hits[0] == 0 or hits[1] == sizes[1]:
+        return 0.0
+    least = betaincinv(hits[0], sizes[0] - hits[0] + 1, risk / 2)
+    return float(least - betainccinv(hits[1] + 1, sizes[1] - hits[1], risk / 2))

@@ -1,0 +1,114 @@
+"""A few dozen functions of a point, in whose span the log ratio of the chains' law to the target nearly lies."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fastprox._diagnostics.total_variation import Statistic
+from fastprox._mixing.learned.standardiser import Moments, Standardiser
+from fastprox._native.points import evaluate_points
+from fastprox._native.threads import parallel_map
+from fastprox._validation.checks import Array
+from fastprox.targets.form import NormalForm
+
+_MOST_DIRECTIONS = 3  # of each kind; every feature costs the discriminant some accuracy
+_MOST_BANDS = 6
+_BAND_RATIO = 2.0  # of the variances at the middles of two bands, where there are enough bands
+_FULL_WEIGHT = 3.0  # an offset of this length puts the distance near 0.9, and longer ones count no more
+_LEAST_SIGNAL = 0.02  # a squared offset that is worth a total variation of 0.06
+_CHUNK = 2**16  # entries per temporary, which then stays in the cache
+
+
+class Features:
+    """Chosen from the `history` of some chains' moments, so neither those chains nor the standardiser's draws count.
+
+    With z the standardised point, the features are V, sums of |z|, z^2 and z^4, and for each direction w
+    in which the chains' mean was off, w . z, (w . z)^2, w . z^2, w . z^3 and w . grad V. Where the variances
+    of the target differ, z^2 and the first direction are also summed over bands of similar variance.
+    """
+
+    def __init__(
+        self, standardiser: Standardiser, history: Sequence[Moments], form: NormalForm | None, threads: int
+    ) -> None:
+        self.standardiser, self.threads = standardiser, threads
+        self.density = None if form is None else form.compile()
+        self.at_once = form is not None and form.smooth.is_callback  # a user's function sees all the points together
+        noise = history[0].noise
+        shifts = _directions(np.array([moments.first for moments in history]), noise, first=history[0].first)
+        bands = _bands(standardiser.variances)
+        spreads = _directions(np.array([moments.second for moments in history]), noise, known=bands)
+        banded = bands * shifts[0] if len(shifts) and len(bands) > 1 else bands[:0]
+        self.squared = len(shifts) + len(standardiser.widest)
+        self.on_z = _columns(shifts, standardiser.widest, banded)
+        self.on_squares = _columns(bands, spreads, shifts[:1])
+        self.on_cubes = _columns(shifts[:1])
+        self.on_gradient = standardiser.along(shifts).T
+
+    def __call__(self, x: Array) -> Array:
+        """Shape (count, features)."""
+        rows = 32 * max(1, _CHUNK // (32 * x.shape[1]))
+        chunks = [x[first : first + rows] for first in range(0, len(x), rows)]
+        if self.density is None or self.at_once:
+            polynomials = np.concatenate(parallel_map(self._polynomials, chunks, self.threads), dtype=float)
+            return polynomials if self.density is None else np.hstack([polynomials, self._of_potential(x)])
+        return np.concatenate(parallel_map(self._both, chunks, self.threads))
+
+    def _both(self, x: Array) -> Array:
+        return np.hstack([self._polynomials(x), self._of_potential(x)])
+
+    def _of_potential(self, x: Array) -> Array:
+        assert self.density is not None
+        with np.errstate(all="ignore"):
+            value, gradient = evaluate_points(self.density, np.ascontiguousarray(x), True, self.on_gradient.size > 0)
+            return value[:, None] if gradient is None else np.column_stack([value, gradient @ self.on_gradient])
+
+    def _polynomials(self, x: Array) -> Array:
+        scaled = self.standardiser.scaled(x)
+        z = self.standardiser.rotated(scaled)
+        squares = z * z
+        projections = z @ self.on_z
+        parts = [projections, projections[:, : self.squared] ** 2, squares @ self.on_squares]
+        if self.on_cubes.size:
+            parts.append((squares * z) @ self.on_cubes)
+        # Walls and kinks lie along the coordinates, so these two sums are not rotated.
+        squares = squares if z is scaled else scaled * scaled
+        return np.column_stack([*parts, np.abs(scaled).sum(axis=1), np.einsum("ij,ij->i", squares, squares)])
+
+
+def with_statistics(features: Array, statistics: Mapping[str, Statistic], x: Array) -> Array:
+    """Add the user's functions of the points x, and their squares, which see a change of spread."""
+    values = np.column_stack([function(x) for function in statistics.values()])
+    return np.hstack([features, values, np.clip(values, -1e100, 1e100) ** 2])
+
+
+def _columns(*directions: Array) -> Array:
+    return np.ascontiguousarray(np.concatenate(directions).T, dtype=np.float32)
+
+
+def _bands(variances: Array) -> Array:
+    """Weights, shape (band, dim), that sum to 1 and interpolate in the log of the variance."""
+    logs = np.log(variances / variances.min())
+    count = min(int(logs.max() / np.log(_BAND_RATIO)) + 1, _MOST_BANDS, len(logs))
+    if count == 1:
+        return np.ones((1, len(logs)))
+    weights = np.maximum(1 - np.abs(logs * (count - 1) / logs.max() - np.arange(count)[:, None]), 0)
+    return weights[weights.any(axis=1)]
+
+
+def _directions(offsets: Array, noise: float, *, first: Array | None = None, known: Array | None = None) -> Array:
+    """Unit rows that, with the `known` ones, span the offsets up to their noise.
+
+    `first` is taken as it is if it stands out from the noise. It is the offset at the start, which is the clearest.
+    """
+    threshold = 1.5 * noise + _LEAST_SIGNAL
+    found = [first / np.linalg.norm(first)] if first is not None and first @ first > threshold else []
+    rows = offsets / np.maximum(np.linalg.norm(offsets, axis=1, keepdims=True) / (_FULL_WEIGHT + noise**0.5), 1)
+    while len(found) < _MOST_DIRECTIONS:
+        if spanned := [*found, *([] if known is None else known)]:
+            basis = np.linalg.qr(np.transpose(spanned))[0]
+            rows = rows - rows @ basis @ basis.T
+        clear = rows[np.einsum("ij,ij->i", rows, rows) > threshold]
+        if not len(clear):
+            break
+        found.append(np.linalg.svd(clear, full_matrices=False)[2][0])
+    return np.reshape(found, (-1, offsets.shape[1]))

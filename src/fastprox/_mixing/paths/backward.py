@@ -1,0 +1,165 @@
+"""Backward kernels, from a Gaussian model of the chains' law that pilot chains keep on course.
+
+Any model gives a valid bound. This one is exact for a Gaussian target.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprox._engine.kernel import Kernel, Oracle
+from fastprox._mixing.paths._weights import Combination, WeightedLMC, WeightedProximal
+from fastprox._mixing.paths.linearisation import Lag, Linearisation, linearise, measure_lag, power, times
+from fastprox._native.density import Density
+from fastprox._native.points import evaluate_points
+from fastprox._validation.checks import Array
+
+_POOLED = 0.25  # a lag is averaged over the times within this share of its own
+_SIGNIFICANT = 2.0  # standard errors; a smaller lag is taken as zero, which is right at stationarity
+
+
+class Snapshot(NamedTuple):
+    """What the pilot chains show at one time. `noisy` is the fit after the Proximal Sampler's forward move."""
+
+    time: int
+    fit: Linearisation
+    noisy: Linearisation | None
+    lag: Lag
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """The Proximal Sampler if there is an `oracle`, and else LMC."""
+
+    density: Density
+    oracle: Oracle | None
+    step_size: float
+    dense: bool
+    smooth: bool
+
+    def gradient(self, x: Array) -> Array:
+        return evaluate_points(self.density, x, False, True)[1]
+
+    def snapshot(self, time: int, x: Array, earlier: Snapshot | None, rng: np.random.Generator) -> Snapshot:
+        gradient = self.gradient(x)
+        fit = linearise(x, gradient, self.dense, earlier and earlier.fit)
+        # Differences of gradients would miss a kink or a wall.
+        lag = measure_lag(fit, x, gradient, self.gradient, rng) if self.smooth else Lag(0.0, 0.0, 0.0)
+        noisy = None
+        if self.oracle is not None and lag.size:
+            y = x + np.sqrt(self.step_size) * rng.standard_normal(x.shape)
+            noisy = linearise(y, self.gradient(y), self.dense, earlier and earlier.noisy)
+        return Snapshot(time, fit, noisy, lag)
+
+
+def weighted_kernels(dynamics: Dynamics, snapshots: Sequence[Snapshot], covariance: Array) -> Iterator[Kernel]:
+    """One kernel for each stretch between two snapshots. The first is of the start, which has this covariance."""
+    build = _lmc_kernel if dynamics.oracle is None else _proximal_kernel
+    mean = snapshots[0].fit.centre
+    for (before, after), lags in zip(pairwise(snapshots), pairwise(_pooled_lags(snapshots)), strict=True):
+        kernel, mean, covariance = build(dynamics, before, after, lags, mean, covariance)
+        yield kernel
+
+
+def _pooled_lags(snapshots: Sequence[Snapshot]) -> list[float]:
+    steps = np.array([snapshot.time for snapshot in snapshots])
+    near = np.abs(steps - steps[:, None]) <= _POOLED * steps[:, None]
+    excess, variance, size = (near @ np.array([snapshot.lag for snapshot in snapshots])).T
+    # The same chains are seen at each time, so their errors are taken not to average out.
+    noise = _SIGNIFICANT**2 * variance * near.sum(axis=1)
+    lags = np.where(excess**2 > noise, (excess**2 - noise) / np.maximum(excess * size, 1e-300), 0)
+    return np.where(excess > 0, np.minimum(lags, 1), 0).tolist()
+
+
+def _proximal_kernel(
+    dynamics: Dynamics, before: Snapshot, after: Snapshot, lags: tuple[float, float], mean: Array, covariance: Array
+) -> tuple[Kernel, Array, Array]:
+    """In the model the oracle draws x' = pull (y - h g) + noise of covariance h pull, where pull = 1 / (1 + h H)."""
+    assert dynamics.oracle is not None
+    h, identity, from_point = dynamics.step_size, np.eye(covariance.shape[1]), not covariance.any()
+    fit = after.fit if after.time == before.time + 1 else after.fit.halfway_to(before.fit)
+    pull = power(identity + h * fit.slope, -1)
+    means, midway, covariance = _propagate(
+        after.time - before.time,
+        mean,
+        covariance,
+        lambda mean: mean - h * times(pull, fit.at(mean)),
+        lambda covariance: pull @ (covariance + h * identity) @ pull + h * pull,
+    )
+    noisy_precision = np.linalg.inv(midway + h * identity)
+
+    # T carries the modelled law of x given y onto that of the oracle at y.
+    oracle_root = power(h * pull, 0.5)
+    if from_point:
+        transport = _combination(oracle_root, pull)
+    else:
+        kept = midway @ noisy_precision
+        stretch = oracle_root @ power(h * kept, -0.5)
+        lacking = None if before.noisy is None else -lags[0] * h * pull
+        transport = _combination(stretch, pull - stretch @ kept, lacking, before.noisy, means[len(means) // 2 - 1])
+
+    spread = np.linalg.inv(noisy_precision + pull / h)  # of y given x'
+    whiten = power(spread, -0.5)
+    root = whiten @ spread
+    backward = _combination(whiten, -root / h, -np.mean(lags) * root, after.fit, means[len(means) // 2])
+    kernel = WeightedProximal(dynamics.density, dynamics.oracle, h, before.time, means, transport, backward, from_point)
+    return kernel, means[-1], covariance
+
+
+def _lmc_kernel(
+    dynamics: Dynamics, before: Snapshot, after: Snapshot, lags: tuple[float, float], mean: Array, covariance: Array
+) -> tuple[Kernel, Array, Array]:
+    h, identity = dynamics.step_size, np.eye(covariance.shape[1])
+    fit = before.fit if after.time == before.time + 1 else after.fit.halfway_to(before.fit)
+    drift = identity - h * fit.slope
+    means, midway, covariance = _propagate(
+        after.time - before.time,
+        mean,
+        covariance,
+        lambda mean: mean - h * fit.at(mean),
+        lambda covariance: drift @ covariance @ drift + 2 * h * identity,
+    )
+    backward = None
+    if midway.any():
+        spread = np.linalg.inv(np.linalg.inv(midway) + drift @ drift / (2 * h))  # of x given x'
+        whiten = power(spread, -0.5)
+        root = whiten @ spread
+        # Backwards in time the drift is grad V + 2 x the score, whose residual part is (2 c - 1) e.
+        residual = (0.5 - np.mean(lags)) * root if after.lag.size else None
+        backward = _combination(whiten, -root @ drift / (2 * h), residual, after.fit, means[len(means) // 2])
+    return WeightedLMC(dynamics.density, h, before.time, means, backward), means[-1], covariance
+
+
+def _propagate(
+    steps: int, mean: Array, covariance: Array, move: Callable[[Array], Array], spread: Callable[[Array], Array]
+) -> tuple[Array, Array, Array]:
+    """The means before and after each step, the covariance before the middle step, and the last covariance."""
+    means, midway = [mean], covariance
+    for step in range(steps):
+        if step == steps // 2:
+            midway = covariance
+        means.append(move(means[-1]))
+        covariance = spread(covariance)
+    return np.array(means), midway, covariance
+
+
+def _combination(
+    first: Array,
+    second: Array,
+    on_residual: Array | None = None,
+    fit: Linearisation | None = None,
+    origin: Array | None = None,
+) -> Combination:
+    """first u + second v + on_residual e, where e is the residual of `fit` at origin + v."""
+
+    def plain(matrix: Array) -> Array:
+        return np.ascontiguousarray(matrix[:, 0, 0] if matrix.shape[1] == 1 else matrix[0])
+
+    log_determinant = float(np.linalg.slogdet(first)[1].sum())
+    if on_residual is None or fit is None or origin is None or not on_residual.any():
+        return Combination(plain(first), plain(second), None, None, log_determinant)
+    second = second - on_residual @ fit.slope
+    return Combination(plain(first), plain(second), plain(on_residual), fit.at(origin), log_determinant)

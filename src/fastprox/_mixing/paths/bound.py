@@ -1,0 +1,165 @@
+"""TV(law at step k, target) <= E max(0, 1 - W), where W weighs a backward path from the target against the chain's."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fastprox._engine.chains import Chains
+from fastprox._engine.engine import Engine
+from fastprox._engine.kernel import Kernel
+from fastprox._geometry.operators import Diagonal
+from fastprox._inference.runner import Runner
+from fastprox._mixing.bands import lower_limit_of_mean
+from fastprox._mixing.paths.backward import Dynamics, Snapshot, weighted_kernels
+from fastprox._mixing.paths.linearisation import Lag, Linearisation
+from fastprox._mixing.paths.normaliser import known_log_normaliser, log_normaliser_limit
+from fastprox._mixing.problem import Problem
+from fastprox._mixing.reference import Reference
+from fastprox._native.points import evaluate_points
+from fastprox._native.readout import Readout
+from fastprox._validation.checks import Array
+from fastprox.samplers.proximal import ProximalTransition
+from fastprox.targets.form import NormalForm
+from fastprox.targets.quadratic import Normal
+from fastprox.targets.radial import radial_part
+from fastprox.theory._laws import OutOfReach
+
+_MOST_DENSE = 128  # dimensions in which the model has full matrices; beyond, they would cost more than the chains
+_DRAWS_PER_DIMENSION = 6  # that the fit of a full matrix needs
+_FEWEST_PILOTS = 64
+_TRIAL_PATHS = 256
+_USEFUL = 0.7  # a bound that stays above this does not even place the start of the usual window
+_LEVELLED = 0.003  # the trial is this near its lowest value when going on stops paying
+_NORMALISER_SHARE = 0.25  # of the risk, where Z is not known
+
+
+def has_path_bound(problem: Problem) -> bool:
+    """Whether the forward path and the law at its far end have densities that can be used."""
+    transition = problem.plan.transition
+    if transition.process not in ("proximal", "lmc") or not problem.vouched:
+        return False
+    if transition.biased and problem.against == "limit" and transition.form.normal is None:
+        return False
+    try:
+        variances = problem.start_law.variances
+    except OutOfReach:
+        return False
+    return not variances.any() or variances.min() > 1e-12 * variances.max()
+
+
+class PathBound:
+    """Pilot chains fit the backward kernels, a few paths show how far they serve, and then all the paths run.
+
+    A Gaussian target is turned to its principal axes, where the model is diagonal. That changes no distance.
+    """
+
+    def __init__(self, problem: Problem, chains: int, rng: np.random.Generator, runner: Runner) -> None:
+        self.chains, self.rng, self.runner = chains, rng, runner
+        self.pilots = max(chains // 4, _FEWEST_PILOTS)
+        transition, self.start = problem.plan.transition, problem.start_law
+        self.end_form = transition.form
+        if (normal := transition.form.normal) is not None:
+            variances, axes = normal.eigen
+            self.start = self.start.turned(normal.centre, axes)
+            transition = replace(transition, form=_centred_normal(variances))
+            to_limit = transition.biased and problem.against == "limit"
+            self.end_form = _centred_normal(variances / (1 - to_limit * problem.step_size / (2 * variances)))
+        self.transition, form = transition, transition.form
+
+        isotropic = radial_part(form) is not None and not self.start.mean.any()
+        diagonal = (form.separable is not None or isotropic) and self.start.spread.ndim == 1
+        dense = not diagonal and form.dim <= min(_MOST_DENSE, self.pilots / _DRAWS_PER_DIMENSION)
+        oracle = transition.oracle() if isinstance(transition, ProximalTransition) else None
+        self.dynamics = Dynamics(form.compile(), oracle, problem.step_size, dense, form.is_smooth)
+
+    def prepare(self, times: np.ndarray, reference: Reference, risk: float, *, levels_off: bool) -> bool:
+        """Fit the model at `times`, and say whether the bound is worth computing."""
+        self.risk = risk
+        with np.errstate(all="ignore"):
+            try:
+                self.log_normaliser = self._log_normaliser(reference)
+                if not math.isfinite(self.log_normaliser):
+                    return False
+                self.snapshots = self._pilot(times)
+                trial = np.array([1 - weights.mean() for weights in self._weights(self.snapshots, _TRIAL_PATHS)])
+            except np.linalg.LinAlgError:  # the pilot chains have no spread, or have overflowed
+                return False
+        if levels_off:
+            needed = 1 + int(np.argmax(trial <= trial.min() + _LEVELLED))
+            self.snapshots = self.snapshots[: needed + needed // 8 + 1]
+        return bool(trial.min() < _USEFUL)
+
+    def limits(self) -> Iterator[float]:
+        """Upper limits at the first of the times, which all hold at once."""
+        self.runner.bar.restart("weighted paths", self.snapshots[-1].time)
+        for weights in self._weights(self.snapshots, self.chains):
+            yield 1 - lower_limit_of_mean(weights, self.risk / len(self.snapshots))
+
+    def _log_normaliser(self, reference: Reference) -> float:
+        if (known := known_log_normaliser(self.end_form)) is not None:
+            return known
+        share, self.risk = _NORMALISER_SHARE * self.risk, (1 - _NORMALISER_SHARE) * self.risk
+        dense = len(reference.design) >= 4 * self.end_form.dim and self.dynamics.dense
+        return log_normaliser_limit(self.end_form, reference.design, reference.partners, dense, share)
+
+    def _pilot(self, times: np.ndarray) -> list[Snapshot]:
+        self.runner.bar.restart("backward model", int(times[-1]))
+        engine, chains = self._engine(self.transition.kernel()), self._fresh(self.pilots)
+        mean = self.start.mean
+        if self.start.spread.any():
+            first = self.dynamics.snapshot(0, chains.positions, None, self.rng)
+            snapshots = [first._replace(fit=first.fit._replace(centre=mean, gradient=first.fit.at(mean)))]
+        else:
+            gradient = self.dynamics.gradient(chains.positions)[0]
+            snapshots = [Snapshot(0, Linearisation(mean, gradient, self._covariance()), None, Lag(0.0, 0.0, 0.0))]
+        for time in times[1:].tolist():
+            self.runner.bar.update(time - chains.step)
+            chains = engine.advance(chains, time - chains.step)
+            snapshots.append(self.dynamics.snapshot(time, chains.positions, snapshots[-1], self.rng))
+        return snapshots
+
+    def _weights(self, snapshots: Sequence[Snapshot], count: int) -> Iterator[Array]:
+        """min(W, 1) for each of `count` new paths, at the time of each snapshot."""
+        chains, end = self._fresh(count), self.end_form.compile()
+        log_weights = np.zeros(count)
+        is_lmc = self.dynamics.oracle is None
+        gradient = self.dynamics.gradient(chains.positions) if is_lmc else None
+        # LMC's kernel leaves out the target's density at the path's end. The Proximal Sampler's carries it along.
+        if self.start.spread.any():
+            log_weights -= self.start.log_density(chains.positions)
+            at_start = log_weights - evaluate_points(end, chains.positions, True, False)[0]
+            log_weights = log_weights if is_lmc else at_start
+            yield self._capped(at_start)
+        else:
+            yield np.zeros(count)
+        chains = replace(chains, value=log_weights[:, None], gradient=gradient)
+        kernels = weighted_kernels(self.dynamics, snapshots, self._covariance())
+        for kernel, snapshot in zip(kernels, snapshots[1:], strict=True):
+            self.runner.bar.update(snapshot.time - chains.step)
+            chains = self._engine(kernel).advance(chains, snapshot.time - chains.step)
+            assert chains.value is not None
+            at_end = evaluate_points(end, chains.positions, True, False)[0] if is_lmc else 0
+            yield self._capped(chains.value[:, 0] - at_end)
+
+    def _capped(self, log_weights: Array) -> Array:
+        """A weight that is not a finite number counts as zero, which can only raise the bound."""
+        finite = np.where(np.isfinite(log_weights), log_weights, -np.inf)
+        return np.exp(np.minimum(finite - self.log_normaliser, 0))
+
+    def _fresh(self, count: int) -> Chains:
+        return Chains.begin(self.start.draws(count, self.rng), self.rng)
+
+    def _covariance(self) -> Array:
+        spread = self.start.spread
+        if self.dynamics.dense:
+            return (np.diag(spread) if spread.ndim == 1 else spread)[None]
+        return (spread if spread.ndim == 1 else np.diag(spread))[:, None, None]
+
+    def _engine(self, kernel: Kernel) -> Engine:
+        return Engine(kernel, Readout(len(self.start.mean)), self.runner.threads)
+
+
+def _centred_normal(variances: Array) -> NormalForm:
+    return NormalForm(Normal(np.zeros(len(variances)), Diagonal(variances), "cov"))
