@@ -35,21 +35,6 @@ def test_the_quadrature_finds_the_logit_of_a_beta_law(target):
     assert truth.expectation(lambda x: x) == pytest.approx(special.digamma(3) - special.digamma(97), abs=3e-4)
 
 
-def test_random_posteriors_are_calibrated():
-    results = [fit_all(kind, range(5)) for kind in problems.KINDS]
-    assert not [error for _, raised in results for error in raised]
-    assert not scores.faults([score for scored, _ in results for score in scored])
-
-
-def test_an_exponential_tail_gets_its_share_of_draws():
-    assert not faults_over_seeds(events(3), 200)
-
-
-def test_the_check_rejects_a_surrogate_that_merges_rare_events(monkeypatch):
-    monkeypatch.setattr(surrogate, "_tail_errors", lambda X, whitening, merged, *terms: np.zeros(len(merged)))
-    assert faults_over_seeds(events(3), 40)
-
-
 def share_left_in_the_tails(target):
     """Of chains that begin beyond a 0.1% quantile, the largest share that is still there after eight moves."""
     truth, shares = problems.Problem.first_coordinate(target).marginal(), []
@@ -83,6 +68,21 @@ def test_paths_of_one_long_leap_would_not(monkeypatch):
     monkeypatch.setattr(exploration, "_TAIL_LEAPS", 0)
     monkeypatch.setattr(surrogate, "_LARGEST", 0)  # no surrogate
     assert share_left_in_the_tails(events(3)) > 0.2
+
+
+def test_random_posteriors_are_calibrated():
+    results = [fit_all(kind, range(5)) for kind in problems.KINDS]
+    assert not [error for _, raised in results for error in raised]
+    assert not scores.faults([score for scored, _ in results for score in scored])
+
+
+def test_an_exponential_tail_gets_its_share_of_draws():
+    assert not faults_over_seeds(events(3), 200)
+
+
+def test_the_check_rejects_a_surrogate_that_merges_rare_events(monkeypatch):
+    monkeypatch.setattr(surrogate, "_tail_errors", lambda X, whitening, merged, *terms: np.zeros(len(merged)))
+    assert faults_over_seeds(events(3), 80)
 
 
 def test_the_check_rejects_draws_whose_spread_is_off_by_two_percent():
