@@ -34,7 +34,7 @@ GROUPS = {
     "warm-up": {
         "one_long_leap": Bug("_inference/warmup/exploration.py", "if leaps > self.leaps:", "if False:", CALIBRATION),
         "rare_rows_merged": Bug("targets/glm/surrogate.py", "sizes.sum() <= _TAIL_ERROR", "True", CALIBRATION),
-        "starts_in_a_corner": Bug("_inference/warmup/starts.py", "u[far] -= 2 *", "u[far] -= 0 *", HARD),
+        "starts_in_a_corner": Bug("_inference/warmup/starts.py", "attempt < _MIRRORINGS", "False", HARD),
         "columns_unconditioned": Bug("targets/mode/conditioning.py", "> _ILL_CONDITIONED:", "> -1:", HARD),
         "oracle_unchecked": Bug(
             "samplers/oracles/verification.py", "score > _LIMIT", "False", "samplers/test_outside_oracles.py"

@@ -23,7 +23,10 @@ def beside_common_events():
 
 def faults_over_seeds(target, seeds):
     truth = problems.Problem.first_coordinate(target).marginal()
-    fits = (fp.sample(target, rng=seed, threads=1) for seed in range(seeds))
+    try:
+        fits = [fp.sample(target, rng=seed, threads=1) for seed in range(seeds)]
+    except fp.ConvergenceError as error:
+        return [str(error)]
     return scores.faults([scores.score(fit.draws[..., 0], truth) for fit in fits])
 
 

@@ -50,7 +50,7 @@ def refit(map: AffineMap, u: Array, gradient: Array | None, *, diagonal: bool) -
     """
     if gradient is not None:  # one point in the thin layer beside a steep wall would outweigh all the others
         size = abs(gradient).sum(axis=1)
-        typical = size <= _OUTLYING * np.quantile(size, 0.75)
+        typical = size <= _OUTLYING * np.sort(size)[3 * len(size) // 4]
         u, gradient = u[typical], gradient[typical]
     mean, dim = u.mean(axis=0), u.shape[1]
     slope = None if gradient is None else gradient.mean(axis=0)

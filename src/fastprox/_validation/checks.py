@@ -160,6 +160,8 @@ def names_to_match(names: tuple[str, ...] | None, dim: int, *values: Any) -> tup
 
 
 def number(name: str, value: Any) -> float:
+    if isinstance(value, float) or (type(value) is int and abs(value) <= 2**53):  # warm-up checks one per move
+        return float(value)
     array = floats(name, value) if value is not None and not isinstance(value, bool) else None
     if array is None or array.ndim:
         raise ValueError(f"{name} is {value!r:.40}; pass a single number.")

@@ -62,10 +62,11 @@ def choose_starts(form: NormalForm, given: Array | None, rng: np.random.Generato
 
 def _about_mode(form: NormalForm, laplace: AffineMap, given: Array | None, rng: np.random.Generator) -> Starts:
     if given is None:
-        points = _mirrored(form, laplace, rng.standard_normal((WARMUP_CHAINS, form.dim)))
+        points = form.reflected(laplace.leave(rng.standard_normal((WARMUP_CHAINS, form.dim))))
+        points = _pulled_in(form, points, laplace.centre, laplace)
     else:
-        points = spread_over(given, max(len(given), WARMUP_CHAINS))
-    return Starts(laplace, Chains.begin(laplace.enter(_pulled_in(form, points, laplace.centre)), rng))
+        points = _pulled_in(form, spread_over(given, max(len(given), WARMUP_CHAINS)), laplace.centre)
+    return Starts(laplace, Chains.begin(laplace.enter(points), rng))
 
 
 def starts_under_tuning(form: NormalForm, given: Array | None, count: int, rng: np.random.Generator) -> Chains:
@@ -77,33 +78,33 @@ def starts_under_tuning(form: NormalForm, given: Array | None, count: int, rng: 
     return Chains.begin(_pulled_in(form, points, form.anchor), rng)
 
 
-def _mirrored(form: NormalForm, map: AffineMap, u: Array) -> Array:
-    """The points at u, those behind a steep wall mirrored in a parallel plane through the mode.
+def _pulled_in(form: NormalForm, points: Array, mode: Array, whitening: AffineMap | None = None) -> Array:
+    """Shrink each point towards the mode until its V is typical. An exponential tail would trap it.
 
-    Groups with no events put the mode in a corner of such walls, which chains that began there could not leave.
+    With a `whitening`, points behind a steep wall are first mirrored. Groups with no events put the mode in a
+    corner of such walls, which chains that were shrunk into it could not leave.
     """
-    ceiling = form.evaluate(map.centre[None])[0][0] + _BEHIND_A_WALL * form.dim
-    for _ in range(_MIRRORINGS):
-        value, gradient = form.evaluate(form.reflected(map.leave(u)))
-        far = (value > ceiling) & np.isfinite(gradient).all(axis=1) & gradient.any(axis=1)
-        if not far.any():
-            break
-        normal = map.matrix.adjoint(gradient[far] / abs(gradient[far]).max(axis=1, keepdims=True))
-        normal /= np.linalg.norm(normal, axis=1, keepdims=True)
-        u[far] -= 2 * normal * np.sum(normal * u[far], axis=1, keepdims=True)
-    return form.reflected(map.leave(u))
-
-
-def _pulled_in(form: NormalForm, points: Array, mode: Array) -> Array:
-    """Shrink each point towards the mode until its V is typical. An exponential tail would trap it."""
+    least, points = form.evaluate(mode[None])[0][0], np.array(points)
     # On a log-concave law, V exceeds its least value by at most dim on average, with sd at most sqrt(dim).
-    ceiling = form.evaluate(mode[None])[0][0] + form.dim + 3 * np.sqrt(form.dim)
-    points = np.array(points)
+    ceiling = least + form.dim + 3 * np.sqrt(form.dim)
     for attempt in range(60):
         value, gradient = form.evaluate(points)
-        far = ~((value <= ceiling) & np.isfinite(gradient).all(axis=1))
+        usable = np.isfinite(gradient).all(axis=1)
+        far = ~((value <= ceiling) & usable)
         if not far.any():
             return points
+        behind = (value > least + _BEHIND_A_WALL * form.dim) & usable & gradient.any(axis=1)
+        if whitening is not None and attempt < _MIRRORINGS and behind.any():
+            points[behind] = form.reflected(_mirrored(whitening, points[behind], gradient[behind]))
+            continue
         points[far] = mode + 0.7 ** (1 + attempt // 4) * (points[far] - mode)
     points[far] = mode
     return points
+
+
+def _mirrored(whitening: AffineMap, points: Array, gradient: Array) -> Array:
+    """Each point's image in the plane through the map's centre that is normal to its gradient."""
+    normal = whitening.matrix.adjoint(gradient / abs(gradient).max(axis=1, keepdims=True))
+    normal /= np.linalg.norm(normal, axis=1, keepdims=True)
+    u = whitening.enter(points)
+    return whitening.leave(u - 2 * normal * np.sum(normal * u, axis=1, keepdims=True))

@@ -115,11 +115,18 @@ def _tail_errors(X: Array, whitening: Operator, merged: NDArray[np.intp], cubic:
     sample, weights = merged[counts > 0], share * counts[counts > 0] / sizes[counts > 0]
     odd_weights, even_weights = (np.float32(weights * each[sample]) for each in (cubic, quartic))
     directions = _directions(whitening.adjoint(X[sample]))
-    block = max(1, _BLOCK // max(len(sample), X.shape[1]))
-    for first in range(0, len(merged), block):
-        cosines = _directions(whitening.adjoint(X[merged[first : first + block]])) @ directions.T
+
+    def along(probes: NDArray[np.float32]) -> Array:
+        cosines = probes @ directions.T
         cubes = cosines * cosines * cosines
-        errors[first : first + block] = abs(cubes @ odd_weights) - (cubes * cosines) @ even_weights
+        return abs(cubes @ odd_weights) - (cubes * cosines) @ even_weights
+
+    block = max(1, _BLOCK // max(len(sample), X.shape[1]))
+    # Any harmful set of rows has members in the sample, so the others are looked at only if one of those fails.
+    if all(along(directions[first : first + block]).max() <= _TAIL_ERROR for first in range(0, len(sample), block)):
+        return errors
+    for first in range(0, len(merged), block):
+        errors[first : first + block] = along(_directions(whitening.adjoint(X[merged[first : first + block]])))
     return errors
 
 
