@@ -37,7 +37,7 @@ class Terms:
 
     def __init__(self, text: str, label: str | None = None) -> None:
         """`label` is what errors call it."""
-        self.text, self.label = text, label or text.removeprefix("1 + ")
+        self.text, self.label = text, label or text.removeprefix("1 + ").strip()
 
     def fit(self, table: Table) -> Any:
         """The matrix for the rows that define the model. It is sparse if it has very many indicators."""

@@ -1,4 +1,6 @@
 """Stages that make coefficients and effects from standard normals, by their approximate laws given the scales."""
+from libc.math cimport sqrt
+
 from fastprox._native.linear cimport Linear
 from fastprox._native.memory cimport take
 from fastprox._native.simd.functions cimport exp, log, log1p
@@ -138,7 +140,7 @@ cdef class Corrected(Linear):
 
 
 cdef class Effects(Stage):
-    """One grouping's effects, which follow what `pulls` reads of x. Level j has
+    """Some levels' effects, which follow what `pulls` reads of x. Level j has
 
         P = S^-1 + w A_j = R R^T,    b_j = R^-T (R^-1 w c_j + u_j),
 
@@ -294,3 +296,44 @@ cdef class SingleEffects(Effects):
             through_information = fma(entry, splat(information[j]), through_information)
         in_precision[0] = total
         return through_c + through_information
+
+
+cdef class Reflection(Stage):
+    """A grouping's effects, from x[at] on, arrive as contrasts between levels followed by their common shift.
+
+    A Householder reflection, which keeps their prior as it is, turns the last slot into minus the direction of ones.
+    Then that slot and `pivot`, the level that had no slot of its own, change places.
+    """
+
+    cdef Py_ssize_t at, levels, q, pivot
+
+    def __init__(self, Stage previous, Py_ssize_t at, Py_ssize_t levels, Py_ssize_t q, Py_ssize_t pivot):
+        self.at, self.levels, self.q, self.pivot, self.cost = at, levels, q, pivot, 0.2 * levels * q
+        self.follow(previous, 0, 0)
+
+    cdef void reflect(self, vec* b) noexcept nogil:
+        cdef Py_ssize_t a, j, q = self.q, last = (self.levels - 1) * self.q
+        cdef double share = 1 / sqrt(self.levels)
+        cdef vec total
+        for a in range(q):
+            total = splat(0)
+            for j in range(self.levels):
+                total += b[j * q + a]
+            total = fma(splat(share), total, b[last + a]) / splat(1 + share)
+            b[last + a] -= total
+            total = share * total
+            for j in range(self.levels):
+                b[j * q + a] -= total
+
+    cdef void swap(self, vec* b) noexcept nogil:
+        cdef Py_ssize_t a, first = self.pivot * self.q, last = (self.levels - 1) * self.q
+        for a in range(self.q):
+            b[first + a], b[last + a] = b[last + a], b[first + a]
+
+    cdef void forward(self, const Point* point, vec* tape, vec* value, vec* scratch) noexcept nogil:
+        self.reflect(point.x + self.at)
+        self.swap(point.x + self.at)
+
+    cdef void backward(self, const Point* point, vec* tape, const Point* gradient, vec* scratch) noexcept nogil:
+        self.swap(gradient.x + self.at)
+        self.reflect(gradient.x + self.at)

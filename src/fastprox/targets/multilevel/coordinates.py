@@ -4,6 +4,7 @@ u holds the free coefficients, the bounded ones, the family's parameters, the sc
 on, each entry has the same place as the entry of x that it makes.
 """
 
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,11 +47,30 @@ class EffectLaw(NamedTuple):
         return _conditional.Corrected(main, down, up)
 
 
+class GroupingLaw(NamedTuple):
+    """One part for all levels; or with a `pivot`, one for their contrasts and one for their common shift."""
+
+    parts: tuple[EffectLaw, ...]
+    pivot: int | None = None
+
+
+def to_slots(effects: Array, levels: int, pivot: int | None) -> Array:
+    """Undo `_conditional.Reflection` on each column of a (levels q, columns) array."""
+    if pivot is None:
+        return effects
+    slots, share = effects.reshape(levels, -1).copy(), levels**-0.5
+    slots[[pivot, -1]] = slots[[-1, pivot]]
+    total = (share * slots.sum(axis=0) + slots[-1]) / (1 + share)
+    slots -= share * total
+    slots[-1] -= total
+    return slots.reshape(effects.shape)
+
+
 class Laws(NamedTuple):
-    """`variances` and `constant` give the relative variance of each free coefficient, then of each grouping."""
+    """`variances` and `constant` give the relative variance of each free coefficient, then of each `EffectLaw`."""
 
     coefficients: CoefficientLaw
-    effects: tuple[EffectLaw, ...]
+    groupings: tuple[GroupingLaw, ...]
     variances: Operator
     constant: Array
 
@@ -155,10 +175,13 @@ class Conditional(Coordinates):
         stage = _conditional.Coefficients(stage, basis.compile(centre), components[-1], prior, pull)
         if chart.anchor is not None:
             stage = _scales.Cutpoints(stage, start + 1, start, model.parameters.stop - start, chart.anchor)
-        for index, law in enumerate(laws.effects):
-            kind = _conditional.SingleEffects if law.information.shape[1] == 1 else _conditional.Effects
-            weight = components[-1] + len(prior) + index
-            stage = kind(stage, law.pulls(), law.information, components[index], weight)
+        weights = itertools.count(components[-1] + len(prior))
+        for block, component, (parts, pivot) in zip(model.blocks, components, laws.groupings, strict=False):
+            kind = _conditional.SingleEffects if block.q == 1 else _conditional.Effects
+            for part in parts:
+                stage = kind(stage, part.pulls(), part.information, component, next(weights))
+            if pivot is not None:
+                stage = _conditional.Reflection(stage, block.effects.start, block.levels, block.q, pivot)
         return stage
 
     def enter(self, x: Array) -> Array:
@@ -171,15 +194,25 @@ class Conditional(Coordinates):
             u[:, :free] = 1
             per_unit = self._along_basis(self.leave(u) - at_zero)
             u[:, :free] = self._along_basis(points - at_zero) / per_unit
-        for block in self.model.blocks:
-            shape, effects = (len(u), block.levels, block.q), block.effects
-            at_zero, columns = self.leave(u)[:, effects], []
-            for unit in np.eye(block.q):
-                u[:, effects] = np.tile(unit, block.levels)
-                columns.append((self.leave(u)[:, effects] - at_zero).reshape(shape))
-            distance = (points[:, effects] - at_zero).reshape(*shape, 1)
-            u[:, effects] = np.linalg.solve(np.stack(columns, axis=-1), distance).reshape(len(u), -1)
+        for block, (parts, pivot) in zip(self.model.blocks, self.laws.groupings, strict=True):
+            for part in parts:
+                self._enter_levels(u, points, block, pivot, part)
         return u.reshape(np.shape(x))
+
+    def _enter_levels(self, u: Array, x: Array, block: Block, pivot: int | None, part: EffectLaw) -> None:
+        """Fill in u for one part's levels, whose q by q systems are separate."""
+        count, start = part.matrix.shape
+        own, shape = slice(start, start + count), (len(u), count // block.q, block.q)
+
+        def slots(x: Array) -> Array:
+            rows = to_slots(x[:, block.effects].T, block.levels, pivot).T
+            return rows[:, start - block.effects.start :][:, :count].reshape(shape)
+
+        at_zero, columns = slots(self.leave(u)), []
+        for unit in np.eye(block.q):
+            u[:, own] = np.tile(unit, shape[1])
+            columns.append(slots(self.leave(u)) - at_zero)
+        u[:, own] = np.linalg.solve(np.stack(columns, axis=-1), (slots(x) - at_zero)[..., None]).reshape(len(u), -1)
 
     def _along_basis(self, move: Array) -> Array:
         """The free entries of v that move the coefficients so."""

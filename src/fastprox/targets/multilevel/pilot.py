@@ -13,7 +13,8 @@ from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
 from fastprox.targets.multilevel import propriety
-from fastprox.targets.multilevel.conditionals import Approximation
+from fastprox.targets.multilevel.approximation import Approximation
+from fastprox.targets.multilevel.conditionals import conditional_laws
 from fastprox.targets.multilevel.coordinates import Centring, Chart, Conditional
 from fastprox.targets.multilevel.joint import Joint, SumOfSquares
 from fastprox.targets.multilevel.marginals import Marginals
@@ -27,6 +28,7 @@ _EXACT = 1e-8  # the same, where the last step must show whether a flat prior le
 _REACH = 1.0  # the longest step in a log scale
 _TRUSTED = 2.5  # how far a log scale may move before the approximation is made again
 _OFF_CENTRE = 0.5  # standard deviations between a slope's column and zero, from which centring it saves leaps
+_UPPER, _WIDE = 1.5, 5  # a normal quantile, and the factor above its mode at which an sd there counts as far
 _PROBE = 1e-4  # the step of finite differences
 
 
@@ -43,29 +45,65 @@ def fit_pilot(joint: Joint) -> Pilot:
     """Raises `ConvergenceError` if the posterior is found to be improper."""
     model = joint.model
     propriety.check_priors(joint)
-    working, by_rows = Working(joint), joint.compile()
+    working = Working(joint)
     propriety.check_columns(working)
     x, widths = _first_guess(working)
     pairs = zip(model.blocks, joint.data.groupings, strict=True)
     centrings = tuple(_centring(block, grouping.values, model.lower) for block, grouping in pairs)
     chart = Chart(working.anchor, working.position, widths, centrings)
     for round_ in range(_ROUNDS):
-        x, approximation = _fit_given_scales(working, by_rows, x, checks_propriety=round_ == 0)
-        outer, squares = chart.enter(model, x[None])[0], working.squares(x)
-        coordinates = Conditional(model, chart, approximation.laws(widths), Marginals.identity(len(outer)))
-        start = np.zeros(model.dim)
-        start[coordinates.outer] = outer
-        density = coordinates.density(by_rows if squares is None else joint.compile(squares))
-        centre, curvature = _fit_scales(density, start, coordinates.outer, len(widths))
-        move = (centre - start)[coordinates.outer]
-        if move @ curvature @ move < _CLOSE * max(1, len(move)) and (abs(move[len(widths) :]) < _REACH).all():
+        pilot, density, is_settled = _round(working, chart, x, x, checks_propriety=round_ == 0)
+        if is_settled:
             break
-        x = coordinates.leave(centre[None])[0]
+        x = pilot.coordinates.leave(pilot.centre[None])[0]
         propriety.check_noise(joint, x)
-    marginals = Marginals.fitted(density, centre, coordinates.outer, np.diag(curvature) ** -0.5)
-    centre[coordinates.outer] = marginals.enter(centre[None, coordinates.outer])[0]
-    unit = np.sqrt(np.diag(curvature))
-    return Pilot(replace(coordinates, marginals=marginals), squares, centre, curvature / unit / unit[:, None])
+    propriety.check_noise_is_held(joint, density, pilot.centre)
+    pilot = _with_marginals(pilot, density)
+    if (upper := _with_upper_sds(pilot)) is not None:
+        pilot = _with_marginals(*_round(working, chart, upper, x, checks_propriety=False)[:2])
+    return pilot
+
+
+def _round(
+    working: Working, chart: Chart, x: Array, guess: Array, *, checks_propriety: bool
+) -> tuple[Pilot, Density, bool]:
+    """Build the laws at x's scales, and seek the mode from those of `guess`. It is settled if that is near."""
+    joint, model = working.joint, working.model
+    x, approximation = _fit_given_scales(working, x, checks_propriety=checks_propriety)
+    outer, squares = chart.enter(model, guess[None])[0], working.squares(x)
+    coordinates = Conditional(
+        model, chart, conditional_laws(approximation, chart.widths), Marginals.identity(len(outer))
+    )
+    start = np.zeros(model.dim)
+    start[coordinates.outer] = outer
+    density = coordinates.density(joint.compile(squares))
+    centre, curvature = _fit_scales(density, start, coordinates.outer, len(chart.widths))
+    move = (centre - start)[coordinates.outer]
+    is_near = move @ curvature @ move < _CLOSE * max(1, len(move)) and (abs(move[len(chart.widths) :]) < _REACH).all()
+    return Pilot(coordinates, squares, centre, curvature), density, bool(is_near)
+
+
+def _with_marginals(pilot: Pilot, density: Density) -> Pilot:
+    outer, centre, unit = pilot.coordinates.outer, pilot.centre.copy(), np.sqrt(np.diag(pilot.curvature))
+    marginals = Marginals.fitted(density, centre, outer, 1 / unit)
+    centre[outer] = marginals.enter(centre[None, outer])[0]
+    coordinates = replace(pilot.coordinates, marginals=marginals)
+    return Pilot(coordinates, pilot.squares, centre, pilot.curvature / unit / unit[:, None])
+
+
+def _with_upper_sds(pilot: Pilot) -> Array | None:
+    """A point whose sds are high in their range, if any may be far above its mode.
+
+    Estimates that allow for large effects stay good when those are small, but not the other way round.
+    """
+    coordinates = pilot.coordinates
+    sds = [block.scales.start + a for block in coordinates.model.blocks for a in range(block.q)]
+    points = np.tile(pilot.centre, (2, 1))
+    points[1, sds] = _UPPER
+    if not sds:
+        return None
+    centre, upper = coordinates.leave(points)
+    return upper if (upper[sds] > _WIDE * centre[sds]).any() else None
 
 
 def _centring(block: Block, columns: Array, lower: Array) -> Centring | None:
@@ -103,11 +141,9 @@ def _first_guess(working: Working) -> tuple[Array, Array]:
     return x, widths
 
 
-def _fit_given_scales(
-    working: Working, density: Density, x: Array, *, checks_propriety: bool
-) -> tuple[Array, Approximation]:
+def _fit_given_scales(working: Working, x: Array, *, checks_propriety: bool) -> tuple[Array, Approximation]:
     """The mode of the free coefficients and the effects, and the normal approximation near it."""
-    model = working.model
+    model, density = working.model, working.by_rows
     is_quadratic = model.family.is_squares and model.priors.are_normal
     may_be_endless = checks_propriety and not model.family.is_squares and model.priors.flat[working.position].any()
     # With nothing else to fit, the mode is worth having exactly.

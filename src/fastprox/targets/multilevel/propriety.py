@@ -14,6 +14,7 @@ _MOST_CHECKED = 3000  # columns with flat priors, whose factorisation is cubic
 # The noise, as a share of the outcomes' size and of the effects', below which it is rounding.
 _ROUNDING, _BESIDE_EFFECTS = 1e-13, 1e-7
 _LARGEST_SHAPE = 1e13
+_SHRINKAGE = 12  # of a log scale; much more would magnify the rounding of the residuals
 _FAR = 1e3  # on the scale of the linear predictor
 
 
@@ -84,13 +85,36 @@ def check_noise(joint: Joint, x: Array) -> None:
     else:
         is_exact = x[at] > _LARGEST_SHAPE
     if is_exact:
-        cure = (
-            "State the noise with noise_scale, or drop" if rows.family.is_squares else "Give it a lighter tail, or drop"
-        )
-        raise _improper(
-            f"the model fits the outcomes exactly, so nothing stops the noise ({model.names[at]!r}) from vanishing. "
-            f"{cure} the terms that determine the outcome"
-        )
+        raise _exact_fit(joint)
+
+
+def check_noise_is_held(joint: Joint, density: Density, centre: Array) -> None:
+    """With one residual to spare, an exact fit leaves the potential of the log noise flat, so the pilot stays put.
+
+    The noise is shrunk alone, and then with every grouping's scale. In a proper posterior the potential rises at least
+    as fast as the log noise falls.
+    """
+    model, power = joint.model, joint.model.family.dispersion_power
+    if not power or not model.family.bounds_parameter(joint.rows, 0):
+        return
+    points = np.tile(centre, (3, 1))
+    points[1:, model.parameters] -= 2 * _SHRINKAGE / power
+    for block in model.blocks:
+        points[2, block.scales][: block.q] -= _SHRINKAGE
+    values = evaluate_points(density, points, True, False)[0]
+    if (values[1:] < values[0] + _SHRINKAGE / 4).any():
+        raise _exact_fit(joint)
+
+
+def _exact_fit(joint: Joint) -> ConvergenceError:
+    name = joint.model.names[joint.model.parameters.start]
+    cure = (
+        "State the noise with noise_scale" if joint.model.family.is_squares else "Give it a prior with a lighter tail"
+    )
+    return _improper(
+        f"the model fits the outcomes exactly, so nothing stops the noise ({name!r}) from vanishing. "
+        f"{cure}, or drop the terms that determine the outcome"
+    )
 
 
 def check_finite(value: float, gradient: Array) -> None:

@@ -46,6 +46,10 @@ class RegressionTarget(Target):
     _model: Model
 
     def __init__(self, model: Model, **attributes: Any) -> None:
+        if not model.is_plain and not model.family.terms(model.data.response).weight.any():
+            raise ValueError(
+                "weights or trials is 0 in every row, so no row can be fitted; use prior_draws for the prior."
+            )
         self.__setstate__({"_model": model, "dim": model.dim} | attributes)
 
     @property

@@ -52,7 +52,7 @@ class Working:
     def __init__(self, joint: Joint) -> None:
         from scipy import sparse
 
-        self.joint, self.model = joint, joint.model
+        self.joint, self.model, self.by_rows = joint, joint.model, joint.compile()
         model, design = joint.model, joint.data.design
         self.columns, self.position = design, np.arange(model.coefficients.stop)
         self.anchor = self._anchor() if model.family.has_cutpoints else None
