@@ -1,21 +1,35 @@
 """Each side of a coupled pair is the ordinary chain, and the two come together for good."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from laws import assert_means
-from specimens import CHAINS
+from specimens import CHAINS, TARGETS, TUNINGS
 
+import fastprox as fp
 from fastprox._engine.chains import Chains
 from fastprox._inference.plan import make_plan
 
 pytestmark = pytest.mark.simd
 LEADER = np.array([0.9, -0.5])
+ANY_MOVE = {
+    "one leap": (TARGETS["logistic"], fp.Hamiltonian(0.4, leaps=1), None),
+    "one rotation": (TARGETS["logistic"], fp.Hamiltonian(0.8, leaps=1), TUNINGS["dense"]),
+    "gaussian leaps": (TARGETS["gaussian"], fp.Hamiltonian(0.3, leaps=3), None),
+    "diagonal leaps": (fp.Gaussian([0, 0], [1, 0.3]), fp.Hamiltonian(0.2, leaps=5), None),
+    "gaussian rotations": (TARGETS["gaussian"], fp.Hamiltonian(0.5, leaps=3), TUNINGS["dense"]),
+    "period 1": (TARGETS["logistic"], fp.Hamiltonian(0.4, leaps=3, period=1), None),
+}
+CHAINS = CHAINS | ANY_MOVE
 
 
 def begin(name, points, count, *, coupled, seed):
     plan = make_plan(*CHAINS[name])
     positions = np.tile(plan.frame.enter(np.array(points)), (count, 1))
-    return plan.engine(1), Chains.begin(positions, np.random.default_rng(seed), coupled=coupled)
+    return replace(plan, transition=plan.transition.for_pairs()).engine(1), Chains.begin(
+        positions, np.random.default_rng(seed), coupled=coupled
+    )
 
 
 def assert_same_law(x, reference):
@@ -56,3 +70,15 @@ def test_pairs_meet_and_stay_together(name):
         np.testing.assert_array_equal(together, pairs.meeting_times <= pairs.step)
     assert together.all()
     assert len(np.unique(pairs.positions[:, 0])) == 101
+
+
+@pytest.mark.parametrize("name", ANY_MOVE)
+def test_hamiltonian_pairs_meet_on_every_move(name):
+    engine, pairs = begin(name, [LEADER, [0.1, 0.3]], 1000, coupled=True, seed=3)
+    meetings = engine.advance(pairs, 7).meeting_times
+    assert set(meetings) >= {1, 2, 3, 4, 5}
+
+
+def test_a_period_of_ones_own_is_saved(tmp_path):
+    fp.evolve(TARGETS["gaussian"], fp.Hamiltonian(period=2), steps=3, rng=0).save(tmp_path / "run.npz")
+    assert fp.load(tmp_path / "run.npz").sampler.period == 2

@@ -12,7 +12,7 @@ from fastprox._mixing.comparison import Comparison
 from fastprox._mixing.curve import Mixing
 from fastprox._mixing.learned.curve import falling_estimate, never_rising
 from fastprox._mixing.paths.bound import PathBound, has_path_bound
-from fastprox._mixing.problem import Problem
+from fastprox._mixing.problem import Problem, default_start
 from fastprox._mixing.reference import Reference, exact_reference, long_run_reference
 from fastprox._mixing.simulator import EVERY_STEP, Pairs, Simulator, time_grid
 from fastprox._validation.checks import Array
@@ -115,7 +115,7 @@ class Experiment:
         """The ends of long MALA chains."""
         frame, own = self.problem.plan.frame, self.simulator
         plan = Plan(frame, MALATransition(MALA(), frame.form, Tuning()).completed())
-        simulator = Simulator(plan, frame.target.mode()[None], own.chains, own.rng, own.runner)
+        simulator = Simulator(plan, default_start(frame.target), own.chains, own.rng, own.runner)
         lag, last = simulator.lag_and_length(None)
         reference, lag = long_run_reference(simulator, lag, last)
         meetings = Pairs(simulator, reference.partners, lagged=True).run(time_grid(last))

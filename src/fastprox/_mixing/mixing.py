@@ -52,7 +52,7 @@ def mixing(
     target : Target
     sampler : Sampler
     start : (dim,) array, (count, dim) array, Gaussian or None
-        A point, rows to pick from at random, a law, or None for the mode.
+        A point, rows to pick from at random, a law, or None to start where `evolve` does: usually the mode.
     method : {"auto", "exact", "coupling"}
         "exact" computes the law: for `Langevin`, `LMC` and `Proximal` with an exact oracle, on Gaussian,
         product and one-dimensional targets, and on a `Radial` from its centre. "coupling" simulates any

@@ -101,6 +101,12 @@ class Problem:
         return Start(mean, rows.T @ rows)
 
 
+def default_start(target: Target) -> Array:
+    """Where `evolve` starts unless told otherwise, as one row: the mode or, among linear constraints, a centre."""
+    anchor = target.form.anchor[None]
+    return np.clip(target.coordinates.leave(anchor), target.lower, target.upper) if target.coordinates else anchor
+
+
 def make_problem(target: Target, sampler: Sampler, start: Any, tuning: Tuning | None, against: str) -> Problem:
     checks.choice("against", against, ("target", "limit"))
     origin, _ = check_start(check_target(target), start, None, 1)
@@ -111,7 +117,9 @@ def make_problem(target: Target, sampler: Sampler, start: Any, tuning: Tuning | 
         plan.transition.verify(plan.frame.form.mode[None])
     if isinstance(origin, Gaussian):
         return Problem(plan, origin, against)
-    points = target.mode()[None] if origin is None else np.array(origin[:1] if np.all(origin == origin[0]) else origin)
+    points = (
+        default_start(target) if origin is None else np.array(origin[:1] if np.all(origin == origin[0]) else origin)
+    )
     if target.as_gaussian() is None:
         begin(plan.frame, points, len(points), np.random.default_rng(0))  # refuses an infinite potential
     return Problem(plan, points, against)

@@ -66,6 +66,7 @@ def given_reference(problem: Problem, draws: Array, chains: int, rng: np.random.
         )
     inside = (target.lower <= draws) & (draws <= target.upper)
     checks.require("reference", draws, inside, "that is outside the box, so it is no draw from the target")
+    target.check_feasible("reference", draws)
     draws = problem.plan.frame.enter(draws[rng.permutation(len(draws))])
     held = design_size(len(draws))
     design, partners, extra = np.split(np.ascontiguousarray(draws), [held, held + chains])

@@ -36,6 +36,7 @@ class Simulator:
     def __init__(
         self, plan: Plan, start: Gaussian | Array, chains: int, rng: np.random.Generator, runner: Runner
     ) -> None:
+        plan = replace(plan, transition=plan.transition.for_pairs())
         self.plan, self.start, self.chains, self.rng, self.runner = plan, start, chains, rng, runner
         engine = runner.engine(plan)
         what = f"chains={chains} coupled pairs in {engine.readout.dim} dimensions"

@@ -14,7 +14,7 @@ from fastprox._state.stats import Stats
 from fastprox._storage.record import Record, require
 from fastprox._validation import checks
 from fastprox._validation.variables import Variable
-from fastprox.samplers.base import SAMPLERS, Sampler, saved_fields
+from fastprox.samplers.base import OPTIONAL, SAMPLERS, Sampler, saved_fields
 from fastprox.samplers.oracles.custom import Custom, unsaved_oracle
 
 _PRECONDITIONER = ("centre", "scale", "directions", "stretch")
@@ -126,7 +126,11 @@ def tuning_fields(tuning: Tuning) -> tuple[dict[str, Any], dict[str, Any]]:
 def get_sampler(record: Record) -> Sampler:
     name = record.get("sampler/name", str)
     require(name in SAMPLERS, f"sampler/name is {name!r:.40}")
-    saved = {field.name: record.get(f"sampler/{field.name}", float, int, str, bool) for field in fields(SAMPLERS[name])}
+    present = record.get("sampler", dict)
+    settings = [
+        field.name for field in fields(SAMPLERS[name]) if field.name in present or OPTIONAL not in field.metadata
+    ]
+    saved = {setting: record.get(f"sampler/{setting}", float, int, str, bool) for setting in settings}
     saved |= {key: unsaved_oracle for key, value in saved.items() if value == Custom.name}
     return SAMPLERS[name](**saved)
 

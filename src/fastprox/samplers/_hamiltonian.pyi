@@ -1,8 +1,7 @@
 from fastprox._engine.kernel import Kernel
 from fastprox._native.density import Density
+from fastprox.samplers.moves._momenta import MomentumCoupling
 from fastprox.samplers.moves._walls import Walls
-
-PERIOD: int
 
 class Hamiltonian(Kernel):
     def __init__(
@@ -14,4 +13,6 @@ class Hamiltonian(Kernel):
         rotates: bool,
         reflects: bool = False,
         varies: bool = False,
+        period: int = 8,
+        coupling: MomentumCoupling | None = None,
     ) -> None: ...

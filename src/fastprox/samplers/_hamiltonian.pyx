@@ -6,14 +6,10 @@ from fastprox._native.streams cimport normals, uniform
 from fastprox._native.watch cimport OK
 from fastprox.samplers.moves._adjusted cimport AdjustedKernel, Move, settle
 from fastprox._engine.kernel cimport Block, evaluate, follows
+from fastprox.samplers.moves._momenta cimport Leaps, MomentumCoupling
 from fastprox.samplers.moves._walls cimport Walls
 from fastprox._native.simd.functions cimport exp, sincos
 from fastprox._native.simd.lanes cimport copy, dot, equal, flags, fma, less, magnitude, mask, splat, vec, where, words
-
-cdef enum:
-    CYCLE = 8
-
-PERIOD = CYCLE
 
 # Leaps are unstable where e^2 curvature > 4. At 5, no leap on N(0, I) counts as steep, even the longest.
 cdef double STEEP = 5
@@ -22,9 +18,9 @@ cdef double STEEP = 5
 cdef class Hamiltonian(AdjustedKernel):
     """With `rotates`, the flow of |u|^2 / 2 is solved exactly and only the rest of V kicks.
 
-    Otherwise this is leapfrog, reflecting at `walls` if there are any. Every eighth step ends with
-    one extra short leap. Its proposal is Gaussian, so that is where coupled chains can meet; in the
-    long moves they share all their random numbers.
+    Otherwise this is leapfrog, reflecting at `walls` if there are any. Every `period` steps end with
+    one extra short leap. Its proposal is Gaussian, so coupled chains can meet there on any target. In the
+    long moves they share all their random numbers, unless a `coupling` lets them meet there too.
 
     With `reflects`, which needs whitened coordinates, a gradient too steep to kick with is taken as a wall.
     With `varies`, every 8th path is 4 times as long and every 64th 32 times. That doubles the work, and
@@ -33,14 +29,15 @@ cdef class Hamiltonian(AdjustedKernel):
 
     cdef Walls walls
     cdef Move short
+    cdef MomentumCoupling coupling
     cdef double step_size
-    cdef Py_ssize_t leaps
+    cdef Py_ssize_t leaps, period
     cdef bint rotates, reflects, varies
 
     def __init__(self, density, Walls walls, double step_size, Py_ssize_t leaps, bint rotates, bint reflects=False,
-                 bint varies=False):
+                 bint varies=False, Py_ssize_t period=8, MomentumCoupling coupling=None):
         AdjustedKernel.__init__(self, density)
-        self.reflects, self.varies = reflects, varies
+        self.reflects, self.varies, self.period, self.coupling = reflects, varies, period, coupling
         self.walls, self.step_size, self.leaps, self.rotates = walls, step_size, leaps, rotates
         cdef double e = step_size / 2
         if walls is not None:  # the short leap cannot reflect, so it must seldom reach a wall
@@ -52,11 +49,13 @@ cdef class Hamiltonian(AdjustedKernel):
             self.short = Move(density, None, drift=e * e / 2, sd=e)
         self.cost += (1 + leaps) * self.dim
         self.uses(density, 3 * self.dim + 8, leaps)
-        self.uses(self.short, 0, 1.0 / CYCLE)
+        self.uses(self.short, 0, 1.0 / period)
+        if coupling is not None:
+            self.uses(coupling, 3 * self.dim + 8, 1)
 
     cdef int step(self, Block* block, vec* scratch) noexcept nogil:
         cdef int status = self.trajectory(block, scratch)
-        if status or block.step % CYCLE != CYCLE - 1:
+        if status or block.step % self.period != self.period - 1:
             return status
         cdef Block untallied = block[0]
         untallied.tally = NULL
@@ -76,6 +75,8 @@ cdef class Hamiltonian(AdjustedKernel):
         cdef mask* steep = <mask*>take(&scratch, groups)
         cdef mask accepted
         cdef Py_ssize_t leaps = self.leaps
+        cdef bint couples = block.coupled and self.coupling is not None
+        cdef Leaps path
         cdef int status
 
         if self.varies and block.step % 8 == 3:
@@ -93,6 +94,10 @@ cdef class Hamiltonian(AdjustedKernel):
                     e[g] *= exp(block.tally[g].log_step)
             if self.rotates:
                 sincos(e[g], sine + g, cosine + g)
+        if couples:
+            path = Leaps(leaps, self.rotates, e, sine, cosine)
+            self.coupling.couple(block, &path, p, scratch)
+        for g in range(groups):
             log_ratio[g] = 0.5 * dot(p + g * d, p + g * d, d)
             block.tally[g].kinetic = log_ratio[g]
             steep[g] = words(0)
@@ -104,6 +109,8 @@ cdef class Hamiltonian(AdjustedKernel):
             if status:
                 return status
             self.kick(groups, 0.5 if leap == leaps - 1 else 1, e, u, gradient, p, steep, log_ratio)
+        if couples:
+            self.coupling.merge(block, u, value, gradient)
         for g in range(groups):
             kinetic[g] = 0.5 * dot(p + g * d, p + g * d, d)
             log_ratio[g] += (block.value[g] - value[g]) - kinetic[g]

@@ -14,6 +14,7 @@ from fastprox.targets.form import NormalForm
 
 TRANSITIONS: dict[str, type["Transition"]] = {}  # by `Sampler.method`
 SAMPLERS: dict[str, type["Sampler"]] = {}  # by class name, as saved files have it
+OPTIONAL = "optional"  # marks a setting that a saved file leaves out when it has its default
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,10 @@ class Transition:
         """A step to suggest once this one has failed on chains from `start`."""
         return self.default_step()
 
+    def for_pairs(self) -> "Transition":
+        """The same transition, prepared at some cost to bring coupled chains together sooner."""
+        return self
+
     def check_chains(self, chains: Chains) -> None:
         """Raise if the chains' records show that they are not following this transition."""
 
@@ -152,6 +157,9 @@ def saved_fields(sampler: Sampler) -> dict[str, Any]:
     """Its class's name and its settings. A function is saved as the method's name."""
     name = _class_name(sampler)
     values = {field.name: getattr(sampler, field.name) for field in fields(SAMPLERS[name])}
+    for field in fields(SAMPLERS[name]):
+        if OPTIONAL in field.metadata and values[field.name] == field.default:
+            del values[field.name]
     return {"name": name} | {key: sampler.method if callable(value) else value for key, value in values.items()}
 
 

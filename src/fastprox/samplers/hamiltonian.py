@@ -1,20 +1,24 @@
 """Hamiltonian Monte Carlo."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Self
 
 import numpy as np
 
 from fastprox._engine.kernel import Kernel
+from fastprox._geometry.operators import Diagonal
 from fastprox._native.points import evaluate_points
 from fastprox._validation import checks
 from fastprox.samplers import _hamiltonian
-from fastprox.samplers.base import Sampler, Transition, power_norm
+from fastprox.samplers.base import OPTIONAL, Sampler, Transition, power_norm
+from fastprox.samplers.moves._momenta import MomentumCoupling
 from fastprox.samplers.moves.walls import walls_of
 from fastprox.targets.terms.rows import RowTerms
 
 MOST_LEAPS = 256  # that the library chooses; a target that needs more is better served by whitening it
+_VARIED_PERIOD = 64  # of the path lengths, where the target is not convex
+_MOST_AXES = 2048  # dimensions in which a dense precision is worth diagonalising for the sake of pairs
 
 
 @dataclass(frozen=True)
@@ -27,23 +31,30 @@ class Hamiltonian(Sampler):
         p -= e/2 (grad V(u) - u);  rotate (u, p) by the angle e;  p -= e/2 (grad V(u) - u)
 
     Without a tuning, in a box or with `step_size` above pi / 2, it is the leapfrog step, reflected at
-    the walls. Every eighth move is followed by one short leap, which lets coupled chains meet.
-    With a tuning, a gradient too steep for a stable leap reflects p like a wall.
+    the walls. With a tuning, a gradient too steep for a stable leap reflects p like a wall.
     Under a `guided` tuning a cheaper gradient steers the leaps; the accept step keeps the chain exact.
+
+    Every `period` moves are followed by one short leap, at which `mixing`'s pairs can meet on any target. With
+    one leap a move, on a Gaussian, or with ``period=1``, they can meet on every move.
     """
 
     _: KW_ONLY
     leaps: int | None = None
+    period: int = field(default=8, metadata={OPTIONAL: True})
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.leaps is not None:
             object.__setattr__(self, "leaps", checks.count("leaps", self.leaps))
+        object.__setattr__(self, "period", checks.count("period", self.period))
 
 
 class HamiltonianTransition(Transition):
     name, settings, adjusted, needs_separate_terms = "hamiltonian", Hamiltonian, True, False
-    period = _hamiltonian.PERIOD
+
+    @property
+    def period(self) -> int:  # type: ignore[override]
+        return math.lcm(self.sampler.period, 1 if self.tuning.convex else _VARIED_PERIOD)
 
     def default_step(self) -> float:
         form, jumps = self.form, 0.0
@@ -80,4 +91,19 @@ class HamiltonianTransition(Transition):
         rotates = has_unit_scale and walls is None
         reflects = has_unit_scale and self.form.smooth.log_concave is not False
         leaps, varies = self.sampler.leaps, not self.tuning.convex
-        return _hamiltonian.Hamiltonian(density, walls, self.step_size, leaps, rotates, reflects, varies)
+        settings = (self.step_size, leaps, rotates, reflects, varies, self.sampler.period)
+        return _hamiltonian.Hamiltonian(density, walls, *settings, self.coupling())
+
+    def coupling(self) -> MomentumCoupling | None:
+        return None
+
+    def for_pairs(self) -> Transition:
+        return _PairedHamiltonian(self.sampler, self.form, self.tuning)
+
+
+class _PairedHamiltonian(HamiltonianTransition):
+    def coupling(self) -> MomentumCoupling:
+        normal, dim = self.form.normal, self.form.dim
+        if normal is None or (dim > _MOST_AXES and not isinstance(normal.precision, Diagonal)):
+            return MomentumCoupling(dim, None, None)
+        return MomentumCoupling(dim, 1 / normal.eigen[0], normal.eigen[1])
