@@ -21,7 +21,7 @@ def test_the_same_call_picks_up_its_checkpoint(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["fixed_length", "wide", "boxed", "wide_boxed"])
 def test_a_fit_goes_on_to_the_law_that_a_new_one_finds(name):
-    """Each mean has a standard error under sd / 100, so 0.075 sd is a false-alarm level of 1e-7 for their difference."""
+    """Each mean has a standard error under sd / 100, so a gap of 0.075 sd has a false-alarm level of 1e-7."""
     target = calls()[name][0]
     old = fp.resume(target, fp.load(FILES / f"checkpoint_{name}.npz"), ess=10_000)
     new = fp.sample(target, ess=10_000, rng=1)
