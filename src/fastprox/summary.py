@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastprox._diagnostics import _table
-from fastprox._diagnostics._series import Floats, batches, moments
-from fastprox._diagnostics.agreement import suitable_rhat
-from fastprox._diagnostics.effective_size import ess, mcse
+from fastprox._diagnostics._series import Floats, Series, per_quantity
+from fastprox._diagnostics.agreement import rhat_candidates, suitable_rhat
+from fastprox._diagnostics.effective_size import bulk_size, error_of_mean, tail_size
 from fastprox._validation import checks
 from fastprox._validation.draws import as_named_draws
 
@@ -250,14 +250,16 @@ def summarize(
     array, labels = as_named_draws(draws, names)
     if not isinstance(probability, Real) or not 0 < probability < 1:
         raise ValueError(f"probability is {probability!r}; pass a number between 0 and 1, such as 0.95.")
-    estimates = np.empty((4, len(labels)))
-    for where, series in batches(array):
-        estimates[:2, where] = moments(series)
-        with np.errstate(invalid="ignore"):
-            estimates[2:, where] = np.quantile(series, [0.5 - probability / 2, 0.5 + probability / 2], (1, 2))
-    rhat, nested = suitable_rhat(array)
-    columns = dict(zip(("mean", "sd", "lower", "upper"), estimates, strict=True))
-    columns.update(mcse=mcse(array), ess_bulk=ess(array), ess_tail=ess(array, method="tail"), rhat=rhat)
+    levels = [0.5 - float(probability) / 2, 0.5 + float(probability) / 2]
+
+    def describe(series: Series) -> list[Floats]:
+        sizes = [error_of_mean(series), bulk_size(series), tail_size(series)]
+        return [*series.moments, *series.quantiles(levels), *sizes, *rhat_candidates(series)]
+
+    keys = ("mean", "sd", "lower", "upper", "mcse", "ess_bulk", "ess_tail")
+    estimates, candidates = np.split(per_quantity(describe, array), [len(keys)])
+    rhat, nested = suitable_rhat(candidates, *array.shape[:2])
+    columns = dict(zip(keys, estimates, strict=True), rhat=rhat)
     return Summary(labels, columns, probability=probability, nested=nested, notes=notes)
 
 

@@ -67,3 +67,11 @@ def test_nested_rhat_passes_short_stationary_chains_but_not_a_stray_group():
 def test_bad_groups_are_refused(chains, groups, message):
     with pytest.raises(ValueError, match=message):
         nested_rhat(np.arange(chains)[:, None], groups)
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize("length", [5, 64, 333])
+def test_rhat_of_tied_and_skewed_draws_agrees_with_arviz(length):
+    draws = np.exp(autoregression(5, length, 0.7, 4)).round(1)
+    draws[0] *= [1, 3, 0.2, -1]
+    np.testing.assert_allclose(rhat(draws), array_stats.rhat(draws, chain_axis=0, draw_axis=1))

@@ -64,3 +64,15 @@ def test_a_quantity_of_two_values_has_a_tail_size_equal_to_its_mean_size(share):
 def test_an_unknown_method_is_refused():
     with pytest.raises(ValueError, match="method is 'median'; pass one of 'bulk'"):
         ess(np.zeros((2, 10)), method="median")
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize(("chains", "length"), [(1, 10), (3, 11), (4, 333), (2, 3001)])
+def test_ties_odd_lengths_and_slow_or_antithetic_chains_agree_with_arviz(chains, length):
+    """The slowest need more lags than are summed directly."""
+    draws = np.dstack([autoregression(chains, length, correlation, 2) for correlation in (-0.9, 0, 0.9, 0.999)])
+    draws[..., ::2] = (30 * draws[..., ::2]).round()
+    axes = {"chain_axis": 0, "draw_axis": 1}
+    np.testing.assert_allclose(ess(draws, method="mean"), array_stats.ess(draws, method="mean", **axes))
+    scores = stats.norm.ppf((stats.rankdata(draws.reshape(-1, 8), axis=0) - 0.375) / (chains * length + 0.25))
+    np.testing.assert_allclose(ess(draws), array_stats.ess(scores.reshape(draws.shape), method="mean", **axes))

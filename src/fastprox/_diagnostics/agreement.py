@@ -1,15 +1,15 @@
 """Whether chains agree with each other: R-hat in its plain and nested forms."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastprox._diagnostics._series import Floats, normal_scores, per_quantity, standardized
+from fastprox._diagnostics._passes import chain_moments
+from fastprox._diagnostics._series import Floats, Series, halves, per_quantity
 from fastprox._validation.draws import as_draws
 
 _GROUPS = 4
 _MANY_CHAINS = 64
+_SHORTEST = 100  # draws, under which plain R-hat is too noisy on many chains
 
 
 def rhat(draws: ArrayLike) -> Floats:
@@ -36,7 +36,7 @@ def rhat(draws: ArrayLike) -> Floats:
     >>> print(rhat(draws) < 1.01, rhat(draws + [[0], [0], [0], [1]]) < 1.01)
     True False
     """
-    return per_quantity(lambda series: _on_ranks(_plain, _halves(series)), as_draws(draws), frozen=np.inf)
+    return per_quantity(_plain, as_draws(draws))
 
 
 def nested_rhat(draws: ArrayLike, groups: ArrayLike | None = None) -> Floats:
@@ -73,39 +73,35 @@ def nested_rhat(draws: ArrayLike, groups: ArrayLike | None = None) -> Floats:
             f"groups leaves one of the {len(array)} chains alone with a single draw, so that its group "
             "has no variance; pass fewer groups, more chains or more draws."
         )
-    return per_quantity(lambda series: _nested(standardized(series), labels), array, frozen=np.inf)
+    return per_quantity(lambda series: series.judged(_nested(series.scaled, labels), np.inf), array)
 
 
-def suitable_rhat(draws: NDArray) -> tuple[Floats, bool]:
-    """Return the R-hat that suits these chains' number and length, and whether it is the nested one.
+def rhat_candidates(series: Series) -> list[Floats]:
+    """Plain R-hat, the nested one, and the autocorrelation time, from which `suitable_rhat` chooses.
 
     The nested one keeps the safeguards of `rhat`: ranks, folding, and first halves set against
     second halves, which shows a drift that all chains share.
     """
-    if len(draws) < _MANY_CHAINS or not _short(draws):
-        return rhat(draws), False
-    labels = _labels(None, len(draws))
-    split = draws.shape[1] > 1
-    if split:
-        labels = np.concatenate([labels, labels + _GROUPS])
-
-    def estimate(series: Floats) -> Floats:
-        return _on_ranks(lambda scores: _nested(scores, labels), _halves(series) if split else series)
-
-    return per_quantity(estimate, draws, frozen=np.inf), True
-
-
-def _short(draws: NDArray) -> bool:
-    """Tell whether plain R-hat would be too noisy, or read over 1.005, even on stationary chains."""
-    length = draws.shape[1]
-    # It reads sqrt(1 + 2 (time - 1) / length), for autocorrelation time `time`.
-    return length < 100 or bool(np.any(per_quantity(_autocorrelation_time, draws) - 1 > length / 200))
-
-
-def _autocorrelation_time(series: Floats) -> Floats:
+    count, chains, length = series.values.shape
+    unneeded = np.full(count, np.nan)
+    if chains < _MANY_CHAINS:
+        return [_plain(series), unneeded, unneeded]
+    labels = _labels(None, chains)
+    nested = _on_ranks(series, labels if length == 1 else np.add.outer(labels, [0, _GROUPS]).ravel())
+    if length < _SHORTEST:
+        return [unneeded, nested, unneeded]
     # From lag 1 about each chain's own mean: chains that sit apart must not pass for slow ones.
-    series = standardized(series)
-    return 4 * series.var(axis=2).mean(axis=1) / np.square(np.diff(series)).mean(axis=(1, 2)) - 1
+    variance = chain_moments(series.scaled)[1].mean(axis=1) / length
+    time = 4 * variance / np.square(np.diff(series.scaled)).mean(axis=(1, 2)) - 1
+    return [_plain(series), nested, series.judged(time)]
+
+
+def suitable_rhat(candidates: Floats, chains: int, length: int) -> tuple[Floats, bool]:
+    """Return the R-hat that suits these chains' number and length, and whether it is the nested one."""
+    plain, nested, time = candidates
+    # On stationary chains plain R-hat reads sqrt(1 + 2 (time - 1) / length), which must stay under 1.005.
+    is_nested = chains >= _MANY_CHAINS and (length < _SHORTEST or bool(np.any(time - 1 > length / 200)))
+    return nested if is_nested else plain, is_nested
 
 
 def _labels(groups: ArrayLike | None, chains: int) -> NDArray[np.intp]:
@@ -127,37 +123,32 @@ def _labels(groups: ArrayLike | None, chains: int) -> NDArray[np.intp]:
     return labels
 
 
-def _halves(series: Floats) -> Floats:
-    half = max(1, series.shape[2] // 2)
-    return np.concatenate([series[..., :half], series[..., -half:]], axis=1)
-
-
-def _on_ranks(statistic: Callable[[Floats], Floats], series: Floats) -> Floats:
-    folded = np.abs(series - np.median(series, axis=(1, 2), keepdims=True))
+def _on_ranks(series: Series, labels: NDArray[np.intp]) -> Floats:
+    """The larger of the bulk and folded nested R-hats. `labels` are for the chains' halves, if they have any."""
+    kept = series.without_middle()
+    split = halves if series.values.shape[2] > 1 else np.asarray
     # Draws of two values can fold to a constant, which says nothing: hence fmax.
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.fmax(statistic(normal_scores(series)), statistic(normal_scores(folded)))
+    found = np.fmax(_nested(split(kept.scores), labels), _nested(split(kept.folded_scores), labels))
+    return series.judged(found, np.inf)
 
 
-def _plain(series: Floats) -> Floats:
-    length = series.shape[2]
-    if length < 2:
-        return np.full(len(series), np.nan)
-    # Nested R-hat with one chain to a group, less the share that the chain means' noise explains.
-    return np.sqrt(np.square(_nested(series, np.arange(series.shape[1]))) - 1 / length)
+def _plain(series: Series) -> Floats:
+    count, chains, length = series.values.shape
+    if length < 4:
+        return series.judged(np.full(count, np.nan), np.inf)
+    # Nested R-hat with one half to a group, less the share that the noise of the halves' means explains.
+    return np.sqrt(np.square(_on_ranks(series, np.arange(2 * chains))) - 1 / (length // 2))
 
 
-def _nested(series: Floats, labels: NDArray[np.intp]) -> Floats:
+def _nested(values: Floats, labels: NDArray[np.intp]) -> Floats:
     sizes = np.bincount(labels)
     order = np.argsort(labels, kind="stable")
 
     def total(per_chain: Floats) -> Floats:
         return np.add.reduceat(per_chain[:, order], np.cumsum(sizes) - sizes, axis=1)
 
-    chain_means = series.mean(axis=2)
+    chain_means, squares = chain_moments(values)
     group_means = total(chain_means) / sizes
     within = total(np.square(chain_means - group_means[:, labels])) / np.maximum(sizes - 1, 1)
-    if series.shape[2] > 1:
-        within += total(series.var(axis=2, ddof=1)) / sizes
-    with np.errstate(divide="ignore"):
-        return np.sqrt(1 + group_means.var(axis=1, ddof=1) / within.mean(axis=1))
+    within += total(squares) / (sizes * max(values.shape[2] - 1, 1))
+    return np.sqrt(1 + group_means.var(axis=1, ddof=1) / within.mean(axis=1))

@@ -5,7 +5,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._diagnostics._series import Floats, moments, normal_scores, per_quantity, standardized
+from fastprox._diagnostics._passes import chain_moments, geyer_times
+from fastprox._diagnostics._series import Floats, Series, halves, per_quantity
 from fastprox._validation import checks
 from fastprox._validation.draws import as_draws
 
@@ -15,6 +16,8 @@ _LEAST_DRAWS = 10
 _MANY_CHAINS = 16
 # A chain worth fewer draws than this ends before its autocorrelations have died out.
 _SHORT_CHAIN = 10
+# One Fourier transform gives every lag for about the cost of this many, each summed directly.
+_DIRECT_LAGS = 200
 
 
 def ess(draws: ArrayLike, *, method: Literal["bulk", "tail", "mean"] = "bulk") -> Floats:
@@ -49,7 +52,7 @@ def ess(draws: ArrayLike, *, method: Literal["bulk", "tail", "mean"] = "bulk") -
     >>> print(3000 < ess(draws) < 5000)
     True
     """
-    estimators = {"bulk": _bulk, "tail": _tail, "mean": _mean}
+    estimators = {"bulk": bulk_size, "tail": tail_size, "mean": _mean_size}
     return per_quantity(estimators[checks.choice("method", method, estimators)], as_draws(draws))
 
 
@@ -73,37 +76,57 @@ def mcse(draws: ArrayLike) -> Floats:
     >>> print(f"{mcse(np.random.default_rng(0).normal(size=(4, 2500))):.2f}")
     0.01
     """
-    return per_quantity(lambda series: moments(series)[1] / np.sqrt(_mean(series)), as_draws(draws))
+    return per_quantity(error_of_mean, as_draws(draws))
 
 
-def _bulk(series: Floats) -> Floats:
-    return _effective_size(normal_scores(series))
+def error_of_mean(series: Series) -> Floats:
+    return series.moments[1] / np.sqrt(_mean_size(series))
 
 
-def _mean(series: Floats) -> Floats:
-    # ArviZ takes any series that spans less than 1e-15 for a constant.
-    return _effective_size(standardized(series))
+def bulk_size(series: Series) -> Floats:
+    return series.judged(_effective_size(series.scores))
 
 
-def _tail(series: Floats) -> Floats:
-    low, high = np.quantile(series, [0.05, 0.95], axis=(1, 2), keepdims=True)
-    # With ties, a quantile may be the largest or smallest value: that tail is then the values beyond it.
-    below = np.where(low < series.max(axis=(1, 2), keepdims=True), series <= low, series < low)
-    above = np.where(high < series.max(axis=(1, 2), keepdims=True), series > high, series >= high)
-    return np.minimum(_effective_size(below.astype(np.float64)), _effective_size(above.astype(np.float64)))
+def _mean_size(series: Series) -> Floats:
+    return series.judged(_effective_size(series.scaled))
 
 
-def _effective_size(series: Floats) -> Floats:
-    _, chains, length = series.shape
-    size = np.full(len(series), np.nan)
-    if length >= _LEAST_DRAWS:
-        from arviz_stats.base import array_stats
+def tail_size(series: Series) -> Floats:
+    ends, greatest = series.quantiles([0.05, 0.95]), series.extremes[1]
+    # With ties, a quantile may be the largest value: that tail is then set against the values below it.
+    ends = np.where(ends < greatest, ends, np.nextafter(greatest, -np.inf))
+    sizes = [_effective_size((series.values <= end[:, None, None]).astype(np.float64)) for end in ends]
+    return series.judged(np.minimum(*sizes))
 
-        size[:] = array_stats.ess(series, method="mean")
-    if chains < _MANY_CHAINS:
+
+def _effective_size(values: Floats) -> Floats:
+    count, chains, length = values.shape
+    size = _by_autocorrelations(halves(values)) if length >= _LEAST_DRAWS else np.full(count, np.nan)
+    is_long = size >= _SHORT_CHAIN * chains
+    if chains < _MANY_CHAINS or is_long.all():
         return size
-    with np.errstate(divide="ignore"):
-        across = chains * series.var(axis=(1, 2), ddof=1) / series.mean(axis=2).var(axis=1, ddof=1)
-    # ArviZ's own ceiling for antithetic chains.
-    ceiling = chains * length * np.log10(chains * length)
-    return np.where(size >= _SHORT_CHAIN * chains, size, np.minimum(across, ceiling))
+    means, squares = chain_moments(values)
+    between = means.var(axis=1, ddof=1)
+    variance = (squares.sum(axis=1) + length * (chains - 1) * between) / (chains * length - 1)
+    return np.where(is_long, size, np.minimum(chains * variance / between, _ceiling(chains * length)))
+
+
+def _by_autocorrelations(values: Floats) -> Floats:
+    _, chains, length = values.shape
+    means, squares = chain_moments(values)
+    within = squares.mean(axis=1) / (length - 1)
+    pooled = within * (length - 1) / length + means.var(axis=1, ddof=1)
+    times = geyer_times(values, means, within, pooled, _DIRECT_LAGS)
+    if (slow := np.isnan(times)).any():
+        padded = 1 << (2 * length - 1).bit_length()
+        spectrum = np.fft.rfft(values[slow] - means[slow, :, None], padded)
+        products = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(axis=1), padded)
+        times[slow] = geyer_times(values[slow], means[slow], within[slow], pooled[slow], length, products)
+    draws = chains * length
+    # A tail's indicator is constant if only the middle draws, which the halves leave out, were in it.
+    return np.where(pooled == 0, draws, draws / np.maximum(times, draws / _ceiling(draws)))
+
+
+def _ceiling(draws: int) -> float:
+    """The most that antithetic chains are taken to be worth, as in Stan and ArviZ."""
+    return draws * np.log10(draws)
