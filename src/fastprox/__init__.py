@@ -12,11 +12,12 @@ from fastprox._inference.sample import sample
 from fastprox._load import load
 from fastprox._mixing import Cutoff, Distances, Mixing, cutoff, distances, mixing
 from fastprox._results import Fit, Run
+from fastprox._results.loo import Loo
 from fastprox._state.stats import Stats
 from fastprox._storage.archive import ArchiveError
 from fastprox._version import __version__
 from fastprox.api import get_include
-from fastprox.errors import ConvergenceError, ConvergenceWarning, SamplingError, TooLargeError
+from fastprox.errors import ConvergenceError, ConvergenceWarning, ReliabilityWarning, SamplingError, TooLargeError
 from fastprox.regression import Regression
 from fastprox.samplers import LMC, MALA, Gibbs, Hamiltonian, Langevin, Proximal, Sampler
 from fastprox.targets import GLM, CompiledTarget, Composite, Gaussian, Polytope, Potential, Product, Radial, Target
@@ -37,6 +38,7 @@ __all__ = [
     "Gibbs",
     "Hamiltonian",
     "Langevin",
+    "Loo",
     "Mixing",
     "Polytope",
     "Potential",
@@ -44,6 +46,7 @@ __all__ = [
     "Proximal",
     "Radial",
     "Regression",
+    "ReliabilityWarning",
     "Run",
     "Sampler",
     "SamplingError",

@@ -25,6 +25,10 @@ class ConvergenceWarning(UserWarning):
     """A fit of fixed length has not converged."""
 
 
+class ReliabilityWarning(UserWarning):
+    """Some rows' leave-one-out estimates cannot be trusted."""
+
+
 class TooLargeError(MemoryError, ValueError):
     """A request does not fit in the memory that is available."""
 

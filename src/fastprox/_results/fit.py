@@ -6,11 +6,13 @@ import numpy as np
 
 from fastprox._results.base import Result
 from fastprox._results.export import Outcomes, to_arviz
+from fastprox._results.loo import Loo, loo
 from fastprox._results.plot import plot_posterior
-from fastprox._validation.checks import Array
+from fastprox._results.predictive import plot_predictive
+from fastprox._validation.checks import Array, Seed, generator
 from fastprox.samplers.base import TRANSITIONS
 from fastprox.summary import Summary, summarize
-from fastprox.targets import Target
+from fastprox.targets.target import Target, check_target
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -88,6 +90,30 @@ class Fit(Result):
         """Densities and traces of the first eight coordinates, or of those given by name or position."""
         return plot_posterior(self._stored("plot()"), self.names, coordinates=coordinates)
 
+    def plot_predictive(self, target: Target | None = None, *, rng: Seed = 0) -> "Figure":
+        """A regression's outcomes beside data sets simulated from the fit.
+
+        The left panel compares their distributions. The right one compares their means, in groups of rows with
+        like predictions. If the model suits the data, about nine in ten observed values lie in their intervals.
+        `target` is as for `loo`.
+        """
+        return plot_predictive(self._model(target, "target"), self._stored("plot_predictive()"), generator(rng))
+
+    def loo(self, target: Target | None = None, *, threads: int | None = None) -> Loo:
+        """Leave-one-out cross-validation of a `GLM` or `Regression`, without refitting.
+
+        A `ReliabilityWarning` says if some rows' estimates cannot be trusted. A row with a weight or several
+        trials is left out whole. No array of draws by rows is held.
+
+        Parameters
+        ----------
+        target : Target, optional
+            The one that was sampled. Only a loaded fit needs it, since it has no data.
+        threads : int, optional
+            As for `sample`. It does not change the result.
+        """
+        return loo(self._model(target, "target"), self._stored("loo()"), threads)
+
     def to_arviz(self, *, log_likelihood: bool | Target | None = None, posterior_predictive: bool | None = None) -> Any:
         """The draws and their sample statistics, as an xarray DataTree, or an InferenceData before ArviZ 1.0.
 
@@ -116,22 +142,22 @@ class Fit(Result):
             posterior_predictive = variables is not None and bool(log_likelihood)
         outcomes = None
         if log_likelihood or posterior_predictive:
-            model = self._model(log_likelihood or True)
+            model = self._model(log_likelihood if isinstance(log_likelihood, Target) else None, "log_likelihood")
             pointwise = model.log_likelihood(draws) if log_likelihood else None
             simulated = model.simulate(draws, rng=0) if posterior_predictive else None
             outcomes = Outcomes(model.outcome, model.observed, pointwise, simulated)
         return to_arviz(draws, self.names, variables, sample_stats=statistics, outcomes=outcomes, attributes=facts)
 
-    def _model(self, given: bool | Target) -> Any:
+    def _model(self, given: Target | None, argument: str) -> Any:
         """The regression that was sampled, perhaps under a penalty or bounds. A target that is `given` is checked."""
         source = self._state.source
-        target = given if isinstance(given, Target) else source.target
+        target = source.target if given is None else check_target(given, argument)
         if target is None or target.model is None:
-            raise ValueError("This fit holds no GLM or Regression; pass the one that it came from as log_likelihood.")
+            raise ValueError(f"This fit holds no GLM or Regression; pass the one that it came from as {argument}.")
         own_model = source.target is not None and source.target.model is target
         if not own_model and (difference := source.difference(target)):
             raise ValueError(
-                f"log_likelihood is not the target that this fit came from: {difference}. Pass that one, "
+                f"{argument} is not the target that this fit came from: {difference}. Pass that one, "
                 "with any Composite around it."
             )
         return target.model

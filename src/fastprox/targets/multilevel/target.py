@@ -137,6 +137,12 @@ class RegressionTarget(Target):
     def observed(self) -> Array:
         return frozen(self._reported(self._model.data.response.y).view())
 
+    @property
+    def weights(self) -> Array:
+        """How many times each row counts. A row with no trials has none."""
+        response = self._model.data.response
+        return response.weights * (1 if response.trials is None else response.trials > 0)
+
     def pointwise_log_likelihood(self, draws: Array, rows: Any, threads: int | None = 1) -> Array:
         """(draws, rows) weighted log likelihoods of the fitted rows in a slice or index, for (draws, dim) draws."""
         return prediction.tabulate(self._model, self._model.data.take(rows), draws, self._log_terms, 0, threads)

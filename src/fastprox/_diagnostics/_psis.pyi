@@ -1,0 +1,3 @@
+from fastprox._validation.checks import Array
+
+def leave_one_out(log_likelihood: Array, most: int) -> Array: ...

@@ -1,0 +1,131 @@
+"""How well a regression predicts each row from the others."""
+
+import math
+import textwrap
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastprox._diagnostics._passes import series_of
+from fastprox._diagnostics._psis import leave_one_out
+from fastprox._diagnostics.effective_size import ess
+from fastprox._native.threads import parallel_map
+from fastprox._validation.checks import Array, frozen
+from fastprox.errors import ReliabilityWarning
+
+_LARGEST_K = 0.7  # beyond it, no practical number of draws gives a reliable estimate (Vehtari and others, 2024)
+_EQUAL = 1e-8  # log weights this close are as good as equal, whatever shape their differences have
+_FEWEST_DRAWS = 25  # a fifth of the draws may form the tail, and a fit to it needs five
+_CHUNK_ENTRIES = 2**18  # 2 MB of log likelihoods on each thread
+# Each chunk reads all the draws. With a row for every few coordinates, that is a small part of its work.
+_COORDINATES_PER_ROW, _FEWEST_ROWS, _MOST_ROWS = 8, 8, 512
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loo:
+    """Leave-one-out cross-validation, by Pareto-smoothed importance sampling. Its arrays are read-only.
+
+    Attributes
+    ----------
+    elpd, se : float
+        The sum over rows of the log density that each gets from the posterior without it, and that sum's
+        standard error. Higher is better.
+    p_loo : float
+        The effective number of parameters: how much better the rows fit when they are not left out.
+    pointwise : (rows,) array
+        The terms of `elpd`.
+    pareto_k : (rows,) array
+        How heavy the tail of each row's importance weights is. It is -inf where they are all equal, to eight digits.
+    largest_k : float
+        The most that `pareto_k` may be for a row's term to be reliable: 0.7, or less with under 2,200 draws.
+    informative : (rows,) bool array
+        False for rows that no draw affects, such as those of weight 0. Their terms are 0, and they count in nothing.
+    """
+
+    _terms: Array  # with the constant terms too, since a row may be informative in another model
+    pareto_k: Array
+    informative: Any
+    p_loo: float
+    largest_k: float
+
+    @property
+    def pointwise(self) -> Array:
+        return frozen(np.where(self.informative, self._terms, 0))
+
+    @property
+    def elpd(self) -> float:
+        return float(self.pointwise.sum())
+
+    @property
+    def se(self) -> float:
+        return _error_of_sum(self.pointwise[self.informative])
+
+    @property
+    def unreliable(self) -> Any:
+        """The positions of the rows whose `pareto_k` is over `largest_k`."""
+        return np.flatnonzero(~(self.pareto_k <= self.largest_k))
+
+    def compare(self, other: "Loo") -> tuple[float, float]:
+        """This `elpd` less that of another model of the same rows, and the standard error of the difference."""
+        if not isinstance(other, Loo):
+            raise TypeError(f"other is a {type(other).__name__}; pass what another fit's loo() returns.")
+        if len(other.pointwise) != len(self.pointwise):
+            raise ValueError(
+                f"other has {len(other.pointwise):,} rows, not {len(self.pointwise):,}; fit both to the same rows."
+            )
+        difference = (self._terms - other._terms)[self.informative | other.informative]
+        return float(difference.sum()), _error_of_sum(difference)
+
+    def __repr__(self) -> str:
+        rows = self.informative.sum()
+        heading = f"elpd {self.elpd:,.1f}, se {self.se:,.1f}, p_loo {self.p_loo:,.1f}, over {rows:,} rows"
+        verdict = self._problem() or f"Every Pareto k is under {self.largest_k:.2g}, so the estimate is reliable."
+        return f"{heading}\n{textwrap.fill(verdict, 100)}"
+
+    def _problem(self) -> str | None:
+        if not len(rows := self.unreliable):
+            return None
+        worst = rows[np.argmax(self.pareto_k[rows])]
+        return (
+            f"Pareto k is over {self.largest_k:.2g} for {len(rows):,} of {self.informative.sum():,} rows, and reaches "
+            f"{self.pareto_k[worst]:.2f} in row {worst}. Leaving out such a row changes the posterior too much for "
+            "these draws to show, so elpd is probably too high. Refit without them, and use log_likelihood on them."
+        )
+
+
+def loo(model: Any, draws: Array, threads: int | None) -> Loo:
+    """For a regression and its (chain, draw, dim) draws. It works through a few rows at a time."""
+    count, dim, rows = draws[..., 0].size, draws.shape[2], len(model.observed)
+    if count < _FEWEST_DRAWS:
+        raise ValueError(f"loo() needs at least {_FEWEST_DRAWS} draws, but this fit has {count}; sample again.")
+    most = math.ceil(min(count / 5, 3 * math.sqrt(count / _efficiency(draws))))
+    points = np.ascontiguousarray(draws).reshape(count, dim)
+    width = min(max(_CHUNK_ENTRIES // count, dim // _COORDINATES_PER_ROW, _FEWEST_ROWS), _MOST_ROWS)
+
+    def estimate(first: int) -> Array:
+        terms = series_of(model.pointwise_log_likelihood(points, slice(first, first + width))[None])[:, 0]
+        terms.partition(most, axis=1)
+        terms[:, :most].sort(axis=1)
+        return leave_one_out(terms, most)
+
+    without, including, shape, spread = np.hstack(parallel_map(estimate, range(0, rows, width), threads))
+    shape[spread < _EQUAL] = -np.inf
+    largest = min(_LARGEST_K, 1 - 1 / math.log10(count))
+    result = Loo(without, frozen(shape), frozen(spread != 0), float((including - without).sum()), largest)
+    if problem := result._problem():
+        warnings.warn(problem, ReliabilityWarning, stacklevel=3)
+    return result
+
+
+def _efficiency(draws: Array) -> float:
+    """The mean effective size per draw. Correlated draws need a longer tail."""
+    sizes = ess(draws, method="mean")
+    sizes = sizes[np.isfinite(sizes)]
+    return sizes.mean() / draws[..., 0].size if sizes.size else 1.0
+
+
+def _error_of_sum(terms: Array) -> float:
+    with np.errstate(invalid="ignore"):
+        return float(np.sqrt(terms.size * terms.var())) if terms.size else 0.0
