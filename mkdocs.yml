@@ -8,6 +8,7 @@ nav:
   - installing.md
   - Guide:
       - targets.md
+      - regression.md
       - sampling.md
       - not-log-concave.md
       - samplers.md
@@ -17,6 +18,7 @@ nav:
   - Mathematics:
       - mathematics/samplers.md
       - mathematics/tuning.md
+      - mathematics/regression.md
       - mathematics/mixing.md
   - Reference:
       - performance.md
