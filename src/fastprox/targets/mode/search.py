@@ -17,6 +17,7 @@ from fastprox.targets.objective import Objective
 _ITERATIONS = 2000  # besides two per coordinate, since each may have to land on a wall or kink
 _LOCAL_ITERATIONS = 100  # for a V that is not convex, which down a funnel's neck falls for ever
 _TOLERANCE = 1e-14  # on the Newton decrement, which is in units of V whatever the scale of x
+_LAST = 1e-7  # a decrement that one more Newton step squares to that tolerance
 _REFRESH = 40  # iterations between estimates of the curvature
 
 
@@ -55,6 +56,7 @@ def _minimise(target: Objective, guess: Array | None, iterations: int | None = N
     point = first_point(target, guess)
     history: deque[tuple[Array, Array]] = deque(maxlen=20)
     terms, last_step, age = target.terms, np.zeros(target.dim), _REFRESH
+    previous = 0.0
     for _ in range(iterations or _ITERATIONS + 2 * target.dim):
         if age >= _REFRESH:
             curvature, age = _damped(target, point), 0
@@ -62,7 +64,7 @@ def _minimise(target: Objective, guess: Array | None, iterations: int | None = N
         slope = point.gradient if terms is None else terms.steepest_slope(point.x, point.gradient)
         cell = (target.lower, target.upper) if terms is None else terms.cell(point.x, slope)
         step = _direction(curvature, history, point.x, slope, cell)
-        decrement = -slope @ step
+        decrement = float(-slope @ step)
         moved = None if decrement < _TOLERANCE else _line_search(target, point, step, slope, cell)
         if moved is None:
             if age == 0:
@@ -72,7 +74,11 @@ def _minimise(target: Objective, guess: Array | None, iterations: int | None = N
         last_step = moved.x - point.x
         history.append((last_step, moved.gradient - point.gradient))
         point = moved
-        age += _REFRESH if has_hessian(target) and (isinstance(curvature, Dense) or decrement > 1e8) else 1
+        is_newton = has_hessian(target) and isinstance(curvature, Dense)
+        if is_newton and terms is None and decrement < min(_LAST, 1e-3 * previous):  # convergence is quadratic
+            break
+        previous = decrement
+        age += _REFRESH if is_newton or (has_hessian(target) and decrement > 1e8) else 1
         if abs(point.x).max() > 1e150:
             raise improper(target, np.nan_to_num(last_step) / abs(point.x).max(), "falls without end")
     return point.x, last_step
