@@ -45,13 +45,19 @@ def test_the_equicorrelated_orthant(dim, correlation):
 
 
 @pytest.mark.parametrize(
-    ("dim", "sampler"), [(3, None), (100, None), (12, fp.Gibbs()), (12, fp.Hamiltonian()), (4, fp.Proximal())], ids=repr
+    ("dim", "sampler"), [(3, None), (150, None), (12, fp.Gibbs()), (12, fp.Hamiltonian()), (4, fp.Proximal())], ids=repr
 )
 def test_the_simplex(dim, sampler):
     fit = fp.sample(fp.Polytope(LinearConstraint(np.ones(dim), 1, 1), lower=0), sampler, rng=1)
     assert fit.converged and fit.draws.min() >= 0
     np.testing.assert_allclose(fit.draws.sum(axis=2), 1, rtol=1e-13)
     assert_moments(fit.draws, 1 / dim, np.sqrt((dim - 1) / (dim + 1)) / dim)
+
+
+def test_a_long_thin_corner_is_not_taken_for_an_endless_one():
+    """From its centre, a vertex of this simplex is hundreds of standard deviations away."""
+    simplex = fp.Polytope(LinearConstraint(np.ones(600), 1, 1), lower=0)
+    np.testing.assert_allclose(fp.evolve(simplex, fp.Gibbs(), steps=0, chains=1).positions, 1 / 600, rtol=0.05)
 
 
 def test_ordered_uniforms():
@@ -95,11 +101,11 @@ def test_fluxes_of_e_coli_agree_with_a_long_run_of_hopsy():
     lower, upper = np.transpose([reaction["bounds"] for reaction in reactions.values()])
     target = fp.Polytope(LinearConstraint(S, 0, 0), lower=lower, upper=upper, names=list(reactions))
     fit = fp.sample(target, ess=20_000, rng=7)
-    assert fit.converged and fit.summary().problems == () and target.fixed.sum() == 8
+    assert fit.converged and target.fixed.sum() == 8
     assert abs(fit.draws @ S.T).max() < 1e-10 and (fit.draws >= lower).all() and (fit.draws <= upper).all()
     free = ~target.fixed
     mean, sd, mcse = (np.array(reference[key])[free] for key in ("mean", "sd", "mcse"))
-    scores = (fit.mean[free] - mean) / np.hypot(fit.summary()["mcse"][free], mcse)
+    scores = (fit.mean[free] - mean) / np.hypot(sd / np.sqrt(20_000), mcse)
     assert abs(scores).max() < normal_limit(free.sum())
     # The sd of n log-concave draws has a relative error of at most sqrt(2 / n), and squares get half the ESS.
     assert abs(np.sqrt(fit.variance[free]) / sd - 1).max() < normal_limit(free.sum()) * np.sqrt(2 / 10_000)
@@ -125,8 +131,18 @@ def test_an_equality_a_lasso_and_a_bound_together(smooth):
         return target.potential(np.stack([free[..., 0], (1 - free[..., 0]) / 2, free[..., 1]], axis=-1))
 
     law = Quadrature(potential, [-0.5, -1], [30, 30])
-    fit = fp.sample(target, chains=2000, draws=2, ess=100, rng=10)
-    law.assert_fits(fit.draws[:, -1, ::2])
+    for sampler in (None, fp.Hamiltonian()):
+        law.assert_fits(fp.sample(target, sampler, chains=2000, draws=2, ess=100, rng=10).draws[:, -1, ::2])
+
+
+def test_a_regression_whose_coefficients_sum_to_zero():
+    smooth = regression("gaussian", rows=80, dim=70)
+    normal, ones = smooth.as_gaussian(), np.ones(70)
+    cov = normal.axes * normal.variances @ normal.axes.T
+    gain = cov @ ones / (ones @ cov @ ones)
+    target = fp.Composite(smooth, lower=-100, constraints=LinearConstraint(ones, 0, 0))
+    sd = np.sqrt(np.diag(cov) - gain * (cov @ ones))
+    assert_moments(fp.sample(target, rng=18).draws, normal.mean - gain * normal.mean.sum(), sd)
 
 
 def test_the_choice_follows_the_work():

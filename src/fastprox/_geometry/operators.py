@@ -56,7 +56,7 @@ class Operator(ABC):
 
     def after(self, other: "Operator") -> "Operator":
         """The product of M and `other`."""
-        return Dense(other.adjoint(self.toarray()))
+        return Dense(np.ascontiguousarray(other.adjoint(self.toarray())))
 
     def take(self, rows: Any) -> "Operator":
         """The rows that a boolean mask marks."""

@@ -14,8 +14,8 @@ from fastprox.targets.smooth import Parts
 from fastprox.targets.terms.rows import RowTerms
 
 # Nanoseconds per chain, measured with AVX-512. They rank one move against another, so only their ratios matter.
-_PER_PRODUCT, _PER_ENTRY, _PER_KINK, _PER_LINK = 0.025, 0.06, 0.7, 0.6
-_PER_DRAW, _PER_REFLECTION = 7.0, 3.5
+_PER_PRODUCT, _PER_ENTRY, _PER_KINK, PER_LINK = 0.025, 0.08, 1.5, 1.2
+_PER_DRAW, _PER_REFLECTION = 8.0, 3.5
 
 
 class Entries(NamedTuple):
@@ -108,7 +108,7 @@ class LineTable:
         if self.panels is not None:
             sweep += _PER_PRODUCT * self.panels[0].size * (1 + self.panels[2])
         if self.design is not None:
-            sweep += _PER_LINK * self.design.entries * (1 if isinstance(self.design, Dense) else 3)
+            sweep += PER_LINK * self.design.entries * (1 if isinstance(self.design, Dense) else 3)
             sweep += _PER_DRAW * self.count
         return sweeps * sweep + self.count * (_PER_DRAW + (sweeps - 1) * _PER_REFLECTION)
 

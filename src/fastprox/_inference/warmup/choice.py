@@ -12,13 +12,17 @@ import numpy as np
 
 from fastprox._engine.chains import Chains
 from fastprox._geometry.operators import Sparse
+from fastprox._inference.frame import Frame
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import Start
 from fastprox._inference.warmup.exploration import WARMUP_CHAINS
+from fastprox._inference.warmup.rounding import round_polytope
 from fastprox._inference.warmup.starts import given_points, spread_over
-from fastprox._inference.warmup.sweeps import WINDOW, SweepTuner
+from fastprox._inference.warmup.sweeps import STEPS_PER_DRAW, WINDOW, SweepTuner
+from fastprox._validation.checks import Array
 from fastprox.samplers import Gibbs, Hamiltonian, Sampler
+from fastprox.samplers.lines import PER_LINK
 from fastprox.targets import Target
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Flat, Normal
@@ -26,7 +30,7 @@ from fastprox.targets.terms.rows import RowTerms
 
 Tuned = tuple[Plan, Chains, int, *tuple[Any, ...]]  # the fields of `phases.Warm`
 
-_STEPS_PER_DRAW = 2  # of a tuned Hamiltonian chain, for an effective draw of the tails too
+_KERNEL_SHARE = 0.5  # of a density's stated cost, which is generous, that it takes on the scale of a sweep's
 _ASKED_FOR = 16  # how many times a Hamiltonian's likely work a Gibbs sampler may take, before its lines are rounded
 _OFF_THE_WALLS = 0.01  # the share of the way to the centre that a start moves, since a corner can trap every line
 
@@ -42,6 +46,11 @@ def tune_either(
 ) -> Tuned:
     """Tune `sampler`, or with None the cheaper move. `explore` tunes a sampler after Hamiltonian exploration."""
     form = target.form
+    if _is_polytope(form) and moves is None and (sampler in (None, Hamiltonian()) or isinstance(sampler, Gibbs)):
+
+        def explore(_: Sampler) -> Tuned:
+            return round_polytope(Frame.of(target), _starts(target, start, rng), rng, runner)
+
     if isinstance(sampler, Gibbs):
         tuner = _tuner(target, sampler, start, rng, runner)
         if not tuner.run(_ASKED_FOR * _likely_work(form), moves) and moves is None and not _is_large_and_sparse(form):
@@ -68,7 +77,15 @@ def _rounded(target: Target, sampler: Gibbs, explore: Callable[[Sampler], Tuned]
     """Sweeps along the columns of the preconditioner that Hamiltonian moves find."""
     explored, chains, *_ = explore(Hamiltonian())
     plan = make_plan(target, sampler, explored.transition.tuning)
-    return SweepTuner(plan, chains.moved_to(plan.frame.enter(explored.frame.leave(chains))), sampler, runner)
+    is_same = plan.frame.form.origin is not None and plan.frame.form.dim == explored.frame.form.dim
+    positions = chains.positions if is_same else plan.frame.enter(explored.frame.leave(chains))
+    return SweepTuner(plan, chains.moved_to(positions), sampler, runner)
+
+
+def _is_polytope(form: NormalForm) -> bool:
+    """Whether it is uniform on a set with slanted walls, and small enough for a dense preconditioner."""
+    is_uniform = isinstance(form.smooth, Flat) and not form.penalties and not (form.terms and form.terms.l1.any())
+    return is_uniform and bool(form.constraints) and not _is_large_and_sparse(form)
 
 
 def _suits_gibbs(form: NormalForm) -> bool:
@@ -86,34 +103,44 @@ def _least_sweep_work(form: NormalForm) -> float:
     """A likelihood that is not quadratic is evaluated once for each entry of its design."""
     parts = form.parts
     assert parts is not None
-    return 0.0 if parts.design is None or parts.rows.family.is_quadratic else 2.0 * parts.design.entries
+    is_adjusted = parts.design is not None and not parts.rows.family.is_quadratic
+    return STEPS_PER_DRAW * PER_LINK * parts.design.entries if parts.design and is_adjusted else 0.0
 
 
 def _likely_work(form: NormalForm) -> float:
-    """What Hamiltonian moves will probably take. Each kink or wall errs at first order, so leaps grow as their root."""
+    """What Hamiltonian moves will probably take for an effective draw. The numbers were fitted to two dozen targets.
+
+    A leap errs at first order across a wall and at second order across a kink, whose slope it smooths.
+    """
     terms = RowTerms.of(form)
-    rows, walls = int(terms.restricted.sum()), int(terms.bounded.sum())
-    leap = form.compile().cost + 2 * form.dim
-    if not _is_large_and_sparse(form) and form.separable is None:  # a dense preconditioner makes every row dense
-        leap += 0.1 * min(form.dim, 2000) * (rows + walls)
-    leaps = 2 + 1.5 * math.sqrt(form.dim if _is_large_and_sparse(form) else rows)
-    return _STEPS_PER_DRAW * ((1 if isinstance(form.smooth, Flat) else leaps) * leap + _bounces_work(walls))
+    kinks, walls = int(terms.kinked.sum()), int(terms.bounded.sum())
+    leap, leaps = _KERNEL_SHARE * form.compile().cost + 2 * form.dim, 2 + 0.8 * math.sqrt(walls) + 2 * kinks**0.25
+    if _is_large_and_sparse(form):  # with no more than a diagonal preconditioner
+        leaps *= 10
+    elif form.separable is None:  # a dense preconditioner makes every row dense
+        leap += 0.03 * min(form.dim, 2000) * (2 * kinks + 6 * walls)
+    is_uniform = isinstance(form.smooth, Flat) and not kinks
+    return STEPS_PER_DRAW * ((1 if is_uniform else leaps) * leap + _bounces_work(form))
 
 
 def _measured_work(explored: Tuned) -> float:
-    """A chain that warm-up had to watch for longer needs more steps for an effective draw."""
+    """The same once they are tuned. A chain that warm-up had to watch for longer needs more steps."""
     plan, _, memory, *_ = explored
-    walls = int(RowTerms.of(plan.frame.form).bounded.sum())
-    return max(_STEPS_PER_DRAW, memory / 16) * (plan.transition.kernel().cost + _bounces_work(walls))
+    steps = STEPS_PER_DRAW if _is_polytope(plan.frame.target.form) else max(STEPS_PER_DRAW, memory / 16)
+    return steps * (_KERNEL_SHARE * plan.transition.kernel().cost + _bounces_work(plan.frame.form))
 
 
-def _bounces_work(walls: int) -> float:
-    """A path meets about as many walls as there are, and each bounce looks at them all."""
-    return walls * (20 + 0.15 * walls)
+def _bounces_work(form: NormalForm) -> float:
+    """A path meets up to two walls for each dimension, and each bounce looks at them all."""
+    walls = 0 if form.separable else int(RowTerms.of(form).bounded.sum())
+    return min(walls, 2 * form.dim) * (40 + 0.3 * walls)
 
 
 def _tuner(target: Target, sampler: Gibbs, start: Start, rng: np.random.Generator, runner: Runner) -> SweepTuner:
-    plan = make_plan(target, sampler)
+    return SweepTuner(make_plan(target, sampler), Chains.begin(_starts(target, start, rng), rng), sampler, runner)
+
+
+def _starts(target: Target, start: Start, rng: np.random.Generator) -> Array:
     form, parts = target.form, target.form.parts
     assert parts is not None
     if form.has_rows:
@@ -123,10 +150,10 @@ def _tuner(target: Target, sampler: Gibbs, start: Start, rng: np.random.Generato
     else:
         inside = form.mode
     points = np.tile(inside, (WARMUP_CHAINS, 1))
-    if (given := given_points(plan.frame, start, rng)) is not None:
+    if (given := given_points(Frame.of(target), start, rng)) is not None:
         given = spread_over(given, WARMUP_CHAINS)
         points = given + (_OFF_THE_WALLS if form.has_rows else 0) * (points - given)
-    return SweepTuner(plan, Chains.begin(points, rng), sampler, runner)
+    return points
 
 
 def _is_held(form: NormalForm) -> bool:

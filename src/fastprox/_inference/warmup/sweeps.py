@@ -18,6 +18,7 @@ from fastprox._native.readout import Readout
 from fastprox._validation.checks import Array
 
 WINDOW = 16  # draws per chain, of which the first quarter may still be arriving
+STEPS_PER_DRAW = 3  # that a tuned chain of either kind takes for an effective draw
 _MOST_SWEEPS = 2**14
 _CORRELATED = 0.55  # between neighbouring draws, above which further sweeps repay their cost
 _STUCK = 0.93  # and above which twice as many would surely be too few
@@ -43,8 +44,8 @@ class SweepTuner:
 
     @property
     def cost(self) -> float:
-        """Nanoseconds per effective draw once it is settled, which takes about two steps."""
-        return 2 * self.stride * float(self.plan.transition.table.cost(self.plan.sampler.sweeps))  # type: ignore[attr-defined]
+        """Nanoseconds per effective draw once it is settled."""
+        return STEPS_PER_DRAW * self.stride * float(self.plan.transition.table.cost(self.plan.sampler.sweeps))  # type: ignore[attr-defined]
 
     def run(self, budget: float, moves: int | None) -> bool:
         """Tune until settled, within `moves` steps in all, for as long as `cost` is within the budget."""
@@ -87,7 +88,7 @@ class SweepTuner:
             centred = self.draws - self.draws.mean(axis=(0, 1))
             distances = abs(centred)
             distances -= distances.mean(axis=(0, 1))
-            found = np.nan_to_num([_dependence(centred), _dependence(distances)], nan=1.0).max(axis=0)
+            found = np.nan_to_num([dependence(centred), dependence(distances)], nan=1.0).max(axis=0)
         return _Findings(found[0], found[1], bool(arriving))
 
     def _lengthen(self, factor: int) -> None:
@@ -109,7 +110,7 @@ class SweepTuner:
             self.plan = self.plan.using(step_size=float(np.clip(share, 1e-12, 1e12)) ** -0.5)
 
 
-def _dependence(series: Array) -> tuple[float, float]:
+def dependence(series: Array) -> tuple[float, float]:
     """Of centred (chain, draw, column) series: the largest correlation of neighbours, and the largest disagreement."""
     chains, draws, _ = series.shape
     variance = np.einsum("cdj,cdj->j", series, series) / (chains * draws)

@@ -26,7 +26,7 @@ _CENTRED = 1e-2  # the Newton decrement, in units of mu, at which a point is on 
 _WEIGHTS = 10.0 ** -np.arange(1, 11)  # mu on the way to the mode; any smaller, and slacks are mostly rounding
 _SHORT_OF_WALL = 0.99
 _RIDGE = 1e-14  # of each diagonal entry, which keeps a singular curvature solvable
-_FAR = 100  # standard deviations, over which a proper potential must rise
+_FAR = 100  # standard deviations, over which a proper potential must rise. A polytope may reach one further for each wall.
 
 
 class Centre(NamedTuple):
@@ -164,7 +164,7 @@ class Barrier:
         level = self.form.evaluate(point.x[None])[0][0]
         for direction in (travelled, -solve(point.gradient), flattest, -flattest):
             bend = float(direction @ curvature.apply(direction) + _RIDGE * direction**2 @ diagonal)
-            far = point.x + _FAR * direction / np.sqrt(bend)
+            far = point.x + (_FAR + 4 * len(self.terms.l1)) * direction / np.sqrt(bend)
             if abs(point.x).max() > 1e100 or (bend > 0 and self.form.evaluate(far[None])[0][0] < level + 1e-2):
                 raise improper(self.form, direction, "does not rise")
 
