@@ -9,6 +9,7 @@ nav:
   - Guide:
       - targets.md
       - regression.md
+      - constraints.md
       - sampling.md
       - not-log-concave.md
       - samplers.md
@@ -19,6 +20,7 @@ nav:
       - mathematics/samplers.md
       - mathematics/tuning.md
       - mathematics/regression.md
+      - mathematics/constraints.md
       - mathematics/mixing.md
   - Reference:
       - performance.md

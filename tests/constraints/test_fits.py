@@ -178,6 +178,23 @@ def test_threads_executors_files_and_checkpoints_change_no_bit(name, tmp_path):
     assert np.isfinite(target.potential(run.positions)).all()
 
 
+@pytest.mark.parametrize("name", RUNS)
+def test_coupled_pairs_of_a_fits_chain_meet(name):
+    target, sampler = RUNS[name]
+    fit = fp.sample(target, sampler, ess=400, rng=19)
+    curve = fp.mixing(target, fit.sampler, tuning=fit.tuning, start=None, chains=256, rng=20)
+    assert curve.upper[0] == 1 and curve.upper[-1] < 0.1
+
+
+def test_mixing_brackets_a_known_distance():
+    segment = fp.Polytope(LinearConstraint([1, 1], 1, 1), lower=0)
+    step, start = 0.01, np.array([0.9, 0.1])
+    along = fp.Product("uniform", 1, scale=2**0.5)  # the same law, in arc length
+    truth = fp.mixing(along, fp.Proximal(step), start=[0.1 * 2**0.5], method="exact").mixing_time(0.25)
+    low, high = fp.mixing(segment, fp.Proximal(step), start=start, method="coupling", rng=21).mixing_time(0.25)
+    assert 0 < low <= truth.low <= truth.high <= high < 3 * truth.high
+
+
 def lattice_precision(side):
     path = sparse.diags_array([-1, 2.25, -1], offsets=[-1, 0, 1], shape=(side, side))
     return sparse.kronsum(path, path), path.toarray()

@@ -26,7 +26,9 @@ _CENTRED = 1e-2  # the Newton decrement, in units of mu, at which a point is on 
 _WEIGHTS = 10.0 ** -np.arange(1, 11)  # mu on the way to the mode; any smaller, and slacks are mostly rounding
 _SHORT_OF_WALL = 0.99
 _RIDGE = 1e-14  # of each diagonal entry, which keeps a singular curvature solvable
-_FAR = 100  # standard deviations, over which a proper potential must rise. A polytope may reach one further for each wall.
+_FAR = (
+    100  # standard deviations, over which a proper potential must rise. A polytope may reach one further for each wall.
+)
 
 
 class Centre(NamedTuple):
