@@ -29,6 +29,7 @@ STREAMS, GLM, STOP_RULE = "_native/test_streams.py", "targets/test_glm.py", "sam
 CALIBRATION, HARD = "sample/test_calibration.py", "sample/test_hard_posteriors.py"
 ADJUSTED, FAMILIES, STOPPING = "samplers/moves/_adjusted.pyx", "targets/glm/families.py", "_inference/stopping.py"
 LAWS, BOUNDS = "theory/test_laws.py", "theory/test_bounds.py"
+REMAINDER, SUBSAMPLING = "samplers/moves/_remainder.pyx", "samplers/test_subsampling.py"
 
 GROUPS = {
     "warm-up": {
@@ -56,6 +57,11 @@ GROUPS = {
         "probit_slope_sign": Bug(
             FAMILIES, "_mills(-eta) - rows.a", "_mills(-eta) + rows.a", "targets/test_surrogate.py"
         ),
+    },
+    "subsampling": {
+        "no_subsampled_test": Bug(REMAINDER, "if bound < self.rise(", "if 1e300 < self.rise(", SUBSAMPLING),
+        "far_moves_untested": Bug(REMAINDER, "at_most(level, ", "at_most(level - 1e300, ", SUBSAMPLING),
+        "half_the_bound": Bug("targets/glm/expansion.py", "norm * norm / 6)", "norm * norm / 12)", SUBSAMPLING),
     },
     "theory": {
         "proximal_rate_of_the_diffusion": Bug("theory/_gaussian_laws.py", "np.log1p(relative)", "relative", LAWS),

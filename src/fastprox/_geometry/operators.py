@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastprox._native import linear
+from fastprox._native.threads import parallel_map
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 
@@ -72,11 +73,13 @@ class Operator(ABC):
 
     def gram(self, weight: Array) -> "Dense":
         """M^T diag(weight) M, without a temporary the size of M."""
-        total, matrix = np.zeros((self.shape[1],) * 2), self.toarray()
-        for part in chunks(matrix):
+        matrix = self.toarray()
+
+        def of_rows(part: slice) -> Array:
             scaled = matrix[part] * np.sqrt(weight[part, None])
-            total += scaled.T @ scaled
-        return Dense(total)
+            return scaled.T @ scaled
+
+        return Dense(sum(parallel_map(of_rows, chunks(matrix), None), np.zeros((self.shape[1],) * 2)))
 
     def own_gram(self, weight: Array) -> "Operator":
         """The same product, but sparse if M is."""

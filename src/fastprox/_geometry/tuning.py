@@ -33,6 +33,9 @@ class Tuning:
     guided : bool
         A `Hamiltonian` on a GLM leaps with a cheaper gradient, in single precision and with the
         nearly quadratic rows merged. The accept step uses the true potential, so the chain stays exact.
+    subsampled : bool
+        A `Hamiltonian` on a tall logistic, probit or Poisson regression moves on a Taylor expansion about the mode,
+        and its accept step reads a few random rows. The chain stays exact. It needs a `centre` or a `scale`.
     convex : bool
         False is for a potential that is not. A `Hamiltonian` then takes plain leapfrog steps, so that a
         funnel shows as divergences, and now and then a much longer path, which reaches into heavy tails.
@@ -53,6 +56,7 @@ class Tuning:
     stretch: Any = None
     leaps: int | None = None
     guided: bool = False
+    subsampled: bool = False
     convex: bool = True
     method: str | None = None
 

@@ -8,6 +8,7 @@ from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager, nullcontext
 
 from fastprox._inference.runner import Runner
+from fastprox._native.threads import using_threads
 from fastprox._storage.checkpoint import Checkpoint
 from fastprox.errors import SamplingError
 
@@ -23,8 +24,9 @@ def wants_result(stop: BaseException) -> bool:
 @contextmanager
 def supervised(runner: Runner, checkpoint: Checkpoint | None) -> Iterator[None]:
     """Around a call's work: show its progress, and hold its checkpoint. A stop before any draw has `.result` None."""
+    signals = _sigterm_as_exit() if checkpoint else nullcontext()
     try:
-        with _sigterm_as_exit() if checkpoint else nullcontext(), checkpoint or nullcontext(), runner.bar:
+        with signals, checkpoint or nullcontext(), runner.bar, using_threads(runner.threads):
             yield
     except BaseException as stop:
         if wants_result(stop):

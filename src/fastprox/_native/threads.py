@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from importlib.machinery import PathFinder
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from fastprox._validation import checks
 MOST_THREADS = 1024
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_of_this_call: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 @functools.cache
@@ -29,7 +31,8 @@ def _usable_cores() -> int:
 
 
 def thread_count(threads: int | None) -> int:
-    """`threads`, else OMP_NUM_THREADS, else the usable cores."""
+    """`threads`, else those of the call under way, else OMP_NUM_THREADS, else the usable cores."""
+    threads = _of_this_call.get() if threads is None else threads
     if threads is not None:
         threads = checks.count("threads", threads)
         if threads > MOST_THREADS:
@@ -40,6 +43,16 @@ def thread_count(threads: int | None) -> int:
         return threads
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(max(int(asked), 1), MOST_THREADS) if asked.isdecimal() else _usable_cores()
+
+
+@contextmanager
+def using_threads(threads: int) -> Iterator[None]:
+    """Make these the default, for the set-up that a target does on first use."""
+    token = _of_this_call.set(threads)
+    try:
+        yield
+    finally:
+        _of_this_call.reset(token)
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int | None) -> list[Result]:

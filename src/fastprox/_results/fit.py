@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastprox._native.threads import parallel_map
 from fastprox._results.base import Result
 from fastprox._results.export import Outcomes, to_arviz
 from fastprox._results.loo import Loo, loo
@@ -114,7 +115,13 @@ class Fit(Result):
         """
         return loo(self._model(target, "target"), self._stored("loo()"), threads)
 
-    def to_arviz(self, *, log_likelihood: bool | Target | None = None, posterior_predictive: bool | None = None) -> Any:
+    def to_arviz(
+        self,
+        *,
+        log_likelihood: bool | Target | None = None,
+        posterior_predictive: bool | None = None,
+        lp: bool | Target = False,
+    ) -> Any:
         """The draws and their sample statistics, as an xarray DataTree, or an InferenceData before ArviZ 1.0.
 
         A `Regression` has a variable for each term, with a dimension for each group. Any other target is the one
@@ -127,12 +134,18 @@ class Fit(Result):
             target. By default only a `Regression` has it, and only if it takes under half a gigabyte.
         posterior_predictive : bool, optional
             Add an outcome simulated from each draw. By default a `Regression` has it with its log likelihood.
+        lp : bool or Target
+            Compute "lp" and "energy" for a fit whose tuning is `subsampled`. That reads every row at every draw,
+            which its chains never did. A loaded fit needs its target. Other fits have them anyway.
         """
         draws, trace, statistics = self._stored("to_arviz()"), self._state.trimmed().trace, {}
         if TRANSITIONS[self.sampler.method].adjusted and trace is not None:
             value, acceptance, divergences, kinetic = np.moveaxis(trace, 2, 0)
-            statistics = {"lp": -value, "acceptance_rate": acceptance, "diverging": np.diff(divergences, prepend=0) > 0}
-            statistics |= {"energy": value + kinetic} if kinetic.any() else {}
+            statistics = {"acceptance_rate": acceptance, "diverging": np.diff(divergences, prepend=0) > 0}
+            if self.tuning is not None and self.tuning.subsampled:
+                value = self._potential(draws, lp) if lp else None
+            if value is not None:
+                statistics |= {"lp": -value} | ({"energy": value + kinetic} if kinetic.any() else {})
         statistics["step_size"] = np.full(draws.shape[:2], self.sampler.step_size)
         facts = {"sampler": repr(self.sampler), "converged": self.converged, "biased": self.biased, "thin": self.thin}
         variables, target = self._state.variables, self._state.source.target
@@ -161,6 +174,13 @@ class Fit(Result):
                 "with any Composite around it."
             )
         return target.model
+
+    def _potential(self, draws: Array, given: bool | Target) -> Array:
+        source = self._state.source
+        target = given if isinstance(given, Target) else source.target
+        if target is None or source.difference(target):
+            raise ValueError("This fit needs its data to compute lp; pass the target that it came from as lp.")
+        return np.array(parallel_map(target.potential, draws, None))
 
     def _stored(self, use: str) -> Array:
         if self.draws is None:

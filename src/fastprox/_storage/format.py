@@ -120,6 +120,7 @@ def tuning_fields(tuning: Tuning) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its plain values and its arrays."""
     plain = {name: getattr(tuning, name) for name in ("step_size", "leaps", "method")}
     plain |= {"guided": bool(tuning.guided)} | ({} if tuning.convex else {"convex": False})
+    plain |= {"subsampled": True} if tuning.subsampled else {}
     return plain, {name: getattr(tuning, name) for name in _PRECONDITIONER}
 
 
@@ -142,6 +143,7 @@ def get_tuning(record: Record) -> Tuning | None:
         record.get("tuning/step_size", float, int, None),
         leaps=record.count("tuning/leaps", 1, optional=True),
         guided=record.get("tuning/guided", bool),
+        subsampled=record.get("tuning/subsampled", bool, default=False),
         convex=record.get("tuning/convex", bool, default=True),
         method=record.get("tuning/method", str, None),
         **{name: record.arrays.get(f"tuning/{name}") for name in _PRECONDITIONER},

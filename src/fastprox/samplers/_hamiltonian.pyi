@@ -1,6 +1,7 @@
 from fastprox._engine.kernel import Kernel
 from fastprox._native.density import Density
 from fastprox.samplers.moves._momenta import MomentumCoupling
+from fastprox.samplers.moves._remainder import Remainder
 from fastprox.samplers.moves._walls import Walls
 
 class Hamiltonian(Kernel):
@@ -15,4 +16,5 @@ class Hamiltonian(Kernel):
         varies: bool = False,
         period: int = 8,
         coupling: MomentumCoupling | None = None,
+        remainder: Remainder | None = None,
     ) -> None: ...

@@ -7,6 +7,7 @@ from fastprox._native.watch cimport OK
 from fastprox.samplers.moves._adjusted cimport AdjustedKernel, Move, settle
 from fastprox._engine.kernel cimport Block, evaluate, follows
 from fastprox.samplers.moves._momenta cimport Leaps, MomentumCoupling
+from fastprox.samplers.moves._remainder cimport Remainder
 from fastprox.samplers.moves._walls cimport Walls
 from fastprox._native.simd.functions cimport exp, sincos
 from fastprox._native.simd.lanes cimport copy, dot, equal, flags, fma, less, magnitude, mask, splat, vec, where, words
@@ -24,10 +25,12 @@ cdef class Hamiltonian(AdjustedKernel):
 
     With `reflects`, which needs whitened coordinates, a gradient too steep to kick with is taken as a wall.
     With `varies`, every 8th path is 4 times as long and every 64th 32 times. That doubles the work, and
-    crosses a heavy tail 19 times as fast.
+    crosses a heavy tail 19 times as fast. With a `remainder`, `density` is a stand-in for V, and every move
+    must pass that test too.
     """
 
     cdef Walls walls
+    cdef Remainder remainder
     cdef Move short
     cdef MomentumCoupling coupling
     cdef double step_size
@@ -35,7 +38,7 @@ cdef class Hamiltonian(AdjustedKernel):
     cdef bint rotates, reflects, varies
 
     def __init__(self, density, Walls walls, double step_size, Py_ssize_t leaps, bint rotates, bint reflects=False,
-                 bint varies=False, Py_ssize_t period=8, MomentumCoupling coupling=None):
+                 bint varies=False, Py_ssize_t period=8, MomentumCoupling coupling=None, Remainder remainder=None):
         AdjustedKernel.__init__(self, density)
         self.reflects, self.varies, self.period, self.coupling = reflects, varies, period, coupling
         self.walls, self.step_size, self.leaps, self.rotates = walls, step_size, leaps, rotates
@@ -52,6 +55,9 @@ cdef class Hamiltonian(AdjustedKernel):
         self.uses(self.short, 0, 1.0 / period)
         if coupling is not None:
             self.uses(coupling, 3 * self.dim + 8, 1)
+        if remainder is not None:
+            self.remainder = self.short.remainder = remainder
+            self.uses(remainder, 4 * self.dim + 8, 1 + 1.0 / period)
 
     cdef int step(self, Block* block, vec* scratch) noexcept nogil:
         cdef int status = self.trajectory(block, scratch)
@@ -114,6 +120,10 @@ cdef class Hamiltonian(AdjustedKernel):
         for g in range(groups):
             kinetic[g] = 0.5 * dot(p + g * d, p + g * d, d)
             log_ratio[g] += (block.value[g] - value[g]) - kinetic[g]
+        if self.remainder is not None:
+            status = self.remainder.test(block, u, value, log_ratio, scratch)
+            if status:
+                return status
         settle(block, d, log_ratio, u, value, gradient, scratch)
         for g in range(groups):
             accepted = equal(block.tally[g].rejections, splat(0))

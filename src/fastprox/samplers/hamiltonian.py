@@ -13,6 +13,7 @@ from fastprox._validation import checks
 from fastprox.samplers import _hamiltonian
 from fastprox.samplers.base import OPTIONAL, Sampler, Transition, power_norm
 from fastprox.samplers.moves._momenta import MomentumCoupling
+from fastprox.samplers.moves.remainder import split
 from fastprox.samplers.moves.walls import walls_of
 from fastprox.targets.terms.rows import RowTerms
 
@@ -33,6 +34,7 @@ class Hamiltonian(Sampler):
     Without a tuning, in a box or with `step_size` above pi / 2, it is the leapfrog step, reflected at
     the walls. With a tuning, a gradient too steep for a stable leap reflects p like a wall.
     Under a `guided` tuning a cheaper gradient steers the leaps; the accept step keeps the chain exact.
+    Under a `subsampled` one the accept step reads only a few random rows, and is still exact.
 
     Every `period` moves are followed by one short leap, at which `mixing`'s pairs can meet on any target. With
     one leap a move, on a Gaussian, or with ``period=1``, they can meet on every move.
@@ -86,13 +88,14 @@ class HamiltonianTransition(Transition):
 
     def kernel(self) -> Kernel:
         walls, whitened = walls_of(self.form), self.tuning.whitens
-        density = self.form.compile(leap_size=self.step_size, guided=whitened and self.tuning.guided)
+        form, remainder = split(self.form) if self.tuning.subsampled else (self.form, None)
+        density = form.compile(leap_size=self.step_size, guided=whitened and self.tuning.guided)
         has_unit_scale = whitened and self.step_size <= math.pi / 2 and self.tuning.convex
         rotates = has_unit_scale and walls is None
         reflects = has_unit_scale and self.form.smooth.log_concave is not False
         leaps, varies = self.sampler.leaps, not self.tuning.convex
         settings = (self.step_size, leaps, rotates, reflects, varies, self.sampler.period)
-        return _hamiltonian.Hamiltonian(density, walls, *settings, self.coupling())
+        return _hamiltonian.Hamiltonian(density, walls, *settings, self.coupling(), remainder)
 
     def coupling(self) -> MomentumCoupling | None:
         return None

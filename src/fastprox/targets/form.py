@@ -107,7 +107,7 @@ class NormalForm(Objective):
             elif self.reduced is not None:
                 mode = self.reduced[0].leave(self.reduced[1].mode)
             else:
-                mode = find_mode(self)
+                mode = find_mode(self, self.smooth.rough_mode() if self.is_smooth else None)
         return frozen(np.clip(mode, self.lower, self.upper))
 
     @property

@@ -113,6 +113,10 @@ class Smooth(ABC):
         """For the inner coordinates of `map`, or else its own, in which the target must be near N(0, I)."""
         return None
 
+    def rough_mode(self) -> Array | None:
+        """A point near the minimiser, if one costs much less than the search for that."""
+        return None
+
     def fallback_start(self) -> Array | None:
         """A point at which V does not overflow, for a V that may do so."""
         return None

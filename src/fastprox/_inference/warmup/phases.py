@@ -20,6 +20,7 @@ from fastprox._inference.warmup.convexity import is_refuted_at
 from fastprox._inference.warmup.dispersal import dispersed_starts
 from fastprox._inference.warmup.exploration import WARMUP_CHAINS, Exploration, adapted, cheapest_leaps
 from fastprox._inference.warmup.starts import choose_starts, given_points, starts_under_tuning
+from fastprox._inference.warmup.subsampling import tune_subsampled
 from fastprox._inference.warmup.window import AGREEMENT, Window, strides
 from fastprox._state.stats import Stats
 from fastprox._validation.checks import Array
@@ -65,7 +66,8 @@ def warm_up(
     began = time.perf_counter()
     if tuning is None:
         explore = partial(_tune, target, start=start, moves=moves, rng=rng, runner=runner)
-        warm = Warm(*tune_either(target, sampler, start, moves, rng, runner, explore))
+        warm = tune_subsampled(target, start, moves, rng, runner, _tune) if sampler is None else None
+        warm = warm or Warm(*tune_either(target, sampler, start, moves, rng, runner, explore))
         tuning = warm.plan.frozen_tuning
     else:
         plan = make_plan(target, sampler or sampler_for(tuning), tuning)

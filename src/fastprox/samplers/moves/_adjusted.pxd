@@ -1,12 +1,14 @@
 from fastprox._native.compiled cimport Compiled
 from fastprox._native.density cimport Density, Terms
 from fastprox._engine.kernel cimport Block, Kernel
+from fastprox.samplers.moves._remainder cimport Remainder
 from fastprox._native.simd.lanes cimport vec
 
 
 cdef class Move(Compiled):
     cdef Density density
     cdef Terms terms
+    cdef Remainder remainder  # the rest of V, if `density` is only a stand-in for it
     cdef double keep, drift, sd, pull
     cdef void centre(self, Py_ssize_t size, const vec* x, const vec* gradient, const vec* y,
                      vec* out) noexcept nogil

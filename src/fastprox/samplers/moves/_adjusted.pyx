@@ -93,8 +93,10 @@ cdef class Move(Compiled):
             log_ratio[g] = block.value[g] - value[g] + 0.5 * (self.pull * tether + jump / splat(self.sd * self.sd))
             if restriction != NULL:
                 log_ratio[g] += log_mass[g] - restricted_log_mass(restriction, d, back + g * d, self.sd)
+        if self.remainder is not None:
+            status = self.remainder.test(block, new, value, log_ratio, scratch)
         settle(block, d, log_ratio, new, value, gradient, scratch)
-        return OK
+        return status
 
 
 cdef class AdjustedKernel(Kernel):

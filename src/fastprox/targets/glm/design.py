@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastprox._geometry.operators import Dense, Operator, Sparse, chunks
+from fastprox._native.threads import parallel_map
 from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array, Mask, frozen
 
@@ -18,7 +19,7 @@ def check_design(X: Any) -> Operator:
     if not is_sparse:
         shape = (len(X.labels), *np.shape(next(iter(X.columns), 0))) if labelled else getattr(X, "shape", 0)
         checks.fits_in_memory("a float64 copy of X", np.prod(shape, dtype=float), "pass fewer rows")
-    matrix = X if is_sparse else checks.floats("X", X)
+    matrix = X if is_sparse else checks.floats("X", X, copy=False)
     if matrix.ndim != 2 or 0 in matrix.shape:
         raise ValueError(
             f"X has shape {matrix.shape}; pass shape (rows, columns) with at least one of each. "
@@ -26,10 +27,16 @@ def check_design(X: Any) -> Operator:
         )
     if is_sparse:
         return _check_sparse(X)
-    if not np.isfinite(matrix).all():
+    own = np.empty(matrix.shape)
+
+    def copies_finite(part: slice) -> bool:
+        own[part] = matrix[part]
+        return bool(np.isfinite(own[part]).all())
+
+    if not all(parallel_map(copies_finite, chunks(matrix), None)):
         row, column = np.argwhere(~np.isfinite(matrix))[0].tolist()
         raise _not_finite(matrix[row, column], row, list(X.labels)[column] if labelled else column)
-    return Dense(frozen(matrix))
+    return Dense(frozen(own))
 
 
 def _check_sparse(X: Any) -> Sparse:
@@ -53,7 +60,13 @@ def _not_finite(value: float, row: Any, column: Any) -> ValueError:
 
 
 def nonzero_rows(X: Operator) -> Mask:
-    return X.array.any(axis=1) if isinstance(X, Dense) else (X.array != 0).sum(axis=1) > 0
+    if isinstance(X, Sparse):
+        return (X.array != 0).sum(axis=1) > 0
+    found = X.array[:, 0] != 0  # the first column seldom leaves many rows in doubt
+    doubtful = np.flatnonzero(~found)
+    for part in chunks(X.array[: len(doubtful)]):
+        found[doubtful[part]] = X.array[doubtful[part]].any(axis=1)
+    return found
 
 
 def compress(X: Array, offset: Array, weight: Array) -> tuple[Dense, Array]:

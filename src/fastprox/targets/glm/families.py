@@ -106,6 +106,8 @@ class Family(ABC):
         A row's term is a eta^2 / 2, over a variance that is unknown unless it `is_quadratic`.
     is_self_concordant : bool
         Its third derivative is never larger in size than its second.
+    has_third_bound : bool
+        `third_bound` works, so a tall model's accept step can be subsampled.
     dispersion_power : float
         The power of its one parameter that is the noise's variance; zero if it has no such parameter.
     has_levels, has_cutpoints : bool
@@ -119,6 +121,7 @@ class Family(ABC):
     is_squares: ClassVar[bool] = False
     is_quadratic: ClassVar[bool] = False
     is_self_concordant: ClassVar[bool] = False
+    has_third_bound: ClassVar[bool] = False
     dispersion_power: ClassVar[float] = 0
     has_levels: ClassVar[bool] = False
     has_cutpoints: ClassVar[bool] = False
@@ -158,6 +161,10 @@ class Family(ABC):
         raise NotImplementedError
 
     def curvature(self, rows: Rows, eta: Array) -> Array:
+        raise NotImplementedError
+
+    def third_bound(self, rows: Rows, eta: Array, curvature: Array, reach: Array) -> Array:
+        """The most that each row's third derivative can be in size, within `reach` of `eta`."""
         raise NotImplementedError
 
     # First guesses and approximations, which affect only speed. Here eta has shape (predictors, rows).
@@ -215,6 +222,7 @@ class Binomial(Family):
     """a and b are the weighted successes and failures."""
 
     options = ("trials",)
+    has_third_bound = True
 
     @abstractmethod
     def log_mean(self, eta: Array) -> Array: ...
@@ -258,6 +266,10 @@ class Logistic(Binomial):
     def curvature(self, rows: Rows, eta: Array) -> Array:
         return rows.weight * logistic_density(eta)
 
+    def third_bound(self, rows: Rows, eta: Array, curvature: Array, reach: Array) -> Array:
+        """It is p (1 - p) (1 - 2 p), so the curvature bounds it, and grows no faster than an exponential."""
+        return np.fmin(rows.weight * 108**-0.5, curvature * np.exp(reach))
+
     def mean(self, eta: Array, parameters: Array) -> Array:
         return elementwise.expit(eta)
 
@@ -273,6 +285,9 @@ class Probit(Binomial):
 
     def curvature(self, rows: Rows, eta: Array) -> Array:
         return rows.a * _mills_slope(eta) + rows.b * _mills_slope(-eta)
+
+    def third_bound(self, rows: Rows, eta: Array, curvature: Array, reach: Array) -> Array:
+        return rows.a * _mills_bend_bound(eta - reach) + rows.b * _mills_bend_bound(-eta - reach)
 
     def mean(self, eta: Array, parameters: Array) -> Array:
         return elementwise.ndtr(eta)
@@ -306,7 +321,7 @@ class Poisson(Counts):
     """The term is the deviance a (exp(eta) - b - b eta), with eta measured from the log count and b = min(y, 1)."""
 
     name, link = "poisson", _links.PoissonLink
-    is_self_concordant = True
+    is_self_concordant = has_third_bound = True
 
     def terms(self, response: Response) -> Rows:
         y, weights = response.y, response.weights
@@ -319,6 +334,9 @@ class Poisson(Counts):
 
     def curvature(self, rows: Rows, eta: Array) -> Array:
         return rows.a * np.exp(eta)
+
+    def third_bound(self, rows: Rows, eta: Array, curvature: Array, reach: Array) -> Array:
+        return curvature * np.exp(reach)
 
     def log_probability(self, response: Response, eta: Array, parameters: Array) -> Array:
         return response.y * eta - elementwise.exp(eta) - special().gammaln(response.y + 1)
@@ -403,6 +421,12 @@ def _mills(t: Array) -> Array:
 def _mills_slope(t: Array) -> Array:
     t = np.clip(t, -1e4, 37)  # beyond, the sum below cancels or the ratio underflows
     return np.clip(_mills(t) * (_mills(t) + t), 0, 1)
+
+
+def _mills_bend_bound(least: Array) -> Array:
+    """Of the third derivative of log Phi(t), for t >= `least`. docs/mathematics/tall.md derives it."""
+    half_square = np.maximum(least, np.sqrt(2)) ** 2 / 2
+    return np.minimum(0.3, half_square * np.exp(-half_square))
 
 
 def is_count(values: Array) -> Any:

@@ -1,6 +1,8 @@
 """The potential of a GLM with a Gaussian prior, in any linear coordinates."""
 
+import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
 from fastprox._native.threads import serial_blas
 from fastprox._validation.checks import Array, Mask
+from fastprox.errors import ConvergenceError
+from fastprox.targets.form import NormalForm
 from fastprox.targets.glm._likelihood import DenseLikelihood, SparseLikelihood
 from fastprox.targets.glm.design import largest_eigenvalue
 from fastprox.targets.glm.families import Rows
@@ -20,6 +24,16 @@ from fastprox.targets.smooth import Parts, Smooth, Surrogate
 _MOST_FACTORED = 3000  # columns; beyond this a matrix factorisation costs more than it saves
 _CACHED_ENTRIES = 2**17  # a design this small stays in cache, beside a second copy
 _TALL, _LARGE = 20, 2**20  # rows per column and entries from which a map costs little, and a mapped copy of X much
+# Times sqrt(entries), the rows from whose mode one Newton step on all rows lands within sqrt(dim) / 4 of the true one.
+_PILOT_ROWS = 6
+
+
+class Pilot(NamedTuple):
+    """The posterior of a random `share` of the rows, and the Laplace map of the whole one that it suggests."""
+
+    posterior: "GLMPosterior"
+    share: float
+    map: AffineMap
 
 
 class GLMPosterior(Smooth):
@@ -90,6 +104,28 @@ class GLMPosterior(Smooth):
                 gradient = evaluate_points(self.compile(), mean[None], False, True)[1][0]
                 mean = mean - root.apply(root.adjoint(gradient))
         return Normal(mean, hessian)
+
+    @cached_property
+    def pilot(self) -> Pilot | None:
+        """None unless it is far smaller and has a mode, which proves that the whole posterior has one too."""
+        count, size = self.design.shape[0], int(_PILOT_ROWS * math.sqrt(self.design.entries))
+        if not isinstance(self.design, Dense) or self.design.entries < _LARGE or 4 * size > count:
+            return None
+        chosen, share = np.sort(np.random.default_rng(0).choice(count, size, replace=False)), size / count
+        root = Diagonal(np.full(self.dim, math.sqrt(share)))
+        slope = None if self.prior.slope is None else share * self.prior.slope
+        prior = Quadratic(self.prior.centre, self.prior.precision.congruent(root), slope)
+        posterior = GLMPosterior(Dense(self.design.array[chosen]), self.rows.take(chosen), prior)
+        form = NormalForm(posterior)
+        try:
+            with serial_blas():
+                map = form.laplace_map(form.mode)
+        except ConvergenceError:
+            return None
+        return Pilot(posterior, share, AffineMap(map.centre, Dense(map.matrix.toarray() * math.sqrt(share))))
+
+    def rough_mode(self) -> Array | None:
+        return None if self.pilot is None else self.pilot.map.centre
 
     def fallback_start(self) -> Array | None:
         """An exponential overflows far out, so this is a point at which the linear predictors are near zero."""

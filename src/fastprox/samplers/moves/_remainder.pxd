@@ -1,0 +1,28 @@
+from fastprox._native.compiled cimport Compiled
+from fastprox._native.density cimport Density
+from fastprox._native.linear cimport Linear
+from fastprox._native.streams cimport Stream
+from fastprox._engine.kernel cimport Block
+from fastprox._native.simd.lanes cimport mask, vec
+from fastprox.targets.glm._links cimport Link
+
+
+cdef class Remainder(Compiled):
+    cdef Density exact
+    cdef Linear whiten, unwhiten
+    cdef Link link
+    cdef Py_ssize_t rows
+    cdef double radius
+    cdef const double* matrix
+    cdef const double* eta
+    cdef const double* slope
+    cdef const double* curvature
+    cdef const double* norm
+    cdef const double* cumulative
+
+    cdef int test(self, Block* block, const vec* proposal, const vec* value, vec* log_ratio,
+                  vec* scratch) noexcept nogil
+    cdef mask passes_subsample(self, Stream* stream, mask lanes, vec cubes, const vec* old, const vec* new,
+                               vec* scratch) noexcept nogil
+    cdef void find_rows(self, const double* levels, Py_ssize_t* rows) noexcept nogil
+    cdef double rise(self, Py_ssize_t row, double old, double new) noexcept nogil

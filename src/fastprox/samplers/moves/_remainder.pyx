@@ -1,0 +1,176 @@
+"""The factorised Metropolis test of Cornish and others (2019), which reads a few random rows of a tall regression."""
+from libc.stdint cimport uint64_t
+
+import numpy as np
+
+from fastprox._native.memory cimport take
+from fastprox._native.streams cimport log_uniform, side_stream, uniform
+from fastprox._native.watch cimport OK, spend
+from fastprox._engine.kernel cimport evaluate, follows
+from fastprox._native.simd.lanes cimport (
+    LANES, at_most, dot, finite, flags, fma, has, keep, less, magnitude, root, splat, where, words
+)
+
+
+cdef extern from "lanes.h" nogil:
+    void load_pairs "fp_load_pairs"(const double** sources, Py_ssize_t at, vec* first, vec* second)
+
+cdef double REFUSED = -800  # a log ratio whose exponential is zero, but which does not count as a divergence
+
+
+cdef class Remainder(Compiled):
+    """What V has beyond an `Expansion`'s stand-in S: a sum over rows of Taylor remainders r_i.
+
+    A move that is reversible for S becomes so for V if each row also accepts it, independently, with
+    probability min(1, exp(r_i(old) - r_i(new))). `exact` is V, and `whiten` leads to the expansion's
+    coordinates v, both from the chain's own.
+    """
+
+    def __init__(self, expansion, Density exact, Linear whiten):
+        self.exact, self.whiten, self.link = exact, whiten, expansion.rows.link()
+        self.dim, self.rows, self.radius = exact.dim, self.link.rows, expansion.radius
+        self.unwhiten = expansion.map.matrix.compile(np.zeros(self.dim))
+        self.matrix = self.hold(expansion.X, self.rows * self.dim)
+        self.eta = self.hold(expansion.rows.offset, self.rows)
+        self.slope = self.hold(expansion.slope, self.rows)
+        self.curvature = self.hold(expansion.curvature, self.rows)
+        self.norm = self.hold(expansion.norm, self.rows)
+        self.cumulative = self.hold(expansion.cumulative, self.rows + 1)
+        self.cost = expansion.reading_work
+        self.scratch = 3 * self.dim + 16
+        self.uses(whiten, self.scratch, 2)
+        self.uses(self.unwhiten, 3 * self.dim + 16, 2)
+        self.uses(exact, 3 * self.dim + 16, 0)
+
+    cdef int test(self, Block* block, const vec* proposal, const vec* value, vec* log_ratio,
+                  vec* scratch) noexcept nogil:
+        """Decide the moves to `proposal`, where S is `value`, and make their `log_ratio` for S certain either way.
+
+        The test for S comes first, so that a move which fails it reads no row.
+        """
+        cdef Py_ssize_t g, d = self.dim, groups = block.groups
+        cdef vec* v = take(&scratch, groups * d)
+        cdef vec* old = take(&scratch, groups * d)
+        cdef vec* new = take(&scratch, groups * d)
+        cdef vec* lengths = take(&scratch, 2 * groups)
+        cdef vec* exact = take(&scratch, 2)
+        cdef mask* far = <mask*>take(&scratch, 1)
+        cdef Block one_group = block[0]
+        cdef Stream stream
+        cdef mask passed, near
+        cdef vec level, before, after
+        cdef int status
+
+        self.whiten.forward(groups, block.x, v, scratch)
+        self.unwhiten.forward(groups, v, old, scratch)
+        for g in range(groups):
+            lengths[2 * g] = root(dot(v + g * d, v + g * d, d))
+        self.whiten.forward(groups, proposal, v, scratch)
+        self.unwhiten.forward(groups, v, new, scratch)
+        one_group.groups, one_group.live = 1, far
+        for g in range(groups):
+            before, after = lengths[2 * g], root(dot(v + g * d, v + g * d, d))
+            # How many numbers this uses depends on the other lanes, so they do not come from the chain's own stream.
+            stream = side_stream(block.streams + g - follows(block, g))
+            passed = block.live[g] & finite(value[g]) & at_most(log_uniform(&stream), log_ratio[g])
+            level = log_uniform(&stream)
+            near = at_most(before, splat(self.radius)) & at_most(after, splat(self.radius))
+            far[0] = passed & ~near
+            passed = self.passes_subsample(&stream, passed & near, before * before * before + after * after * after,
+                                           old + g * d, new + g * d, scratch)
+            status = spend(block.watch, self.cost * LANES)
+            if flags(far[0]) and not status:
+                status = (evaluate(self.exact, &one_group, block.x + g * d, exact, NULL, scratch)
+                          or evaluate(self.exact, &one_group, proposal + g * d, exact + 1, NULL, scratch))
+                passed |= far[0] & at_most(level, (exact[0] - exact[1]) - (block.value[g] - value[g]))
+            if status:
+                return status
+            log_ratio[g] = where(passed, splat(0), where(less(splat(REFUSED), log_ratio[g]), splat(REFUSED),
+                                                         log_ratio[g]))
+        return OK
+
+    cdef mask passes_subsample(self, Stream* stream, mask lanes, vec cubes, const vec* old, const vec* new,
+                               vec* scratch) noexcept nogil:
+        """Those of the `lanes` whose move no row rejects. `old` and `new` are x less the centre of the expansion.
+
+        Row i is visited a Poisson number of times, with mean c_i `cubes`, which bounds its rise r_i(new) - r_i(old).
+        Each visit rejects with the chance that is the rise's share of that bound.
+        """
+        cdef const double* sources[LANES]
+        cdef Py_ssize_t rows[LANES]
+        cdef Py_ssize_t lane
+        cdef vec* levels = take(&scratch, 1)
+        cdef vec* norms = take(&scratch, 1)
+        cdef vec* shares = take(&scratch, 1)
+        cdef vec* shifts = take(&scratch, 2)
+        cdef mask* doubtful = <mask*>take(&scratch, 1)
+        cdef mask* rejected = <mask*>take(&scratch, 1)
+        cdef double bound, total = self.cumulative[self.rows]
+        cdef vec time_left = total * cubes
+        cdef mask active
+        rejected[0] = words(0)
+        while True:
+            time_left += log_uniform(stream)
+            active = lanes & ~rejected[0] & less(splat(0), time_left)
+            if not flags(active):
+                break
+            levels[0] = keep(active, total * uniform(stream))
+            self.find_rows(<double*>levels, rows)
+            for lane in range(LANES):
+                sources[lane] = self.matrix + rows[lane] * self.dim
+                (<double*>norms)[lane] = self.norm[rows[lane]]
+            multiply_own_rows(sources, self.dim, old, new, shifts)
+            shares[0] = cubes * uniform(stream)
+            # A move seldom points along a row, so its shifts alone clear most visits, without the link.
+            doubtful[0] = active & less(shares[0] * cubed(norms[0]), cubed(shifts[0]) + cubed(shifts[1]))
+            if not flags(doubtful[0]):
+                continue
+            for lane in range(LANES):
+                if has(doubtful, lane):
+                    bound = (self.cumulative[rows[lane] + 1] - self.cumulative[rows[lane]]) * (<double*>shares)[lane]
+                    if bound < self.rise(rows[lane], (<double*>shifts)[lane], (<double*>(shifts + 1))[lane]):
+                        (<uint64_t*>rejected)[lane] = -<uint64_t>1
+        return lanes & ~rejected[0]
+
+    cdef void find_rows(self, const double* levels, Py_ssize_t* rows) noexcept nogil:
+        """The last row whose `cumulative` is at most each lane's level. In step, their cache misses overlap."""
+        cdef Py_ssize_t lane, half, length = self.rows
+        for lane in range(LANES):
+            rows[lane] = 0
+        while length > 1:
+            half = length // 2
+            for lane in range(LANES):
+                rows[lane] += half * (self.cumulative[rows[lane] + half] <= levels[lane])
+            length -= half
+
+    cdef double rise(self, Py_ssize_t row, double old, double new) noexcept nogil:
+        """r(new) - r(old), for two shifts of the row's linear predictor."""
+        cdef vec eta, before = splat(0), after = splat(0)
+        eta = splat(self.eta[row] + old)
+        self.link.apply(row, 1, -1, &eta, &before, False)
+        eta = splat(self.eta[row] + new)
+        self.link.apply(row, 1, -1, &eta, &after, False)
+        after -= before
+        return (<double*>&after)[0] - (new - old) * (self.slope[row] + 0.5 * self.curvature[row] * (new + old))
+
+
+cdef inline vec cubed(vec x) noexcept nogil:
+    return magnitude(x) * x * x
+
+
+cdef inline void multiply_own_rows(const double** rows, Py_ssize_t dim, const vec* one, const vec* two,
+                                   vec* out) noexcept nogil:
+    """Each lane's own row, times its `one` and its `two`."""
+    cdef vec even, odd, first = splat(0), second = splat(0)
+    cdef Py_ssize_t lane, pair, j
+    for pair in range(dim // 2):
+        j = 2 * pair
+        load_pairs(rows, j, &even, &odd)
+        first += fma(even, one[j], odd * one[j + 1])
+        second += fma(even, two[j], odd * two[j + 1])
+    if dim % 2:
+        for lane in range(LANES):
+            (<double*>out)[lane] = rows[lane][dim - 1]
+        first = fma(out[0], one[dim - 1], first)
+        second = fma(out[0], two[dim - 1], second)
+    out[0], out[1] = first, second
