@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from known_laws import assert_same_law, by_rejection
+from known_laws import assert_moments, assert_same_law, by_rejection
 from laws import assert_means, assert_normal, assert_uniform
 from scipy import sparse, special, stats
 from scipy.optimize import LinearConstraint
@@ -188,6 +188,22 @@ def test_a_users_function_is_called_only_inside_the_constraints(sampler):
     target = fp.Composite(dirichlet, lower=0, constraints=LinearConstraint([1, 1], -np.inf, 1))
     fit = fp.sample(target, sampler, ess=1000, chains=32, rng=12)
     assert_means(fit.draws.mean(axis=1), [2 / 9, 3 / 9])
+
+
+@pytest.mark.parametrize("total", [1, 1e-6, 1e6])
+def test_a_users_function_on_a_simplex(total):
+    powers = np.array([1.0, 2, 3])
+    dirichlet = fp.Potential(lambda x: -np.log(x) @ powers, lambda x: -powers / x, dim=3, vectorized=True)
+    target = fp.Composite(dirichlet, lower=0, constraints=LinearConstraint([1, 1, 1], total, total))
+    mean = (powers + 1) / 9
+    assert_moments(fp.sample(target, rng=13).draws / total, mean, np.sqrt(mean * (1 - mean) / 10))
+    with pytest.raises(ValueError, match="oracle is a function"):
+        fp.evolve(target, fp.Proximal(0.1, oracle=lambda y, step_size, rng: y), steps=1)
+
+
+def test_sweeps_refuse_a_law_that_floats_cannot_resolve():
+    with pytest.raises(fp.ConvergenceError, match="precision"):
+        fp.sample(fp.Composite(fp.Gaussian([4e15]), lower=0), fp.Gibbs(), rng=14)
 
 
 def test_gibbs_refuses_a_line_without_end():

@@ -81,6 +81,11 @@ def make_plan(target: Target, sampler: Sampler, tuning: Tuning | None = None) ->
     if not isinstance(tuning, Tuning | None):
         raise TypeError(f"tuning is a {type(tuning).__name__}; pass a Tuning, such as fit.tuning.")
     target, kind = check_target(target), TRANSITIONS[check_sampler(sampler).method]
+    if target.coordinates and not kind.trusted:
+        raise ValueError(
+            "oracle is a function, but this target's chains move in coordinates of their own, as under equality "
+            "constraints, which it cannot know. Use Proximal() or Hamiltonian()."
+        )
     with nullcontext() if tuning is None else serial_blas():
         tuning = matched(tuning, target.labels) or _UNTUNED
         tuning.map_for(target.form.dim)  # which checks it, even for a sampler that has no use for it

@@ -81,7 +81,8 @@ class Composite(Target):
         if part.is_callback and terms.bounded.any():
             part = InBox(part, low, high)
         stated = NormalForm(part, terms, penalties, labels=smooth.labels)
-        attributes = {"smooth": smooth, "l1": weights, "model": smooth.model, "_stated": stated, "dim": smooth.dim}
+        attributes = {"smooth": smooth, "l1": weights, "model": smooth.model, "_stated": stated}
+        attributes |= {"dim": smooth.dim, "variables": smooth.variables}
         if constraints is None and (low < high).all():
             super().__init__(replace(stated, smooth=recentred(part, terms)), **attributes)
             return

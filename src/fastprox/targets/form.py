@@ -25,13 +25,11 @@ class NormalForm(Objective):
     """An `Objective` with its mode, its curvature and its changes of coordinates.
 
     `own_oracle` is another package's, which holds for this very V. `origin` is the form and the map that this
-    one came from. `interior` is a point strictly inside the constraints, for a form that has some and no origin.
-    `cache` is for what other layers derive from it at some cost.
+    one came from. `cache` is for what other layers derive from it at some cost.
     """
 
     own_oracle: Any = None
     origin: "tuple[NormalForm, AffineMap] | None" = None
-    interior: Array | None = None
     cache: dict[str, Any] = field(default_factory=dict, init=False)
 
     @property

@@ -28,6 +28,7 @@ class Objective:
     penalties: tuple[Term, ...] = ()
     constraints: tuple[Bounds, ...] = ()
     labels: tuple[str, ...] | None = None
+    interior: Array | None = None  # strictly inside the constraints that the user stated, and the box
 
     def __post_init__(self) -> None:
         if self.terms is not None and not self.terms.restricted.any():

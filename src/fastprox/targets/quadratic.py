@@ -127,7 +127,10 @@ class Normal(Quadratic):
     def mapped(self, map: AffineMap) -> Smooth:
         if isinstance(map.matrix, LowRank):  # the product would be dense
             return super().mapped(map)
-        return Normal.of(map.enter(self.centre), self.precision.congruent(map.matrix))
+        try:
+            return Normal.of(map.enter(self.centre), self.precision.congruent(map.matrix))
+        except ValueError:  # a map that follows narrow walls or steep kinks can round the product to a singular one
+            return super().mapped(map)
 
 
 class LargeSparseNormal(Normal):

@@ -16,6 +16,7 @@ from fastprox._inference.warmup.window import AGREEMENT
 from fastprox._native.points import evaluate_points
 from fastprox._native.readout import Readout
 from fastprox._validation.checks import Array
+from fastprox.targets.mode.precision import check_spread
 
 WINDOW = 16  # draws per chain, of which the first quarter may still be arriving
 STEPS_PER_DRAW = 3  # that a tuned chain of either kind takes for an effective draw
@@ -66,8 +67,10 @@ class SweepTuner:
         chains = chains.moved_to(chains.positions)  # V is evaluated afresh, without the rounding of a far start
         tuning = self.plan.transition.tuning
         if not tuning.whitens:  # Gibbs has no use for the scales, but a sampler that borrows this tuning has
-            sd = self.draws.std(axis=(0, 1))
-            tuning = Tuning(None, self.draws.mean(axis=(0, 1)), np.where(sd > 0, sd, 1))
+            mean, sd = self.draws.mean(axis=(0, 1)), self.draws.std(axis=(0, 1))
+            if self.steps:
+                check_spread(self.plan.frame.form, mean, sd)
+            tuning = Tuning(None, mean, sd if self.steps else np.ones(len(sd)))
         plan = replace(self.plan, transition=replace(self.plan.transition, tuning=tuning))
         return plan, chains, WINDOW * self.stride
 

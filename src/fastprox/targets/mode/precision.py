@@ -36,16 +36,20 @@ def _expanded(quadratic: Quadratic, x: Array) -> Quadratic:
     return Quadratic(x, quadratic.precision, about.slope, about.constant)
 
 
-def check_precision(target: Objective, map: AffineMap) -> float:
-    """The size of V's rounding errors where `map` puts the mass. Raises if they would distort the law."""
-    mode = map.centre
-    if (blurred := map.widths < _FEWEST_NUMBERS * np.spacing(abs(mode))).any():
+def check_spread(target: Objective, mode: Array, widths: Array) -> None:
+    """Raise if a coordinate's law covers too few floating-point numbers."""
+    if (blurred := widths < _FEWEST_NUMBERS * np.spacing(abs(mode))).any():
         at = int(blurred.argmax())
         raise ConvergenceError(
-            f"{target.names[at]!r} has a spread of about {map.widths[at]:.2g} around {mode[at]:.6g}, which is beyond "
+            f"{target.names[at]!r} has a spread of about {widths[at]:.2g} around {mode[at]:.6g}, which is beyond "
             "the precision of float64. Shift it, so that it is measured from near that value."
         )
-    level = target.evaluate(mode[None])[0][0]
+
+
+def check_precision(target: Objective, map: AffineMap) -> float:
+    """The size of V's rounding errors where `map` puts the mass. Raises if they would distort the law."""
+    check_spread(target, map.centre, map.widths)
+    level = target.evaluate(map.centre[None])[0][0]
     rounding = float(np.spacing(abs(level)) / np.sqrt(12))
     if target.smooth.is_callback:
         with np.errstate(all="ignore"):

@@ -101,6 +101,7 @@ def first_point(target: Objective, guess: Array | None = None) -> _Point:
     nearest = np.clip(np.zeros(target.dim) if fallback is None else fallback, lower, upper)
     # A user's potential often has a barrier at a wall, which is a poor place to begin.
     candidates = [*inside, nearest] if target.smooth.is_callback else [nearest, *inside]
+    candidates = candidates if target.interior is None else [target.interior, *candidates]
     for x in candidates if guess is None else [guess, *candidates]:
         point = _evaluate(target, x)
         if np.isfinite(point.value):

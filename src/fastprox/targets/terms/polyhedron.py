@@ -18,6 +18,7 @@ _TYPICAL_BOUND = 1024.0
 _SCALING_PASSES = 8
 _TIGHT, _TIGHT_SHARE = 1e-9, 1e-14  # a slack under the first, plus the second times its row's terms, counts as zero
 _FEASIBLE = 1e-9  # the share of its terms by which a row may fail at a point that a user gives
+_SAME_BOUND = 1e-12  # the relative gap that rounding in a user's rows can leave between two bounds
 _MOST_NAMED = 8
 
 
@@ -74,9 +75,10 @@ class Polyhedron:
         ends = np.sort([lower[dim + single] / weight, upper[dim + single] / weight], axis=0)
         np.maximum.at(lower, column, ends[0])
         np.minimum.at(upper, column, ends[1])
-        # Division may have parted or crossed two bounds that are meant to be equal.
+        # Rounding may have parted or crossed two bounds that are meant to be equal.
         with np.errstate(invalid="ignore"):
-            equal = np.isfinite(lower) & (abs(upper - lower) <= 4e-16 * abs(lower))
+            equal = np.isfinite(lower) & (abs(upper - lower) <= _SAME_BOUND * abs(lower))
+        equal &= (lower != self.lower) | (upper != self.upper)
         lower[equal] = upper[equal] = np.clip(lower, self.lower, self.upper)[equal]
         if (lower > upper).any():
             worst = np.argmax(lower > upper)
