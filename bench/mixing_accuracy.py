@@ -5,6 +5,7 @@ Run as: python -m bench.mixing_accuracy [problems] [--runs N]
 One step's error is always allowed. With several runs, each figure is that of the worst run.
 """
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -73,13 +74,14 @@ def measure(problem: Problem, runs: int) -> list[object]:
     target, sampler, start, tight = problem
     exact = fp.mixing(target, sampler, start=start, method="exact")
     truth, true_window = exact.mixing_time().high, exact.window().high
-    began = time.perf_counter()
+    began = time.process_time()
     curves = [
         fp.mixing(target, sampler, start=start, method="coupling", rng=seed, progress=False) for seed in range(runs)
     ]
-    seconds = (time.perf_counter() - began) / runs
+    seconds = (time.process_time() - began) / runs
 
-    held = sum(holds(curve, problem) for curve in curves)
+    true_distance = functools.cache(exact._laws.tv)
+    held = sum(holds(curve, np.array([true_distance(step) for step in curve.times.tolist()])) for curve in curves)
     low, high = min(c.mixing_time().low for c in curves), max(c.mixing_time().high for c in curves)
     estimate = max((c.mixing_time().estimate for c in curves), key=lambda value: abs(value - truth))
     window = max((c.window().estimate for c in curves), key=lambda value: abs(value - true_window))
@@ -91,11 +93,10 @@ def measure(problem: Problem, runs: int) -> list[object]:
     }
     missed = ", ".join(name for name, met in goals.items() if not met)
     cells = [truth, estimate, f"{low} ({low / truth:.2f})", f"{high} ({high / truth:.2f})"]
-    return [*cells, true_window, window, f"{held}/{runs}", f"{seconds:.2f}", f"MISSED {missed}" if missed else "met"]
+    return [*cells, true_window, window, f"{held}/{runs}", f"{seconds:.2f}", f"  MISSED {missed}" if missed else "met"]
 
 
-def holds(curve: fp.Mixing, problem: Problem) -> bool:
-    tv = fp.distances(problem.target, problem.sampler, start=problem.start, times=curve.times).tv
+def holds(curve: fp.Mixing, tv: np.ndarray) -> bool:
     return bool(np.all((curve.lower <= tv + 1e-5) & (tv <= curve.upper + 1e-5)))
 
 
@@ -105,7 +106,7 @@ def main() -> None:
     options = parser.parse_args()
     print("Mixing time at 0.25 (goals: estimate within 10%, lower end at least 0.85, upper end at most 1.3 on")
     print("Gaussian and radial targets), window (goal: within 20%), and the runs whose 95% band held the true curve")
-    console.row("", "truth", "estimate", "lower", "upper", "window", "estimate", "held", "seconds", "")
+    console.row("", "truth", "estimate", "lower", "upper", "window", "estimate", "held", "CPU seconds", "")
     for name in options.workloads:
         console.row(name, *measure(PROBLEMS[name](), options.runs))
 

@@ -24,7 +24,7 @@ def cutoff(
     eps: float = 0.25,
     method: str = "auto",
     against: str = "target",
-    chains: int = 4096,
+    chains: int | None = None,
     steps: int | None = None,
     confidence: float = 0.95,
     rng: Seed = None,

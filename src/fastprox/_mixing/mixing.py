@@ -34,7 +34,7 @@ def mixing(
     start: Any,
     method: str = "auto",
     against: str = "target",
-    chains: int = 4096,
+    chains: int | None = None,
     steps: int | None = None,
     confidence: float = 0.95,
     reference: ArrayLike | None = None,
@@ -61,8 +61,9 @@ def mixing(
     against : {"target", "limit"}
         "limit" is the chain's own stationary law, which is not the target for `LMC` and the inexact
         oracles. The distance from an inexact oracle's chain to the target has no upper end.
-    chains : int, default 4096
-        The number of coupled pairs, and of weighted paths. The band narrows as its square root grows.
+    chains : int, optional
+        The number of coupled pairs, and of weighted paths. The band narrows as its square root grows. The
+        default is 4096, or as few as 1024 where a step is costly, as on a regression of 2,000 x 200.
     steps : int, optional
         The length of the curve. By default it ends when the chain has mixed, or, under coupling, when
         a pilot run shows that a fixed budget of steps will not get there.
@@ -100,7 +101,8 @@ def mixing(
     True
     """
     method = checks.choice("method", method, ("auto", "exact", "coupling"))
-    chains, confidence = checks.count("chains", chains), level("confidence", confidence)
+    confidence = level("confidence", confidence)
+    chains = None if chains is None else checks.count("chains", chains)
     steps = None if steps is None else checks.count("steps", steps)
     functions, runner = checked_statistics(statistics), Runner("mixing", threads, progress, executor)
     problem, notes = make_problem(target, sampler, start, tuning, against), []
@@ -117,12 +119,12 @@ def mixing(
                 notes.append(f"There is no exact answer: {reason}.")
 
     problem, generator = replace(problem, simulated=True), checks.generator(rng)
+    simulator = Simulator(problem.plan, problem.start, chains, generator, runner)
     given, independent = None, False
     if reference is not None:
         draws, independent = checked_reference(reference, target.dim, target.labels)
-        given = given_reference(problem, draws, chains, generator)
+        given = given_reference(problem, draws, simulator.chains, generator)
         notes.append(reference_note(independent))
-    simulator = Simulator(problem.plan, problem.start, chains, generator, runner)
     experiment = Experiment(problem, simulator, steps, confidence, functions, notes, given, independent)
     with runner.bar, serial_blas():
         try:

@@ -16,6 +16,8 @@ from fastprox.targets import Gaussian
 PILOT_PAIRS = 128
 EVERY_STEP = 2000  # a distance that may rise again is examined at each of this many steps
 _WORK = 2e10  # for a run of automatic length, by the kernel's fixed cost figure in nanoseconds: never by the clock
+_STEP_WORK = 1e8  # for one step of all the chains, beyond which there are fewer by default
+_FEWEST_CHAINS, _MOST_CHAINS = 1024, 4096  # the estimate then has a standard error of 0.02 and 0.01
 _FEWEST_STEPS, _MOST_STEPS = 1024, 2**17
 _WORTH_DROPPING = 0.2  # the share of pairs that must have met before the rest are repacked
 _SHORT_RUN = 256  # steps, when the pilot shows that no affordable run would meet
@@ -30,15 +32,23 @@ def time_grid(last: int, dense: int = 100) -> np.ndarray:
     return np.union1d(np.arange(dense), sparse)
 
 
+def _default_chains(cost: float) -> int:
+    chains = _MOST_CHAINS
+    while chains > _FEWEST_CHAINS and chains * cost > _STEP_WORK:
+        chains //= 2
+    return chains
+
+
 class Simulator:
     """All positions are in the plan's own coordinates. `budget` caps a run length that is chosen here."""
 
     def __init__(
-        self, plan: Plan, start: Gaussian | Array, chains: int, rng: np.random.Generator, runner: Runner
+        self, plan: Plan, start: Gaussian | Array, chains: int | None, rng: np.random.Generator, runner: Runner
     ) -> None:
         plan = replace(plan, transition=plan.transition.for_pairs())
-        self.plan, self.start, self.chains, self.rng, self.runner = plan, start, chains, rng, runner
+        self.plan, self.start, self.rng, self.runner = plan, start, rng, runner
         engine = runner.engine(plan)
+        self.chains = chains = chains or _default_chains(engine.kernel.cost)
         what = f"chains={chains} coupled pairs in {engine.readout.dim} dimensions"
         checks.fits_in_memory(what, engine.doubles_needed(3 * chains), "lower chains")
         self.pacer, self.bar = runner.pacer(plan), runner.bar
@@ -89,7 +99,9 @@ class Simulator:
             meetings = Pairs(self, leaders.positions, lagged=True).run(np.linspace(0, lag, 9).astype(int))
             if np.isfinite(meetings).all():
                 slowest = int(meetings.max())
-                return self._whole_periods(2 * slowest), max(_PATIENCE * slowest, _SHORT_RUN)
+                # The reference's error need only be as small as the band's margin, which falls with the chains.
+                margin = 1 + max(0, math.log2(self.chains / _FEWEST_CHAINS)) / 4
+                return self._whole_periods(math.ceil(margin * slowest)), max(_PATIENCE * slowest, _SHORT_RUN)
             if lag >= self.budget:
                 return self._whole_periods(_SHORT_RUN), _SHORT_RUN
             lag = self._whole_periods(min(2 * lag, self.budget))

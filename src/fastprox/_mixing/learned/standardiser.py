@@ -12,26 +12,20 @@ Singles = NDArray[np.float32]  # features only have to be the same function for 
 _MOST_ROTATED = 512  # dimensions; beyond them a rotation would cost more than the chains do
 _REAL_CORRELATION = 0.2  # the share of the squared correlations that must not be noise for a rotation to pay
 _FARTHEST = 1e4  # deviations; fourth powers of this still fit in single precision
-_NOISE_DEVIATIONS = 5.0
+_NOISE_DEVIATIONS = 4.0  # the reference's error is the same at every time, so a false alarm would never end
 
 
 class Moments(NamedTuple):
     """The means of z and of (z^2 - 1) / sqrt(2), which for standard normal z are zero.
 
-    `noise` is the squared length that each has by chance.
+    `noise` is the squared length that each has by chance. `differ` says that the points are clearly not
+    from the reference's law.
     """
 
     first: Array
     second: Array
     noise: float
-
-    @property
-    def differ(self) -> bool:
-        """Whether they are clearly not zero, in length or on average."""
-        dim = len(self.first)
-        lengths = max(self.first @ self.first, self.second @ self.second) / self.noise
-        drift = abs(self.second.sum()) / np.sqrt(self.noise)
-        return bool(lengths > 1 + _NOISE_DEVIATIONS * np.sqrt(2 / dim) + 10 / dim or drift > _NOISE_DEVIATIONS)
+    differ: bool
 
 
 class Standardiser:
@@ -48,17 +42,24 @@ class Standardiser:
     def __init__(self, draws: Array) -> None:
         self.count, dim = draws.shape
         self.centre, sd = draws.mean(axis=0), draws.std(axis=0)
-        self.sd = np.where(sd > 0, sd, 1.0)
+        self.varies = sd > 0
+        self.sd = np.where(self.varies, sd, 1.0)
         self.variances, self.widest = self.sd**2, np.zeros((0, dim))
         self.rotation: Singles | None = None
+        self.freedom = float(dim)  # how many independent coordinates they are worth
         scaled = self.scaled(draws)
+        squares = np.square(scaled, dtype=float)
+        self.square_sds = squares.std(axis=0) + 1e-3  # which a constant coordinate must not make zero
+        self.total_sd = squares.sum(axis=1).std() + 1e-3
         if dim > min(_MOST_ROTATED, self.count // 2):
             self.widest = _leading_axes(scaled)
+            self.freedom = dim**2 / (dim + np.sum((scaled @ self.widest.T).var(axis=0) ** 2))
             return
-        correlation = (scaled.T @ scaled).astype(float) / self.count - np.diag(sd > 0)
+        correlation = (scaled.T @ scaled).astype(float) / self.count - np.diag(self.varies)
         # Ledoit and Wolf's shrinkage, with the sampling variance of a small correlation.
         real = 1 - dim * (dim - 1) / self.count / max(np.sum(correlation**2), 1e-300)
         if real > _REAL_CORRELATION:
+            self.freedom = dim**2 / (dim + real * np.sum(correlation**2))
             covariance = (real * correlation + np.eye(dim)) * self.sd * self.sd[:, None]
             axes = np.linalg.eigh(covariance)[1] * self.sd[:, None]
             spreads = np.maximum((scaled @ axes).std(axis=0), 1e-4 * np.linalg.norm(axes, axis=0))
@@ -79,9 +80,16 @@ class Standardiser:
         return directions * self.sd
 
     def moments(self, x: Array) -> Moments:
-        z = self.rotated(self.scaled(x))
-        second = (np.square(z).mean(axis=0, dtype=float) - 1) / np.sqrt(2)
-        return Moments(z.mean(axis=0, dtype=float), second, z.shape[1] * (1 / len(x) + 1 / self.count))
+        scaled, variance = self.scaled(x), 1 / len(x) + 1 / self.count
+        # The rotation fits the reference's own noise, so even stationary points would seem to differ after it.
+        means, excess = scaled.mean(axis=0, dtype=float), np.square(scaled).mean(axis=0, dtype=float) - self.varies
+        length = max(np.mean(means**2), np.mean((excess / self.square_sds) ** 2)) / variance
+        chance = (1 + _NOISE_DEVIATIONS / np.sqrt(2 * self.freedom)) ** 2  # that far out for a chi law
+        differ = length > chance or abs(excess.sum()) > _NOISE_DEVIATIONS * self.total_sd * np.sqrt(variance)
+        if self.rotation is not None:
+            z = self.rotated(scaled)
+            means, excess = z.mean(axis=0, dtype=float), np.square(z).mean(axis=0, dtype=float) - 1
+        return Moments(means, excess / np.sqrt(2), len(means) * variance, bool(differ))
 
 
 def _leading_axes(scaled: Singles) -> Array:
