@@ -73,8 +73,8 @@ def test_bracket_in_256_dimensions_is_narrow():
 )
 def test_band_holds_the_exact_curve(target, sampler, start):
     curve = coupled(target, sampler, start=start)
-    assert holds(curve, fp.distances(target, sampler, start=start, times=curve.times).tv)
     exact = fp.mixing(target, sampler, start=start, method="exact")
+    assert holds(curve, np.array([exact._laws.tv(time) for time in curve.times.tolist()]))
     assert curve.window().low <= exact.window().low <= curve.window().high
     low, high = curve.mixing_time()
     assert 0 < low <= exact.mixing_time().low <= high < 3 * low

@@ -84,10 +84,11 @@ def test_the_normaliser_and_moments_match_quadrature(power):
     assert target.form.smooth.moment(2) == pytest.approx(integral(2) / integral(0))
 
 
+@pytest.mark.parametrize("sampler", [None, fp.Proximal()], ids=["default", "proximal"])
 @pytest.mark.parametrize("power", [1, 4, math.inf])
-def test_sample_finds_the_second_moment(power):
+def test_sample_finds_the_second_moment(power, sampler):
     target = fp.Radial(5, power, 3)
-    fit = fp.sample(target, rng=0)
+    fit = fp.sample(target, sampler, rng=0)
     squares = np.sum(fit.draws**2, axis=-1)
     assert fit.converged
     assert abs(squares.mean() - target.form.smooth.moment(2)) < 5 * fp.diagnostics.mcse(squares)

@@ -94,6 +94,11 @@ class Transition:
     def step_size(self) -> float:
         return self.sampler.step_size
 
+    @classmethod
+    def takes_preconditioner(cls, form: NormalForm) -> bool:
+        """Whether warm-up should whiten this form for it. A user's oracle knows only the target's own units."""
+        return cls.trusted
+
     def checked(self) -> "Transition":
         """Itself, or the transition that it stands for. If it cannot serve the target, it names one that can."""
         return self

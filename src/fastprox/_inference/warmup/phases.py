@@ -141,13 +141,14 @@ def _tune(
     map, form, positions = exploration.map, frame.form, exploration.chains.positions
     if kind.needs_separate_terms and form.terms is not None and not form.matrix_terms:
         map = with_separate_rows(map, form.terms.restricted)
-    tuning = frame.as_tuning(map) if kind.trusted else Tuning()  # a user's oracle knows only the target's own units
+    whitens = kind.takes_preconditioner(form)
+    tuning = frame.as_tuning(map) if whitens else Tuning()
     tuning = replace(tuning, convex=exploration.convex)
     leaps, step = exploration.leaps, exploration.frozen_step_size
     plan = make_plan(target, sampler, replace(tuning, step_size=step, leaps=leaps, method=Hamiltonian().method))
-    if map is not exploration.map or not kind.trusted:
+    if map is not exploration.map or not whitens:
         x = exploration.map.leave(positions)
-        positions = np.clip(map.enter(x) if kind.trusted else x, plan.frame.form.lower, plan.frame.form.upper)
+        positions = np.clip(map.enter(x) if whitens else x, plan.frame.form.lower, plan.frame.form.upper)
     warm = Warm(plan, exploration.chains.moved_to(positions), max(16, exploration.length), exploration.convex)
     if sampler == Hamiltonian():
         warm = warm._replace(dispute=exploration.last_window.dispute())

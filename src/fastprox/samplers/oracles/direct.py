@@ -13,7 +13,14 @@ from fastprox.targets.form import NormalForm
 from fastprox.targets.radial import radial_part
 
 
-class Direct(ProximalTransition):
+class _KeepsRadial(ProximalTransition):
+    @classmethod
+    def takes_preconditioner(cls, form: NormalForm) -> bool:
+        """A radial target is as round as can be, and any change of coordinates would cost it its oracle."""
+        return radial_part(form) is None
+
+
+class Direct(_KeepsRadial):
     name, process = "direct", "proximal"
 
     def checked(self) -> Transition:
@@ -54,7 +61,7 @@ class Direct(ProximalTransition):
         return _separable.Coordinatewise(oracle, loc, scale, form.compile_terms(), standard)
 
 
-class Automatic(ProximalTransition):
+class Automatic(_KeepsRadial):
     name = "auto"
 
     def checked(self) -> Transition:
