@@ -36,6 +36,10 @@ PANEL_SIZE, PERIOD = PANEL, CYCLE
 # of a Gaussian back to where it began.
 cdef double[CYCLE] SHARES = [1, 0.6, 1.3, 1.1]
 
+# From sweep to sweep, the share of its curvature that an adjusted move's model has. With the whole of it, steps in
+# an exponential tail would be as short as in the middle, and the way back would take dozens.
+cdef double[CYCLE] SOFTENINGS = [1, 0.3, 1, 0.06]
+
 # A pair tries to meet once its coordinates differ by this many conditional widths in all. Failing parts it again.
 cdef double CLOSE = 0.5
 
@@ -76,7 +80,7 @@ cdef struct Sweep:
     vec* z
     Draw* draws
     vec* spare
-    Py_ssize_t count  # of sweeps in this step
+    Py_ssize_t turn, count  # this sweep's place in its step, and their number
     bint reflects, meets
 
 
@@ -154,6 +158,7 @@ cdef class Gibbs(Kernel):
         sweep.count = 1 + <Py_ssize_t>(0.5 + (self.sweeps - 1) * SHARES[block.step % CYCLE])
         self.load(&sweep)
         for turn in range(sweep.count):
+            sweep.turn = turn
             sweep.reflects, sweep.meets = turn < sweep.count - 1, False
             for j in range(d, self.line_count):
                 self.move(&sweep, j, NULL)
@@ -317,6 +322,9 @@ cdef class AdjustedGibbs(Gibbs):
     cdef double sharpness(self, Py_ssize_t index) noexcept nogil:
         return sqrt(self.lines[index].curvature + self.curvature[index])
 
+    cdef inline double bend(self, const Sweep* sweep, Py_ssize_t index) noexcept nogil:
+        return self.curvature[index] * SOFTENINGS[(sweep.block.step + sweep.turn + index) % CYCLE]
+
     cdef inline Py_ssize_t start(self, Py_ssize_t index) noexcept nogil:
         return self.starts[index] if self.places else index * self.n
 
@@ -353,7 +361,7 @@ cdef class AdjustedGibbs(Gibbs):
                 cache[0] = self.likelihood(index, z, splat(0), cache + 3)
             model = draw.law
             model.slope += self.slope(index, cache + 3)
-            model.curvature += self.curvature[index]
+            model.curvature += self.bend(sweep, index)
             choose_level(sweep, g)
             choose_uniform(sweep, g)
             cache[2] = self.cache(sweep, g - 1)[2] if follows(sweep.block, g) else uniform(sweep.block.streams + g)
@@ -376,7 +384,7 @@ cdef class AdjustedGibbs(Gibbs):
         cdef vec level = draw.level - (rise(&draw.law, t) + (value - cache[0]))
         cdef Conditional back = draw.law
         back.slope += back.curvature * t + self.slope(index, slopes)
-        back.curvature += self.curvature[index]
+        back.curvature += self.bend(sweep, index)
         back.low, back.high = back.low - t, back.high - t
         for i in range(back.count):
             back.kinks[i] -= t

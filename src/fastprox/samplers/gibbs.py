@@ -25,8 +25,8 @@ class Gibbs(Sampler):
     Parameters
     ----------
     step_size : float, optional
-        Only for those other families. A proposal takes the likelihood's curvature to be 1 / step_size^2 per unit
-        of each row's weight.
+        Only for those other families. A proposal takes the likelihood's curvature to be up to 1 / step_size^2
+        per unit of each row's weight.
     sweeps : int, optional
         Passes over the lines per step. All but the last overrelax: on each line they reflect the point to the far
         side of its law, which crosses a long valley sooner than fresh draws do. `sample` tunes it; else it is 1.
