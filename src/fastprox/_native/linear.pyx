@@ -86,23 +86,38 @@ cdef class Sparse(Linear):
         self.starts = <const int64_t*>self.hold(matrix.indptr.view(float), self.rows + 1)
 
     cdef void forward(self, Py_ssize_t groups, const vec* u, vec* x, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t g, i, at
-        cdef vec total
+        cdef Py_ssize_t g, i, at, end
+        cdef const double* entries = self.entries
+        cdef const int64_t* columns = self.columns
+        cdef vec one, two, three, four
         for g in range(groups):
             for i in range(self.rows):
-                total = splat(0)
-                for at in range(self.starts[i], self.starts[i + 1]):
-                    total = fma(splat(self.entries[at]), u[g * self.dim + self.columns[at]], total)
-                x[g * self.rows + i] = total + self.offset[i]
+                at, end = self.starts[i], self.starts[i + 1]
+                one, two, three, four = splat(0), splat(0), splat(0), splat(0)
+                while at + 4 <= end:  # four sums, so that no multiply-add waits for the one before
+                    one = fma(splat(entries[at]), u[columns[at]], one)
+                    two = fma(splat(entries[at + 1]), u[columns[at + 1]], two)
+                    three = fma(splat(entries[at + 2]), u[columns[at + 2]], three)
+                    four = fma(splat(entries[at + 3]), u[columns[at + 3]], four)
+                    at += 4
+                while at < end:
+                    one = fma(splat(entries[at]), u[columns[at]], one)
+                    at += 1
+                x[g * self.rows + i] = (one + two) + (three + four) + self.offset[i]
+            u += self.dim
 
     cdef void backward(self, Py_ssize_t groups, const vec* x, vec* u, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t g, i, at, j
+        cdef Py_ssize_t g, i, at
+        cdef const double* entries = self.entries  # in locals, since a store might otherwise change them
+        cdef const int64_t* columns = self.columns
+        cdef vec factor
         fill(u, 0, groups * self.dim)
         for g in range(groups):
             for i in range(self.rows):
+                factor = x[g * self.rows + i]
                 for at in range(self.starts[i], self.starts[i + 1]):
-                    j = g * self.dim + self.columns[at]
-                    u[j] = fma(splat(self.entries[at]), x[g * self.rows + i], u[j])
+                    u[columns[at]] = fma(splat(entries[at]), factor, u[columns[at]])
+            u += self.dim
 
 
 cdef class LowRank(Diagonal):

@@ -61,6 +61,8 @@ class Smooth(ABC):
         What the compiled V falls short of the reported one by.
     has_hessian : bool
         `hessian` works. Otherwise curvature is measured from gradients.
+    is_whitened : bool
+        Its own coordinates leave no direction far softer than the rest, so warm-up need not look for one.
     is_callback : bool
         It is the user's own code: its cost is unknown, and its gradient may be wrong.
     batched : bool
@@ -74,7 +76,7 @@ class Smooth(ABC):
     smoothness: float | None = None
     log_concave: bool | None = True
     constant: float = 0.0
-    has_hessian = is_callback = batched = False
+    has_hessian = is_whitened = is_callback = batched = False
     improper_cure = "Add a proper prior or bounds, and check the sign: the potential is minus the log density."
 
     @abstractmethod

@@ -83,7 +83,8 @@ class Exploration:
         self.reach = 1.0  # the share of the path that seldom leaves the potential's domain
         self.length = self.work = 0
         self.last_window = Window()
-        self.meets_walls = self.searched = False
+        self.meets_walls = False
+        self.searched = form.smooth.is_whitened
         self.origin, self.widths = map.centre, map.widths
         self._enter(map)
 

@@ -12,10 +12,10 @@ from fastprox.targets.multilevel._transform cimport Point, Stage
 
 
 cdef class Marginals(Stage):
-    """Each outer entry is an increasing function of its own entry of u, whose log slope is piecewise linear.
+    """Each outer entry is an increasing function of its own entry of u: a cubic spline.
 
-    `pieces` is (entry, piece, 4). On a piece (origin, value, log slope, rate) the function is
-    value + exp(log slope) expm1(rate (u - origin)) / rate. Piece k > 0 begins at `first` + (k - 1) `spacing`.
+    `pieces` is (entry, piece, 4). Piece k holds the coefficients of the powers of u - `first` - k `spacing`, which is
+    where it begins. The first and last are linear, and go on for ever.
     """
 
     cdef Py_ssize_t source, count, length
@@ -27,26 +27,27 @@ cdef class Marginals(Stage):
         self.count, self.length, _ = pieces.shape
         self.pieces = self.hold(pieces, pieces.size)
         self.cost = 5 * self.count
-        self.follow(None, 2 * self.count, 4)
+        self.follow(None, 2 * self.count, 5)
 
     cdef void forward(self, const Point* point, vec* tape, vec* value, vec* piece) noexcept nogil:
         cdef Py_ssize_t k, lane, column
         cdef double place
         cdef const double* row
-        cdef vec distance, growth, slope
+        cdef vec z, slope
         for k in range(self.count):
             for lane in range(LANES):
-                place = 1 + ((<const double*>(point.u + self.source + k))[lane] - self.first) / self.spacing
-                place = min(place, self.length - 1) if place > 0 else 0  # NaN takes the first piece
+                place = ((<const double*>(point.u + self.source + k))[lane] - self.first) / self.spacing
+                place = <Py_ssize_t>min(place, self.length - 1) if place > 0 else 0  # NaN takes the first piece
+                (<double*>(piece + 4))[lane] = self.first + place * self.spacing
                 row = self.pieces + 4 * (k * self.length + <Py_ssize_t>place)
                 for column in range(4):
                     (<double*>(piece + column))[lane] = row[column]
-            distance = point.u[self.source + k] - piece[0]
-            growth, slope = expm1(piece[3] * distance), exp(piece[2])
-            point.outer[self.source + k] = piece[1] + slope * growth / piece[3]
-            tape[2 * k], tape[2 * k + 1] = slope * (1 + growth), piece[3]
+            z = point.u[self.source + k] - piece[4]
+            point.outer[self.source + k] = piece[0] + z * (piece[1] + z * (piece[2] + z * piece[3]))
+            slope = piece[1] + z * (2 * piece[2] + 3 * z * piece[3])
+            tape[2 * k], tape[2 * k + 1] = slope, (2 * piece[2] + 6 * z * piece[3]) / slope
             if value:
-                value[0] -= piece[2] + piece[3] * distance
+                value[0] -= log(slope)
 
     cdef void backward(self, const Point* point, vec* tape, const Point* gradient, vec* scratch) noexcept nogil:
         cdef Py_ssize_t k

@@ -11,7 +11,7 @@ from fastprox._validation.checks import Array
 from fastprox.targets.multilevel.coordinates import CoefficientLaw
 from fastprox.targets.multilevel.model import Index
 from fastprox.targets.multilevel.solvers import diagonal_blocks, solve_effects, times_each_level
-from fastprox.targets.multilevel.working import Working
+from fastprox.targets.multilevel.working import Curvature, Working
 
 _LEAST_SHARE = 1e-14  # of a precision; what is smaller is rounding
 
@@ -31,9 +31,9 @@ class Approximation:
         Newton's step, in which bounded coefficients stay as they are.
     """
 
-    def __init__(self, working: Working, x: Array, gradient: Array) -> None:
+    def __init__(self, working: Working, x: Array, gradient: Array, curvature: Curvature) -> None:
         self.working, self.model, self.x = working, working.model, x
-        model, self.curvature = working.model, working.curvature(x)
+        model, self.curvature = working.model, curvature
         top, cross, bottom, weight = self.curvature
         self.parts = [
             slice(b.effects.start - model.population, b.effects.stop - model.population) for b in model.blocks

@@ -8,11 +8,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastprox._native.density import Density
-from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
 from fastprox.targets.multilevel import _scales
 from fastprox.targets.multilevel._transform import Stage
+from fastprox.targets.multilevel.smoothing import Smoothed
 
 _SPACING = 0.5
 _KNOTS = np.arange(-4.5, 4.6, _SPACING)  # beyond these the map is linear
@@ -20,9 +19,10 @@ _LOG_TAILS = np.log([math.erfc(-knot / math.sqrt(2)) / 2 for knot in _KNOTS[_KNO
 # Where the potential is evaluated, in standard deviations: far enough for an exponential tail to fall by 1e-8.
 _PROBES = np.sinh(np.linspace(-3.75, 3.75, 16))
 _GRID = np.sinh(np.linspace(-3.75, 3.75, 301))
-_MOST_BENT = math.log(10)  # the most that the log slope may differ from that of a normal law's map
+_MOST_BENT = 10  # the largest factor by which the slope may differ from that of a normal law's map
 _MOST_FITTED = 64  # coordinates; with more, each has so little say in the step size that a linear map will do
-_STRAIGHT = 1e-100  # the rate of a linear piece
+_FIRST = _KNOTS[0] - 2.5 * _SPACING  # where the first piece begins
+_INVERSION_STEPS = 10
 
 
 class Marginals(NamedTuple):
@@ -32,38 +32,44 @@ class Marginals(NamedTuple):
 
     @classmethod
     def identity(cls, count: int) -> Self:
-        return cls(np.tile([0, 0, 0, _STRAIGHT], (count, 1, 1)))
+        return cls(np.tile([_FIRST, 1.0, 0, 0], (count, 1, 1)))
 
     @classmethod
-    def fitted(cls, density: Density, centre: Array, outer: slice, sds: Array) -> Self:
+    def fitted(cls, potential: Smoothed, centre: Array, outer: slice, sds: Array) -> Self:
         """From the potential along each outer axis through its mode `centre`, where it has about these `sds`."""
-        count, middle = len(sds), len(_KNOTS) // 2
-        values, log_slopes = np.zeros(count), np.zeros((count, len(_KNOTS)))
+        count = len(sds)
+        medians, slopes = np.zeros(count), np.ones((count, len(_KNOTS)))
         for k in range(count if count <= _MOST_FITTED else 0):
             points = np.tile(centre, (len(_PROBES), 1))
             points[:, outer.start + k] += sds[k] * _PROBES
-            quantiles = _quantiles(evaluate_points(density, points, True, False)[0])
-            values[k] = quantiles[middle]
-            log_slopes[k] = np.log(np.gradient(quantiles, _SPACING).clip(1e-9)).clip(-_MOST_BENT, _MOST_BENT)
-        log_slopes += np.log(sds)[:, None]
-        rates = np.diff(log_slopes) / _SPACING
-        rates[rates == 0] = _STRAIGHT
-        pieces = np.zeros((count, len(_KNOTS) + 1, 4))
-        pieces[:, 1:, 0], pieces[:, 1:, 2], pieces[:, :, 3] = _KNOTS, log_slopes, _STRAIGHT
-        pieces[:, 1:-1, 3] = rates
-        pieces[:, 2:, 1] = np.cumsum(np.exp(log_slopes[:, :-1]) * np.expm1(rates * _SPACING) / rates, axis=1)
-        pieces[:, :, 1] += (centre[outer] + sds * values - pieces[:, 1 + middle, 1])[:, None]
-        pieces[:, 0, :3] = pieces[:, 1, :3]
-        return cls(pieces)
+            quantiles = _quantiles(potential.values(points))
+            medians[k] = quantiles[len(_KNOTS) // 2]
+            slopes[k] = np.gradient(quantiles, _SPACING).clip(1 / _MOST_BENT, _MOST_BENT)
+        # The slope is a quadratic B-spline with these positive coefficients, one piece about each knot.
+        slopes = sds[:, None] * slopes[:, np.arange(-3, len(_KNOTS) + 3).clip(0, len(_KNOTS) - 1)]
+        left, own, right = slopes[:, :-2], slopes[:, 1:-1], slopes[:, 2:]
+        bend = ((right - own) - (own - left)) / (6 * _SPACING**2)
+        pieces = np.stack([0 * own, (left + own) / 2, (own - left) / (2 * _SPACING), bend], axis=-1)
+        pieces[:, 1:, 0] = np.cumsum(_cubic(pieces, _SPACING), axis=1)[:, :-1]
+        at_zero = _cubic(pieces[:, pieces.shape[1] // 2], _SPACING / 2)
+        pieces[:, :, 0] += (centre[outer] + sds * medians - at_zero)[:, None]
+        return cls(np.ascontiguousarray(pieces))
 
     def compile(self, source: int) -> Stage:
-        return _scales.Marginals(source, self.pieces, _KNOTS[0], _SPACING)
+        return _scales.Marginals(source, self.pieces, _FIRST, _SPACING)
 
     def enter(self, outer: Array) -> Array:
-        """The inverse map, for (points, count) entries."""
-        piece = (outer[..., None] >= self.pieces[:, 1:, 1]).sum(axis=-1)
-        origin, value, log_slope, rate = np.moveaxis(self.pieces[np.arange(len(self.pieces)), piece], -1, 0)
-        return origin + np.log1p(rate * (outer - value) * np.exp(-log_slope)) / rate
+        """The inverse map, for (points, count) entries, by Newton's method within each one's piece."""
+        place = (outer[..., None] >= self.pieces[:, 1:, 0]).sum(axis=-1)
+        piece = self.pieces[np.arange(len(self.pieces)), place]
+        z = np.full(outer.shape, _SPACING / 2)
+        for _ in range(_INVERSION_STEPS):
+            z -= (_cubic(piece, z) - outer) / (piece[..., 1] + z * (2 * piece[..., 2] + 3 * z * piece[..., 3]))
+        return _FIRST + place * _SPACING + z
+
+
+def _cubic(pieces: Array, z: Array | float) -> Array:
+    return pieces[..., 0] + z * (pieces[..., 1] + z * (pieces[..., 2] + z * pieces[..., 3]))
 
 
 def _quantiles(potentials: Array) -> Array:

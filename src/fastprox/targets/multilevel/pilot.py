@@ -2,6 +2,7 @@
 
 It alternates two steps. Newton's method fits the coefficients and effects given the scales. Then the scales move
 to where the potential of u is least with the rest of u at zero, which is Laplace's approximation to their marginal.
+With a few binary outcomes in each level that can halve an sd, so further rounds average over the effects' spread.
 """
 
 from dataclasses import replace
@@ -9,8 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprox._native.density import Density
-from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
 from fastprox.targets.multilevel import propriety
 from fastprox.targets.multilevel.approximation import Approximation
@@ -19,9 +18,11 @@ from fastprox.targets.multilevel.coordinates import Centring, Chart, Conditional
 from fastprox.targets.multilevel.joint import Joint, SumOfSquares
 from fastprox.targets.multilevel.marginals import Marginals
 from fastprox.targets.multilevel.model import Block
+from fastprox.targets.multilevel.smoothing import Smoothed, normal_offsets
 from fastprox.targets.multilevel.working import Working
 
 _ROUNDS, _NEWTON_STEPS, _OUTER_STEPS = 40, 200, 6
+_VARIATIONAL_ROUNDS = 6
 _LENGTHS = np.array([4, 2, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 32, 1 / 256])  # tried at once, one in each lane
 _CLOSE = 0.5  # a squared distance in posterior standard deviations, within which warm-up does the rest
 _EXACT = 1e-8  # the same, where the last step must show whether a flat prior leaves a direction endless
@@ -51,42 +52,59 @@ def fit_pilot(joint: Joint) -> Pilot:
     pairs = zip(model.blocks, joint.data.groupings, strict=True)
     centrings = tuple(_centring(block, grouping.values, model.lower) for block, grouping in pairs)
     chart = Chart(working.anchor, working.position, widths, centrings)
+    spread = offsets = np.zeros((1, model.dim))
     for round_ in range(_ROUNDS):
-        pilot, density, is_settled = _round(working, chart, x, x, checks_propriety=round_ == 0)
-        if is_settled:
-            break
+        pilot, potential, is_settled = _round(working, chart, x, x, spread, offsets, checks_propriety=round_ == 0)
         x = pilot.coordinates.leave(pilot.centre[None])[0]
         propriety.check_noise(joint, x)
-    propriety.check_noise_is_held(joint, density, pilot.centre)
-    pilot = _with_marginals(pilot, density)
+        if is_settled:
+            break
+    propriety.check_noise_is_held(joint, potential.density, pilot.centre)
+    if model.blocks and not model.family.is_squares:
+        offsets = normal_offsets(model.dim, model.population)
+        for _ in range(_VARIATIONAL_ROUNDS):
+            spread = pilot.coordinates.leave(pilot.centre + offsets) - x
+            pilot, potential, is_settled = _round(working, chart, x, x, spread, offsets)
+            x = pilot.coordinates.leave(pilot.centre[None])[0]
+            if is_settled:
+                break
+    pilot = _with_marginals(pilot, potential)
     if (upper := _with_upper_sds(pilot)) is not None:
-        pilot = _with_marginals(*_round(working, chart, upper, x, checks_propriety=False)[:2])
+        pilot = _with_marginals(*_round(working, chart, upper, x, spread, offsets)[:2])
     return pilot
 
 
 def _round(
-    working: Working, chart: Chart, x: Array, guess: Array, *, checks_propriety: bool
-) -> tuple[Pilot, Density, bool]:
-    """Build the laws at x's scales, and seek the mode from those of `guess`. It is settled if that is near."""
+    working: Working,
+    chart: Chart,
+    x: Array,
+    guess: Array,
+    spread: Array,
+    offsets: Array,
+    checks_propriety: bool = False,
+) -> tuple[Pilot, Smoothed, bool]:
+    """Build the laws at x's scales, and seek the mode from those of `guess`. It is settled if that is near.
+
+    The potentials are averaged over the same few points, which are `spread` in x and `offsets` in u.
+    """
     joint, model = working.joint, working.model
-    x, approximation = _fit_given_scales(working, x, checks_propriety=checks_propriety)
+    x, approximation = _fit_given_scales(working, x, spread, checks_propriety)
     outer, squares = chart.enter(model, guess[None])[0], working.squares(x)
-    coordinates = Conditional(
-        model, chart, conditional_laws(approximation, chart.widths), Marginals.identity(len(outer))
-    )
+    laws = conditional_laws(approximation, chart.widths)
+    coordinates = Conditional(model, chart, laws, Marginals.identity(len(outer)))
     start = np.zeros(model.dim)
     start[coordinates.outer] = outer
-    density = coordinates.density(joint.compile(squares))
-    centre, curvature = _fit_scales(density, start, coordinates.outer, len(chart.widths))
+    potential = Smoothed(coordinates.density(joint.compile(squares)), offsets)
+    centre, curvature = _fit_scales(potential, start, coordinates.outer, len(chart.widths))
     move = (centre - start)[coordinates.outer]
     is_near = move @ curvature @ move < _CLOSE * max(1, len(move)) and (abs(move[len(chart.widths) :]) < _REACH).all()
-    return Pilot(coordinates, squares, centre, curvature), density, bool(is_near)
+    return Pilot(coordinates, squares, centre, curvature), potential, bool(is_near)
 
 
-def _with_marginals(pilot: Pilot, density: Density) -> Pilot:
+def _with_marginals(pilot: Pilot, potential: Smoothed) -> Pilot:
     outer, centre, unit = pilot.coordinates.outer, pilot.centre.copy(), np.sqrt(np.diag(pilot.curvature))
-    marginals = Marginals.fitted(density, centre, outer, 1 / unit)
-    centre[outer] = marginals.enter(centre[None, outer])[0]
+    marginals = Marginals.fitted(potential, centre, outer, 1 / unit)
+    centre[outer] = 0
     coordinates = replace(pilot.coordinates, marginals=marginals)
     return Pilot(coordinates, pilot.squares, centre, pilot.curvature / unit / unit[:, None])
 
@@ -141,43 +159,43 @@ def _first_guess(working: Working) -> tuple[Array, Array]:
     return x, widths
 
 
-def _fit_given_scales(working: Working, x: Array, *, checks_propriety: bool) -> tuple[Array, Approximation]:
+def _fit_given_scales(working: Working, x: Array, spread: Array, checks_propriety: bool) -> tuple[Array, Approximation]:
     """The mode of the free coefficients and the effects, and the normal approximation near it."""
-    model, density = working.model, working.by_rows
+    model, potential = working.model, Smoothed(working.by_rows, spread)
     is_quadratic = model.family.is_squares and model.priors.are_normal
     may_be_endless = checks_propriety and not model.family.is_squares and model.priors.flat[working.position].any()
     # With nothing else to fit, the mode is worth having exactly.
     tolerance = _EXACT if may_be_endless or model.population == len(working.position) == model.dim else _CLOSE
     for _ in range(_NEWTON_STEPS):
-        (value,), (gradient,) = evaluate_points(density, x[None], True, True)
+        (value,), (gradient,) = potential.evaluate(x[None])
         propriety.check_finite(value, gradient)
-        approximation = Approximation(working, x, gradient)
+        approximation = Approximation(working, x, gradient, working.curvature(x + spread))
         step = approximation.step
         decrement = float(-gradient @ step)
         if is_quadratic:
             x = x + step
             break
-        if (length := _line_search(density, x, step, value)) is not None:
+        if (length := _line_search(potential, x, step, value)) is not None:
             x = x + length * step
         if length is None or decrement < tolerance:
             break
     if may_be_endless:
-        propriety.check_direction(working, density, x, step)
+        propriety.check_direction(working, x, step)
     approximation.move_to(x)
     return x, approximation
 
 
-def _line_search(density: Density, x: Array, step: Array, value: float) -> float | None:
+def _line_search(potential: Smoothed, x: Array, step: Array, value: float) -> float | None:
     """A multiple of the step at which the potential is lower, if rounding leaves one."""
     for shrink in 1e-3 ** np.arange(8):
         lengths = shrink * _LENGTHS
-        values = evaluate_points(density, x + lengths[:, None] * step, True, False)[0]
+        values = potential.values(x + lengths[:, None] * step)
         if (lower := values < value).any():
             return float(lengths[np.argmin(np.where(lower, values, np.inf))])
     return None
 
 
-def _fit_scales(density: Density, start: Array, outer: slice, bounded: int) -> tuple[Array, Array]:
+def _fit_scales(potential: Smoothed, start: Array, outer: slice, bounded: int) -> tuple[Array, Array]:
     """Newton's method in the outer entries of u, of which the first are `bounded` coefficients; and the Hessian."""
     u, count = start, outer.stop - outer.start
     reach = np.full(count, _REACH)
@@ -186,7 +204,7 @@ def _fit_scales(density: Density, start: Array, outer: slice, bounded: int) -> t
     for _ in range(_OUTER_STEPS if count else 0):
         points = np.tile(u, (count + 1, 1))
         points[1:, outer] += _PROBE * np.eye(count)
-        values, gradients = evaluate_points(density, points, True, True)
+        values, gradients = potential.evaluate(points)
         if not np.isfinite(gradients[:, outer]).all():
             break
         slope = gradients[0, outer]
@@ -199,7 +217,7 @@ def _fit_scales(density: Density, start: Array, outer: slice, bounded: int) -> t
             break
         step = np.zeros(len(u))
         step[outer] = newton / max(1, (abs(newton) / reach).max()) / 2
-        if (length := _line_search(density, u, step, values[0])) is None:
+        if (length := _line_search(potential, u, step, values[0])) is None:
             break
         u = u + length * step
         if (abs(u - start)[outer] > _TRUSTED * reach).any():

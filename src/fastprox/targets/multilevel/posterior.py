@@ -31,6 +31,10 @@ class ConditionalPosterior(Smooth):
         self.joint, self.pilot, self.dim = joint, pilot, joint.model.dim
         outer = pilot.coordinates.outer
         self.log_concave = joint.model.log_concave and outer.start == outer.stop  # u is then linear in x
+        laws = pilot.coordinates.laws
+        self.is_whitened = isinstance(laws.coefficients.basis, Dense) and all(
+            len(law.parts) == 1 for law in laws.groupings
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_density"}

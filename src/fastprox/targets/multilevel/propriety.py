@@ -55,7 +55,7 @@ def check_columns(working: Working) -> None:
                 raise _improper(f"no outcome lies beyond {model.names[at]!r}. Give it a proper prior")
 
 
-def check_direction(working: Working, density: Density, x: Array, step: Array) -> None:
+def check_direction(working: Working, x: Array, step: Array) -> None:
     """Once the rest has converged, Newton's step points along any direction in which the outcomes are separated."""
     model, count = working.model, working.expand.shape[0]
     sizes = np.tile(np.sqrt(working.columns.gram_diagonal(np.ones(working.columns.shape[0])).array), model.predictors)
@@ -66,7 +66,7 @@ def check_direction(working: Working, density: Density, x: Array, step: Array) -
     direction = np.where(weight > 1e-4 * weight.max(), step, 0)
     move = abs(working.joint.products(direction)).max(initial=0) + abs(direction[model.coefficients.stop : count]).sum()
     if move > 0:
-        values = evaluate_points(density, np.stack([x, x + _FAR / move * direction]), True, False)[0]
+        values = evaluate_points(working.by_rows, np.stack([x, x + _FAR / move * direction]), True, False)[0]
         if values[1] < values[0] + 1e-2:
             names = _listed(list(model.names[:count]), weight[:count])
             raise _improper(f"{names} separate the outcomes perfectly. Give them a proper prior, or drop them")

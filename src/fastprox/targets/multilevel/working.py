@@ -146,11 +146,13 @@ class Working:
             return self._whitened.gram(weight).array
         return self.columns.gram(weight).congruent(self.whitener).array
 
-    def curvature(self, x: Array) -> Curvature:
-        rows, parameters = self.joint.rows, x[self.model.parameters]
+    def curvature(self, points: Array) -> Curvature:
+        """The mean over some points, which share the family's parameters."""
+        rows, parameters = self.joint.rows, points[0, self.model.parameters]
         if rows.family.is_squares:
             return self._unit_curvature.times(float(np.prod(parameters)) ** -2)
-        return self._curvature(rows.family.working_weight(rows, rows.predictor(self.joint.products(x)), parameters))
+        weights = (rows.family.working_weight(rows, rows.predictor(self.joint.products(x)), parameters) for x in points)
+        return self._curvature(np.asarray(sum(weights)) / len(points))
 
     @cached_property
     def _unit_curvature(self) -> Curvature:
