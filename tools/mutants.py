@@ -35,7 +35,7 @@ GROUPS = {
     "warm-up": {
         "one_long_leap": Bug("_inference/warmup/exploration.py", "if leaps > self.leaps:", "if False:", CALIBRATION),
         "rare_rows_merged": Bug("targets/glm/surrogate.py", "sizes.sum() <= _TAIL_ERROR", "True", CALIBRATION),
-        "starts_in_a_corner": Bug("_inference/warmup/starts.py", "attempt < _MIRRORINGS", "False", HARD),
+        "starts_in_a_corner": Bug("_inference/warmup/starts.py", "if whitening is None else", "if True else", HARD),
         "columns_unconditioned": Bug("targets/mode/conditioning.py", "> _ILL_CONDITIONED:", "> -1:", HARD),
         "oracle_unchecked": Bug(
             "samplers/oracles/verification.py", "score > _LIMIT", "False", "samplers/test_outside_oracles.py"
@@ -80,7 +80,7 @@ GROUPS = {
         "stale_gradient": Bug(
             ADJUSTED, "copy_where(accept, block.gradient", "copy_where(valid, block.gradient", INVARIANCE
         ),
-        "whole_last_kick": Bug("samplers/_hamiltonian.pyx", "0.5 if leap == self.leaps - 1 else 1", "1", INVARIANCE),
+        "whole_last_kick": Bug("samplers/_hamiltonian.pyx", "0.5 if leap == leaps - 1 else 1", "1", INVARIANCE),
         "gap_without_convexity": Bug(
             "samplers/oracles/_rejection.pyx", "splat(0.5 * alpha)", "splat(0)", "samplers/test_oracles.py"
         ),

@@ -40,6 +40,14 @@ def test_many_such_groups_put_the_mode_in_a_corner_that_chains_leave():
     assert_quantity(fit.draws[..., :12] / 1e5, np.full(12, HALF_NORMAL[0]), HALF_NORMAL[1], kurtosis=3.9)
 
 
+def test_separated_outcomes_leave_a_thin_cone_of_the_prior():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 5))
+    fit = fp.sample(fp.GLM(X, X @ rng.normal(size=5) > 0, family="logistic", prior_scale=1e5), rng=0)
+    assert_quantity(np.sum(fit.draws**2, axis=-1) / 1e10, 5, np.sqrt(10), kurtosis=5.4)  # chi-squared in any cone
+    assert fit.stats.gradients < 2e6  # whitened by the gradients, which see only the prior, it takes 4 million
+
+
 @pytest.mark.parametrize("vague", [1e5, 1e10])
 def test_a_flat_prior_on_other_columns_does_not_make_it_improper(vague):
     fit = fp.sample(empty_groups("logistic", [vague, np.inf, np.inf]), rng=0)

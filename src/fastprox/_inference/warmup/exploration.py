@@ -9,7 +9,7 @@ from fastprox._engine.chains import LATEST, LOST, Chains
 from fastprox._engine.engine import Engine
 from fastprox._engine.pacing import Progress
 from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Diagonal
+from fastprox._geometry.operators import Dense, Diagonal
 from fastprox._geometry.tuning import Tuning
 from fastprox._geometry.whitening import refit
 from fastprox._inference.warmup.causes import likely_cause
@@ -36,6 +36,7 @@ _RUNAWAY, _LATE_WINDOW = 1e6, 256  # first-guess standard deviations, in a warm-
 _GAUSSIAN = 0.05  # a change so small that chains started from the first whitening were as good as stationary
 # On log-gamma laws, 5 v^(1/4) leaps keep the 0.1% tail's correlation time under 2, where v is the variance of the kick.
 _TAIL_LEAPS, _MOST_TAIL_LEAPS = 5, 4
+_WALLED_LEAPS = 48  # twice what the most skewed of the benchmark posteriors takes
 
 
 def adapted(step_size: float, acceptance: float, goal: float, look: int) -> float:
@@ -162,6 +163,9 @@ class Exploration:
         window = self.last_window = self._move(length)
         self.length = length
         u = _rows(window.stacked("positions"))
+        # Gradients whiten any smooth target at once. If they have not, its shape is set by walls that they miss.
+        is_dense = isinstance(self.map.matrix, Dense) and self.form.is_smooth and self.convex
+        self.meets_walls |= is_dense and length > 2 * _FIRST_WINDOW and self.leaps > _WALLED_LEAPS
         gradient = None if self.form.has_walls or self.meets_walls else _rows(window.stacked("gradient"))
         self._check_nearby(gradient)
         if not self.convex:  # a heavy tail has no variance to estimate

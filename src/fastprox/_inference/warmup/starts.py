@@ -19,7 +19,7 @@ from fastprox.targets.mode.precision import check_precision
 from fastprox.targets.mode.search import first_point
 
 _BEHIND_A_WALL = 100  # V's rise per coordinate; a typical point's is at most 1
-_MIRRORINGS = 10  # three are enough for the corner of 15 walls
+_MIRRORINGS = 500  # three find a corner of 15 square walls; the thin cone of separated outcomes takes more
 
 
 def given_points(frame: Frame, start: Start, rng: np.random.Generator) -> Array | None:
@@ -87,17 +87,20 @@ def _pulled_in(form: NormalForm, points: Array, mode: Array, whitening: AffineMa
     least, points = form.evaluate(mode[None])[0][0], np.array(points)
     # On a log-concave law, V exceeds its least value by at most dim on average, with sd at most sqrt(dim).
     ceiling = least + form.dim + 3 * np.sqrt(form.dim)
-    for attempt in range(60):
+    shrinkings, mirrorings = 0, 0 if whitening is None else _MIRRORINGS
+    while shrinkings < 60:
         value, gradient = form.evaluate(points)
         usable = np.isfinite(gradient).all(axis=1)
         far = ~((value <= ceiling) & usable)
         if not far.any():
             return points
         behind = (value > least + _BEHIND_A_WALL * form.dim) & usable & gradient.any(axis=1)
-        if whitening is not None and attempt < _MIRRORINGS and behind.any():
+        if whitening is not None and mirrorings and behind.any():
             points[behind] = form.reflected(_mirrored(whitening, points[behind], gradient[behind]))
+            mirrorings -= 1
             continue
-        points[far] = mode + 0.7 ** (1 + attempt // 4) * (points[far] - mode)
+        points[far] = mode + 0.7 ** (1 + shrinkings // 4) * (points[far] - mode)
+        shrinkings += 1
     points[far] = mode
     return points
 
