@@ -59,7 +59,7 @@ GROUPS = {
         ),
     },
     "subsampling": {
-        "no_subsampled_test": Bug(REMAINDER, "if bound < self.rise(", "if 1e300 < self.rise(", SUBSAMPLING),
+        "no_subsampled_test": Bug(REMAINDER, "if rise <= (", "if True or rise <= (", SUBSAMPLING),
         "far_moves_untested": Bug(REMAINDER, "at_most(level, ", "at_most(level - 1e300, ", SUBSAMPLING),
         "half_the_bound": Bug("targets/glm/expansion.py", "norm * norm / 6)", "norm * norm / 12)", SUBSAMPLING),
     },

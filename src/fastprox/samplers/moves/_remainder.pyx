@@ -8,12 +8,23 @@ from fastprox._native.streams cimport log_uniform, side_stream, uniform
 from fastprox._native.watch cimport OK, spend
 from fastprox._engine.kernel cimport evaluate, follows
 from fastprox._native.simd.lanes cimport (
-    LANES, at_most, dot, finite, flags, fma, has, keep, less, magnitude, root, splat, where, words
+    LANES, at_most, dot, finite, flags, fma, has, keep, less, magnitude, root, splat, where
 )
 
 
 cdef extern from "lanes.h" nogil:
+    """
+    #if defined(__GNUC__)
+    #define fp_prefetch(address) __builtin_prefetch(address)
+    #else
+    #define fp_prefetch(address) ((void)(address))
+    #endif
+    """
     void load_pairs "fp_load_pairs"(const double** sources, Py_ssize_t at, vec* first, vec* second)
+    void prefetch "fp_prefetch"(const double* address)
+
+cdef enum:
+    BATCH = 8  # visits per chain whose rows are fetched together
 
 cdef double REFUSED = -800  # a log ratio whose exponential is zero, but which does not count as a divergence
 
@@ -37,10 +48,10 @@ cdef class Remainder(Compiled):
         self.norm = self.hold(expansion.norm, self.rows)
         self.cumulative = self.hold(expansion.cumulative, self.rows + 1)
         self.cost = expansion.reading_work
-        self.scratch = 3 * self.dim + 16
-        self.uses(whiten, self.scratch, 2)
-        self.uses(self.unwhiten, 3 * self.dim + 16, 2)
-        self.uses(exact, 3 * self.dim + 16, 0)
+        self.scratch = 3 * self.dim + 3 * BATCH + 16
+        self.uses(whiten, 3 * self.dim + 8, 2)
+        self.uses(self.unwhiten, 3 * self.dim + 8, 2)
+        self.uses(exact, 3 * self.dim + 8, 0)
 
     cdef int test(self, Block* block, const vec* proposal, const vec* value, vec* log_ratio,
                   vec* scratch) noexcept nogil:
@@ -52,7 +63,7 @@ cdef class Remainder(Compiled):
         cdef vec* v = take(&scratch, groups * d)
         cdef vec* old = take(&scratch, groups * d)
         cdef vec* new = take(&scratch, groups * d)
-        cdef vec* lengths = take(&scratch, 2 * groups)
+        cdef vec* lengths = take(&scratch, groups)
         cdef vec* exact = take(&scratch, 2)
         cdef mask* far = <mask*>take(&scratch, 1)
         cdef Block one_group = block[0]
@@ -64,12 +75,12 @@ cdef class Remainder(Compiled):
         self.whiten.forward(groups, block.x, v, scratch)
         self.unwhiten.forward(groups, v, old, scratch)
         for g in range(groups):
-            lengths[2 * g] = root(dot(v + g * d, v + g * d, d))
+            lengths[g] = root(dot(v + g * d, v + g * d, d))
         self.whiten.forward(groups, proposal, v, scratch)
         self.unwhiten.forward(groups, v, new, scratch)
         one_group.groups, one_group.live = 1, far
         for g in range(groups):
-            before, after = lengths[2 * g], root(dot(v + g * d, v + g * d, d))
+            before, after = lengths[g], root(dot(v + g * d, v + g * d, d))
             # How many numbers this uses depends on the other lanes, so they do not come from the chain's own stream.
             stream = side_stream(block.streams + g - follows(block, g))
             passed = block.live[g] & finite(value[g]) & at_most(log_uniform(&stream), log_ratio[g])
@@ -96,52 +107,67 @@ cdef class Remainder(Compiled):
         Row i is visited a Poisson number of times, with mean c_i `cubes`, which bounds its rise r_i(new) - r_i(old).
         Each visit rejects with the chance that is the rise's share of that bound.
         """
-        cdef const double* sources[LANES]
-        cdef Py_ssize_t rows[LANES]
-        cdef Py_ssize_t lane
-        cdef vec* levels = take(&scratch, 1)
-        cdef vec* norms = take(&scratch, 1)
-        cdef vec* shares = take(&scratch, 1)
-        cdef vec* shifts = take(&scratch, 2)
-        cdef mask* doubtful = <mask*>take(&scratch, 1)
-        cdef mask* rejected = <mask*>take(&scratch, 1)
-        cdef double bound, total = self.cumulative[self.rows]
+        cdef Py_ssize_t rows[BATCH * LANES]
+        cdef mask* active = <mask*>take(&scratch, BATCH)
+        cdef vec* levels = take(&scratch, BATCH)
+        cdef vec* shares = take(&scratch, BATCH)
+        cdef double total = self.cumulative[self.rows]
         cdef vec time_left = total * cubes
-        cdef mask active
-        rejected[0] = words(0)
-        while True:
-            time_left += log_uniform(stream)
-            active = lanes & ~rejected[0] & less(splat(0), time_left)
-            if not flags(active):
-                break
-            levels[0] = keep(active, total * uniform(stream))
-            self.find_rows(<double*>levels, rows)
-            for lane in range(LANES):
-                sources[lane] = self.matrix + rows[lane] * self.dim
-                (<double*>norms)[lane] = self.norm[rows[lane]]
-            multiply_own_rows(sources, self.dim, old, new, shifts)
-            shares[0] = cubes * uniform(stream)
-            # A move seldom points along a row, so its shifts alone clear most visits, without the link.
-            doubtful[0] = active & less(shares[0] * cubed(norms[0]), cubed(shifts[0]) + cubed(shifts[1]))
-            if not flags(doubtful[0]):
-                continue
-            for lane in range(LANES):
-                if has(doubtful, lane):
-                    bound = (self.cumulative[rows[lane] + 1] - self.cumulative[rows[lane]]) * (<double*>shares)[lane]
-                    if bound < self.rise(rows[lane], (<double*>shifts)[lane], (<double*>(shifts + 1))[lane]):
-                        (<uint64_t*>rejected)[lane] = -<uint64_t>1
-        return lanes & ~rejected[0]
+        cdef Py_ssize_t k, visits = BATCH
+        while visits == BATCH:
+            visits = 0
+            while visits < BATCH:
+                time_left += log_uniform(stream)
+                active[visits] = lanes & less(splat(0), time_left)
+                if not flags(active[visits]):
+                    break
+                levels[visits] = keep(active[visits], total * uniform(stream))
+                shares[visits] = cubes * uniform(stream)
+                visits += 1
+            self.find_rows(visits * LANES, <double*>levels, rows)
+            for k in range(visits):
+                lanes &= ~self.rejects(rows + k * LANES, lanes & active[k], shares[k], old, new, scratch)
+        return lanes
 
-    cdef void find_rows(self, const double* levels, Py_ssize_t* rows) noexcept nogil:
-        """The last row whose `cumulative` is at most each lane's level. In step, their cache misses overlap."""
-        cdef Py_ssize_t lane, half, length = self.rows
+    cdef mask rejects(self, const Py_ssize_t* rows, mask lanes, vec share, const vec* old, const vec* new,
+                      vec* scratch) noexcept nogil:
+        """Those of the `lanes` in which their row's rise exceeds c_i `share`."""
+        cdef const double* sources[LANES]
+        cdef double* norms = <double*>scratch
+        cdef double* shares = <double*>(scratch + 1)
+        cdef vec* shifts = scratch + 2
+        cdef mask* found = <mask*>(scratch + 4)
+        cdef Py_ssize_t lane, row
+        cdef double rise
         for lane in range(LANES):
-            rows[lane] = 0
+            sources[lane] = self.matrix + rows[lane] * self.dim
+            norms[lane] = self.norm[rows[lane]]
+        scratch[1] = share
+        multiply_own_rows(sources, self.dim, old, new, shifts)
+        # A move seldom points along a row, so its shifts alone clear most visits, without the link.
+        found[0] = lanes & less(share * cubed(scratch[0]), cubed(shifts[0]) + cubed(shifts[1]))
+        for lane in range(LANES):
+            if has(found, lane):
+                row = rows[lane]
+                rise = self.rise(row, (<double*>shifts)[lane], (<double*>(shifts + 1))[lane])
+                if rise <= (self.cumulative[row + 1] - self.cumulative[row]) * shares[lane]:
+                    (<uint64_t*>found)[lane] = 0
+        return found[0]
+
+    cdef void find_rows(self, Py_ssize_t count, const double* levels, Py_ssize_t* rows) noexcept nogil:
+        """The last row whose `cumulative` is at most each level. Searched in step, their cache misses overlap."""
+        cdef Py_ssize_t k, line, half, length = self.rows
+        for k in range(count):
+            rows[k] = 0
         while length > 1:
             half = length // 2
-            for lane in range(LANES):
-                rows[lane] += half * (self.cumulative[rows[lane] + half] <= levels[lane])
+            for k in range(count):
+                rows[k] += half * (self.cumulative[rows[k] + half] <= levels[k])
             length -= half
+        for k in range(count):
+            prefetch(self.norm + rows[k])
+            for line in range((self.dim + 14) // 8):
+                prefetch(self.matrix + rows[k] * self.dim + min(8 * line, self.dim - 1))
 
     cdef double rise(self, Py_ssize_t row, double old, double new) noexcept nogil:
         """r(new) - r(old), for two shifts of the row's linear predictor."""

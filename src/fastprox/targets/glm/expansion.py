@@ -17,6 +17,7 @@ from fastprox._geometry.whitening import laplace_map
 from fastprox._native.threads import parallel_map, serial_blas
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets.form import NormalForm
+from fastprox.targets.glm._moments import whitened_sums
 from fastprox.targets.glm.families import Rows
 from fastprox.targets.glm.posterior import GLMPosterior
 from fastprox.targets.quadratic import Quadratic
@@ -25,7 +26,7 @@ _MARGIN = 4  # of the radius over sqrt(dim); a normal law has under 1e-6 of its 
 # A row's predictor may have this standard deviation. Rows that point the same way then bend V by at most 0.9 at
 # 3.3 standard deviations, which does not yet hold a chain in that tail.
 _WIDEST = 0.15
-_TASK, _BLOCK = 2**20, 2**15  # entries of X that a thread takes at a time, and that stay in cache through a pass
+_TASK = 2**19  # entries of X that a thread takes at a time; they stay in cache between two products
 _NEWTON_PASSES = 3  # from the pilot's mode, before the full search takes over
 _OFF_CENTRE = 0.25, 0.15  # the squared distance to the mode, in all and per dimension, that adds little to |v|^3
 _OFF_SCALE = 1.5  # the factor by which a curvature may differ from one
@@ -91,8 +92,9 @@ class Expansion:
 
 
 class _Sums(NamedTuple):
-    """One pass over the rows. `gradient` and `hessian` are those of the likelihood in v; the rest is by row."""
+    """One pass over the rows. `gradient` and `hessian` are the likelihood's in the v of `map`; the rest is by row."""
 
+    map: AffineMap
     gradient: Array
     hessian: Array
     eta: Array
@@ -131,7 +133,7 @@ def expansion_of(form: NormalForm) -> Expansion:
     if "expansion" not in form.cache:
         posterior: Any = form.smooth
         with serial_blas(), np.errstate(all="ignore"):
-            form.cache["expansion"] = _widened(posterior, _expansion(posterior, *_near_mode(form)))
+            form.cache["expansion"] = _widened(posterior, _expansion(posterior, _near_mode(form)))
     return form.cache["expansion"]
 
 
@@ -143,7 +145,7 @@ def _pays(kept: float, bounds: float, rows: int, dim: int) -> bool:
     return bool(bounds <= _MOST_REJECTION and 2 * (_draw_work(kept, bounds, dim) + _SETUP) < move_work(rows, dim))
 
 
-def _near_mode(form: NormalForm) -> tuple[AffineMap, _Sums]:
+def _near_mode(form: NormalForm) -> _Sums:
     """Any centre and scale give an exact chain, so Newton's method stops as soon as they give a fast one."""
     posterior: Any = form.smooth
     if posterior.pilot is not None:
@@ -151,20 +153,20 @@ def _near_mode(form: NormalForm) -> tuple[AffineMap, _Sums]:
         gradient = map.matrix.adjoint(_gradient(posterior, map.centre)) + posterior.prior.substituted(map).slope
         map = AffineMap(map.leave(-gradient), map.matrix)
         for _ in range(_NEWTON_PASSES):
-            sums, prior = _sum_rows(posterior, map), posterior.prior.substituted(map)
+            sums = _sum_rows(posterior, map)
+            prior = posterior.prior.substituted(sums.map)
             hessian, gradient = sums.hessian + prior.precision.toarray(), sums.gradient + prior.slope
             if not np.isfinite(hessian).all() or (values := np.linalg.eigvalsh(hessian))[0] < _OFF_SCALE**-10:
                 break
             step = -np.linalg.solve(hessian, gradient)
             is_whitened = values[0] > 1 / _OFF_SCALE and values[-1] < _OFF_SCALE
             if is_whitened and step @ step < _OFF_CENTRE[0] + _OFF_CENTRE[1] * form.dim:
-                return map, sums
+                return sums
             if not -step @ gradient < last / 4:
                 break
             last = -step @ gradient
-            map = map.before(step, laplace_map(step, Dense(hessian)).matrix)
-    map = form.laplace_map(form.mode).dense()
-    return map, _sum_rows(posterior, map)
+            map = sums.map.before(step, laplace_map(step, Dense(hessian)).matrix)
+    return _sum_rows(posterior, form.laplace_map(form.mode))
 
 
 def _widened(posterior: GLMPosterior, expansion: Expansion) -> Expansion:
@@ -177,7 +179,7 @@ def _widened(posterior: GLMPosterior, expansion: Expansion) -> Expansion:
     if values[0] > _LEAST_QUADRATIC or not expansion.pays():
         return expansion
     map = expansion.map.before(np.zeros(len(values)), Dense(vectors / np.sqrt(values.clip(_FLATTEST))))
-    return _expansion(posterior, map, _sum_rows(posterior, map))
+    return _expansion(posterior, _sum_rows(posterior, map))
 
 
 def _runs(length: int, size: int) -> list[slice]:
@@ -197,30 +199,21 @@ def _gradient(posterior: GLMPosterior, x: Array) -> Array:
 def _sum_rows(posterior: GLMPosterior, map: AffineMap) -> _Sums:
     """Rows are whitened before they are summed, since the Gram matrix of X itself may be singular to rounding."""
     count, dim = posterior.design.shape
-    matrix, by_row = map.matrix.toarray(), np.empty((5, count))
+    triangle, by_row = np.linalg.qr(map.matrix.toarray().T, mode="r").T.copy(), np.empty((5, count))
 
     def of_rows(part: slice) -> tuple[Array, Array]:
-        X, rows, (eta, slope, curvature, norm, bound) = (
-            posterior.design.array[part],
-            posterior.rows.take(part),
-            by_row[:, part],
-        )
+        X, rows = posterior.design.array[part], posterior.rows.take(part)
+        eta, slope, curvature, norm, bound = by_row[:, part]
         eta[:] = rows.predictor(X @ map.centre)
         slope[:] = rows.family.slope(rows, eta)
         curvature[:] = rows.family.curvature(rows, eta)
-        gradient, hessian, root = np.zeros(dim), np.zeros((dim, dim)), np.sqrt(curvature)[:, None]
-        for block in _runs(len(X), max(_BLOCK // dim, 4 * dim)):
-            z = X[block] @ matrix
-            np.vecdot(z, z, out=norm[block])
-            gradient += slope[block] @ z
-            z *= root[block]
-            hessian += z.T @ z
+        sums = whitened_sums(X, triangle, slope, curvature, norm)
         np.sqrt(norm, out=norm)
         bound[:] = rows.family.third_bound(rows, eta, curvature, _radius(dim) * norm) * (norm * norm * norm / 6)
-        return gradient, hessian
+        return sums
 
     gradients, hessians = zip(*parallel_map(of_rows, _runs(count, _TASK // dim), None), strict=True)
-    return _Sums(np.sum(gradients, axis=0), np.sum(hessians, axis=0), *by_row)
+    return _Sums(AffineMap(map.centre, Dense(triangle)), sum(gradients), sum(hessians), *by_row)
 
 
 def _kept_rows(sums: _Sums, dim: int, copies: float = 1.0) -> Mask:
@@ -229,6 +222,9 @@ def _kept_rows(sums: _Sums, dim: int, copies: float = 1.0) -> Mask:
     Each row stands for so many `copies`.
     """
     wide = ~((sums.norm <= _WIDEST) & (sums.bound < np.inf))
+    total = copies * sums.bound.sum()
+    if not wide.any() and _draw_work(1, total - sums.bound.max(), dim) >= _draw_work(0, total, dim):
+        return wide
     bounds = np.where(wide, 0, sums.bound)
     octaves = bounds.view(np.int64) >> 52  # the exponent, which orders the rows well enough without a sort
     counts, totals = np.bincount(octaves), np.bincount(octaves, bounds)
@@ -236,8 +232,9 @@ def _kept_rows(sums: _Sums, dim: int, copies: float = 1.0) -> Mask:
     return wide | (octaves > work.argmin())
 
 
-def _expansion(posterior: GLMPosterior, map: AffineMap, sums: _Sums) -> Expansion:
-    X, prior, dim = posterior.design.array, posterior.prior.substituted(map), posterior.dim
+def _expansion(posterior: GLMPosterior, sums: _Sums) -> Expansion:
+    X, map, dim = posterior.design.array, sums.map, posterior.dim
+    prior = posterior.prior.substituted(map)
     assert prior.slope is not None
     rows = replace(posterior.rows, offset=sums.eta, constant=0.0)
     kept = np.flatnonzero(_kept_rows(sums, dim))

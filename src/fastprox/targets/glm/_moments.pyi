@@ -1,0 +1,3 @@
+from fastprox._validation.checks import Array
+
+def whitened_sums(X: Array, triangle: Array, slope: Array, curvature: Array, squares: Array) -> tuple[Array, Array]: ...
