@@ -19,6 +19,7 @@ nav:
   - Mathematics:
       - mathematics/samplers.md
       - mathematics/tuning.md
+      - mathematics/tall.md
       - mathematics/regression.md
       - mathematics/constraints.md
       - mathematics/mixing.md

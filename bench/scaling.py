@@ -1,7 +1,9 @@
-"""Time and peak memory as a logistic regression grows, each size in a new process."""
+"""Time and peak memory as a logistic regression grows, and a tall one beside scikit-learn's point estimate."""
 
 import resource
+import statistics
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,6 +19,9 @@ SHAPES = {
     "rows": [(10_000, 50), (100_000, 50), (1_000_000, 50)],
     "columns": [(10_000, 5), (10_000, 50), (10_000, 500)],
 }
+TALL_SHAPE, TALL_GOAL = (1_000_000, 50), 2
+WIDE_SHAPES, WIDE_GOAL = [(1_000, 100), (10_000, 1_000)], 150
+SOLVERS = ("lbfgs", "newton-cg", "newton-cholesky")  # scikit-learn's others take many times as long on dense rows
 SPARSE_SHAPE = (100_000, 2_000)
 SPARSE_ROW = 10
 SPARSE_CHAINS = 256
@@ -33,18 +38,53 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
-def regression(X: Any, row_size: int, rng: np.random.Generator) -> Callable[[], fastprox.GLM]:
-    """Draw labels from a linear predictor of unit variance, and return the call that builds their target."""
-    y = rng.random(X.shape[0]) < special.expit(X @ rng.normal(0, row_size**-0.5, X.shape[1]))
-    return lambda: fastprox.GLM(X, y, family="logistic", prior_scale=1)
+def labels(X: Any, row_size: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw them from a linear predictor of unit variance."""
+    return rng.random(X.shape[0]) < special.expit(X @ rng.normal(0, row_size**-0.5, X.shape[1]))
+
+
+def dense_data(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, columns))
+    return X, labels(X, columns, rng)
+
+
+def target(X: Any, y: np.ndarray) -> fastprox.GLM:
+    return fastprox.GLM(X, y, family="logistic", prior_scale=1)
+
+
+def posterior_mean(X: Any, y: np.ndarray, seed: int) -> np.ndarray:
+    fit = fastprox.sample(target(X, y), rng=seed, progress=False)
+    assert fit.converged
+    return fit.mean
+
+
+def point_estimate(solver: str, X: Any, y: np.ndarray, seed: int) -> np.ndarray:
+    """With the same prior, and scikit-learn's default tolerance."""
+    from sklearn.linear_model import LogisticRegression
+
+    return LogisticRegression(solver=solver, fit_intercept=False, random_state=seed).fit(X, y).coef_[0]
+
+
+def median_times(contestant: Callable[..., np.ndarray], shape: tuple[int, int], calls: int) -> tuple[Any, ...]:
+    """Return the median seconds and processor seconds of `calls` calls, and the last estimate.
+
+    One call goes before them, to pay for imports and for memory that is new to the process.
+    """
+    data, walls, processors = dense_data(*shape), [], []
+    for seed in range(calls + 1):
+        began = time.process_time()
+        seconds, estimate = timed(partial(contestant, *data, seed))
+        walls.append(seconds)
+        processors.append(time.process_time() - began)
+    return statistics.median(walls[1:]), statistics.median(processors[1:]), estimate
 
 
 def measure_dense(rows: int, columns: int) -> tuple[float, float]:
     """Return the seconds of a default fit, and the megabytes it adds to a process that holds the data."""
-    rng = np.random.default_rng(0)
-    target = regression(rng.normal(size=(rows, columns)), columns, rng)
+    data = dense_data(rows, columns)
     before = peak_megabytes()
-    seconds, _ = timed(lambda: fastprox.sample(target(), rng=0, progress=False))
+    seconds, _ = timed(partial(posterior_mean, *data, 0))
     return seconds, peak_megabytes() - before
 
 
@@ -58,8 +98,8 @@ def measure_sparse(call: str) -> tuple[float, float]:
     X = sparse.csr_array(
         (rng.normal(size=indices.size), indices.ravel(), SPARSE_ROW * np.arange(rows + 1)), SPARSE_SHAPE
     )
-    target = regression(X, SPARSE_ROW, rng)
-    seconds, _ = timed(lambda: SPARSE_CALLS[call](target(), chains=SPARSE_CHAINS, rng=0, progress=False))
+    y = labels(X, SPARSE_ROW, rng)
+    seconds, _ = timed(lambda: SPARSE_CALLS[call](target(X, y), chains=SPARSE_CHAINS, rng=0, progress=False))
     return seconds, peak_megabytes()
 
 
@@ -85,9 +125,44 @@ def show_sparse() -> None:
         console.row(call, f"{seconds:.2f}", f"{peak:.0f}", console.outcome(peak < SPARSE_GOAL_MEGABYTES))
 
 
+def show_ratio(ratio: float, goal: float) -> None:
+    print(f"  Ratio: {ratio:.2f} (goal: at most {goal}; {console.outcome(ratio <= goal)})")
+
+
+def show_tall(calls: int) -> None:
+    print(f"\nLogistic {TALL_SHAPE[0]:,} x {TALL_SHAPE[1]}, from the arrays; medians of {calls} calls")
+    console.row("", "seconds", "CPU seconds", "largest gap")
+    own, processor, mean = isolated(median_times, posterior_mean, TALL_SHAPE, calls)
+    console.row("fastprox, posterior", f"{own:.3f}", f"{processor:.3f}")
+    times = []
+    for solver in SOLVERS:
+        seconds, processor, estimate = isolated(median_times, partial(point_estimate, solver), TALL_SHAPE, calls)
+        console.row(solver, f"{seconds:.3f}", f"{processor:.3f}", f"{abs(estimate - mean).max():.1e}")
+        times.append(seconds)
+    show_ratio(own / min(times), TALL_GOAL)
+
+
+def show_wide(calls: int) -> None:
+    print(f"\nsample at ten times the rows and the columns; medians of {calls} calls")
+    console.row("", "seconds", "CPU seconds")
+    times = []
+    for rows, columns in WIDE_SHAPES:
+        seconds, processor, _ = isolated(median_times, posterior_mean, (rows, columns), calls)
+        console.row(f"{rows:,} x {columns:,}", f"{seconds:.3f}", f"{processor:.3f}")
+        times.append(seconds)
+    show_ratio(times[1] / times[0], WIDE_GOAL)
+
+
 def main() -> None:
-    for name in console.parser(__doc__, [*SHAPES, "sparse"]).parse_args().workloads:
-        if name == "sparse":
+    parser = console.parser(__doc__, ["tall", "wide", *SHAPES, "sparse"])
+    parser.add_argument("--calls", type=int, default=5, help="timed calls of each contestant in tall and wide")
+    arguments = parser.parse_args()
+    for name in arguments.workloads:
+        if name == "tall":
+            show_tall(arguments.calls)
+        elif name == "wide":
+            show_wide(arguments.calls)
+        elif name == "sparse":
             show_sparse()
         else:
             show_dense(name)

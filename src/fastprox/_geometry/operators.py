@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from fastprox._native import linear
-from fastprox._native.threads import parallel_map
+from fastprox._native.threads import parallel_map, thread_count
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 
 DENSE_LIMIT = 400  # dimensions up to which a dense matrix costs little to measure, factor and apply
 _SPARSE_SHARE = 0.125  # of entries, below which a sparse product beats a dense one
 _MOST_FACTORED = 2000  # rows of a sparse matrix that may be treated as dense: 32 MB, and a second to factor
+_MOST_HELD = 2**22  # entries of the partial sums that wait to be added
 _CHUNK = 2**18  # entries per temporary: 2 MB stays in the second-level cache
 
 
@@ -79,7 +80,11 @@ class Operator(ABC):
             scaled = matrix[part] * np.sqrt(weight[part, None])
             return scaled.T @ scaled
 
-        return Dense(sum(parallel_map(of_rows, chunks(matrix), None), np.zeros((self.shape[1],) * 2)))
+        total, parts = np.zeros((self.shape[1],) * 2), chunks(matrix, 1)
+        at_once = max(thread_count(None), _MOST_HELD // max(total.size, 1))
+        for first in range(0, len(parts), at_once):
+            total = sum(parallel_map(of_rows, parts[first : first + at_once], None), total)
+        return Dense(total)
 
     def own_gram(self, weight: Array) -> "Operator":
         """The same product, but sparse if M is."""
@@ -378,7 +383,7 @@ def _csr(matrix: Operator) -> Any:
     return matrix.array if isinstance(matrix, Sparse) else sparse.csr_array(matrix.toarray())
 
 
-def chunks(matrix: Array) -> list[slice]:
-    """Runs of rows: small enough for a temporary, and tall enough for an efficient product."""
-    rows = max(_CHUNK // matrix.shape[1], 4 * matrix.shape[1])
+def chunks(matrix: Array, tallness: int = 4) -> list[slice]:
+    """Runs of rows: small enough for a temporary, and with at least `tallness` rows to a column."""
+    rows = max(_CHUNK // matrix.shape[1], tallness * matrix.shape[1])
     return [slice(first, first + rows) for first in range(0, len(matrix), rows)]

@@ -116,7 +116,7 @@ def _notable_directions(u: Array, gradient: Array | None) -> tuple[Array, Array]
 def _stretched(matrix: Operator, directions: Array, sizes: Array) -> Operator:
     """`matrix` after the given stretches in its own coordinates. A low-rank one keeps the strongest."""
     if isinstance(matrix, Dense):
-        return matrix.after(LowRank(np.ones(len(directions)), directions, np.diag(sizes)))
+        return Dense(matrix.array + matrix.array @ directions * (sizes - 1) @ directions.T) if len(sizes) else matrix
     if isinstance(matrix, LowRank):
         basis = np.linalg.qr(np.hstack([matrix.directions, directions]))[0]
         old, new = basis.T @ matrix.directions, basis.T @ directions

@@ -18,9 +18,9 @@ def whitened_sums(X, triangle, slope, curvature, squares):
     if triangle.shape != (d, d) or not len(slope) == len(curvature) == len(squares) == count:
         raise ValueError("the arrays differ in shape")
     cdef Table rows = table_of(X), factor = table_of(triangle)
-    cdef const double* first_derivative = table_of(slope[None]).data
-    cdef const double* second_derivative = table_of(curvature[None]).data
-    cdef double* lengths = table_of(squares[None]).data
+    cdef const double* first_derivative = table_of(slope.reshape(1, -1)).data
+    cdef const double* second_derivative = table_of(curvature.reshape(1, -1)).data
+    cdef double* lengths = table_of(squares.reshape(1, -1)).data
     buffer = np.zeros((2 * width + 2 * TILE + 1) * width + 8)
     cdef vec* scratch = aligned(buffer)
     result = np.empty((d + 1, d))
@@ -63,4 +63,4 @@ def whitened_sums(X, triangle, slope, curvature, squares):
             sums.data[d * d + i] = (<double*>gradient)[i]
             for j in range(i + 1):
                 sums.data[i * d + j] = sums.data[j * d + i] = lane_of(hessian, width, j)[i * LANES]
-    return result[d], result[:d]
+    return result[d, :], result[:d, :]

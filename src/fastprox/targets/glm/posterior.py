@@ -23,7 +23,7 @@ from fastprox.targets.smooth import Parts, Smooth, Surrogate
 
 _MOST_FACTORED = 3000  # columns; beyond this a matrix factorisation costs more than it saves
 _CACHED_ENTRIES = 2**17  # a design this small stays in cache, beside a second copy
-_TALL, _LARGE = 20, 2**20  # rows per column and entries from which a map costs little, and a mapped copy of X much
+_TALL, _LARGE = 8, 2**20  # rows per column and entries from which a map costs little, and a mapped copy of X much
 # Times sqrt(entries), the rows from whose mode one Newton step on all rows lands within sqrt(dim) / 4 of the true one.
 _PILOT_ROWS = 6
 

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Dense, Diagonal, Operator, chunks
+from fastprox._geometry.operators import Dense, Diagonal, chunks
 from fastprox._native.density import Density
+from fastprox._native.threads import parallel_map
 from fastprox._validation.checks import Array
 from fastprox.targets.glm._surrogate import Guided
 from fastprox.targets.glm.families import Rows
@@ -53,30 +54,33 @@ def make_surrogate(design: Dense, rows: Rows, prior: Quadratic, map: AffineMap |
     X, dim = design.array, prior.dim
     map = map or AffineMap(np.zeros(dim), Diagonal(np.ones(dim)))
     rows, prior = rows.shifted(X @ map.centre), prior.substituted(map)
-    with np.errstate(all="ignore"):
-        fits = [_linear_fit(rows.take(part), map.matrix.adjoint(X[part])) for part in chunks(X)]
-    slope, curvature, residual, cubic, quartic = np.concatenate(fits, axis=1)
-    if not np.isfinite(residual).all():
+    whitened = np.empty(X.shape, np.float32)  # before any sum, since the Gram matrix of X may be singular to rounding
+
+    def fit(part: slice) -> Array:
+        with np.errstate(all="ignore"):
+            whitened[part] = exact = map.matrix.adjoint(X[part])
+            return _linear_fit(rows.take(part), exact)
+
+    slope, curvature, residual, cubic, quartic = np.concatenate(parallel_map(fit, chunks(X, 1), None), axis=1)
+    if not np.isfinite(residual).all() or not max(whitened.max(), -whitened.min()) <= _LARGEST:
         return None
     order = np.argsort(residual)
     budget = np.clip(_SHARE * residual.sum(), _NEGLIGIBLE, _TOLERABLE)
     merged = order[: np.searchsorted(np.cumsum(residual[order]), budget)]
-    while (harmful := _tail_errors(X, map.matrix, merged, cubic, quartic) > _TAIL_ERROR).any():
+    while (harmful := _tail_errors(whitened, merged, cubic, quartic) > _TAIL_ERROR).any():
         merged = merged[~harmful]
     kept = np.ones(len(X), bool)
     kept[merged] = False
-    slope[kept] = curvature[kept] = 0
     precision, pull = prior.precision.toarray().copy(), np.array(prior.slope)
-    for part in chunks(X):  # whitened first, since the Gram matrix of X itself may be singular to rounding
-        whitened = map.matrix.adjoint(X[part])
-        precision += Dense(whitened).gram(curvature[part].clip(0)).array
-        pull += slope[part] @ whitened
-    parts = [map.matrix.adjoint(X[kept]), precision, pull]
+    for part in chunks(X[: len(merged)]):
+        some = Dense(whitened[merged[part]].astype(float))
+        precision += some.gram(curvature[merged[part]].clip(0)).array
+        pull += some.adjoint(slope[merged[part]])
     rows = rows.take(kept)
-    if max(abs(np.asarray(part)).max(initial=0) for part in (*parts, rows.offset, rows.a)) > _LARGEST:
+    if max(abs(np.asarray(part)).max(initial=0) for part in (precision, pull, rows.offset, rows.a)) > _LARGEST:
         return None
-    singles = [np.ascontiguousarray(part, np.float32) for part in parts]
-    return MergedRows(rows, singles[0], singles[1], singles[2], _relative_cost(int(kept.sum()), *X.shape))
+    cost = _relative_cost(int(kept.sum()), *X.shape)
+    return MergedRows(rows, whitened[kept], np.ascontiguousarray(precision, np.float32), pull.astype(np.float32), cost)
 
 
 def _relative_cost(kept: int, rows: int, dim: int) -> float:
@@ -99,7 +103,7 @@ def _linear_fit(rows: Rows, whitened: Array) -> Array:
     return np.stack([level, np.where(sd > 0, tilt / sd, 0), missed * sd**2, cubic * sd, quartic * sd])
 
 
-def _tail_errors(X: Array, whitening: Operator, merged: NDArray[np.intp], cubic: Array, quartic: Array) -> Array:
+def _tail_errors(X: NDArray[np.float32], merged: NDArray[np.intp], cubic: Array, quartic: Array) -> Array:
     """By how much merging these rows overstates V, far out along each one's own direction, on the worse side.
 
     Only an excess traps chains: its pull gives them more energy on the way back than the true V accounts for.
@@ -114,7 +118,7 @@ def _tail_errors(X: Array, whitening: Operator, merged: NDArray[np.intp], cubic:
     counts = np.diff(np.round(np.cumsum(sizes) / share), prepend=0)
     sample, weights = merged[counts > 0], share * counts[counts > 0] / sizes[counts > 0]
     odd_weights, even_weights = (np.float32(weights * each[sample]) for each in (cubic, quartic))
-    directions = _directions(whitening.adjoint(X[sample]))
+    directions = _directions(X[sample])
 
     def along(probes: NDArray[np.float32]) -> Array:
         cosines = probes @ directions.T
@@ -126,9 +130,9 @@ def _tail_errors(X: Array, whitening: Operator, merged: NDArray[np.intp], cubic:
     if all(along(directions[first : first + block]).max() <= _TAIL_ERROR for first in range(0, len(sample), block)):
         return errors
     for first in range(0, len(merged), block):
-        errors[first : first + block] = along(_directions(whitening.adjoint(X[merged[first : first + block]])))
+        errors[first : first + block] = along(_directions(X[merged[first : first + block]]))
     return errors
 
 
-def _directions(rows: Array) -> NDArray[np.float32]:
-    return (rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300)).astype(np.float32)
+def _directions(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + np.float32(1e-20))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprox._geometry.operators import Dense, Diagonal, Operator
+from fastprox._geometry.operators import DENSE_LIMIT, Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.targets.mode.curvature import has_hessian, hessian_of
@@ -18,6 +18,7 @@ _ITERATIONS = 2000  # besides two per coordinate, since each may have to land on
 _LOCAL_ITERATIONS = 100  # for a V that is not convex, which down a funnel's neck falls for ever
 _TOLERANCE = 1e-14  # on the Newton decrement, which is in units of V whatever the scale of x
 _LAST = 1e-7  # a decrement that one more Newton step squares to that tolerance
+_SETTLED = 1e-10  # a decrement that a new Hessian would hardly improve on
 _REFRESH = 40  # iterations between estimates of the curvature
 
 
@@ -57,6 +58,8 @@ def _minimise(target: Objective, guess: Array | None, iterations: int | None = N
     history: deque[tuple[Array, Array]] = deque(maxlen=20)
     terms, last_step, age = target.terms, np.zeros(target.dim), _REFRESH
     previous = 0.0
+    # A large Hessian costs as much as dozens of gradients. Without a prior, only a fresh one shows an endless slope.
+    reuses = has_hessian(target) and target.dim > DENSE_LIMIT and terms is None and target.smooth.convexity > 0
     for _ in range(iterations or _ITERATIONS + 2 * target.dim):
         if age >= _REFRESH:
             curvature, age = _damped(target, point), 0
@@ -67,14 +70,14 @@ def _minimise(target: Objective, guess: Array | None, iterations: int | None = N
         decrement = float(-slope @ step)
         moved = None if decrement < _TOLERANCE else _line_search(target, point, step, slope, cell)
         if moved is None:
-            if age == 0:
+            if age == 0 or (reuses and isinstance(curvature, Dense) and decrement < _SETTLED):
                 break
             age = _REFRESH
             continue
         last_step = moved.x - point.x
         history.append((last_step, moved.gradient - point.gradient))
         point = moved
-        is_newton = has_hessian(target) and isinstance(curvature, Dense)
+        is_newton = has_hessian(target) and isinstance(curvature, Dense) and not reuses
         if is_newton and terms is None and decrement < min(_LAST, 1e-3 * previous):  # convergence is quadratic
             break
         previous = decrement
@@ -134,7 +137,9 @@ def _direction(
         step = np.zeros_like(x)
         if free.any():
             pairs = [(s[free], y[free]) for s, y in history]
-            step[free] = -_two_loops(partial(curvature.solve_among, free), pairs, slope[free])
+            is_inverted = free.all() and isinstance(curvature, Dense) and len(x) > DENSE_LIMIT and pairs
+            solve = curvature.solve if is_inverted else partial(curvature.solve_among, free)
+            step[free] = -_two_loops(solve, pairs, slope[free])
         blocked = (at_lower & (step < 0)) | (at_upper & (step > 0))
         if not blocked.any():
             return step
