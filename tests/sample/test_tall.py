@@ -79,6 +79,15 @@ def test_it_is_left_alone_where_it_would_not_pay(rows, dim, intercept):
     assert not fp.sample(target, ess=400, rng=0).tuning.subsampled
 
 
+def test_a_wide_regression_has_its_mode():
+    """Beyond 400 columns the search reuses a Hessian."""
+    X, y = data(1500, 420)
+    X[:, 1:] = (X[:, 1:] + 3 * X[:, 1:2]) * np.geomspace(1e-3, 1e3, 419)
+    target = fp.GLM(X, y, family="logistic", prior_scale=10)
+    slope = target.gradient(target.mode())
+    assert slope @ np.linalg.solve(target.form.curvature_at(target.mode()).array, slope) < 1e-9
+
+
 def test_an_improper_posterior_is_refused():
     X, y = data()
     X[:, -1] = ~y & (np.arange(len(X)) < 100)

@@ -65,6 +65,7 @@ def test_the_chain_keeps_the_posterior(monkeypatch, family, dim, every, margin):
     assert expansion.expansion_of(target.form).kept == (8 if every else 0)
 
 
+@pytest.mark.simd
 @pytest.mark.parametrize("factor", [0, 0.5], ids=["no test", "half the bound"])
 def test_a_bound_that_is_too_small_is_caught(monkeypatch, factor):
     keep_in_full(monkeypatch)
@@ -74,6 +75,7 @@ def test_a_bound_that_is_too_small_is_caught(monkeypatch, factor):
         assert_keeps_its_law(target)
 
 
+@pytest.mark.simd
 def test_it_agrees_with_the_full_accept_step_from_the_mode(monkeypatch):
     keep_in_full(monkeypatch)
     rng = np.random.default_rng(1)
@@ -91,6 +93,23 @@ def test_it_agrees_with_the_full_accept_step_from_the_mode(monkeypatch):
     assert_means(statistics(True, 1) - full, 0)
     with pytest.raises(AssertionError, match="standard errors"):
         assert_means(full[:, :5], 0)  # as the stand-in would have it
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize("dim", [1, 3, 8, 17, 50])
+def test_the_stand_in_and_the_remainders_add_up_to_the_potential(dim):
+    rng = np.random.default_rng(dim)
+    X = rng.standard_t(5, (6001, dim)) * np.geomspace(0.01, 100, dim)
+    target = fp.GLM(X, rng.random(len(X)) < 0.4, family="logistic", prior_scale=2, offset=rng.normal(0, 0.1, len(X)))
+    found, v = expansion.expansion_of(target.form), rng.normal(size=(5, dim))
+    z, bounds = found.map.matrix.adjoint(X), np.diff(found.cumulative)
+    shifts, eta = v @ z.T, found.rows.offset
+    remainders = np.logaddexp(0, eta + shifts) - np.logaddexp(0, eta) - found.rows.a * shifts
+    remainders = (remainders - shifts * (found.slope + found.curvature * shifts / 2)) * (bounds > 0)
+    gaps = target.potential(found.map.leave(v)) - found.stand_in.evaluate(v)[0] - remainders.sum(axis=1)
+    assert np.ptp(gaps) < 1e-9
+    np.testing.assert_allclose(found.norm, np.linalg.norm(z, axis=1), rtol=1e-10)
+    assert (abs(remainders) <= bounds * (abs(shifts) / found.norm) ** 3 + 1e-14).all()
 
 
 @pytest.mark.parametrize("family", ["logistic", "probit", "poisson"])

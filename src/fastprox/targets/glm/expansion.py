@@ -199,7 +199,8 @@ def _gradient(posterior: GLMPosterior, x: Array) -> Array:
 def _sum_rows(posterior: GLMPosterior, map: AffineMap) -> _Sums:
     """Rows are whitened before they are summed, since the Gram matrix of X itself may be singular to rounding."""
     count, dim = posterior.design.shape
-    triangle, by_row = np.linalg.qr(map.matrix.toarray().T, mode="r").T.copy(), np.empty((5, count))
+    triangle = np.transpose(np.linalg.qr(map.matrix.toarray().T, mode="r")).copy()  # the same map, up to a rotation
+    by_row = np.empty((5, count))
 
     def of_rows(part: slice) -> tuple[Array, Array]:
         X, rows = posterior.design.array[part], posterior.rows.take(part)
@@ -213,7 +214,7 @@ def _sum_rows(posterior: GLMPosterior, map: AffineMap) -> _Sums:
         return sums
 
     gradients, hessians = zip(*parallel_map(of_rows, _runs(count, _TASK // dim), None), strict=True)
-    return _Sums(AffineMap(map.centre, Dense(triangle)), sum(gradients), sum(hessians), *by_row)
+    return _Sums(AffineMap(map.centre, Dense(triangle)), np.sum(gradients, axis=0), np.sum(hessians, axis=0), *by_row)
 
 
 def _kept_rows(sums: _Sums, dim: int, copies: float = 1.0) -> Mask:
