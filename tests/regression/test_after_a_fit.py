@@ -127,13 +127,13 @@ def test_arviz_finds_named_variables_and_its_functions_work(model, fit):
 
 
 def test_a_saved_fit_holds_no_formula_and_resumes_to_the_same_bits(model, tmp_path):
-    whole, part = fitted(model, draws=200), fitted(model, draws=100)
+    whole, part = fitted(model, draws=400), fitted(model, draws=200)
     part.save(path := tmp_path / "fit.npz")
     assert b"y ~" not in path.read_bytes()
     loaded, rebuilt = fp.load(path), fp.Regression(model.formula, DATA)
-    np.testing.assert_array_equal(fp.resume(rebuilt, loaded, draws=100, threads=2).draws, whole.draws)
+    np.testing.assert_array_equal(fp.resume(rebuilt, loaded, draws=200, threads=2).draws, whole.draws)
     assert loaded.to_arviz()["posterior"]["x|g"].dims[2] == "g" and loaded.log_concave is False
-    assert loaded.to_arviz(log_likelihood=rebuilt)["log_likelihood"]["y"].shape == (32, 100, 90)
+    assert loaded.to_arviz(log_likelihood=rebuilt)["log_likelihood"]["y"].shape == (32, 200, 90)
     with pytest.raises(ValueError, match="not the one"):
         fp.resume(fp.Regression(model.formula, DATA.assign(y=-DATA.y)), loaded)
 
@@ -157,3 +157,7 @@ def test_theory_refuses_what_is_not_log_concave(model):
     assert model.log_concave is False and model_of("logistic", "x").log_concave is True
     with pytest.raises(ValueError, match="log-concave"):
         fp.theory.poincare_constant(model)
+    with pytest.raises(ValueError, match="log-concave"):
+        fitted(model, sampler=fp.Proximal())
+    with pytest.raises(ValueError, match="Use priors instead"):
+        fp.Composite(model, lower=0)

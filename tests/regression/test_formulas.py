@@ -119,6 +119,13 @@ def test_a_declared_order_is_kept_however_new_rows_list_it():
         assert ordinal.log_likelihood(ordinal.mode(), new) == pytest.approx(expected)
 
 
+def test_a_series_or_single_values_are_one_row():
+    model = precise("y ~ x + g")
+    assert predicted(model, D.iloc[2]) == pytest.approx([5]) == predicted(model, {"x": 3, "g": "b"})
+    assert predicted(model, {"x": [3, 4], "g": "b"}) == pytest.approx([5, 7])
+    assert predicted(precise("y ~ 1"), D[[]]) == pytest.approx([4] * 4)
+
+
 def test_an_offset_follows_new_rows():
     data = {"y": [3, 9, 18], "t": [10, 30, 60]}
     model = fp.Regression("y ~ 1 + offset(log(t))", data, family="poisson", priors=FLAT)
@@ -227,6 +234,8 @@ def test_a_name_wins_over_its_class_and_applies_as_reported():
         ("y ~ (x | g) + (1 | g)", {}, "'Intercept' twice"),
         ("y ~ x - offset(x)", {}, "can only be added"),
         ("y ~ offset(g)", {}, "'g'"),
+        ("y ~ x + y", {}, "also one of its terms"),
+        ("y ~ sqrt(x) + tanh(x)", {}, "np.tanh"),
         ("y ~ z", {}, "no column 'z'"),
         ("y ~ log(z)", {}, "no column 'z'"),
         ("z ~ x", {}, "no column 'z'"),

@@ -78,6 +78,8 @@ class Regression(RegressionTarget):
         given = {name: value for name, value in given.items() if value is not None}
         syntax = parse(formula, table.names, [value for value in given.values() if isinstance(value, str)])
         outcome, offsets = Outcome(syntax.outcome, law, table), [Expression(text) for text in syntax.offsets]
+        if outcome.name in syntax.terms.replace("`", "").split(" + "):
+            raise bad_formula(formula, f"its outcome {outcome.name!r} is also one of its terms")
         y = outcome.fit(table)
         if outcome.levels and trials is not None:
             raise ValueError(f"trials was given, but {outcome.name} holds labels; it must then count successes.")
@@ -233,7 +235,8 @@ class Regression(RegressionTarget):
 
 def _per_row(given: dict[str, Any], table: Table) -> dict[str, Any]:
     """Look up the options that name a column."""
-    check_same_rows(**{table.name: table.labelled}, **given)
+    if table.labelled.rows is not None:
+        check_same_rows(**{table.name: table.labelled}, **given)
     return {name: np.asarray(table[value]) if isinstance(value, str) else value for name, value in given.items()}
 
 

@@ -17,12 +17,12 @@ class Table:
     """Columns are converted when they are asked for: numbers to 64 bits, and text to a `pandas.Categorical`."""
 
     def __init__(self, name: str, data: Any) -> None:
-        found = tables.read(data)
-        if found is None or not len(found.labels) or np.ndim(found.columns[0]) != 1:
+        if (found := tables.read(data)) is None:
             raise TypeError(f"{name} is a {type(data).__name__} with no columns; pass a pandas or Polars DataFrame.")
+        lengths = [len(column) for column in found.columns if _is_column(column)]
+        self.rows = len(found.rows) if found.rows is not None else max(lengths, default=1)  # a Series is one row
         self.name, self.names, self.labelled = name, found.names, found
         self._columns: dict[str, Any] = {}
-        self.rows = len(found.columns[0])
         if not self.rows:
             raise ValueError(f"{name} has no rows; pass at least one.")
 
@@ -43,6 +43,7 @@ class Table:
     def _converted(self, name: str, column: Any) -> Any:
         import pandas as pd
 
+        column = column if _is_column(column) else [column] * self.rows
         declared = tables.categories(column)
         is_pandas = declared is not None and hasattr(getattr(column, "dtype", None), "ordered")
         values = pd.Categorical(column) if is_pandas else _array(column)
@@ -64,6 +65,11 @@ class Table:
             return pd.Categorical(values)
         wide = {"i": np.int64, "u": np.int64 if values.itemsize < 8 else np.uint64, "f": float}
         return values.astype(wide.get(values.dtype.kind, values.dtype), copy=False)
+
+
+def _is_column(entry: Any) -> bool:
+    """A single value in a dict stands for every row."""
+    return hasattr(entry, "__len__") and not isinstance(entry, str) and getattr(entry, "ndim", 1) > 0
 
 
 def _array(column: Any) -> Any:

@@ -11,6 +11,7 @@ from fastprox._validation.checks import Array
 from fastprox.regression.syntax import columns_in
 from fastprox.regression.table import Table, check_same_kind
 
+_FUNCTIONS = {name: getattr(np, name) for name in ("sqrt", "log1p", "sin", "cos")}  # beside formulaic's own
 _KEPT_ROWS = 16  # fitted rows that are evaluated again beside new ones
 _LARGE = 2e7  # entries of indicator columns, beyond which the matrix is built sparse
 
@@ -80,7 +81,8 @@ class Terms:
         import pandas as pd
 
         library = formulaic()
-        materializer = library.materializers.PandasMaterializer(pd.DataFrame(columns, pd.RangeIndex(rows), copy=False))
+        frame = pd.DataFrame(columns, pd.RangeIndex(rows), copy=False)
+        materializer = library.materializers.PandasMaterializer(frame, _FUNCTIONS)
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")  # what it warns of is refused below
@@ -91,7 +93,13 @@ class Terms:
             raise
         except Exception as error:
             if unknown := re.search(r"NameError: (?:`([^`]*)` is not present|name '([^']*)' is not)", str(error)):
-                raise table.lacks(unknown[1] or unknown[2]) from None
+                name = unknown[1] or unknown[2]
+                if not re.search(rf"{re.escape(name)}\s*\(", self.text):
+                    raise table.lacks(name) from None
+                raise ValueError(
+                    f"The formula calls {name!r}, which it cannot use there; write np.{name} for one of NumPy's "
+                    "functions, or make the term a column."
+                ) from None
             reason = re.sub(r"\x1b\[[\d;]*m", "", str(error))
             raise ValueError(
                 f"The formula's part {self.label!r} cannot be evaluated on {table.name}: {reason}"

@@ -7,6 +7,7 @@ import numpy as np
 from fastprox._engine.kernel import Oracle
 from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
+from fastprox.samplers.base import Transition
 from fastprox.samplers.oracles import _rejection, _tangent
 from fastprox.samplers.oracles.concordant import ConcordantOracle
 from fastprox.samplers.oracles.dual import dual_tangent, step_among_rows
@@ -16,6 +17,14 @@ from fastprox.targets.form import NormalForm
 
 class Rejection(ProximalTransition):
     name, process = "rejection", "proximal"
+
+    def checked(self) -> Transition:
+        if self.form.smooth.log_concave is False:  # a tangent plane would not lie below V
+            raise ValueError(
+                "The rejection oracle needs a log-concave target, and this one is not in the coordinates that its "
+                "chains use. Use Hamiltonian(), or Proximal(oracle='metropolis'), which serve any target."
+            )
+        return self
 
     def default_step(self) -> float:
         if self.name not in self.form.cache:

@@ -59,6 +59,7 @@ def fit_pilot(joint: Joint) -> Pilot:
         propriety.check_noise(joint, x)
         if is_settled:
             break
+    propriety.check_finite(*potential.evaluate(pilot.centre[None]))
     propriety.check_noise_is_held(joint, potential.density, pilot.centre)
     if model.blocks and not model.family.is_squares:
         offsets = normal_offsets(model.dim, model.population)

@@ -117,11 +117,11 @@ def _exact_fit(joint: Joint) -> ConvergenceError:
     )
 
 
-def check_finite(value: float, gradient: Array) -> None:
-    if not (np.isfinite(value) and np.isfinite(gradient).all()):
+def check_finite(value: Array, gradient: Array) -> None:
+    if not (np.isfinite(value).all() and np.isfinite(gradient).all()):
         raise ConvergenceError(
             "The likelihood overflows at the best first guess that the priors allow. Check the offset, which is on "
-            "the scale of the linear predictor, and the priors' locations."
+            "the scale of the linear predictor, and the priors' locations; and rescale any column beyond 1e50."
         )
 
 

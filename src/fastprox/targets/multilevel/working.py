@@ -133,11 +133,17 @@ class Working:
     @cached_property
     def _effects(self) -> list[Any]:
         """For each predictor, the sparse design of the effects."""
+        ones = np.ones((1, len(self.joint.data)))
+        return [self._effects_times(slice(k, k + 1), ones) for k in range(self.model.predictors)]
+
+    def _effects_times(self, predictors: slice, weight: Array) -> Any:
+        """The sum of those predictors' designs, each with its rows times a row of `weight`."""
         from scipy.sparse import csr_array
 
-        model, values = self.model, self.joint.values
-        starts, shape = np.arange(len(values) + 1) * values.shape[1], (len(values), model.dim - model.population)
-        return [csr_array((values.ravel(), at.ravel() - model.population, starts), shape) for at in self.joint.index]
+        model, index, rows = self.model, self.joint.index[predictors].swapaxes(0, 1), len(self.joint.data)
+        entries = weight.T[..., None] * self.joint.values[:, None]
+        parts = entries.ravel(), index.ravel() - model.population, np.arange(rows + 1) * index[0].size
+        return csr_array(parts, (rows, model.dim - model.population))
 
     def _gram(self, weight: Array) -> Array:
         if not self.columns.shape[1]:
@@ -171,18 +177,12 @@ class Working:
         assert self._whitened is not None
         cross, bottom = [], None
         for k in predictors:
-            weighted = self._weighted(0, weight[0, k])
-            for j in predictors[1:]:
-                weighted = weighted + self._weighted(j, weight[j, k])
+            weighted = self._effects_times(slice(None), weight[:, k])
             cross.append(weighted.T @ self._whitened.array)
             part = self._effects[k].T @ weighted
             bottom = part if bottom is None else bottom + part
         assert bottom is not None
         return Curvature(Dense(top), np.hstack(cross), bottom.T, weight)
-
-    def _weighted(self, predictor: int, weight: Array) -> Any:
-        plain = self._effects[predictor]
-        return type(plain)(((self.joint.values * weight[:, None]).ravel(), plain.indices, plain.indptr), plain.shape)
 
     def solve(self, weight: Array, stiffness: Array, diagonal: Array, slope: Array) -> Array:
         """H^-1 slope, without forming the Hessian H of a regression that has no effects, whose `diagonal` is given."""
