@@ -110,6 +110,6 @@ def test_a_users_potential_gets_the_bound_and_is_certified_only_with_a_reference
 
 
 def test_too_small_a_normaliser_is_caught_by_the_lower_end(monkeypatch):
-    monkeypatch.setattr(PathBound, "_log_normaliser", lambda self, _: known_log_normaliser(self.end_form) - 3)
+    monkeypatch.setattr(PathBound, "_log_normaliser", lambda self, *_: self.known - 3)
     curve = fp.mixing(fp.Gaussian(np.zeros(8)), fp.Proximal(0.1), start=None, method="coupling", chains=1024, rng=0)
     assert not curve.certified and "withdrawn" in curve.summary()

@@ -150,8 +150,8 @@ def test_an_interrupt_keeps_the_steps_that_were_examined(sampler, calls, tmp_pat
 
 
 def test_an_interrupt_of_the_paths_keeps_the_pairs_and_the_paths_so_far(monkeypatch):
-    def interrupted(bound, limits=PathBound.limits):
-        yield from (limit for limit, _ in zip(limits(bound), range(12), strict=False))
+    def interrupted(*arguments, limits=PathBound.limits):
+        yield from (limit for limit, _ in zip(limits(*arguments), range(12), strict=False))
         raise KeyboardInterrupt
 
     options = {"start": None, "method": "coupling", "chains": 512, "rng": 0}

@@ -16,7 +16,7 @@ from fastprox._storage.record import Path, Record
 from fastprox._validation.checks import frozen
 from fastprox._validation.levels import level, window_level
 from fastprox.samplers import Sampler
-from fastprox.theory._crossing import first_time
+from fastprox.theory._crossing import first_time, interpolated_time
 from fastprox.theory._laws import Laws, OutOfReach
 from fastprox.theory.bracket import Bracket, as_text
 
@@ -204,15 +204,9 @@ class Mixing:
             too_far = np.logical_and.accumulate(too_far & (self.times == np.arange(len(self.times))))
         early, late = self.times[too_far].tolist(), self.times[self.upper <= eps].tolist()
         low = early[-1] + (0 if self._continuous else 1) if early else 0
-        return Bracket(low, late[0] if late else math.inf, self._estimated_crossing(eps))
-
-    def _estimated_crossing(self, eps: float) -> float:
-        """Between two of `times`, the estimate is taken to be a straight line."""
-        index = int(np.argmax(self.estimate <= eps))
-        if index == 0:
-            return 0 if self.estimate[0] <= eps else math.inf
-        time = float(np.interp(eps, self.estimate[[index, index - 1]], self.times[[index, index - 1]]))
-        return time if self._continuous else math.ceil(time)
+        estimate = interpolated_time(self.times, self.estimate, eps)
+        whole = estimate if self._continuous or estimate == math.inf else math.ceil(estimate)
+        return Bracket(low, late[0] if late else math.inf, whole)
 
     def _passing_remark(self, eps: float) -> str:
         if self._monotone or self.sampler is None or self._crossing(eps).high == math.inf:

@@ -56,6 +56,7 @@ class Experiment:
     lag: int | None = None
     reference_error: float = 0.0
     path_risk: float = 0.0
+    more_meetings: Array = field(default_factory=lambda: np.zeros(0))
     path_limits: list[float] = field(default_factory=list)
 
     @property
@@ -132,11 +133,19 @@ class Experiment:
         simulator, monotone = self.simulator, self.problem.monotone
         times = self.times[self.times <= _PATH_HORIZON * self.comparison.horizon] if monotone else self.times
         bound = PathBound(self.problem, simulator.chains, simulator.rng, simulator.runner)
-        if not bound.prepare(times, self.reference, self.path_risk, levels_off=monotone):
-            self.path_risk = 0.0  # chains other than the pairs decided this, so the pairs may have its risk
+        if not bound.prepare(times, self.reference.design, levels_off=monotone):
+            self.path_risk = 0.0  # the pairs had no part in this decision, so they may have its risk
+            self._run_more_pairs()
             return
-        for limit in bound.limits():
+        for limit in bound.limits(self.reference.partners, self.path_risk):
             self.path_limits.append(limit)
+
+    def _run_more_pairs(self) -> None:
+        """Where paths do not serve and exact draws are to be had, their share of the work buys as many pairs again."""
+        simulator = self.simulator
+        if self.pairs is not None and (more := exact_reference(self.problem, simulator.chains, simulator.rng)):
+            simulator.bar.restart("more pairs")
+            self.more_meetings = Pairs(simulator, more.partners, lagged=False).run(self.times[: self.reached])
 
     def result(self, *, finished: bool) -> Mixing:
         problem, times = self.problem, self.times[: max(self.reached, 1)]
@@ -187,7 +196,7 @@ class Experiment:
         upper[: len(limits)] = limits
         if self.pairs is None or not self.reached:
             return upper
-        meetings, risk = self.pairs.meetings, self.risk - self.path_risk
+        meetings, risk = np.append(self.pairs.meetings, self.more_meetings), self.risk - self.path_risk
         coupled = (
             share_not_met(meetings, times, risk) if self.lag is None else lagged_upper(meetings, self.lag, times, risk)
         )
@@ -229,7 +238,7 @@ class Experiment:
                 f"{learned} This chain is biased, so its distance to the target may rise again, and {upper}. "
                 "Pass against='limit' for the time to reach its own limit."
             )
-        pairs = f"{len(self.pairs.meetings):,} coupled pairs"
+        pairs = f"{len(self.pairs.meetings) + len(self.more_meetings):,} coupled pairs"
         upper = f"The upper end comes from {f'the better of {paths} and ' if self.path_risk else ''}{pairs}"
         if self.lag is None:
             return f"{learned} {upper}, in each of which one chain starts at a stationary draw."

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastprox.theory._crossing import interpolated_time
 from fastprox.theory.bracket import Bracket
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def plot_cutoff(
             # Each size has its own heights, so that no two bars overlap.
             offset = min(0.03, 0.2 / len(bands)) * (index - (len(bands) - 1) / 2)
             for level in (eps + offset, 0.5 + offset, 1 - eps + offset):
-                ends = [min(_time_at(band.times, end, level) / time, 10) for end in (band.lower, band.upper)]
+                ends = [min(interpolated_time(band.times, end, level) / time, 10) for end in (band.lower, band.upper)]
                 ax.plot(ends, [level] * 2, color=colour, linewidth=1.2, marker="|", markersize=5)
     if simulated:
         label = f"lower to upper end\n({' or '.join(simulated)})"
@@ -93,14 +94,6 @@ def plot_cutoff(
     ax.set_xlim(0, 2)
     _legend(ax, "upper right", "size")
     return figure
-
-
-def _time_at(times: np.ndarray, curve: np.ndarray, level: float) -> float:
-    """Where the line through the curve's points first falls to `level`."""
-    index = int(np.argmax(curve <= level))
-    if index == 0:
-        return 0.0 if curve[0] <= level else math.inf
-    return float(np.interp(level, curve[[index, index - 1]], times[[index, index - 1]]))
 
 
 def _last_time(band: Band, mixing_time: Bracket) -> float:

@@ -13,7 +13,7 @@ from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.targets import Gaussian
 
-PILOT_PAIRS = 128
+_PILOT_PAIRS = 128  # the slowest of which shows about the 99th percentile of the meeting time
 EVERY_STEP = 2000  # a distance that may rise again is examined at each of this many steps
 _WORK = 2e10  # for a run of automatic length, by the kernel's fixed cost figure in nanoseconds: never by the clock
 _STEP_WORK = 1e8  # for one step of all the chains, beyond which there are fewer by default
@@ -79,7 +79,7 @@ class Simulator:
     def length(self, partners: Array) -> int:
         """The steps that all pairs should need to meet, judged by a few with these stationary partners."""
         self.bar.restart("pilot")
-        meetings = Pairs(self, partners[:PILOT_PAIRS], lagged=False).run(time_grid(self.budget))
+        meetings = Pairs(self, partners[:_PILOT_PAIRS], lagged=False).run(time_grid(self.budget))
         if np.isfinite(meetings).all():
             return min(_PATIENCE * int(meetings.max()) + 32, 2 * self.budget)
         # Pairs that mostly meet still bound the larger distances.
@@ -93,7 +93,7 @@ class Simulator:
         if steps is not None:
             return self._whole_periods(steps), steps
         self.bar.restart("pilot")
-        leaders, lag = self.fresh(PILOT_PAIRS), self._whole_periods(8)
+        leaders, lag = self.fresh(_PILOT_PAIRS), self._whole_periods(8)
         while True:
             leaders = self.advance_to(leaders, lag)
             meetings = Pairs(self, leaders.positions, lagged=True).run(np.linspace(0, lag, 9).astype(int))

@@ -8,8 +8,8 @@ import numpy as np
 from fastprox.theory._line import STENCIL, Cells, Line
 from fastprox.theory._spectral_gap import inverse_gap, jump_rates
 
-_FLOOR = 1e-60
-_TRUSTED = 1e-24
+_FLOOR = 1e-60  # stands in for a mass that has underflowed
+_TRUSTED = 1e-24  # smaller masses feel the cut-off tails of the transition matrix
 
 
 @cache

@@ -1,12 +1,14 @@
-"""The first time at which an exactly computed distance falls to a level."""
+"""The first time at which a distance falls to a level."""
 
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from fastprox.theory._laws import Laws, OutOfReach
 
-_MOST_SCANS = 50_000
-_SETTLED = 1e-10
+_MOST_SCANS = 50_000  # of LMC's steps, at about a millisecond each
+_SETTLED = 1e-10  # the accuracy of the closed forms
 
 
 def first_time(laws: Laws, eps: float, *, to_limit: bool, precision: float = 0.0) -> float:
@@ -20,6 +22,14 @@ def first_time(laws: Laws, eps: float, *, to_limit: bool, precision: float = 0.0
     discrete = laws.process != "langevin"
     precision = max(precision, 1e-15 if discrete else 1e-10)
     return _first_hit(lambda time: laws.tv(time, other), eps, laws.time_scale, discrete, precision)
+
+
+def interpolated_time(times: np.ndarray, curve: np.ndarray, eps: float) -> float:
+    """Where the straight lines between a curve's points first fall to `eps`, or ``inf``."""
+    index = int(np.argmax(curve <= eps))
+    if index == 0:
+        return 0.0 if curve[0] <= eps else math.inf
+    return float(np.interp(eps, curve[[index, index - 1]], times[[index, index - 1]]))
 
 
 def _first_hit(distance: Callable[[float], float], eps: float, guess: float, discrete: bool, precision: float) -> float:

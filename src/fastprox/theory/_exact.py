@@ -8,8 +8,8 @@ from fastprox.theory._blocks import group_coordinates
 from fastprox.theory._gaussian_laws import GaussianLaws
 from fastprox.theory._laws import Laws, OutOfReach, Process
 from fastprox.theory._line import Line
-from fastprox.theory._line_chain import Motion
-from fastprox.theory._product_laws import Block, ProductLaws
+from fastprox.theory._line_chain import LineProcess
+from fastprox.theory._product_laws import EqualCoordinates, ProductLaws
 from fastprox.theory._radial_laws import RadialLaws
 from fastprox.theory._spectrum import merge_spectrum
 from fastprox.theory._start import Start
@@ -62,8 +62,10 @@ def exact_laws(target: Target, process: Process, step_size: float, start: Start,
         if bounded and (process == "lmc" or table[2].any()):
             raise OutOfReach("LMC and Gaussian starts both put mass outside the support of the target")
         for (scale, mean, variance), copies in zip(table.T.tolist(), counts.tolist(), strict=True):
-            motion = Motion(line, process, step_size / scale**2, min(max(mean, line.lower), line.upper), variance)
-            blocks.append(Block(copies, scale, motion))
+            dynamics = LineProcess(
+                line, process, step_size / scale**2, min(max(mean, line.lower), line.upper), variance
+            )
+            blocks.append(EqualCoordinates(copies, scale, dynamics))
     return ProductLaws(process, blocks)
 
 

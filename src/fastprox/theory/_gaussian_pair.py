@@ -6,11 +6,11 @@ from itertools import pairwise
 import numpy as np
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
-_TOLERANCE = 1e-11
-_TURN_PER_PIECE = 8.0
-_SERIES_RADIUS = 0.2
+_TOLERANCE = 1e-11  # relative to Le Cam's bound
+_TURN_PER_PIECE = 8.0  # radians of phase that the 16 nodes integrate to rounding
+_SERIES_RADIUS = 0.2  # within which the terms below leave an error of 1e-14
 _SERIES_TERMS = 20
-_CHUNK = 1 << 20
+_CHUNK = 1 << 20  # entries per temporary
 
 
 class GaussianPair:

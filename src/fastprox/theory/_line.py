@@ -10,8 +10,8 @@ import numpy as np
 from fastprox.targets import Target
 from fastprox.theory._laws import OutOfReach
 
-STENCIL = 6
-_MOST_CELLS = 400_000
+STENCIL = 6  # cells that an interpolation uses, and so the fewest in a segment
+_MOST_CELLS = 400_000  # beyond which the finer grids would not fit in memory
 
 
 class Cells(NamedTuple):

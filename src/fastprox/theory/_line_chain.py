@@ -10,11 +10,11 @@ from fastprox.theory import _line_kernels as kernels
 from fastprox.theory._laws import OutOfReach, Process
 from fastprox.theory._line import Cells, Line
 
-_MOST_WORK = 2e10
-_CACHED_VALUES = 1 << 21
+_MOST_WORK = 2e10  # matrix entries used, which is about half a minute
+_CACHED_VALUES = 1 << 21  # masses kept from earlier times, for the search to go on from
 
 
-class Motion(NamedTuple):
+class LineProcess(NamedTuple):
     """A process on a line, started from N(mean, variance), which is a point if the variance is zero."""
 
     line: Line
@@ -24,9 +24,9 @@ class Motion(NamedTuple):
     variance: float
 
 
-def base_cells(motion: Motion, horizon: float) -> Cells:
+def base_cells(dynamics: LineProcess, horizon: float) -> Cells:
     """The coarsest grid. A finite `horizon` narrows it to where a diffusion from a point gets by then."""
-    line, process, step_size, mean, variance = motion
+    line, process, step_size, mean, variance = dynamics
     sd = math.sqrt(variance)
     spacing = min(line.scale / 8, sd / 2 if sd else math.inf)
     left, right = line.span(45 + 6 * math.sqrt(float(line.potential(mean))) + float(line.potential(mean)))
@@ -53,8 +53,8 @@ class LineChain:
     `entries` limits the size of those powers.
     """
 
-    def __init__(self, motion: Motion, base: Cells, parts: int, entries: float) -> None:
-        line, process, step_size, mean, variance = self.motion = motion
+    def __init__(self, dynamics: LineProcess, base: Cells, parts: int, entries: float) -> None:
+        line, process, step_size, mean, variance = self.dynamics = dynamics
         self.cells = cells = base.split(parts)
         self.entries, self.tick = entries, 1.0
         centres = cells.centres
@@ -87,7 +87,7 @@ class LineChain:
         from scipy.sparse.linalg import spsolve
 
         count = len(self.cells.widths)
-        pin = int(np.abs(self.cells.centres - self.motion.line.mode).argmin())
+        pin = int(np.abs(self.cells.centres - self.dynamics.line.mode).argmin())
         others = np.delete(np.arange(count), pin)
         inflow = self.powers[0].T.tocsr()[others]
         system = (eye_array(count - 1) - inflow[:, others]).tocsc()
@@ -103,7 +103,7 @@ class LineChain:
             masses = self._after(int(ticks))
             if rest:
                 masses = masses @ kernels.langevin_rows(*self.rates, rest)
-        if self.motion.process == "lmc" and max(masses[0], masses[-1]) > 1e-13:
+        if self.dynamics.process == "lmc" and max(masses[0], masses[-1]) > 1e-13:
             raise OutOfReach("LMC spreads far beyond the target at this step_size; take a smaller one")
         return masses
 

@@ -15,9 +15,9 @@ from fastprox.theory._spectral_gap import jump_rates
 
 Matrix = Any  # scipy.sparse.csr_array, which is imported on use
 
-REACH = 12.0
-_NEGLIGIBLE = 1e-34
-_MOST_ENTRIES = 30_000_000
+REACH = 12.0  # standard deviations, beyond which a normal density is below 1e-31
+_NEGLIGIBLE = 1e-34  # smaller entries are dropped, to keep a product banded
+_MOST_ENTRIES = 30_000_000  # about 1 GB, with the temporaries
 
 
 def gaussian_rows(

@@ -12,7 +12,7 @@ from fastprox.theory._radius import Radius
 ORDER = 16  # Gauss-Legendre nodes in a panel
 _NODES, _WEIGHTS = legendre.leggauss(ORDER)
 _PROBES = 2048  # places in a panel at which a crossing of two densities is sought; the error goes as 1 / _PROBES^2
-_RITZ_DEGREE = 8
+_RITZ_DEGREE = 8  # higher ones mostly magnify rounding in the tails
 
 
 def nodes_of(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from fastprox._validation import checks
 FEWEST_DRAWS = 64
 _AXES = 3  # the widest directions, along which test functions may bend
 _SPARE_AXES = 5  # these speed up the search for them
-_ITERATIONS = 20
+_ITERATIONS = 20  # of subspace iteration; an axis that needs more is hardly wider than the next
 _DEGREES = np.arange(1, 4)
 
 

@@ -8,20 +8,20 @@ import numpy as np
 
 from fastprox.theory._atoms import Atoms
 from fastprox.theory._laws import Measures, OutOfReach, Process
-from fastprox.theory._line_chain import LineChain, Motion, base_cells
-from fastprox.theory._product_tv import Comparison, product_tv
+from fastprox.theory._line_chain import LineChain, LineProcess, base_cells
+from fastprox.theory._product_tv import FactorPair, product_tv
 
-_TOLERANCE = 3e-6
-_MOST_LEVELS = 6
-_POWER_ENTRIES = 6e6
+_TOLERANCE = 3e-6  # between two extrapolations; the later one is nearer still
+_MOST_LEVELS = 6  # each halves the spacing and costs at least four times as much
+_POWER_ENTRIES = 6e6  # in one power of a transition matrix
 
 
-class Block(NamedTuple):
-    """`copies` coordinates that are `scale` times the same standardised motion."""
+class EqualCoordinates(NamedTuple):
+    """`copies` coordinates that are `scale` times the same standardised dynamics."""
 
     copies: float
     scale: float
-    motion: Motion
+    dynamics: LineProcess
 
 
 class ProductLaws:
@@ -29,13 +29,13 @@ class ProductLaws:
 
     basis = "the law of each coordinate on a grid, refined until the answer stops changing"
 
-    def __init__(self, process: Process, blocks: Sequence[Block]) -> None:
+    def __init__(self, process: Process, blocks: Sequence[EqualCoordinates]) -> None:
         self.process, self.blocks = process, blocks
         self.parts = 32 if sum(block.copies for block in blocks) == 1 else 8
-        self.singular = any(block.motion.variance == 0 for block in blocks)
+        self.singular = any(block.dynamics.variance == 0 for block in blocks)
         self.time_scale = max(
-            motion.line.scale**2 * (scale**2 if process == "langevin" else 1 / motion.step_size)
-            for _, scale, motion in blocks
+            dynamics.line.scale**2 * (scale**2 if process == "langevin" else 1 / dynamics.step_size)
+            for _, scale, dynamics in blocks
         )
         self._grids: dict[tuple[int, int, float], tuple[LineChain, Atoms]] = {}
 
@@ -51,7 +51,7 @@ class ProductLaws:
             for index, block in enumerate(self.blocks):
                 atoms, law = self._law(index, level, time)
                 second = atoms.target if other is None else self._law(index, level, other)[1]
-                factors.append(Comparison(block.copies, law, second))
+                factors.append(FactorPair(block.copies, law, second))
             return [product_tv(factors)]
 
         return min(1.0, float(_extrapolate(at, [_TOLERANCE])[0]))
@@ -62,18 +62,18 @@ class ProductLaws:
     def measures(self, time: float) -> Measures:
         def at(level: int) -> list[float]:
             totals, poincare = np.zeros(3), 0.0
-            for index, (copies, scale, motion) in enumerate(self.blocks):
-                if time == 0 and motion.variance == 0:
-                    moment = self._grid(index, level, math.inf)[1].second_moment(motion.mean)
+            for index, (copies, scale, dynamics) in enumerate(self.blocks):
+                if time == 0 and dynamics.variance == 0:
+                    moment = self._grid(index, level, math.inf)[1].second_moment(dynamics.mean)
                     totals[0] += copies * scale**2 * moment
                     continue
                 atoms, law = self._law(index, level, time)
                 squared = scale**2 * atoms.squared_wasserstein(law)
                 totals += copies * np.array([squared, atoms.kl(law), atoms.log_chi2(law)])
-                poincare = max(poincare, scale**2 * (atoms.poincare(law) if time else motion.variance))
+                poincare = max(poincare, scale**2 * (atoms.poincare(law) if time else dynamics.variance))
             return [totals[0] / unit, totals[1], totals[2], poincare / unit]
 
-        unit = max((scale * motion.line.scale) ** 2 for _, scale, motion in self.blocks)
+        unit = max((scale * dynamics.line.scale) ** 2 for _, scale, dynamics in self.blocks)
         squared, kl, log_chi2, poincare = _extrapolate(at, [1e-5, _TOLERANCE, 1e-4, 1e-2])
         if time == 0 and self.singular:
             kl = log_chi2 = math.inf
@@ -81,12 +81,12 @@ class ProductLaws:
         return Measures(self.tv(time), float(kl), math.sqrt(unit * squared), chi2, float(unit * poincare))
 
     def _law(self, index: int, level: int, time: float) -> tuple[Atoms, np.ndarray]:
-        _, scale, motion = self.blocks[index]
+        _, scale, dynamics = self.blocks[index]
         horizon = math.inf
         if self.process == "langevin":
             time /= scale**2
             # Soon after leaving a point the law is narrower than the cells that suit the target.
-            if motion.variance == 0 and time < motion.line.scale**2 / 16:
+            if dynamics.variance == 0 and time < dynamics.line.scale**2 / 16:
                 horizon = 4.0 ** math.ceil(math.log(time, 4))
         chain, atoms = self._grid(index, level, horizon)
         if time == math.inf and self.process != "lmc":
@@ -96,11 +96,11 @@ class ProductLaws:
     def _grid(self, index: int, level: int, horizon: float) -> tuple[LineChain, Atoms]:
         key = index, level, horizon
         if key not in self._grids:
-            motion = self.blocks[index].motion
+            dynamics = self.blocks[index].dynamics
             entries = _POWER_ENTRIES / math.sqrt(len(self.blocks))
-            chain = LineChain(motion, base_cells(motion, horizon), 1 << level, entries)
+            chain = LineChain(dynamics, base_cells(dynamics, horizon), 1 << level, entries)
             whole = None if horizon == math.inf else self._grid(index, level, math.inf)[1]
-            self._grids[key] = chain, Atoms(motion.line, chain.cells, self.parts, whole)
+            self._grids[key] = chain, Atoms(dynamics.line, chain.cells, self.parts, whole)
         return self._grids[key]
 
 

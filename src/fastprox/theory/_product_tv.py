@@ -12,11 +12,11 @@ import numpy as np
 
 from fastprox.theory._laws import OutOfReach
 
-_PERIOD = 64.0
-_TERMS = 8
+_PERIOD = 64.0  # of the log ratio, at half of which exp(-|L|/2) is 1e-7
+_TERMS = 8  # of the Taylor series in an atom's offset from the lattice
 
 
-class Comparison(NamedTuple):
+class FactorPair(NamedTuple):
     """`copies` equal factors, each a law with ``exp(log_first)`` on some atoms against ``exp(log_second)``."""
 
     copies: float
@@ -24,7 +24,7 @@ class Comparison(NamedTuple):
     log_second: np.ndarray
 
 
-def product_tv(factors: Sequence[Comparison]) -> float:
+def product_tv(factors: Sequence[FactorPair]) -> float:
     if len(factors) == 1 and factors[0].copies == 1:
         return max(0.0, 1 - float(np.exp(np.minimum(*factors[0][1:])).sum()))
     log_affinity = sum(n * np.logaddexp.reduce((a + b) / 2) for n, a, b in factors)

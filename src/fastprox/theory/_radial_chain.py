@@ -7,46 +7,46 @@ import numpy as np
 
 from fastprox.theory._laws import OutOfReach, Process
 from fastprox.theory._panels import RadialLaw, positive_part
-from fastprox.theory._radial_kernels import Transition, Window, log_noise_kernel
+from fastprox.theory._radial_kernels import BandedKernel, Masses, log_noise_kernel
 from fastprox.theory._radius import Radius
 
 _PANEL = 5.0  # standard deviations of the narrowest kernel in a panel; sums are then right to about 1e-9
-_MOST_PANELS = 300_000
+_MOST_PANELS = 300_000  # laying out more would take seconds
 _MOST_WORK = 3e10  # matrix entries, which is about half a minute
 _STEP_WORK = 5e4  # what a step costs beside its entries
-_SETTLED = 1e-13
-_CHECKPOINTS = 512
+_SETTLED = 1e-13  # a step that moves less mass than this changes the law by rounding alone
+_CHECKPOINTS = 512  # laws kept along the way, for the search to go on from
 
 
 class RadialChain:
-    """Each step is one or two banded transitions, applied only where the law has mass."""
+    """Each step is one or two banded Markov kernels, applied only where the law has mass."""
 
     def __init__(self, target: Radius, process: Process, step_size: float) -> None:
         self.target, self.process, self.step_size = target, process, step_size
         self._check_affordable()
         if process == "lmc":
             self.edges = self._grid(self._lmc_reach())
-            self.transitions = [Transition(self.edges, self.edges, self._lmc_kernel)]
+            self.kernels = [BandedKernel(self.edges, self.edges, self._lmc_kernel)]
         else:
             self.edges = self._grid(target.span[1])
             sd = math.sqrt(step_size)
             top = math.sqrt(self.edges[-1] ** 2 + step_size * target.dim) + 10 * sd
             noisy = np.linspace(0, top, math.ceil(top / (_PANEL * sd / math.sqrt(2))) + 1)
-            self.transitions = [
-                Transition(self.edges, noisy, self._forward_kernel),
-                Transition(noisy, self.edges, self._backward_kernel),
+            self.kernels = [
+                BandedKernel(self.edges, noisy, self._forward_kernel),
+                BandedKernel(noisy, self.edges, self._backward_kernel),
             ]
-        first = self.transitions[0].from_point(1e-300)
-        self.known = {1: first if process == "lmc" else self.transitions[1].push(first)}
+        first = self.kernels[0].from_point(1e-300)
+        self.known = {1: first if process == "lmc" else self.kernels[1].push(first)}
         self.settled: float = math.inf
 
     def law(self, step: float) -> RadialLaw:
-        window = self._after(step)
-        return RadialLaw(self.target, self.edges[window.first : window.end + 1], window.masses, 1e-17)
+        held = self._after(step)
+        return RadialLaw(self.target, self.edges[held.first : held.end + 1], held.masses, 1e-17)
 
     def tv_between(self, step: float, other: float) -> float:
-        window = self._after(step)
-        return min(1.0, positive_part(window.masses - self._after(other).over(window.first, window.end)))
+        held = self._after(step)
+        return min(1.0, positive_part(held.masses - self._after(other).over(held.first, held.end)))
 
     def _forward_kernel(self, r: np.ndarray, noisy: np.ndarray) -> np.ndarray:
         return log_noise_kernel(self.target.dim, self.step_size, r, noisy)
@@ -62,15 +62,15 @@ class RadialChain:
         moved = np.abs(r - self.step_size * self.target.stiffness(r) * r)
         return np.where(np.less_equal(r, 1e-300), 0.0, np.minimum(moved, 1e100))
 
-    def _after(self, step: float) -> Window:
+    def _after(self, step: float) -> Masses:
         step = min(step, self.settled)
         done = max(known for known in self.known if known <= step)
         law = self.known[done]
         allowed = self._work() + done * _STEP_WORK + _MOST_WORK
         while done < step:
             previous = law
-            for transition in self.transitions:
-                law = transition.push(law)
+            for kernel in self.kernels:
+                law = kernel.push(law)
             done += 1
             if self.process == "lmc" and law.end == len(self.edges) - 1 and law.masses[-1] > 1e-13:
                 raise OutOfReach("LMC spreads far beyond the target at this step_size; take a smaller one")
@@ -85,7 +85,7 @@ class RadialChain:
         return law
 
     def _work(self) -> float:
-        return sum(transition.work for transition in self.transitions)
+        return sum(kernel.work for kernel in self.kernels)
 
     @cached_property
     def _steps(self) -> float:

@@ -9,8 +9,8 @@ from fastprox.theory._laws import OutOfReach
 from fastprox.theory._panels import RadialLaw, nodes_of
 from fastprox.theory._radius import Radius
 
-_MOST_POINTS = 400
-_TOLERANCE = 1e-8
+_MOST_POINTS = 400  # beyond which rounding spoils the second derivative
+_TOLERANCE = 1e-8  # on the distribution function, per time step
 _FREE = 1e-10  # until V is this large where the law lies, the diffusion is Brownian motion
 _RELAXATIONS = 60  # after this many times the variance of a coordinate, the law no longer changes
 

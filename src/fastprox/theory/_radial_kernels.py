@@ -42,7 +42,7 @@ def log_noise_kernel(dim: int, variance: float, before: np.ndarray, after: np.nd
     return (dim - 1) * np.log(after) - (after - before) ** 2 / (2 * variance) + bessel
 
 
-class Window(NamedTuple):
+class Masses(NamedTuple):
     """The `masses` at the nodes of consecutive panels, from panel `first` on. The other panels hold nothing."""
 
     first: int
@@ -62,7 +62,7 @@ class Window(NamedTuple):
         return masses
 
 
-class Transition:
+class BandedKernel:
     """A Markov kernel from the nodes of one grid to those of another.
 
     `log_kernel(origin, destination)` is its log density up to a function of the origin, and has one peak
@@ -75,11 +75,11 @@ class Transition:
         self.segments: dict[int, tuple[int, Any]] = {}
         self.work = 0
 
-    def from_point(self, origin: float) -> Window:
+    def from_point(self, origin: float) -> Masses:
         first, matrix = self._rows(np.array([origin]))
-        return Window(first, matrix @ np.ones(1))
+        return Masses(first, matrix @ np.ones(1))
 
-    def push(self, law: Window) -> Window:
+    def push(self, law: Masses) -> Masses:
         wanted = range(law.first // _SEGMENT, (law.end - 1) // _SEGMENT + 1)
         if not self.segments.keys() >= set(wanted):
             # A law travels far, so the rows that it has left behind are let go.
@@ -88,14 +88,14 @@ class Transition:
         parts = []
         for index, piece in zip(wanted, masses, strict=True):
             first, matrix = self.segments[index]
-            parts.append(Window(first, matrix @ piece[: matrix.shape[1]]))
+            parts.append(Masses(first, matrix @ piece[: matrix.shape[1]]))
             self.work += matrix.nnz
         first = min(part.first for part in parts)
         total = np.zeros((max(part.end for part in parts) - first, ORDER))
         for part in parts:
             total[part.first - first : part.end - first] += part.masses.reshape(-1, ORDER)
         held = np.flatnonzero(total.max(axis=1) > _NEGLIGIBLE)
-        return Window(first + int(held[0]), total[held[0] : held[-1] + 1].ravel())
+        return Masses(first + int(held[0]), total[held[0] : held[-1] + 1].ravel())
 
     def _segment(self, index: int) -> tuple[int, Any]:
         return self._rows(nodes_of(self.origins[index * _SEGMENT : (index + 1) * _SEGMENT + 1])[0])

@@ -11,7 +11,7 @@ from fastprox.theory._line import Line
 from fastprox.theory._spectral_gap import line_poincare
 from fastprox.theory.bracket import Bracket
 
-_MOST_FACTORS = 256
+_MOST_FACTORS = 256  # each takes about a tenth of a second
 
 
 def poincare_constant(target: Target) -> Bracket:

@@ -12,7 +12,7 @@ from fastprox._validation.checks import Array
 _EDGES = (0, 1 / 8, 1 / 4, 1 / 2, 1)
 FEWEST = 8  # draws in a sample, which leaves one in the first fold
 _CLIP = 12.0  # reference deviations; a feature further out tells no more, and would swamp the others
-_RIDGE = 1e-3
+_RIDGE = 1e-3  # features are often collinear, as V and |z|^2 are on a Gaussian
 _HOEFFDING_SHARE = 0.8  # of the risk; the rest buys exact binomial limits, which are tighter near 0 and 1
 
 

@@ -134,7 +134,7 @@ cdef class WeightedProximal(Weighted):
             return status
         self.weigh_backward(block, offset, gradient, scratch)
         for g in range(groups):
-            block.value[g] += self.tether(block.x + g * d, y + g * d) + 0.5 * d * scalar_log(self.h)
+            block.value[g] += self.noise_exponent(block.x + g * d, y + g * d) + 0.5 * d * scalar_log(self.h)
         return OK
 
     cdef int weigh_transport(self, Block* block, const vec* y, const vec* offset, const vec* gradient,
@@ -152,7 +152,8 @@ cdef class WeightedProximal(Weighted):
                            or evaluate(self.density, block, image, after, NULL, scratch))
         for g in range(groups):
             block.value[g] += (before[g] - after[g]) + self.transport.log_determinant
-            block.value[g] += self.tether(block.x + g * d, y + g * d) - self.tether(image + g * d, y + g * d)
+            block.value[g] += self.noise_exponent(block.x + g * d, y + g * d)
+            block.value[g] -= self.noise_exponent(image + g * d, y + g * d)
         return status
 
     cdef int weigh_first_move(self, Block* block, const vec* y, const vec* offset, const vec* gradient,
@@ -181,19 +182,19 @@ cdef class WeightedProximal(Weighted):
             if status:
                 return status
             for g in range(groups):
-                term = 0.5 * dot(noise + g * d, noise + g * d, d) - value[g] - self.tether(point + g * d, y + g * d)
-                term = larger(term, splat(-1e300))
+                term = 0.5 * dot(noise + g * d, noise + g * d, d) - value[g]
+                term = larger(term - self.noise_exponent(point + g * d, y + g * d), splat(-1e300))
                 new_top = larger(top[g], term)
-                total[g] = total[g] * fading(top[g] - new_top) + keep(less(value[g], splat(INFINITY)),
-                                                                      fading(term - new_top))
+                total[g] *= clamped_exp(top[g] - new_top)
+                total[g] += keep(less(value[g], splat(INFINITY)), clamped_exp(term - new_top))
                 top[g] = new_top
         for g in range(groups):
             block.value[g] += top[g] + log(larger(total[g], splat(1e-300)) * (0.5 / IMPORTANCE_PAIRS))
-            block.value[g] += self.tether(block.x + g * d, y + g * d)
+            block.value[g] += self.noise_exponent(block.x + g * d, y + g * d)
             block.value[g] += self.transport.log_determinant + 0.5 * d * scalar_log(2 * M_PI)
         return OK
 
-    cdef inline vec tether(self, const vec* x, const vec* y) noexcept nogil:
+    cdef inline vec noise_exponent(self, const vec* x, const vec* y) noexcept nogil:
         """|x - y|^2 / (2 h)."""
         cdef vec total = splat(0)
         cdef Py_ssize_t j
@@ -229,7 +230,7 @@ cdef class WeightedLMC(Weighted):
         return status
 
 
-cdef inline vec fading(vec exponent) noexcept nogil:
+cdef inline vec clamped_exp(vec exponent) noexcept nogil:
     return exp(larger(exponent, splat(-700)))
 
 

@@ -12,13 +12,13 @@ import numpy as np
 
 from fastprox._engine.kernel import Kernel, Oracle
 from fastprox._mixing.paths._weights import Combination, WeightedLMC, WeightedProximal
-from fastprox._mixing.paths.linearisation import Lag, Linearisation, linearise, measure_lag, power, times
+from fastprox._mixing.paths.linearisation import Linearisation, Shortfall, linearise, measure_shortfall, power, times
 from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
 
-_POOLED = 0.25  # a lag is averaged over the times within this share of its own
-_SIGNIFICANT = 2.0  # standard errors; a smaller lag is taken as zero, which is right at stationarity
+_POOLED = 0.25  # a shortfall is averaged over the times within this share of its own
+_SIGNIFICANT = 2.0  # standard errors; a smaller shortfall is taken as zero, which is right at stationarity
 
 
 class Snapshot(NamedTuple):
@@ -27,7 +27,7 @@ class Snapshot(NamedTuple):
     time: int
     fit: Linearisation
     noisy: Linearisation | None
-    lag: Lag
+    shortfall: Shortfall
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,35 +47,40 @@ class Dynamics:
         gradient = self.gradient(x)
         fit = linearise(x, gradient, self.dense, earlier and earlier.fit)
         # Differences of gradients would miss a kink or a wall.
-        lag = measure_lag(fit, x, gradient, self.gradient, rng) if self.smooth else Lag(0.0, 0.0, 0.0)
+        shortfall = measure_shortfall(fit, x, gradient, self.gradient, rng) if self.smooth else Shortfall(0.0, 0.0, 0.0)
         noisy = None
-        if self.oracle is not None and lag.size:
+        if self.oracle is not None and shortfall.size:
             y = x + np.sqrt(self.step_size) * rng.standard_normal(x.shape)
             noisy = linearise(y, self.gradient(y), self.dense, earlier and earlier.noisy)
-        return Snapshot(time, fit, noisy, lag)
+        return Snapshot(time, fit, noisy, shortfall)
 
 
 def weighted_kernels(dynamics: Dynamics, snapshots: Sequence[Snapshot], covariance: Array) -> Iterator[Kernel]:
     """One kernel for each stretch between two snapshots. The first is of the start, which has this covariance."""
     build = _lmc_kernel if dynamics.oracle is None else _proximal_kernel
     mean = snapshots[0].fit.centre
-    for (before, after), lags in zip(pairwise(snapshots), pairwise(_pooled_lags(snapshots)), strict=True):
-        kernel, mean, covariance = build(dynamics, before, after, lags, mean, covariance)
+    for (before, after), shortfalls in zip(pairwise(snapshots), pairwise(_pooled_shortfalls(snapshots)), strict=True):
+        kernel, mean, covariance = build(dynamics, before, after, shortfalls, mean, covariance)
         yield kernel
 
 
-def _pooled_lags(snapshots: Sequence[Snapshot]) -> list[float]:
+def _pooled_shortfalls(snapshots: Sequence[Snapshot]) -> list[float]:
     steps = np.array([snapshot.time for snapshot in snapshots])
     near = np.abs(steps - steps[:, None]) <= _POOLED * steps[:, None]
-    excess, variance, size = (near @ np.array([snapshot.lag for snapshot in snapshots])).T
+    excess, variance, size = (near @ np.array([snapshot.shortfall for snapshot in snapshots])).T
     # The same chains are seen at each time, so their errors are taken not to average out.
     noise = _SIGNIFICANT**2 * variance * near.sum(axis=1)
-    lags = np.where(excess**2 > noise, (excess**2 - noise) / np.maximum(excess * size, 1e-300), 0)
-    return np.where(excess > 0, np.minimum(lags, 1), 0).tolist()
+    shortfalls = np.where(excess**2 > noise, (excess**2 - noise) / np.maximum(excess * size, 1e-300), 0)
+    return np.where(excess > 0, np.minimum(shortfalls, 1), 0).tolist()
 
 
 def _proximal_kernel(
-    dynamics: Dynamics, before: Snapshot, after: Snapshot, lags: tuple[float, float], mean: Array, covariance: Array
+    dynamics: Dynamics,
+    before: Snapshot,
+    after: Snapshot,
+    shortfalls: tuple[float, float],
+    mean: Array,
+    covariance: Array,
 ) -> tuple[Kernel, Array, Array]:
     """In the model the oracle draws x' = pull (y - h g) + noise of covariance h pull, where pull = 1 / (1 + h H)."""
     assert dynamics.oracle is not None
@@ -98,19 +103,24 @@ def _proximal_kernel(
     else:
         kept = midway @ noisy_precision
         stretch = oracle_root @ power(h * kept, -0.5)
-        lacking = None if before.noisy is None else -lags[0] * h * pull
+        lacking = None if before.noisy is None else -shortfalls[0] * h * pull
         transport = _combination(stretch, pull - stretch @ kept, lacking, before.noisy, means[len(means) // 2 - 1])
 
     spread = np.linalg.inv(noisy_precision + pull / h)  # of y given x'
     whiten = power(spread, -0.5)
     root = whiten @ spread
-    backward = _combination(whiten, -root / h, -np.mean(lags) * root, after.fit, means[len(means) // 2])
+    backward = _combination(whiten, -root / h, -np.mean(shortfalls) * root, after.fit, means[len(means) // 2])
     kernel = WeightedProximal(dynamics.density, dynamics.oracle, h, before.time, means, transport, backward, from_point)
     return kernel, means[-1], covariance
 
 
 def _lmc_kernel(
-    dynamics: Dynamics, before: Snapshot, after: Snapshot, lags: tuple[float, float], mean: Array, covariance: Array
+    dynamics: Dynamics,
+    before: Snapshot,
+    after: Snapshot,
+    shortfalls: tuple[float, float],
+    mean: Array,
+    covariance: Array,
 ) -> tuple[Kernel, Array, Array]:
     h, identity = dynamics.step_size, np.eye(covariance.shape[1])
     fit = before.fit if after.time == before.time + 1 else after.fit.halfway_to(before.fit)
@@ -128,7 +138,7 @@ def _lmc_kernel(
         whiten = power(spread, -0.5)
         root = whiten @ spread
         # Backwards in time the drift is grad V + 2 x the score, whose residual part is (2 c - 1) e.
-        residual = (0.5 - np.mean(lags)) * root if after.lag.size else None
+        residual = (0.5 - np.mean(shortfalls)) * root if after.shortfall.size else None
         backward = _combination(whiten, -root @ drift / (2 * h), residual, after.fit, means[len(means) // 2])
     return WeightedLMC(dynamics.density, h, before.time, means, backward), means[-1], covariance
 

@@ -13,10 +13,9 @@ from fastprox._geometry.operators import Diagonal
 from fastprox._inference.runner import Runner
 from fastprox._mixing.bands import lower_limit_of_mean
 from fastprox._mixing.paths.backward import Dynamics, Snapshot, weighted_kernels
-from fastprox._mixing.paths.linearisation import Lag, Linearisation
+from fastprox._mixing.paths.linearisation import Linearisation, Shortfall
 from fastprox._mixing.paths.normaliser import known_log_normaliser, log_normaliser_limit
 from fastprox._mixing.problem import Problem
-from fastprox._mixing.reference import Reference
 from fastprox._native.points import evaluate_points
 from fastprox._native.readout import Readout
 from fastprox._validation.checks import Array
@@ -27,9 +26,9 @@ from fastprox.targets.radial import radial_part
 from fastprox.theory._laws import OutOfReach
 
 _MOST_DENSE = 128  # dimensions in which the model has full matrices; beyond, they would cost more than the chains
-_DRAWS_PER_DIMENSION = 6  # that the fit of a full matrix needs
-_FEWEST_PILOTS = 64
-_TRIAL_PATHS = 256
+_DRAWS_PER_DIMENSION = 4  # that the fit of a full matrix needs
+_FEWEST_PILOTS = 64  # there are a quarter as many as paths, so that their errors add little to the floor
+_TRIAL_PATHS = 256  # which find the floor to within 0.02
 _USEFUL = 0.7  # a bound that stays above this does not even place the start of the usual window
 _LEVELLED = 0.003  # the trial is this near its lowest value when going on stops paying
 _NORMALISER_SHARE = 0.25  # of the risk, where Z is not known
@@ -74,12 +73,12 @@ class PathBound:
         oracle = transition.oracle() if isinstance(transition, ProximalTransition) else None
         self.dynamics = Dynamics(form.compile(), oracle, problem.step_size, dense, form.is_smooth)
 
-    def prepare(self, times: np.ndarray, reference: Reference, risk: float, *, levels_off: bool) -> bool:
-        """Fit the model at `times`, and say whether the bound is worth computing."""
-        self.risk = risk
+    def prepare(self, times: np.ndarray, design: Array, *, levels_off: bool) -> bool:
+        """Fit the model at `times`, and say whether the bound is worth computing. `design` is from the target."""
+        self.design, self.known = design, known_log_normaliser(self.end_form)
         with np.errstate(all="ignore"):
             try:
-                self.log_normaliser = self._log_normaliser(reference)
+                self.log_normaliser = self._log_normaliser(design, 0.5)  # a rough value will do for the trial
                 if not math.isfinite(self.log_normaliser):
                     return False
                 self.snapshots = self._pilot(times)
@@ -91,18 +90,19 @@ class PathBound:
             self.snapshots = self.snapshots[: needed + needed // 8 + 1]
         return bool(trial.min() < _USEFUL)
 
-    def limits(self) -> Iterator[float]:
-        """Upper limits at the first of the times, which all hold at once."""
+    def limits(self, draws: Array, risk: float) -> Iterator[float]:
+        """Upper limits at the first of the times, which all hold at once. `draws` are further ones from the target."""
+        share = _NORMALISER_SHARE if self.known is None else 0
+        self.log_normaliser = self._log_normaliser(draws, share * risk)
         self.runner.bar.restart("weighted paths", self.snapshots[-1].time)
         for weights in self._weights(self.snapshots, self.chains):
-            yield 1 - lower_limit_of_mean(weights, self.risk / len(self.snapshots))
+            yield 1 - lower_limit_of_mean(weights, (1 - share) * risk / len(self.snapshots))
 
-    def _log_normaliser(self, reference: Reference) -> float:
-        if (known := known_log_normaliser(self.end_form)) is not None:
-            return known
-        share, self.risk = _NORMALISER_SHARE * self.risk, (1 - _NORMALISER_SHARE) * self.risk
-        dense = len(reference.design) >= 4 * self.end_form.dim and self.dynamics.dense
-        return log_normaliser_limit(self.end_form, reference.design, reference.partners, dense, share)
+    def _log_normaliser(self, draws: Array, risk: float) -> float:
+        if self.known is not None:
+            return self.known
+        dense = self.dynamics.dense and len(self.design) >= _DRAWS_PER_DIMENSION * self.end_form.dim
+        return log_normaliser_limit(self.end_form, self.design, draws, dense, risk)
 
     def _pilot(self, times: np.ndarray) -> list[Snapshot]:
         self.runner.bar.restart("backward model", int(times[-1]))
@@ -113,7 +113,7 @@ class PathBound:
             snapshots = [first._replace(fit=first.fit._replace(centre=mean, gradient=first.fit.at(mean)))]
         else:
             gradient = self.dynamics.gradient(chains.positions)[0]
-            snapshots = [Snapshot(0, Linearisation(mean, gradient, self._covariance()), None, Lag(0.0, 0.0, 0.0))]
+            snapshots = [Snapshot(0, Linearisation(mean, gradient, self._covariance()), None, Shortfall(0.0, 0.0, 0.0))]
         for time in times[1:].tolist():
             self.runner.bar.update(time - chains.step)
             chains = engine.advance(chains, time - chains.step)

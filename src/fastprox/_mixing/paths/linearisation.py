@@ -70,7 +70,7 @@ def _slope(offsets: Array, changes: Array, dense: bool) -> Array:
     return (slope + slope.T)[None] / 2
 
 
-class Lag(NamedTuple):
+class Shortfall(NamedTuple):
     """How much of the residual e of grad V the chains' own score still lacks.
 
     If their density is a Gaussian times exp(-(1 - c) x the residual of V), Stein's identity gives
@@ -82,14 +82,14 @@ class Lag(NamedTuple):
     size: float
 
 
-def measure_lag(
+def measure_shortfall(
     fit: Linearisation, x: Array, gradient: Array, gradient_at: Callable[[Array], Array], rng: np.random.Generator
-) -> Lag:
+) -> Shortfall:
     linear = fit.at(x)
     residual = gradient - linear
     size = np.einsum("ij,ij->", residual, residual) / len(x)
     if size <= 1e-16 * np.einsum("ij,ij->", gradient, gradient) / len(x):
-        return Lag(0.0, 0.0, 0.0)
+        return Shortfall(0.0, 0.0, 0.0)
     # Hutchinson's estimate of the divergence, from random signs.
     length = _NUDGE * x.std(axis=0).min()
     nudge = length * (2.0 * rng.integers(2, size=x.shape, dtype=np.int8) - 1)
@@ -101,4 +101,4 @@ def measure_lag(
     else:
         score = offsets @ np.linalg.inv(offsets.T @ offsets / len(x))
     terms = np.einsum("ij,ij->i", residual, residual + score) - divergence
-    return Lag(float(terms.mean()), float(terms.var() / len(x)), float(size))
+    return Shortfall(float(terms.mean()), float(terms.var() / len(x)), float(size))

@@ -15,7 +15,7 @@ from fastprox.targets.radial import radial_part
 from fastprox.theory._laws import OutOfReach
 from fastprox.theory._line import Line
 
-_MOST_MARGINALS = 16
+_MOST_MARGINALS = 16  # each takes a few hundred evaluations
 _RISE = 50.0  # of V, beyond which a convex one leaves out a negligible mass
 _CAP = 30.0  # times the usual ratio; larger ones are cut, which loses a little of the mean and most of the variance
 

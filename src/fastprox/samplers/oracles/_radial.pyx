@@ -12,6 +12,7 @@ from fastprox._native.simd.lanes cimport (
 cdef enum:
     NEWTON_STEPS = 100  # a few are usual
     PATIENCE = 10000000  # trials for one draw, about a second's worth
+    DISTANT = 4  # a squared distance, in steps; a nearer pair would be thrown past each other
 
 
 cdef struct Envelope:  # V >= base + bend (t^2 + rho^2) / 2 + slope_t t + slope_rho rho, which is tight near `rho`
@@ -48,6 +49,8 @@ cdef class RadialOracle(Oracle):
                 # Lanes need different numbers of trials, so those must not advance the chains' own streams.
                 shared = side_stream(block.streams + g)
                 normals(block.streams + g, noise, d)
+            else:
+                self.mirror(y + (g - 1) * d, y + g * d, noise)
             trials = shared
             length = root(dot(y + g * d, y + g * d, d))
             status = self.draw_plane(&trials, block.live[g], length * (1 / self.scale), &t, &rho, block.watch)
@@ -67,6 +70,17 @@ cdef class RadialOracle(Oracle):
             for j in range(d):
                 axis[j] = fma(t, axis[j], rho * (noise[j] - along * axis[j]))
         return OK
+
+    cdef void mirror(self, const vec* leader, const vec* follower, vec* noise) noexcept nogil:
+        """Reflect the noise along the line between a distant pair, as the forward move does, to meet sooner."""
+        cdef vec along = splat(0), length = splat(0)
+        cdef Py_ssize_t j
+        for j in range(self.dim):
+            along = fma(noise[j], leader[j] - follower[j], along)
+            length = fma(leader[j] - follower[j], leader[j] - follower[j], length)
+        along = keep(less(splat(DISTANT * self.h * self.scale * self.scale), length), -2 * along / length)
+        for j in range(self.dim):
+            noise[j] = fma(along, leader[j] - follower[j], noise[j])
 
     cdef int draw_plane(self, Stream* stream, mask waiting, vec length, vec* t, vec* rho,
                         Watch* watch) noexcept nogil:
