@@ -21,6 +21,15 @@ class Estimates:
         terms = np.column_stack([positions, (positions - positions.mean(axis=0)) ** 2, potentials])
         return cls(terms.mean(axis=0), terms.std(axis=0, ddof=1) / np.sqrt(len(terms)))
 
+    @classmethod
+    def from_draws(cls, draws: np.ndarray) -> "Estimates":
+        """Take the means and variances of correlated (chain, draw, dim) draws."""
+        from fastprox.diagnostics import mcse
+
+        mean = draws.mean(axis=(0, 1), dtype=float)
+        squares = (draws - mean) ** 2
+        return cls(np.concatenate([mean, squares.mean(axis=(0, 1))]), np.concatenate([mcse(draws), mcse(squares)]))
+
     def agree_with(self, other: "Estimates") -> bool:
         """Compare all estimates, with probability `FALSE_ALARM` of failing two right answers."""
         limit = -NormalDist().inv_cdf(FALSE_ALARM / (2 * self.values.size))

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import console, data, samplers
-from bench.timing import best_of
+from bench.timing import median_of
 
 ESS = 4000
 GOAL = 5
@@ -23,12 +23,12 @@ _SCRIPT = """
 import pathlib, sys, numpy
 from bench import data, samplers
 contestant, posterior, folder, length, output = sys.argv[1:]
-numpy.save(output, samplers.prepare(contestant, data.load(posterior, pathlib.Path(folder)), int(length))())
+numpy.save(output, samplers.prepare(contestant, data.load(posterior, pathlib.Path(folder)), int(length))(0))
 """
 
 
 def measure(contestant: str, folder: Path) -> float:
-    """Print and return the best time of three new processes."""
+    """Print and return the median time of three new processes."""
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "draws.npy")
 
@@ -37,13 +37,13 @@ def measure(contestant: str, folder: Path) -> float:
             subprocess.run(list(map(str, command)), check=True)
 
         def reached() -> float:
-            return samplers.by_arviz("ess", np.load(output)).min()
+            return samplers.least_ess(np.load(output))
 
         length = ESS if contestant == "fastprox" else _PILOT_DRAWS
         launch(length)
         if contestant != "fastprox":
             length = math.ceil(length * ESS / reached())
-        seconds, _ = best_of(partial(launch, length))
+        seconds = median_of(partial(launch, length), calls=3).seconds
         console.row(contestant, f"{seconds:.2f}", f"{reached():,.0f}")
     return seconds
 
@@ -51,10 +51,10 @@ def measure(contestant: str, folder: Path) -> float:
 def main() -> None:
     parser = console.parser(__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of data sets")
-    console.add_peers(parser, samplers.PEERS)
+    console.add_peers(parser, samplers.NUTS)
     options = parser.parse_args()
     data.load(POSTERIOR, options.data)
-    console.row("", "seconds", "bulk ESS")
+    console.row("", "seconds", "ESS")
     ours = measure("fastprox", options.data)
     if times := [measure(peer, options.data) for peer in options.peers]:
         print(f"  against the fastest peer: {console.at_least(min(times) / ours, GOAL)}")

@@ -11,9 +11,9 @@ from numba import types
 import fastprox
 from bench import console
 from bench.agreement import verdict
-from bench.contest import time_peer
+from bench.contest import time_peer, time_steps
 from bench.peers.with_numba import evaluator
-from bench.timing import best_of, isolated
+from bench.timing import Timing, isolated
 from bench.workloads import WORKLOADS, Workload
 
 # MALA needs the value and the gradient at every point, so both sides make the same calls.
@@ -24,7 +24,7 @@ CASES: dict[str, Callable[[], Workload]] = {
 }
 
 
-def time_cfunc(workload: Workload) -> tuple[float, np.ndarray]:
+def time_cfunc(workload: Workload) -> Timing[np.ndarray]:
     """Return fastprox's microseconds per chain and step, and the last positions."""
     evaluate = evaluator(workload.model)
     doubles = types.CPointer(types.float64)
@@ -38,8 +38,8 @@ def time_cfunc(workload: Workload) -> tuple[float, np.ndarray]:
         return 0
 
     target = fastprox.Potential.from_log_density(log_density, dim=workload.model.mode.size)
-    seconds, run = best_of(workload.evolve(target=target))
-    return workload.microseconds(seconds), run.positions
+    evolve = workload.evolve(target=target)
+    return time_steps(workload, lambda: evolve().positions)
 
 
 def main() -> int:
@@ -49,8 +49,8 @@ def main() -> int:
     agreed = []
     for name in options.workloads:
         workload = CASES[name]()
-        ours, positions = isolated(time_cfunc, workload)
-        theirs, expected = isolated(time_peer, workload, "numba")
+        ours, _, positions = isolated(time_cfunc, workload)
+        theirs, _, expected = isolated(time_peer, workload, "numba")
         agreed.append(workload.estimates(positions).agree_with(workload.estimates(expected)))
         figures = f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.2f}"
         console.row(name, *figures, console.outcome(ours <= theirs), verdict(agreed[-1]))

@@ -3,6 +3,8 @@
 import argparse
 from collections.abc import Collection
 
+from bench.timing import CALLS
+
 
 def parser(description: str | None, workloads: Collection[str] = ()) -> argparse.ArgumentParser:
     """Start a parser whose positional arguments choose among `workloads`, all by default."""
@@ -24,6 +26,11 @@ def add_peers(parser: argparse.ArgumentParser, peers: Collection[str]) -> None:
     """Add the options that choose peers or skip them."""
     parser.add_argument("--peers", nargs="+", choices=peers, default=list(peers), help="run only these peers")
     parser.add_argument("--no-peers", dest="peers", action="store_const", const=[], help="run only fastprox")
+
+
+def add_calls(parser: argparse.ArgumentParser, default: int = CALLS) -> None:
+    """Add the option that sets how often every contestant is timed."""
+    parser.add_argument("--calls", type=int, default=default, help="timed calls of each contestant, after a first")
 
 
 def row(name: str, *cells: object) -> None:

@@ -1,13 +1,19 @@
-"""Real logistic regressions.
+"""Real logistic regressions, each with standardised columns, a column of ones and a centred normal prior.
 
-Breast cancer comes with scikit-learn. Any other is two files in a folder: NAME.csv, with a heading
-and the response in column ``y``, and NAME.json, such as::
+Breast cancer comes with scikit-learn. Each of the others is a file NAME.csv in a folder of your choice, with a heading,
+the predictors in their source's order, and a column ``y`` of zeros and ones:
 
-    {"preprocess": {"standardise": true, "intercept": "first"},
-     "models": [{"family": "logistic", "prior_scale": 1.0}]}
+german_credit
+    H. Hofmann (1994), Statlog (German Credit Data), https://doi.org/10.24432/C5NC77, CC BY 4.0.
+    The 24 predictors of ``german.data-numeric``, with y = 1 for bad credit (class 2).
+musk
+    D. Chapman and A. Jain (1994), Musk (Version 1), https://doi.org/10.24432/C5ZK5B, CC BY 4.0.
+    ``clean1.data`` without its two columns of names, with y = 1 for a musk.
+ovarian
+    The data set ``ovarian`` of https://github.com/stan-dev/posteriordb (commit 28f8d3d), BSD-3-Clause:
+    its matrix ``x`` and its ``y``. The normal prior replaces the published horseshoe.
 """
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -20,25 +26,19 @@ def breast_cancer() -> LogisticRegression:
     from sklearn.datasets import load_breast_cancer
 
     X, y = load_breast_cancer(return_X_y=True)
-    return LogisticRegression(_design(X, standardise=True, intercept="first"), y.astype(float), 2.5)
+    return LogisticRegression(_design(X), y.astype(float), prior_scale=2.5)
 
 
 def load(name: str, folder: Path | None) -> LogisticRegression:
     """Return the named data set's logistic regression."""
     if name == "breast_cancer":
         return breast_cancer()
-    if folder is None or not all((folder / f"{name}.{kind}").is_file() for kind in ("csv", "json")):
-        raise SystemExit(f"--data is {folder}; pass a folder that holds {name}.csv and {name}.json.")
-    about = json.loads((folder / f"{name}.json").read_text())
+    if folder is None or not (folder / f"{name}.csv").is_file():
+        raise SystemExit(f"--data is {folder}; pass a folder that holds {name}.csv, as bench/data.py describes it.")
     heading, *lines = (folder / f"{name}.csv").read_text().splitlines()
     table, response = np.loadtxt(lines, delimiter=","), heading.split(",").index("y")
-    model = next(model for model in about["models"] if model["family"] == "logistic")
-    X = _design(np.delete(table, response, axis=1), **about["preprocess"])
-    return LogisticRegression(X, table[:, response], model["prior_scale"])
+    return LogisticRegression(_design(np.delete(table, response, axis=1)), table[:, response], prior_scale=1.0)
 
 
-def _design(X: np.ndarray, *, standardise: bool, intercept: str) -> np.ndarray:
-    if standardise:
-        X = (X - X.mean(axis=0)) / X.std(axis=0)
-    ones = np.ones(len(X))
-    return np.column_stack({"first": [ones, X], "last": [X, ones], "none": [X]}[intercept])
+def _design(X: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(X)), (X - X.mean(axis=0)) / X.std(axis=0)])

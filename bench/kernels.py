@@ -11,22 +11,22 @@ THREAD_GOAL = 1.8
 PEERS = ("numpy", "numba", "jax", "blackjax")
 
 
-def compare(name: str, peers: list[str]) -> bool:
+def compare(name: str, peers: list[str], calls: int) -> bool:
     """Print one workload's table, and return whether every peer's answer agreed with ours."""
     workload = WORKLOADS[name]()
     print(f"\n{name}: {workload.chains} chains x {workload.steps} steps")
-    console.row("", "us/chain-step", "over ours", "answer")
-    runs = {threads: isolated(time_fastprox, workload, threads) for threads in sorted({1, 2, cores()})}
-    for threads, (cost, _) in runs.items():
-        console.row(f"fastprox, threads={threads}", f"{cost:.4f}")
-    ours, positions = runs[cores()]
+    console.row("", "us/chain-step", "first call", "over ours", "answer")
+    runs = {threads: isolated(time_fastprox, workload, threads, calls) for threads in sorted({1, 2, cores()})}
+    for threads, (cost, first, _) in runs.items():
+        console.row(f"fastprox, threads={threads}", f"{cost:.4f}", f"{first:.4f}")
+    ours, _, positions = runs[cores()]
     costs, agreed = {}, []
     for peer in peers:
         if peer == "blackjax" and workload.method != "lmc":
             continue
-        costs[peer], theirs = isolated(time_peer, workload, peer)
+        costs[peer], first, theirs = isolated(time_peer, workload, peer, calls)
         agreed.append(workload.estimates(theirs).agree_with(workload.estimates(positions)))
-        console.row(peer, f"{costs[peer]:.4f}", f"{costs[peer] / ours:.1f}", verdict(agreed[-1]))
+        console.row(peer, f"{costs[peer]:.4f}", f"{first:.4f}", f"{costs[peer] / ours:.1f}", verdict(agreed[-1]))
     if costs:
         fastest = min(costs, key=costs.__getitem__)
         print(f"  against {fastest}, the fastest peer: {console.at_least(costs[fastest] / ours, GOALS[name])}")
@@ -39,9 +39,10 @@ def main() -> int:
 
     parser = console.parser(__doc__, WORKLOADS)
     console.add_peers(parser, PEERS)
+    console.add_calls(parser)
     options = parser.parse_args()
     fastprox.show_config()
-    return sum(not compare(name, options.peers) for name in options.workloads)
+    return sum(not compare(name, options.peers, options.calls) for name in options.workloads)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import fastprox
 from bench import console, machine
 from bench.contest import time_fastprox, time_peer
 from bench.models import LogisticRegression
-from bench.timing import best_of, isolated
+from bench.timing import isolated, median_of
 from bench.workloads import WORKLOADS, Workload
 
 SHARE_GOAL = 0.6
@@ -22,7 +22,7 @@ def useful_rate(workload: Workload) -> float:
 
     Only work that the algorithm needs counts: not idle lanes, and not the link function.
     """
-    seconds, run = best_of(workload.evolve())
+    seconds, _, run = median_of(workload.evolve())
     trials = run.stats.trials if workload.method == "proximal" else 0
     if isinstance(workload.model, LogisticRegression):
         # A gradient is two products with X, and a trial's value is one.
@@ -32,7 +32,7 @@ def useful_rate(workload: Workload) -> float:
 
 def call_seconds(workload: Workload) -> float:
     """Return the time of a call that runs one chain for one step."""
-    return best_of(replace(workload, chains=1, steps=1).evolve())[0]
+    return median_of(replace(workload, chains=1, steps=1).evolve())[0]
 
 
 def main() -> None:

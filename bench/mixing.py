@@ -11,7 +11,7 @@ import numpy as np
 
 import fastprox as fp
 from bench import console, data
-from bench.timing import best_of
+from bench.timing import median_of
 from fastprox._engine.chains import Chains
 from fastprox._inference.plan import make_plan
 
@@ -31,7 +31,7 @@ def step_costs(target: fp.Target, sampler: fp.Sampler) -> list[float]:
     engine, rng = make_plan(target, sampler).engine(), np.random.default_rng(0)
     spread = fp.evolve(target, fp.MALA(), steps=200, chains=2 * CHAINS, rng=rng).positions
     states = Chains.begin(spread[:CHAINS], rng), Chains.begin(spread, rng, coupled=True)
-    return [1e6 * best_of(partial(engine.advance, state, STEPS))[0] / (CHAINS * STEPS) for state in states]
+    return [1e6 * median_of(partial(engine.advance, state, STEPS))[0] / (CHAINS * STEPS) for state in states]
 
 
 def seconds_of(function: partial) -> tuple[float, object]:
@@ -56,13 +56,13 @@ def exact(folder: Path | None) -> None:
         ("Gaussian, LMC", fp.LMC(1e-3), False),
         ("logistic, Proximal", fp.Proximal(1.0), True),
     ]:
-        seconds, answer = best_of(partial(exact_answer, sampler, product))
+        seconds, _, answer = median_of(partial(exact_answer, sampler, product))
         console.row(name, *answer, f"{seconds:.3f}", console.outcome(seconds < 1))
     for name, sampler in [("quartic, Langevin", fp.Langevin()), ("quartic, Proximal", fp.Proximal(0.05))]:
-        seconds, curve = best_of(partial(fp.mixing, fp.Radial(100_000, 4, 100_000**0.25), sampler, start=None))
+        seconds, curve = median_of(partial(fp.mixing, fp.Radial(100_000, 4, 100_000**0.25), sampler, start=None))
         console.row(name, curve.mixing_time(), curve.window(), f"{seconds:.3f}", "d = 100,000")
 
-    few, many = (best_of(partial(many_variances, dim))[0] for dim in (1000, DIM))
+    few, many = (median_of(partial(many_variances, dim))[0] for dim in (1000, DIM))
     print(f"\nA million distinct variances take {many:.2f} s, and a thousand {few:.2f} s (goal: at most 5 times)")
     console.row("ratio", f"{many / few:.1f}", console.outcome(many <= 5 * few))
 

@@ -1,7 +1,8 @@
-"""Effective draws per second of `sample` beside NUTS in nutpie and NumPyro.
+"""Effective draws per second of `sample`, beside whitened HMC in BlackJAX (the hard peer) and NUTS.
 
-Warm-up counts and the peers' compilation does not. Each time is the best of at least three runs of one
-seed. The first run is shown too: on a virtual machine, touching new memory can cost more than sampling.
+Each contestant makes a first call and then the same number of timed ones, each with a new seed; the figures are
+medians. Finding the mode and warming up count, and a peer's compilation does not. The ESS is the smallest over
+coordinates, of bulk and tail.
 """
 
 from dataclasses import dataclass
@@ -12,100 +13,92 @@ import numpy as np
 from bench import console, data, samplers
 from bench.agreement import Estimates, verdict
 from bench.models import LogisticRegression
-from bench.timing import best_of, isolated, timed
+from bench.samplers import HARD_PEER, NUTS
+from bench.timing import isolated, timed
 
 ESS = 10_000
-# A peer whose first run falls under this share of another's rate cannot win, and is timed only once.
-CONTENDER = 0.8
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """The goal, and the peers' draws per chain: enough that warm-up is the smaller part of a run."""
+    """The goals against the hard peer and NUTS, and NUTS's draws per chain: enough to outweigh its warm-up."""
 
-    goal: float
+    hard_goal: float
+    nuts_goal: float
     draws: int
     left_out: tuple[str, ...] = ()
 
 
 POSTERIORS = {
-    "german_credit": Posterior(20, 8000),
-    "breast_cancer": Posterior(20, 6000),
-    "musk": Posterior(50, 2000),
-    "ovarian": Posterior(50, 1500, left_out=("numpyro_dense", "nutpie_low_rank")),
+    "german_credit": Posterior(8, 20, 8000),
+    "breast_cancer": Posterior(8, 20, 6000),
+    "musk": Posterior(8, 50, 2000),
+    "ovarian": Posterior(2, 50, 1500, left_out=("numpyro_dense", "nutpie_low_rank")),
 }
 
 
 @dataclass(frozen=True)
 class Score:
-    """One contestant's time, its smallest ESS over coordinates, and its means and sds."""
+    """One contestant's first call, its medians, and its last call's means and variances."""
 
     first: float
     seconds: float
-    bulk: float
-    tail: float
+    ess: float
+    rate: float
     estimates: Estimates
-    repeated: bool
-
-    @property
-    def rate(self) -> float:
-        return self.bulk / self.seconds
 
     def show(self, name: str, *further: str) -> None:
-        figures = (f"{figure:,.0f}" for figure in (self.bulk, self.rate, self.tail / self.seconds))
-        times = f"{self.first:.3f}", f"{self.seconds:.3f}"
-        console.row(name if self.repeated else f"{name} *", *times, *figures, *further)
+        console.row(name, f"{self.first:.4f}", f"{self.seconds:.4f}", f"{self.ess:,.0f}", f"{self.rate:,.0f}", *further)
 
 
-def measure(contestant: str, model: LogisticRegression, length: int, rate_to_beat: float = 0) -> Score:
-    """Score a contestant. One that falls well short of `rate_to_beat` is not timed again."""
+def measure(contestant: str, model: LogisticRegression, length: int, calls: int) -> Score:
+    """Score a contestant."""
     run = samplers.prepare(contestant, model, length)
-    first, draws = timed(run)
-    bulk = samplers.by_arviz("ess", draws).min()
-    estimates = Estimates(
-        np.concatenate([draws.mean(axis=(0, 1)), draws.std(axis=(0, 1))]),
-        np.concatenate([samplers.by_arviz("mcse", draws, method=method) for method in ("mean", "sd")]),
-    )
-    tail = samplers.by_arviz("ess", draws, method="tail", prob=0.05).min()
-    del draws
-    repeated = bulk / first > CONTENDER * rate_to_beat
-    seconds = min(first, best_of(run, repeats=2)[0]) if repeated else first
-    return Score(first, seconds, bulk, tail, estimates, repeated)
+    first = timed(lambda: run(0))[0]
+    scores = []
+    for seed in range(1, calls + 1):
+        draws = None  # held, they would make this call pay for memory that is new to the process
+        seconds, draws = timed(lambda: run(seed))  # noqa: B023
+        ess = samplers.least_ess(draws)
+        scores.append((seconds, ess, ess / seconds))
+    return Score(first, *np.median(scores, axis=0), Estimates.from_draws(draws))
 
 
-def compare(name: str, model: LogisticRegression, peers: list[str]) -> bool:
+def compare(name: str, model: LogisticRegression, peers: list[str], calls: int) -> bool:
     """Print one posterior's table, and return whether every peer's answer agreed with ours."""
     posterior = POSTERIORS[name]
-    print(f"\n{name}: {model.X.shape[0]} x {model.X.shape[1]}; peers keep {posterior.draws} draws a chain")
-    console.row("", "first run, s", "best run, s", "bulk ESS", "bulk ESS/s", "tail ESS/s", "answer")
-    ours = isolated(measure, "fastprox", model, ESS)
+    print(f"\n{name}: {model.X.shape[0]} x {model.X.shape[1]}; medians of {calls} calls")
+    console.row("", "first call, s", "seconds", "ESS", "ESS/s", "answer")
+    ours = isolated(measure, "fastprox", model, ESS, calls)
     ours.show("fastprox")
-    scores: dict[str, Score] = {}
-    agreed = []
+    rates, agreed = {}, []
     for peer in peers:
         if peer in posterior.left_out:
             print(f"  {peer} is left out: learning this metric takes minutes in so many dimensions")
             continue
-        best = max((score.rate for score in scores.values()), default=0)
-        scores[peer] = isolated(measure, peer, model, posterior.draws, best)
-        agreed.append(scores[peer].estimates.agree_with(ours.estimates))
-        scores[peer].show(peer, verdict(agreed[-1]))
-    if not all(score.repeated for score in scores.values()):
-        print(f"  * timed once, being under {CONTENDER:.0%} as fast as another peer")
-    if scores:
-        fastest = max(scores, key=lambda peer: scores[peer].rate)
-        ratio = console.at_least(ours.rate / scores[fastest].rate, posterior.goal)
-        print(f"  against {fastest}, the fastest peer: {ratio}")
+        score = isolated(measure, peer, model, ESS if peer == HARD_PEER else posterior.draws, calls)
+        rates[peer] = score.rate
+        agreed.append(score.estimates.agree_with(ours.estimates))
+        score.show(peer, verdict(agreed[-1]))
+    if HARD_PEER in rates:
+        print(f"  against the hard peer: {console.at_least(ours.rate / rates.pop(HARD_PEER), posterior.hard_goal)}")
+    if rates:
+        fastest = max(rates, key=rates.__getitem__)
+        ratio = console.at_least(ours.rate / rates[fastest], posterior.nuts_goal)
+        print(f"  against {fastest}, the fastest NUTS: {ratio}")
     return all(agreed)
 
 
 def main() -> int:
     parser = console.parser(__doc__, POSTERIORS)
-    parser.add_argument("--data", type=Path, help="the folder of data sets; breast_cancer needs none")
-    console.add_peers(parser, samplers.PEERS)
+    parser.add_argument(
+        "--data", type=Path, help="the folder of data sets (see bench/data.py); breast_cancer needs none"
+    )
+    console.add_peers(parser, (HARD_PEER, *NUTS))
+    console.add_calls(parser)
     options = parser.parse_args()
     models = {name: data.load(name, options.data) for name in options.workloads}
-    return sum(not compare(name, model, options.peers) for name, model in models.items())
+    return sum(not compare(name, model, options.peers, options.calls) for name, model in models.items())
 
 
 if __name__ == "__main__":

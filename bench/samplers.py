@@ -7,20 +7,36 @@ import numpy as np
 
 from bench.models import LogisticRegression
 
-PEERS = ("nutpie_diagonal", "numpyro_dense", "nutpie_low_rank", "numpyro_diagonal")
+HARD_PEER = "hmc_whitened"
+NUTS = ("nutpie_diagonal", "numpyro_dense", "nutpie_low_rank", "numpyro_diagonal")
+_SUSPECTS = 3  # coordinates that ArviZ judges, for each kind of ESS
 
 
-def prepare(contestant: str, model: LogisticRegression, length: int) -> Callable[[], np.ndarray]:
-    """Compile a contestant, and return a seeded call that gives its (chain, draw, dim) draws.
+def prepare(contestant: str, model: LogisticRegression, length: int) -> Callable[[int], np.ndarray]:
+    """Compile a contestant, and return a call that takes a seed and gives (chain, draw, dim) draws.
 
-    `length` is the ESS to ask of fastprox, or the draws per chain to ask of a peer.
+    `length` is the draws per chain to ask of NUTS, or the ESS to ask of the others.
     """
     if contestant == "fastprox":
         import fastprox
 
-        return lambda: np.asarray(fastprox.sample(model.target(), ess=length, rng=0, progress=False).draws)
+        return lambda seed: np.asarray(fastprox.sample(model.target(), ess=length, rng=seed, progress=False).draws)
+    if contestant == HARD_PEER:
+        return import_module("bench.peers.whitened_hmc").prepare(model, length, least_ess)
     library, metric = contestant.split("_", 1)
     return import_module(f"bench.peers.with_{library}").prepare(model, metric, length)
+
+
+def least_ess(draws: np.ndarray) -> float:
+    """Return ArviZ's smallest ESS, bulk or tail, over coordinates.
+
+    ArviZ would take minutes over thousands of coordinates, so our own estimate picks the worst few for it.
+    """
+    from fastprox.diagnostics import ess
+
+    bulk = draws[..., np.argsort(ess(draws))[:_SUSPECTS]].astype(float)
+    tail = draws[..., np.argsort(ess(draws, method="tail"))[:_SUSPECTS]].astype(float)
+    return min(by_arviz("ess", bulk).min(), by_arviz("ess", tail, method="tail", prob=0.05).min())
 
 
 def by_arviz(statistic: str, draws: np.ndarray, **options: object) -> np.ndarray:

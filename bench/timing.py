@@ -1,12 +1,22 @@
 """Measuring one contestant at a time."""
 
 import multiprocessing
+import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
+CALLS = 9
 Result = TypeVar("Result")
+
+
+class Timing(NamedTuple, Generic[Result]):
+    """The median call, the first (which may compile, import or touch new memory), and the last result."""
+
+    seconds: float
+    first: float
+    result: Result
 
 
 def cores() -> int:
@@ -23,16 +33,14 @@ def timed(action: Callable[[], Result]) -> tuple[float, Result]:
     return time.perf_counter() - began, result
 
 
-def best_of(action: Callable[[], Result], repeats: int = 3, patience: float = 2) -> tuple[float, Result]:
-    """Call `repeats` times and for `patience` seconds; return the least time and the last result."""
-    times: list[float] = []
-    total = 0.0
-    while len(times) < repeats or total < patience:
+def median_of(action: Callable[[], Result], calls: int = CALLS) -> Timing[Result]:
+    """Time a first call and then `calls` more. An action that draws random numbers should draw new ones each time."""
+    times = []
+    for _ in range(1 + calls):
         result = None  # held, it would make each call pay for memory that is new to the process
         seconds, result = timed(action)
         times.append(seconds)
-        total += seconds
-    return min(times), result
+    return Timing(statistics.median(times[1:]), times[0], cast(Result, result))
 
 
 def isolated(function: Callable[..., Result], *arguments: Any) -> Result:

@@ -46,7 +46,7 @@ class Workload:
             steps=self.steps,
             chains=self.chains,
             start=self.model.mode,
-            rng=0,
+            rng=np.random.default_rng(0),  # which moves on with each call
             threads=threads,
             progress=False,
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 
 import jax
 import jax.numpy as jnp
@@ -23,11 +24,12 @@ def scanned(step: Callable[[jax.Array, jax.Array], jax.Array], workload: Workloa
     """Compile the loop over ``step(key, positions)``."""
 
     @jax.jit
-    def run(key: jax.Array, start: jax.Array) -> jax.Array:
-        return jax.lax.scan(lambda x, key: (step(key, x), None), start, jax.random.split(key, workload.steps))[0]
+    def run(seed: int, start: jax.Array) -> jax.Array:
+        keys = jax.random.split(jax.random.key(seed), workload.steps)
+        return jax.lax.scan(lambda x, key: (step(key, x), None), start, keys)[0]
 
-    key, start = jax.random.key(1), jnp.tile(workload.model.mode, (workload.chains, 1))
-    return lambda: np.asarray(run(key, start))
+    seeds, start = count(), jnp.tile(workload.model.mode, (workload.chains, 1))
+    return lambda: np.asarray(run(next(seeds), start))
 
 
 def _lmc(workload: Workload, key: jax.Array, x: jax.Array) -> jax.Array:

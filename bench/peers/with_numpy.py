@@ -10,10 +10,9 @@ from bench.workloads import Workload
 def prepare(workload: Workload) -> Callable[[], np.ndarray]:
     """Return a call that runs the workload and gives the last positions."""
     step = {"lmc": _lmc, "proximal": _proximal}[workload.method]
-    start = workload.model.mode
+    start, rng = workload.model.mode, np.random.Generator(np.random.SFC64(1))
 
     def run() -> np.ndarray:
-        rng = np.random.Generator(np.random.SFC64(1))
         x = np.tile(start, (workload.chains, 1))
         for _ in range(workload.steps):
             step(workload, x, rng)

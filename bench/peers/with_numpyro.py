@@ -17,8 +17,8 @@ numpyro.enable_x64()
 WARMUP = {"diagonal": 500, "dense": 1000}
 
 
-def prepare(model: LogisticRegression, metric: str, draws: int) -> Callable[[], np.ndarray]:
-    """Compile, and return a call that warms up and gives the draws."""
+def prepare(model: LogisticRegression, metric: str, draws: int) -> Callable[[int], np.ndarray]:
+    """Compile, and return a call on a seed that warms up and gives the draws."""
 
     def potential(x: jax.Array) -> jax.Array:
         return jax.nn.softplus(model.signed @ x).sum() + model.convexity * (x @ x) / 2
@@ -35,6 +35,8 @@ def prepare(model: LogisticRegression, metric: str, draws: int) -> Callable[[], 
         state = kernel.init(key, warmup, jnp.zeros(model.X.shape[1]), (), {})
         return jax.lax.scan(step, state, length=warmup + draws)[1][warmup:]
 
-    keys = jax.random.split(jax.random.PRNGKey(1), cores())
-    compiled = jax.pmap(chain).lower(keys).compile()
-    return lambda: np.asarray(compiled(keys))
+    def keys(seed: int) -> jax.Array:
+        return jax.random.split(jax.random.PRNGKey(seed), cores())
+
+    compiled = jax.pmap(chain).lower(keys(0)).compile()
+    return lambda seed: np.asarray(compiled(keys(seed)))

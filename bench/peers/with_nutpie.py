@@ -11,8 +11,8 @@ from bench.models import LogisticRegression
 from bench.timing import cores
 
 
-def prepare(model: LogisticRegression, metric: str, draws: int) -> Callable[[], np.ndarray]:
-    """Compile, and return a call that warms up for nutpie's default length and gives the draws."""
+def prepare(model: LogisticRegression, metric: str, draws: int) -> Callable[[int], np.ndarray]:
+    """Compile, and return a call on a seed that warms up for nutpie's default length and gives the draws."""
     with pymc.Model() as graph:
         x = pymc.Normal("x", 0, model.prior_scale, shape=model.X.shape[1])
         pymc.Potential("y", -pymc.math.log1pexp(model.signed @ x).sum())
@@ -20,14 +20,14 @@ def prepare(model: LogisticRegression, metric: str, draws: int) -> Callable[[], 
     # Every core already has a chain.
     threadpool_limits(1, "blas")
 
-    def run() -> np.ndarray:
+    def run(seed: int) -> np.ndarray:
         trace = nutpie.sample(
             compiled,
             draws=draws,
             chains=cores(),
             cores=cores(),
             adaptation="low_rank" if metric == "low_rank" else "diag",
-            seed=1,
+            seed=1 + seed,
             save_warmup=False,
             progress_bar=False,
         )
