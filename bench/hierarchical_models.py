@@ -65,7 +65,7 @@ def funnel(folder: Path) -> Model:
 
 def _mixed(y: np.ndarray, x: np.ndarray, group: np.ndarray, slopes: bool, unit: float, centred: bool) -> Model:
     """y ~ x + (1 | group), with independent varying slopes if asked. Priors are N(0, 10 unit) and half-normal(unit)."""
-    levels = group.max() + 1
+    levels = int(group.max()) + 1
     with pm.Model() as graph:
         beta, sigma = pm.Normal("beta", 0, 10 * unit, shape=2), pm.HalfNormal("sigma", unit)
         intercept = _effects("a", beta[0], pm.HalfNormal("tau", unit), levels, centred)[group]
