@@ -20,7 +20,8 @@ lint: $(VENV)/group-lint $(VENV)/installed
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(shell find src examples tests -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
 
-docs: $(VENV)/group-docs
+docs: build $(VENV)/group-docs
+	$(BIN)/python tools/reference.py
 	$(BIN)/mkdocs build
 
 # The checked build goes ahead of the usual one on the path. Python itself is not built for leak checks.

@@ -6,12 +6,14 @@ theme: readthedocs
 nav:
   - index.md
   - installing.md
+  - glossary.md
   - Guide:
       - targets.md
       - regression.md
       - constraints.md
       - sampling.md
       - not-log-concave.md
+      - evolve.md
       - samplers.md
       - mixing.md
       - long-runs.md
@@ -44,20 +46,3 @@ extra_javascript:
 
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [src]
-          options:
-            docstring_style: numpy
-            docstring_section_style: list
-            docstring_options: { warn_missing_types: false }
-            filters: ["!^_"]
-            heading_level: 3
-            inherited_members: true
-            merge_init_into_class: true
-            separate_signature: true
-            show_bases: false
-            show_root_heading: true
-            show_root_full_path: false
-            show_source: false

@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import runpy
 import warnings
 from pathlib import Path
 
@@ -40,6 +41,7 @@ def test_docstring_examples_print_what_they_show(module, tmp_path, monkeypatch):
     assert attempted and not failed
 
 
-def test_the_reference_lists_every_public_name():
-    listed = set(re.findall(r"^::: fastprox\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE))
-    assert listed == set(fp.__all__) - {"__version__"} | {"diagnostics", "theory"}
+def test_the_reference_is_up_to_date_and_has_every_public_name():
+    text = (ROOT / "docs" / "api.md").read_text()
+    assert text == runpy.run_path(str(ROOT / "tools" / "reference.py"))["page"](), "run `make docs`"
+    assert set(re.findall(r"^### (\w+)$", text, re.MULTILINE)) > set(fp.__all__) - {"__version__"}
