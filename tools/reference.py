@@ -18,8 +18,8 @@ INTRODUCTION = """\
 <!-- Written by tools/reference.py from the docstrings. Edit those, and run `make docs`. -->
 # API reference
 
-Every name is in `fastprox`, unless its heading says otherwise. All numbers are float64. An array argument takes whatever
-`numpy.asarray` does, and is never changed or kept. `rng` takes whatever `numpy.random.default_rng` does.
+Every name is in `fastprox`, unless its heading says otherwise. All numbers are float64. An array argument takes
+whatever `numpy.asarray` does, and is never changed or kept. `rng` takes whatever `numpy.random.default_rng` does.
 """
 # A public name goes under the first heading that has its module, or a package above it.
 SECTIONS = {
