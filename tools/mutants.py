@@ -71,6 +71,17 @@ GROUPS = {
         ),
         "chi2_falls_too_fast": Bug("theory/bounds.py", "math.exp(-rate * _time", "math.exp(-2 * rate * _time", BOUNDS),
     },
+    "mixing": {
+        "weights_without_a_determinant": Bug(
+            "_mixing/paths/backward.py", "float(np.linalg.slogdet(first)[1].sum())", "0.0", "_mixing/test_paths.py"
+        ),
+        "counted_where_learned": Bug(
+            "_mixing/learned/discriminant.py", "np.s_[0:fold]", "np.s_[0 : fold + 1]", "_mixing/test_estimate.py"
+        ),
+        "one_dimension_too_many": Bug(
+            "theory/_radial_kernels.py", "dim / 2 - 1,", "dim / 2 - 0.5,", "theory/test_radial_laws.py"
+        ),
+    },
     "kernels": {
         "lmc_noise_2%_off": Bug(
             "samplers/_lmc.pyx", "drift, sqrt(2 * self.h)", "drift, 1.02 * sqrt(2 * self.h)", CLOSED_FORMS
