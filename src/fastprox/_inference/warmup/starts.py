@@ -4,7 +4,8 @@ import numpy as np
 
 from fastprox._engine.chains import Chains
 from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Diagonal
+from fastprox._geometry.operators import Dense, Diagonal
+from fastprox._geometry.whitening import laplace_map
 from fastprox._inference.frame import Frame
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import Start, begin
@@ -19,6 +20,7 @@ from fastprox.targets.mode.precision import check_precision
 from fastprox.targets.mode.search import first_point
 
 _BEHIND_A_WALL = 100  # V's rise per coordinate; a typical point's is at most 1
+_MANY_BOUNDS = 30  # from which the centre is worth the import and the Newton steps that it takes
 _MIRRORINGS = 500  # three find a corner of 15 square walls; the thin cone of separated outcomes takes more
 
 
@@ -38,7 +40,7 @@ def spread_over(rows: Array, count: int) -> Array:
 def choose_starts(form: NormalForm, given: Array | None, rng: np.random.Generator, runner: Runner) -> Starts:
     """About the mode, unless a user's potential proves not to be convex. Chain i is from any given point i."""
     if not form.smooth.is_callback:
-        laplace = form.laplace_map(form.anchor)
+        laplace = laplace_map(*form.centre) if _is_cornered(form) else form.laplace_map(form.anchor)
         check_precision(form, laplace)
         return _about_mode(form, laplace, given, rng)
     plain = AffineMap(first_point(form, None if given is None else given[0]).x, Diagonal(np.ones(form.dim)))
@@ -58,6 +60,12 @@ def choose_starts(form: NormalForm, given: Array | None, rng: np.random.Generato
     if is_refuted_about(form, laplace, rounding, nearby if given is None else np.concatenate([nearby, given])):
         return dispersed_starts(form, given, laplace, rng, runner)
     return _about_mode(form, laplace, given, rng)
+
+
+def _is_cornered(form: NormalForm) -> bool:
+    """Among many bounds the mode is a corner, whose curvature says little about where the mass is."""
+    is_dense = form.parts is not None and form.parts.design is None and isinstance(form.parts.precision, Dense)
+    return is_dense and form.terms is not None and form.terms.bounded.sum() > _MANY_BOUNDS
 
 
 def _about_mode(form: NormalForm, laplace: AffineMap, given: Array | None, rng: np.random.Generator) -> Starts:
