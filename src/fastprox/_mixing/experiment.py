@@ -20,6 +20,8 @@ from fastprox.samplers import MALA
 from fastprox.samplers.mala import MALATransition
 
 _PATH_SHARE = 0.25  # of the upper end's risk, where pairs need the rest; the path bound's margin hardly feels it
+_USEFUL = 0.7  # a path bound that stays above this does not even place the start of the usual window
+_SHARP = 0.2  # and one that stays above this does not place its end
 _PATH_HORIZON = 1.6  # times the comparison's, by which the path bound has levelled off
 
 
@@ -133,15 +135,17 @@ class Experiment:
         simulator, monotone = self.simulator, self.problem.monotone
         times = self.times[self.times <= _PATH_HORIZON * self.comparison.horizon] if monotone else self.times
         bound = PathBound(self.problem, simulator.chains, simulator.rng, simulator.runner)
-        if not bound.prepare(times, self.reference.design, levels_off=monotone):
+        floor = bound.prepare(times, self.reference.design, levels_off=monotone)
+        if floor < _USEFUL:
+            for limit in bound.limits(self.reference.partners, self.path_risk):
+                self.path_limits.append(limit)
+        else:
             self.path_risk = 0.0  # the pairs had no part in this decision, so they may have its risk
+        if floor > _SHARP:
             self._run_more_pairs()
-            return
-        for limit in bound.limits(self.reference.partners, self.path_risk):
-            self.path_limits.append(limit)
 
     def _run_more_pairs(self) -> None:
-        """Where paths do not serve and exact draws are to be had, their share of the work buys as many pairs again."""
+        """Where the pairs decide the mixing time and exact draws are to be had, as many again narrow their margin."""
         simulator = self.simulator
         if self.pairs is not None and (more := exact_reference(self.problem, simulator.chains, simulator.rng)):
             simulator.bar.restart("more pairs")

@@ -29,7 +29,6 @@ _MOST_DENSE = 128  # dimensions in which the model has full matrices; beyond, th
 _DRAWS_PER_DIMENSION = 4  # that the fit of a full matrix needs
 _FEWEST_PILOTS = 64  # there are a quarter as many as paths, so that their errors add little to the floor
 _TRIAL_PATHS = 256  # which find the floor to within 0.02
-_USEFUL = 0.7  # a bound that stays above this does not even place the start of the usual window
 _LEVELLED = 0.003  # the trial is this near its lowest value when going on stops paying
 _NORMALISER_SHARE = 0.25  # of the risk, where Z is not known
 
@@ -73,22 +72,22 @@ class PathBound:
         oracle = transition.oracle() if isinstance(transition, ProximalTransition) else None
         self.dynamics = Dynamics(form.compile(), oracle, problem.step_size, dense, form.is_smooth)
 
-    def prepare(self, times: np.ndarray, design: Array, *, levels_off: bool) -> bool:
-        """Fit the model at `times`, and say whether the bound is worth computing. `design` is from the target."""
+    def prepare(self, times: np.ndarray, design: Array, *, levels_off: bool) -> float:
+        """Fit the model at `times`, and return about the lowest that the bound will get. `design` is from the target."""
         self.design, self.known = design, known_log_normaliser(self.end_form)
         with np.errstate(all="ignore"):
             try:
                 self.log_normaliser = self._log_normaliser(design, 0.5)  # a rough value will do for the trial
                 if not math.isfinite(self.log_normaliser):
-                    return False
+                    return 1.0
                 self.snapshots = self._pilot(times)
                 trial = np.array([1 - weights.mean() for weights in self._weights(self.snapshots, _TRIAL_PATHS)])
             except np.linalg.LinAlgError:  # the pilot chains have no spread, or have overflowed
-                return False
+                return 1.0
         if levels_off:
             needed = 1 + int(np.argmax(trial <= trial.min() + _LEVELLED))
             self.snapshots = self.snapshots[: needed + needed // 8 + 1]
-        return bool(trial.min() < _USEFUL)
+        return float(trial.min())
 
     def limits(self, draws: Array, risk: float) -> Iterator[float]:
         """Upper limits at the first of the times, which all hold at once. `draws` are further ones from the target."""
