@@ -1,7 +1,6 @@
 """Time and peak memory as a logistic regression grows, and a tall one beside scikit-learn's point estimate."""
 
 import resource
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from scipy import sparse, special
 
 import fastprox
 from bench import console
-from bench.timing import isolated, timed
+from bench.timing import isolated, median_of, timed
 
 SHAPES = {
     "rows": [(10_000, 50), (100_000, 50), (1_000_000, 50)],
@@ -67,17 +66,16 @@ def point_estimate(solver: str, X: Any, y: np.ndarray, seed: int) -> np.ndarray:
 
 
 def median_times(contestant: Callable[..., np.ndarray], shape: tuple[int, int], calls: int) -> tuple[Any, ...]:
-    """Return the median seconds and processor seconds of `calls` calls, and the last estimate.
+    """Return the median seconds and processor seconds of `calls` calls after a first, and the last estimate."""
+    data, clock = dense_data(*shape), []
 
-    One call goes before them, to pay for imports and for memory that is new to the process.
-    """
-    data, walls, processors = dense_data(*shape), [], []
-    for seed in range(calls + 1):
-        began = time.process_time()
-        seconds, estimate = timed(partial(contestant, *data, seed))
-        walls.append(seconds)
-        processors.append(time.process_time() - began)
-    return statistics.median(walls[1:]), statistics.median(processors[1:]), estimate
+    def call() -> np.ndarray:
+        estimate = contestant(*data, len(clock))
+        clock.append(time.process_time())
+        return estimate
+
+    seconds, _, estimate = median_of(call, calls)
+    return seconds, np.median(np.diff(clock)), estimate
 
 
 def measure_dense(rows: int, columns: int) -> tuple[float, float]:

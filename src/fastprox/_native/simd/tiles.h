@@ -18,6 +18,21 @@ typedef struct {
 #define FP_TILE 6
 #endif
 
+#if defined(__GNUC__)
+#define fp_prefetch(address) __builtin_prefetch((const void *)(address))
+#else
+#define fp_prefetch(address) ((void)(address))
+#endif
+
+/* Rows this long each start the processor's own prefetching afresh, which costs a wide design a quarter of its time. */
+#define FP_LONG_ROW 256
+
+#define FP_ADD_COLUMN                                                                \
+    FP_UNROLL for (int i = 0; i < height; i++) {                                     \
+        FP_OF(vec) factor = FP_OF(splat)(entry[i * row_stride]);                     \
+        FP_EACH(width) sum[i][k] = FP_OF(fma)(factor, x[k * x_stride], sum[i][k]);   \
+    }
+
 FP_INLINE void FP_OF(tile)(const int height, const int width, const FP_OF(product) *p, ptrdiff_t row,
                            const FP_OF(vec) *x, ptrdiff_t x_stride, FP_OF(vec) *out, ptrdiff_t out_stride) {
     FP_OF(vec) sum[8][2];
@@ -31,11 +46,15 @@ FP_INLINE void FP_OF(tile)(const int height, const int width, const FP_OF(produc
     } else {
         FP_UNROLL for (int i = 0; i < height; i++) FP_EACH(width) sum[i][k] = FP_OF(splat)(0);
     }
-    for (const FP_OF(vec) *end = x + p->columns; x < end; x++, entry += column_stride) {
-        FP_UNROLL for (int i = 0; i < height; i++) {
-            FP_OF(vec) factor = FP_OF(splat)(entry[i * row_stride]);
-            FP_EACH(width) sum[i][k] = FP_OF(fma)(factor, x[k * x_stride], sum[i][k]);
+    const FP_OF(vec) *end = x + p->columns;
+    if (height >= FP_TILE && row_stride >= FP_LONG_ROW) { /* fetch the tile after next meanwhile */
+        uintptr_t ahead = (uintptr_t)entry + 2 * height * row_stride * sizeof *entry;
+        for (; x < end; x++, entry += column_stride, ahead += height * sizeof *entry) {
+            fp_prefetch(ahead);
+            FP_ADD_COLUMN
         }
+    } else {
+        for (; x < end; x++, entry += column_stride) FP_ADD_COLUMN
     }
     FP_UNROLL for (int i = 0; i < height; i++) FP_EACH(width) out[k * out_stride + i] = sum[i][k];
 }

@@ -12,14 +12,7 @@ from fastprox._native.simd.lanes cimport (
 )
 
 
-cdef extern from "lanes.h" nogil:
-    """
-    #if defined(__GNUC__)
-    #define fp_prefetch(address) __builtin_prefetch(address)
-    #else
-    #define fp_prefetch(address) ((void)(address))
-    #endif
-    """
+cdef extern from "matrix.h" nogil:
     void load_pairs "fp_load_pairs"(const double** sources, Py_ssize_t at, vec* first, vec* second)
     void prefetch "fp_prefetch"(const double* address)
 
