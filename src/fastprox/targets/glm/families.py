@@ -222,10 +222,18 @@ class Binomial(Family):
     """a and b are the weighted successes and failures."""
 
     options = ("trials",)
-    has_third_bound = True
 
     @abstractmethod
-    def log_mean(self, eta: Array) -> Array: ...
+    def log_mean(self, eta: Array) -> Array:
+        """The log of the chance of a success."""
+
+    @abstractmethod
+    def log_complement(self, eta: Array) -> Array:
+        """The log of the chance of a failure."""
+
+    def log_single(self, y: Array, eta: Array) -> Array:
+        """The log of the chance that one trial gives y."""
+        return np.where(y == 1, self.log_mean(eta), self.log_complement(eta))
 
     def check(self, response: Response, name: str = "y") -> None:
         y, trials = response.y, response.trials
@@ -246,9 +254,9 @@ class Binomial(Family):
     def log_probability(self, response: Response, eta: Array, parameters: Array) -> Array:
         y, trials = response.y, response.trials
         if trials is None:
-            return self.log_mean((2 * y - 1) * eta)
+            return self.log_single(y, eta)
         ways = -special().betaln(y + 1, trials - y + 1) - np.log1p(trials)
-        return y * self.log_mean(eta) + (trials - y) * self.log_mean(-eta) + ways
+        return y * self.log_mean(eta) + (trials - y) * self.log_complement(eta) + ways
 
     def draw(self, response: Response, eta: Array, parameters: Array, rng: np.random.Generator) -> Array:
         chance = self.mean(eta, parameters)
@@ -257,8 +265,19 @@ class Binomial(Family):
         return rng.binomial(response.trials.astype(np.int64), chance).astype(float)
 
 
-class Logistic(Binomial):
+class SymmetricBinomial(Binomial):
+    """A failure at eta is as likely as a success at -eta."""
+
+    def log_complement(self, eta: Array) -> Array:
+        return self.log_mean(-eta)
+
+    def log_single(self, y: Array, eta: Array) -> Array:
+        return self.log_mean((2 * y - 1) * eta)
+
+
+class Logistic(SymmetricBinomial):
     name, link, curvature_bound = "logistic", _links.LogisticLink, 0.25
+    has_third_bound = True
 
     def slope(self, rows: Rows, eta: Array) -> Array:
         return rows.weight * elementwise.expit(eta) - rows.a
@@ -277,8 +296,9 @@ class Logistic(Binomial):
         return elementwise.log_expit(eta)
 
 
-class Probit(Binomial):
+class Probit(SymmetricBinomial):
     name, link, curvature_bound = "probit", _links.ProbitLink, 1.0
+    has_third_bound = True
 
     def slope(self, rows: Rows, eta: Array) -> Array:
         return rows.b * _mills(-eta) - rows.a * _mills(eta)
