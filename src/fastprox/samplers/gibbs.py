@@ -64,6 +64,7 @@ class GibbsTransition(Transition):
                 "Gibbs needs to know the potential along each line, so the smooth part must be a Gaussian, a GLM or "
                 "flat, and this one is not. Use Hamiltonian(), which serves any target."
             )
+        self.form.require_piecewise_linear("Gibbs", "Use Hamiltonian(), which serves any target.")
         return self
 
     def default_step(self) -> float:

@@ -62,6 +62,18 @@ class Objective:
     def has_walls(self) -> bool:
         return bool(self.constraints or (self.terms is not None and self.terms.bounded.any()))
 
+    @property
+    def has_curved_penalty(self) -> bool:
+        return not all(penalty.is_piecewise_linear for penalty in self.penalties)
+
+    def require_piecewise_linear(self, subject: str, cure: str) -> None:
+        """For whatever takes `RowTerms` to be the penalties themselves."""
+        for penalty in self.penalties:
+            if not penalty.is_piecewise_linear:
+                raise ValueError(
+                    f"{subject} needs penalties that are piecewise linear, and {type(penalty).__name__} is not. {cure}"
+                )
+
     @cached_property
     def surrogate(self) -> Surrogate | None:
         with serial_blas():

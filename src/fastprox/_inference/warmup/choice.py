@@ -90,7 +90,9 @@ def _is_polytope(form: NormalForm) -> bool:
 
 def _suits_gibbs(form: NormalForm) -> bool:
     """Without kinks or walls, whitened Hamiltonian moves are as good as can be, if a whitening is affordable."""
-    return form.parts is not None and form.reduced is None and (not form.is_smooth or _is_large_and_sparse(form))
+    if form.parts is None or form.has_curved_penalty:
+        return False
+    return form.reduced is None and (not form.is_smooth or _is_large_and_sparse(form))
 
 
 def _is_large_and_sparse(form: NormalForm) -> bool:

@@ -24,6 +24,7 @@ class Rejection(ProximalTransition):
                 "The rejection oracle needs a log-concave target, and this one is not in the coordinates that its "
                 "chains use. Use Hamiltonian(), or Proximal(oracle='metropolis'), which serve any target."
             )
+        self.form.require_piecewise_linear("oracle='rejection'", "Use oracle='metropolis', MALA() or Hamiltonian().")
         return self
 
     def default_step(self) -> float:

@@ -67,6 +67,7 @@ class Barrier:
         return Centre(point.x, curvature)
 
     def mode(self, centre: Centre) -> Array:
+        self.form.require_piecewise_linear("The search for the mode", "sample and evolve need no mode.")
         with np.errstate(all="ignore"):
             point = self._at(centre.x, 1.0)
             for mu in _WEIGHTS:

@@ -13,7 +13,10 @@ from fastprox.targets.terms.coordinate import CoordinateTerms
 
 @dataclass(frozen=True, eq=False)
 class RowTerms(CoordinateTerms):
-    """An l1 term and a box on the heights (x, offset + matrix x). `matrix` is None if there are only coordinates."""
+    """An l1 term and a box on the heights (x, offset + matrix x). `matrix` is None if there are only coordinates.
+
+    They only resemble a curved penalty, so an exact use of them must follow `form.require_piecewise_linear`.
+    """
 
     matrix: Operator | None = None
     offset: Any = None
