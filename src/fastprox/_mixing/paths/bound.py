@@ -73,7 +73,7 @@ class PathBound:
         self.dynamics = Dynamics(form.compile(), oracle, problem.step_size, dense, form.is_smooth)
 
     def prepare(self, times: np.ndarray, design: Array, *, levels_off: bool) -> float:
-        """Fit the model at `times`, and return about the lowest that the bound will get. `design` is from the target."""
+        """Fit the model at `times`, and return about the floor of the bound. `design` is from the target."""
         self.design, self.known = design, known_log_normaliser(self.end_form)
         with np.errstate(all="ignore"):
             try:
