@@ -1,5 +1,6 @@
 """Effective sizes and agreement from batch means, which need no stored draws."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -10,6 +11,7 @@ from fastprox._validation.checks import Array
 _FIRST_SIZE = 16  # draws: several correlation times of the default sampler
 _MANY = 64  # chains, from which their own means give the effective size, however short they are
 _TOTAL = 512  # batches over all chains, at most; at least half as many once the run is under way
+_PART, _LEAST_WIDTH = 2**16, 32  # batch means, and coordinates, that are judged at a time
 _GROUPS = 32  # R-hat compares at most this many groups of chains
 
 
@@ -81,10 +83,18 @@ class Batches:
     def of(cls, draws: Array, size: int, centre: Array) -> Self:
         done = []
         for first in range(0, draws.shape[1], size):
-            part = draws[:, first : first + size]
+            part = np.ascontiguousarray(draws[:, first : first + size])  # the order of sums must not follow the layout
             columns = [(x.mean(axis=1), size * x.var(axis=1)) for x in (part, (part - centre) ** 2)]
             done.append(np.hstack([*columns[0], *columns[1]]))
         return cls(size, tuple(done))
+
+    def _parts(self) -> Iterator[tuple[slice, Self]]:
+        """The batches of a few coordinates at a time, so that working arrays are small beside the draws."""
+        shaped = [moments.reshape(len(moments), 4, -1) for moments in self.done]
+        width = max(_LEAST_WIDTH, _PART // (len(shaped) * len(shaped[0])))
+        for first in range(0, shaped[0].shape[2], width):
+            where = slice(first, first + width)
+            yield where, type(self)(self.size, tuple(moments[:, :, where] for moments in shaped))
 
     def _split(self) -> tuple[Array, Array]:
         """Means of shape (batch, chain, 2, dim), and the mean over batches and chains of the squares."""
@@ -96,14 +106,22 @@ class Batches:
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and variance of all the draws."""
-        means, squares = self._split()
-        return pool(means[:, :, 0].reshape(-1, means.shape[-1]), squares[:1], self.size)
+        parts = []
+        for _, part in self._parts():
+            means, squares = part._split()
+            parts.append(pool(means[:, :, 0].reshape(-1, means.shape[-1]), squares[:1], self.size))
+        mean, variance = np.hstack(parts)
+        return mean, variance
 
     def assess(self, nested: bool = True, centre: Array | None = None) -> Assessment:
         """Unless `nested`, R-hat asks that every chain be long, however many there are.
 
         `centre` is the point that the squares were taken about, where it may be far from the mean.
         """
+        parts = [part._assess(nested, None if centre is None else centre[where]) for where, part in self._parts()]
+        return Assessment(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
+
+    def _assess(self, nested: bool, centre: Array | None) -> Assessment:
         means, squares = self._split()
         batches, chains = means.shape[:2]
         offset = 0 if centre is None else abs(means[:, :, 0].mean(axis=(0, 1)) - centre)

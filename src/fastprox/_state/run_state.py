@@ -13,8 +13,13 @@ from fastprox._state.source import Source
 from fastprox._state.stats import Stats
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
+from fastprox._validation.memory import available_memory
 from fastprox._validation.variables import Variable
 from fastprox.samplers import Sampler
+
+# A system may refuse to promise much, even if it is never written. So a large array's spare room ends at a share of
+# the free memory, though it always has enough that the copies are few.
+_LARGE, _SHARES, _LEAST_SPARE = 1e7, 4, 1.25
 
 
 @dataclass(frozen=True)
@@ -93,16 +98,25 @@ class RunState:
         return replace(self, store=store, trace=trace)
 
     def with_room(self, draws: int, spare: float = 1) -> Self:
-        """Able to hold `draws` per chain; if it has to grow, `spare` times as many."""
+        """Able to hold `draws` per chain; if it has to grow, up to `spare` times as many.
+
+        Growing copies the draws, so a run of unknown length asks for plenty. Its arrays lie draw after draw in
+        memory, so that their spare room is all at the end, on pages that cost nothing until they are written.
+        """
         if self.store is None or draws <= self.store.shape[1]:
             return self
         chains, _, dim = self.store.shape
         check_room(chains, draws, dim, self.is_fit)
-        # Room that is never written takes up to a huge page per chain, and the system may refuse to promise much.
-        roomy = draws * chains * dim < (1e8 if chains <= 64 else 1e6)
+        room = int(draws * spare)
+        if spare > 1 and chains * room * dim > _LARGE:
+            affordable = available_memory() // (_SHARES * 8 * chains * (dim + len(TRACE)))
+            room = min(room, max(affordable, int(_LEAST_SPARE * draws)))
 
         def grown(array: Array) -> Array:
-            larger = np.empty((chains, int(draws * (spare if roomy else min(spare, 1.25))), array.shape[2]))
+            columns = array.shape[2]
+            larger = (
+                np.empty((room, chains, columns)).swapaxes(0, 1) if spare > 1 else np.empty((chains, room, columns))
+            )
             larger[:, : self.count] = array[:, : self.count]
             return larger
 
