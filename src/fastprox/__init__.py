@@ -16,6 +16,7 @@ from fastprox._results.loo import Loo
 from fastprox._state.stats import Stats
 from fastprox._storage.archive import ArchiveError
 from fastprox._version import __version__
+from fastprox.adapters import from_numpyro, from_pymc
 from fastprox.api import get_include
 from fastprox.errors import ConvergenceError, ConvergenceWarning, ReliabilityWarning, SamplingError, TooLargeError
 from fastprox.regression import Regression
@@ -58,6 +59,8 @@ __all__ = [
     "cutoff",
     "distances",
     "evolve",
+    "from_numpyro",
+    "from_pymc",
     "get_include",
     "load",
     "mixing",

@@ -84,6 +84,7 @@ class Engine:
             seen=chains.seen,
         )
         counts = job.run(*self._layout(count, steps * self.kernel.cost + taken * self.readout.cost, job.rows))
+        self.readout.raise_any_error()
         arrays: dict[str, Any] = dict(zip(PER_CHAIN, [*after[:-1], moments], strict=True))
         return replace(
             chains, **arrays, step=chains.step + steps, seen=chains.seen + taken, counts=chains.counts + counts

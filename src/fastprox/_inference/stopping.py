@@ -30,6 +30,7 @@ _KURTOSIS = 100  # a log-concave law's is at most 9
 _HEAVY = 20  # a kurtosis from which the squares' effective size is mostly noise
 _BULKY, _MANY = 2**23, 2**17  # numbers (64 MB) and draws stored, from which thinning is worth its small loss
 _PATIENCE = 100  # times the sampler's natural correlation time, beyond which a chain is not mixing
+_SPARE = 16  # times the fewest draws that could do; thinning keeps a large run within that
 _WARM = 16  # moves per chain, which show that chains move and forget their starts
 
 
@@ -72,6 +73,7 @@ class UntilConverged:
             return self.next_leg(self._restarted(state))
         is_due = not goal.draws and batches.worth_a_look and state.count * len(state.chains) >= _needed(state)
         if is_last or (ends_batch and is_due):
+            state = self._with_constants(state)
             found = _assess(state)
             shortfall = _shortfall(state, found)
             is_final = shortfall is None or is_last or _is_hopeless(state, found, self.plan.correlation_time)
@@ -83,12 +85,18 @@ class UntilConverged:
                 cause = "" if _has_diverged(state) else likely_cause(state.chains, state.log_concave)
                 raise ConvergenceError(f"After {state.chains.step} steps {shortfall}. {cause}".strip())
         if ends_batch and batches.full:
+            state = self._with_constants(state)
             state = _thinned(state) if _should_thin(state) else replace(state, batches=batches.merged())
         assert state.batches is not None
         end = min(state.batches.draws + state.batches.size, goal.draws or 2**62)
         least = goal.draws or math.ceil(goal.ess / len(state.chains))
-        state = state.with_room(least, 1 if goal.draws else 4).with_room(end, 2)
+        state = state.with_room(max(least, end), 1 if goal.draws else _SPARE)
         return Leg(replace(state, shortfall=UNFINISHED), end * (state.every or 1) - state.chains.step)
+
+    def _with_constants(self, state: RunState) -> RunState:
+        if (target := self.plan.frame.target).coordinates is None:
+            return state
+        return replace(state, fixed=tuple(np.flatnonzero(target.constants(*state.moments())).tolist()))
 
     def _restarted(self, state: RunState) -> RunState:
         """With a shorter step, and the draws so far counted as warm-up."""
@@ -193,12 +201,17 @@ def _should_thin(state: RunState) -> bool:
     bulky = draws * len(state.names) >= _BULKY
     if state.store is None or not state.goal.thins or not (bulky or draws >= _MANY):
         return False
-    return bool(draws / _assess(state).ess[0].min() > (4 if bulky else 8))
+    size = _assess(state).ess[0].min()
+    # The copy raises the peak by half the draws, which is more than a run that is nearly over would add.
+    return bool(draws / size > (4 if bulky else 8) and not (bulky and 1.5 * size > _needed(state)))
 
 
 def _thinned(state: RunState) -> RunState:
-    """Every second draw, in half as many batches. The batches must be full."""
+    """Every second draw, in half as many batches. The batches must be full.
+
+    The draws are a view with no room, which is copied when the next ones need some.
+    """
     assert state.store is not None and state.trace is not None and state.centre is not None
-    store, trace = (np.array(array[:, 1 : state.count : 2]) for array in (state.store, state.trace))
+    store, trace = (array[:, 1 : state.count : 2] for array in (state.store, state.trace))
     batches = Batches.of(store, state.finished_batches().size, state.centre)
     return replace(state, every=2 * (state.every or 1), store=store, trace=trace, batches=batches)

@@ -1,8 +1,10 @@
 """From a chain's own coordinates to the user's, which have dimension `dim`."""
+import numpy as np
+
 from fastprox._native.linear cimport Linear, Product, multiply, row_major, transposed
-from fastprox._native.memory cimport take
+from fastprox._native.memory cimport Table, load_lane, store_lane, table_of, take
 from fastprox._native.streams cimport normals, side_stream
-from fastprox._native.simd.lanes cimport clip, copy, dot, fma, splat
+from fastprox._native.simd.lanes cimport LANES, clip, copy, dot, fma, splat
 
 
 cdef class Readout(Compiled):
@@ -10,6 +12,9 @@ cdef class Readout(Compiled):
 
     def __init__(self, Py_ssize_t dim):
         self.dim, self.cost = dim, dim
+
+    def raise_any_error(self):
+        """Call this after a job, since `apply` cannot raise."""
 
     cdef void apply(self, Py_ssize_t groups, const vec* u, const Stream* streams, vec* x, vec* value,
                     vec* scratch) noexcept nogil:
@@ -41,6 +46,10 @@ cdef class Chained(Readout):
         self.first, self.second, self.dim = first, second, second.dim
         self.uses(first, first.dim, 1)
         self.uses(second, first.dim, 1)
+
+    def raise_any_error(self):
+        self.first.raise_any_error()
+        self.second.raise_any_error()
 
     cdef void apply(self, Py_ssize_t groups, const vec* u, const Stream* streams, vec* x, vec* value,
                     vec* scratch) noexcept nogil:
@@ -105,3 +114,41 @@ cdef class Completed(Readout):
         for g in range(groups):
             for j in range(d):
                 x[g * d + j] = fma(splat(self.scale[j]), x[g * d + j], splat(self.centre[j]))
+
+
+cdef class Called(Readout):
+    """x = function(u), for a Python function of rows of `inner` numbers."""
+
+    cdef object function
+    cdef Py_ssize_t inner
+    cdef list errors
+
+    def __init__(self, function, Py_ssize_t inner, Py_ssize_t dim):
+        self.function, self.inner, self.errors = function, inner, []
+        self.dim, self.cost = dim, 1000 + 10 * dim
+
+    def raise_any_error(self):
+        errors, self.errors = self.errors, []
+        if errors:
+            raise errors[0]
+
+    cdef void apply(self, Py_ssize_t groups, const vec* u, const Stream* streams, vec* x, vec* value,
+                    vec* scratch) noexcept nogil:
+        with gil:
+            try:
+                if not self.errors:
+                    self.call(groups * LANES, u, x)
+            except BaseException as error:
+                self.errors.append(error)
+
+    cdef int call(self, Py_ssize_t count, const vec* u, vec* x) except -1:
+        points = np.empty((count, self.inner))
+        cdef Table table = table_of(points)
+        cdef Py_ssize_t slot
+        for slot in range(count):
+            store_lane(u, slot, table, slot)
+        results = np.ascontiguousarray(self.function(points), float).reshape(count, self.dim)
+        table = table_of(results)
+        for slot in range(count):
+            load_lane(x, slot, table, slot)
+        return 0

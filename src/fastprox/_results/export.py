@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastprox._validation.checks import Array
-from fastprox._validation.variables import Variable
+from fastprox._validation.variables import Axis, Variable
 from fastprox._version import __version__
 
 
@@ -39,7 +39,7 @@ def to_arviz(
     def group(arrays: Mapping[str, Array], coords: dict[str, Any]) -> xarray.Dataset:
         return xarray.Dataset({key: (tuple(coords), values) for key, values in arrays.items()}, coords)
 
-    posterior, coords = _posterior(draws, variables or [Variable("x", 0, "coordinate", tuple(names))])
+    posterior, coords = _posterior(draws, variables or [Variable("x", 0, (Axis("coordinate", tuple(names)),))])
     groups: dict[str, Any] = {
         "posterior": xarray.Dataset(posterior, indices | coords, facts),
         "sample_stats": group({key: values.copy() for key, values in sample_stats.items()}, indices),
@@ -65,16 +65,14 @@ def _posterior(draws: Array, variables: Sequence[Variable]) -> tuple[dict[str, A
     """The arrays by name, and the labels of each dimension."""
     taken: set[str] = set()
     keys = [_legal(variable.name, taken) for variable in variables]
-    dimensions: dict[tuple[str, tuple[str, ...]], str] = {}
+    dimensions: dict[tuple[Axis, int], str] = {}
     arrays: dict[str, Any] = {}
     for key, variable in zip(keys, variables, strict=True):
-        if variable.dimension is None:
-            arrays[key] = ("chain", "draw"), draws[:, :, variable.start].copy()
-            continue
-        if (axis := (variable.dimension, variable.labels)) not in dimensions:
-            dimensions[axis] = _legal(variable.dimension, taken)
-        arrays[key] = ("chain", "draw", dimensions[axis]), draws[:, :, variable.places].copy()
-    return arrays, {name: list(labels) for (_, labels), name in dimensions.items()}
+        # xarray cannot tell two axes of one name apart, so each repeat within a variable is a dimension of its own.
+        axes = [(axis, variable.axes[:at].count(axis)) for at, axis in enumerate(variable.axes)]
+        dimensions |= {axis: _legal(axis[0].name, taken) for axis in axes if axis not in dimensions}
+        arrays[key] = ("chain", "draw", *(dimensions[axis] for axis in axes)), variable.of(draws).copy()
+    return arrays, {name: list(axis.labels) for (axis, _), name in dimensions.items()}
 
 
 def _legal(name: str, taken: set[str]) -> str:

@@ -25,7 +25,7 @@ class Fit(Result):
     """Draws from a target, with the evidence that they can be trusted. Its arrays are read-only.
 
     ``fit["name"]`` is the (chain, draw) array of one quantity. A regression's varying effects can also be taken
-    together: ``fit["Days|Subject"]`` has a last axis for the levels.
+    together: ``fit["Days|Subject"]`` has a last axis for the levels. So can the arrays of a PyMC or NumPyro model.
     """
 
     def __repr__(self) -> str:
@@ -38,11 +38,11 @@ class Fit(Result):
             return self._stored("fit[name]")[:, :, self.names.index(name)]
         for variable in self._state.variables or ():
             if variable.name == name:
-                return self._stored("fit[name]")[:, :, variable.places]
+                return variable.of(self._stored("fit[name]"))
         raise KeyError(f"There is no quantity {name!r}; pass one of fit.names, such as {self.names[0]!r}.")
 
     def __contains__(self, name: object) -> bool:
-        return name in self.names
+        return name in self.names or any(variable.name == name for variable in self._state.variables or ())
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -124,8 +124,8 @@ class Fit(Result):
     ) -> Any:
         """The draws and their sample statistics, as an xarray DataTree, or an InferenceData before ArviZ 1.0.
 
-        A `Regression` has a variable for each term, with a dimension for each group. Any other target is the one
-        variable "x", labelled by name.
+        A `Regression` has a variable for each term, with a dimension for each group. A PyMC or NumPyro model has
+        its own. Any other target is the one variable "x", labelled by name.
 
         Parameters
         ----------
@@ -149,7 +149,7 @@ class Fit(Result):
         statistics["step_size"] = np.full(draws.shape[:2], self.sampler.step_size)
         facts = {"sampler": repr(self.sampler), "converged": self.converged, "biased": self.biased, "thin": self.thin}
         variables, target = self._state.variables, self._state.source.target
-        if log_likelihood is None and variables is not None and target is not None:
+        if log_likelihood is None and variables is not None and target is not None and target.model is not None:
             log_likelihood = draws[..., 0].size * len(target.model.observed) <= _MOST_UNASKED
         if posterior_predictive is None:
             posterior_predictive = variables is not None and bool(log_likelihood)

@@ -138,4 +138,5 @@ def _draw_residuals(axes: Axes, found: Comparison, most: int, band: str, dots: s
 
 
 def _draw_intervals(axes: Axes, places: Array, simulated: Array, colour: str) -> Any:
-    return axes.vlines(places, *np.quantile(simulated, [0.05, 0.95], axis=0), colors=colour, linewidth=3.5, alpha=0.6)
+    low, high = np.quantile(simulated, [0.05, 0.95], axis=0)
+    return axes.vlines(places, low, high, colors=colour, linewidth=3.5, alpha=0.6)

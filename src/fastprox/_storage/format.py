@@ -1,5 +1,6 @@
 """How the state of a run is put into a `Record` and taken out. docs/format.md lists the fields."""
 
+import math
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -13,7 +14,7 @@ from fastprox._state.source import Fingerprint, Source
 from fastprox._state.stats import Stats
 from fastprox._storage.record import Record, require
 from fastprox._validation import checks
-from fastprox._validation.variables import Variable
+from fastprox._validation.variables import Axis, Variable
 from fastprox.samplers.base import OPTIONAL, SAMPLERS, Sampler, saved_fields
 from fastprox.samplers.oracles.custom import Custom, unsaved_oracle
 
@@ -40,7 +41,7 @@ def to_record(state: RunState) -> Record:
         return record
     record.put(names=list(state.names), shortfall=state.shortfall, thin=state.every, batch_size=state.batches.size)
     if state.variables is not None:
-        record.put(variables=[variable._asdict() for variable in state.variables])
+        record.put(variables=[each._asdict() | {"axes": [a._asdict() for a in each.axes]} for each in state.variables])
     record.put(fixed=list(state.fixed), goal=asdict(state.goal))
     record.put_arrays(batches=np.reshape(state.batches.done, (-1, len(chains), 4 * len(state.names))))
     return record
@@ -108,12 +109,19 @@ def _get_variables(record: Record) -> tuple[Variable, ...]:
     names, variables = record.get("names", list), []
     for saved in record.get("variables", list):
         entry = Record({"variables": saved}, {})
-        name, dimension = entry.get("variables/name", str), entry.get("variables/dimension", str, None)
+        name, axes = entry.get("variables/name", str), tuple(map(_get_axis, entry.get("variables/axes", list)))
         start, stride = entry.count("variables/start"), entry.count("variables/stride", 1)
-        labels = tuple(map(str, entry.get("variables/labels", list)))
-        variables.append(Variable(name, start, dimension, labels, stride, entry.get("variables/is_effect", bool)))
-        require(variables[-1].names == names[variables[-1].places], f"the variable {name!r:.40} does not match names")
+        variable = Variable(name, start, axes, stride, entry.get("variables/is_effect", bool))
+        matches = 0 < math.prod(variable.shape) <= len(names) and variable.names == names[variable.places]
+        require(matches, f"the variable {name!r:.40} does not match names")
+        variables.append(variable)
     return tuple(variables)
+
+
+def _get_axis(saved: Any) -> Axis:
+    entry = Record({"axes": saved}, {})
+    labels = (label if type(label) is int else str(label) for label in entry.get("axes/labels", list))
+    return Axis(entry.get("axes/name", str), tuple(labels))
 
 
 def tuning_fields(tuning: Tuning) -> tuple[dict[str, Any], dict[str, Any]]:

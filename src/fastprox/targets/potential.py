@@ -108,7 +108,12 @@ class _PythonFunctions(Callback):
         self.value, self.gradient, self.batched = value, gradient, vectorized
 
     def compile(self) -> Density:
-        return PythonDensity(_Caller(self.value, self.gradient, self.dim, self.batched), self.dim)
+        return python_density(self.value, self.gradient, self.dim, self.batched)
+
+
+def python_density(value: Any, gradient: Any, dim: int, vectorized: bool) -> Density:
+    """The arguments are those of `Potential`."""
+    return PythonDensity(_Caller(value, gradient, dim, vectorized), dim)
 
 
 class _CFunction(Callback):

@@ -78,6 +78,11 @@ class Target:
         return self.form.log_concave
 
     @property
+    def declared_log_concave(self) -> bool | None:
+        """`log_concave`, leaving out what runs have found."""
+        return self.form.smooth.log_concave if self.form.smooth.is_callback else self.log_concave
+
+    @property
     def convexity(self) -> float:
         return check_target(self).form.smooth.convexity
 
@@ -101,6 +106,10 @@ class Target:
     def fixed(self) -> Mask:
         """The coordinates that constraints hold constant."""
         return np.zeros(self.dim, bool)
+
+    def constants(self, mean: Array, variance: Array) -> Mask:
+        """The coordinates that have no error to judge, given the moments of a fit's draws so far."""
+        return self.fixed
 
     def potential(self, x: ArrayLike) -> Array:
         """V, which is minus the log density up to a constant, at x of shape (..., dim)."""

@@ -82,7 +82,7 @@ def warm_up(
     centre = warm.plan.frame.leave(warm.chains).mean(axis=0)
     spent = replace(spent, seconds=time.perf_counter() - began)
     # What earlier runs found is left out, so that the same call always gives the same draws.
-    known = target.form.smooth.log_concave if target.form.smooth.is_callback else target.log_concave
+    known = target.declared_log_concave
     return Ready(warm.plan, tuning, replace(chains.cleared(), step=0), centre, spent, warm.convex and known)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fastprox._validation.variables import Variable
+from fastprox._validation.variables import Axis, Variable
 from fastprox.targets.multilevel.model import Layout
 from fastprox.targets.multilevel.priors import Law, Priors, check_law
 
@@ -23,13 +23,13 @@ def variables_of(
     by_level = family.has_levels and not family.has_cutpoints
     if by_level:
         variables = [
-            Variable(name, at, f"{outcome} level", tuple(levels[1:]), width) for at, name in enumerate(columns)
+            Variable(name, at, (Axis(f"{outcome} level", tuple(levels[1:])),), width) for at, name in enumerate(columns)
         ]
     else:
         variables = [Variable(name, at) for at, name in enumerate(columns)]
     start, stop = layout.parameters.start, layout.parameters.stop
     if family.has_cutpoints:
-        variables.append(Variable("cutpoint", start, "boundary", tuple(map(str, range(stop - start)))))
+        variables.append(Variable("cutpoint", start, (Axis("boundary", tuple(map(str, range(stop - start)))),)))
     else:
         variables += [Variable(name, start) for name in family.parameter_names(layout.data.response)]
     effects = []
@@ -39,7 +39,7 @@ def variables_of(
         scales += [f"cor({terms[a]},{terms[b]}|{group})" for a, b in block.pairs]
         variables += [Variable(name, at) for at, name in enumerate(scales, block.scales.start)]
         for at, term in enumerate(terms, block.effects.start):
-            effects.append(Variable(f"{term}|{group}", at, group, tuple(labels), block.q, True))
+            effects.append(Variable(f"{term}|{group}", at, (Axis(group, tuple(labels)),), block.q, True))
     return (*variables, *effects)
 
 

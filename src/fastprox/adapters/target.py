@@ -1,0 +1,208 @@
+"""A target from a probabilistic program: chains move on its unconstrained vector, and report its named variables."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastprox._geometry.coordinates import Coordinates
+from fastprox._native import readout
+from fastprox._native.density import Density
+from fastprox._validation import checks
+from fastprox._validation.checks import Array, Mask
+from fastprox._validation.variables import Axis, Variable
+from fastprox.targets.form import NormalForm
+from fastprox.targets.potential import Callback
+from fastprox.targets.target import Target
+
+BATCH = 32  # points in one call of a program: the default number of chains
+_JITTER = 2  # half the width of the box in which first points are tried, as in Stan
+# Deterministic variables are stored with every draw, so in all they may have only so many entries.
+_DETERMINISTIC_ENTRIES, _DETERMINISTIC_PER_FREE = 200, 4
+_ROUNDING = 1e-13  # of a constant that is computed, such as the diagonal of a correlation matrix
+
+
+class Site(NamedTuple):
+    """A named array in a model."""
+
+    name: str
+    axes: tuple[Axis, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(axis.labels) for axis in self.axes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def site(name: str, shape: Sequence[int], dimensions: dict[int, Axis]) -> Site:
+    """With ArviZ's default for each axis that has no fitting entry in `dimensions`."""
+    defaults = [Axis(f"{name}_dim_{at}", tuple(range(length))) for at, length in enumerate(shape)]
+    axes = [dimensions.get(at, default) for at, default in enumerate(defaults)]
+    fitting = [a if len(a.labels) == len(b.labels) else b for a, b in zip(axes, defaults, strict=True)]
+    return Site(name, tuple(fitting))
+
+
+def affordable(deterministic: Sequence[Site], free: Sequence[Site]) -> list[Site]:
+    """Those that fit in the allowance, taking the smallest first, in their own order."""
+    allowance = max(_DETERMINISTIC_ENTRIES, _DETERMINISTIC_PER_FREE * sum(each.size for each in free))
+    by_size = sorted(deterministic, key=lambda each: each.size)
+    totals = np.cumsum([each.size for each in by_size])
+    kept = {each.name for each, total in zip(by_size, totals, strict=True) if each.size and total <= allowance}
+    return [each for each in deterministic if each.name in kept]
+
+
+class Program(Callback):
+    """Minus a model's log density on its unconstrained vector u, with the Jacobian. Points are rows.
+
+    Attributes
+    ----------
+    free, deterministic : list of Site
+        What `constrain` gives, flattened and in this order.
+    initial : (dim,) array
+        The model's own idea of a typical u.
+    origin : (dim,) array
+        The point of the model's own vector from which u is measured.
+    is_transformed : bool
+        Whether the free variables differ from u.
+    """
+
+    free: list[Site]
+    deterministic: list[Site]
+    is_transformed: bool
+
+    def __init__(self, initial: Array) -> None:
+        if not len(initial):
+            raise empty_error()
+        super().__init__(len(initial), 0, None)
+        self.initial, self.origin = initial, np.zeros(len(initial))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Private attributes are compiled functions, which each process makes again."""
+        return {key: value for key, value in vars(self).items() if not key.startswith("_")}
+
+    @abstractmethod
+    def compile(self) -> Density: ...
+
+    @abstractmethod
+    def constrain(self, u: Array) -> Array: ...
+
+    @abstractmethod
+    def unconstrain(self, x: Array) -> Array:
+        """From the free variables alone."""
+
+    def shifted(self, origin: Array) -> Self:
+        """The same program and compiled functions, with u measured from `origin`."""
+        shifted = object.__new__(type(self))
+        vars(shifted).update(vars(self), origin=origin.copy())
+        return shifted
+
+
+@dataclass(frozen=True, eq=False)
+class Constrained(Coordinates):
+    """x is the `columns` of what the program's `constrain` gives."""
+
+    program: Program
+    columns: Mask
+
+    def enter(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self.program.unconstrain(x[:, : sum(each.size for each in self.program.free)])
+
+    def leave(self, u: Array) -> Array:
+        return np.ascontiguousarray(self.program.constrain(u)[:, self.columns])
+
+    def readout(self) -> readout.Readout:
+        return readout.Called(self.leave, self.program.dim, int(self.columns.sum()))
+
+
+class ProgramTarget(Target):
+    """What `from_pymc` and `from_numpyro` return."""
+
+    _names: tuple[str, ...]
+
+    def __init__(self, program: Program) -> None:
+        is_plain = not program.is_transformed and not program.deterministic
+        points = _finite_points(program, prefers_zero=is_plain)
+        sites = [*program.free, *program.deterministic]
+        ends = np.cumsum([each.size for each in sites])
+        # One that is not a number somewhere in the support could never be judged converged.
+        finite = [part.all() for part in np.split(np.isfinite(program.constrain(points)), ends[:-1], axis=1)]
+        is_kept = [each.size > 0 and (each in program.free or ok) for each, ok in zip(sites, finite, strict=True)]
+        columns = np.repeat(is_kept, [each.size for each in sites])
+        variables: list[Variable] = []
+        for each in (each for each, kept in zip(sites, is_kept, strict=True) if kept):
+            variables.append(Variable(each.name, variables[-1].places.stop if variables else 0, each.axes))
+        names = checks.labels([name for variable in variables for name in variable.names], int(columns.sum()))
+        attributes = {"variables": tuple(variables), "_names": names, "dim": len(names)}
+        if is_plain and not points[0].any():
+            super().__init__(program.form(names), **attributes)
+        else:
+            program = program.shifted(points[0])
+            super().__init__(NormalForm(program), coordinates=Constrained(program, columns), **attributes)
+
+    def __repr__(self) -> str:
+        return f"Target({', '.join(variable.name for variable in self.variables or ())}; dim={self.dim})"
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._names
+
+    @property
+    def log_concave(self) -> bool | None:
+        return False if self.coordinates else super().log_concave
+
+    @property
+    def declared_log_concave(self) -> bool | None:
+        return False if self.coordinates else None
+
+    def constants(self, mean: Array, variance: Array) -> Mask:
+        """Transforms and deterministic variables may have constant entries, such as the zeros of a Cholesky factor."""
+        is_constant = np.sqrt(variance) <= _ROUNDING * abs(mean)
+        is_moving = np.sum(~is_constant) >= self.form.dim
+        return is_constant & is_moving
+
+    def gradient(self, x: ArrayLike) -> Array:
+        if self.coordinates:
+            raise ValueError("This target has no gradient in its reported variables; take it from the model itself.")
+        return super().gradient(x)
+
+    def check_feasible(self, name: str, points: Array) -> None:
+        if self.coordinates:
+            free = sum(each.size for each in self.form.smooth.free)  # type: ignore[attr-defined]
+            again = self.coordinates.leave(self.coordinates.enter(points))
+            is_inside = np.isclose(again, points, rtol=1e-6, atol=1e-9) | (np.arange(self.dim) >= free)
+            checks.require(name, points, is_inside, "that is outside its variable's support")
+
+
+def _finite_points(program: Program, prefers_zero: bool) -> Array:
+    """Points at which the density and its gradient are finite. The search for the mode begins at the first."""
+    points = program.initial + np.random.default_rng(0).uniform(-_JITTER, _JITTER, (BATCH, program.dim))
+    points[:2] = program.initial
+    points[0] *= not prefers_zero
+    with np.errstate(all="ignore"):
+        value, gradient = NormalForm(program).evaluate(points)
+    is_finite = np.isfinite(value) & np.isfinite(gradient).all(axis=1)
+    if not is_finite.any():
+        raise ValueError(
+            "model has no finite log density and gradient at its initial point or near it. Check that the data "
+            "hold no NaN, and lie in the support of their distribution."
+        )
+    return points[is_finite]
+
+
+def empty_error() -> ValueError:
+    return ValueError("model has no unobserved random variable, so there is nothing to sample.")
+
+
+def discrete_error(names: Sequence[str]) -> ValueError:
+    return ValueError(
+        f"model has the discrete unobserved variable {', '.join(map(repr, names))}, but only continuous ones can be "
+        "sampled. Sum it out, for instance with a mixture distribution, or pass its observed values."
+    )

@@ -1,0 +1,165 @@
+"""PyMC models, compiled by Numba and run on all threads without the GIL."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastprox._native.density import Density
+from fastprox._validation.checks import Array
+from fastprox._validation.variables import Axis
+from fastprox.adapters.target import Program, ProgramTarget, Site, affordable, discrete_error, empty_error, site
+from fastprox.targets._callbacks import CDensity
+from fastprox.targets.target import Target
+
+
+def from_pymc(model: Any = None) -> Target:
+    """The posterior of a PyMC model, as a target for `sample`.
+
+    Its coordinates are the entries of the model's unobserved variables, on their own scales, and of its smaller
+    deterministic variables. They keep the model's dims and coords. It takes a copy of the model's data.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        All its unobserved variables must be continuous. The default is the model of the enclosing `with` block.
+    """
+    import pymc
+
+    if model is not None and not isinstance(model, pymc.Model):
+        raise TypeError(f"model is a {type(model).__name__}; pass a pymc.Model.")
+    return ProgramTarget(_PyMCProgram(pymc.modelcontext(model)))
+
+
+class _PyMCProgram(Program):
+    """It holds PyTensor's graphs, which pickle, and compiles each on first use."""
+
+    def __init__(self, model: Any) -> None:
+        import pytensor.tensor as pt
+        from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
+
+        _check_variables(model)
+        point, named = model.initial_point(random_seed=0), [*model.free_RVs, *model.deterministics]
+        values = [model.rvs_to_values[variable] for variable in model.free_RVs]
+        graphs, self.u = join_nonshared_inputs(point, [model.logp(), *model.replace_rvs_by_values(named)], values)
+        log_density, *reported = _with_data_fixed(graphs)
+        super().__init__(np.concatenate([np.ravel(point[value.name]) for value in values]))
+        self.is_transformed = any(model.rvs_to_transforms[variable] for variable in model.free_RVs)
+
+        shapes = _interpreted(self.u, [graph.shape for graph in reported])(self.initial)
+        sites = [_site(model, variable.name, shape) for variable, shape in zip(named, shapes, strict=True)]
+        self.free = sites[: len(values)]
+        self.deterministic = affordable(sites[len(values) :], self.free)
+        kept = [graph for graph, each in zip(reported, sites, strict=True) if each in self.free + self.deterministic]
+        self.forward = _joined(kept)
+        self.x = pt.dvector("x")
+        self.backward = _inverse(model, self.x, self.free)
+        log_density = rewrite_pregrad(log_density)
+        self.both = [log_density, pt.grad(log_density, self.u, disconnected_inputs="ignore")]
+
+    @cached_property
+    def _density(self) -> Any:
+        import numba
+        from numba import types
+
+        both, numbers = _compiled(self.u, self.both), types.CPointer(types.float64)
+
+        @numba.cfunc(types.intc(types.uintp, numbers, numbers, numbers, numbers))
+        def density(dim: Any, u: Any, gradient: Any, log_density: Any, origin: Any) -> int:
+            try:
+                value, slope = both(numba.carray(u, dim) + numba.carray(origin, dim))
+            except Exception:  # such as a matrix that is not positive definite
+                return 1
+            log_density[0] = value.item()
+            for j in range(dim):
+                gradient[j] = slope[j]
+            return 0
+
+        return density
+
+    @cached_property
+    def _forward(self) -> Callable[[Array], Any]:
+        return _compiled(self.u, [self.forward])
+
+    @cached_property
+    def _backward(self) -> Callable[[Array], Any]:
+        return _interpreted(self.x, [self.backward])
+
+    def compile(self) -> Density:
+        return CDensity(self, self._density.address, self.origin.ctypes.data, self.dim)
+
+    def constrain(self, u: Array) -> Array:
+        return np.array([self._forward(point)[0] for point in u + self.origin])
+
+    def unconstrain(self, x: Array) -> Array:
+        return np.array([self._backward(point)[0] for point in x]) - self.origin
+
+
+def _check_variables(model: Any) -> None:
+    if not model.free_RVs:
+        raise empty_error()
+    if discrete := model.discrete_value_vars:
+        raise discrete_error([model.values_to_rvs[value].name for value in discrete])
+    for value in model.value_vars:
+        if value.dtype != "float64":
+            raise ValueError(
+                f"model holds {value.name!r} as {value.dtype}, which is too coarse for an accept step; "
+                "build it with pytensor.config.floatX = 'float64'."
+            )
+
+
+def _with_data_fixed(graphs: list[Any]) -> list[Any]:
+    """Constants in place of `pymc.Data` and the dims' lengths, so that `set_data` cannot change a target."""
+    from pytensor.compile import SharedVariable
+    from pytensor.graph import clone_replace, graph_inputs
+    from pytensor.tensor.random.type import RandomType
+
+    shared = [each for each in graph_inputs(graphs) if isinstance(each, SharedVariable)]
+    if any(isinstance(each.type, RandomType) for each in shared):
+        raise ValueError("model draws random numbers as it is evaluated, as with a Minibatch; pass all the data.")
+    return clone_replace(graphs, {each: each.type.make_constant(each.get_value()) for each in shared})
+
+
+def _inverse(model: Any, x: Any, sites: list[Site]) -> Any:
+    """The graph of u. A transform's bounds may depend on other variables, so those come from `x` too."""
+    import pytensor.tensor as pt
+    from pytensor.graph import clone_replace
+
+    parts, given, first = [], {}, 0
+    for variable, each in zip(model.free_RVs, sites, strict=True):
+        given[variable] = variable.type.filter_variable(pt.reshape(x[first : first + each.size], each.shape))
+        transform = model.rvs_to_transforms[variable]
+        parts.append(transform.forward(given[variable], *variable.owner.inputs) if transform else given[variable])
+        first += each.size
+    observed = {variable: model.rvs_to_values[variable] for variable in model.observed_RVs}
+    return _with_data_fixed([clone_replace(_joined(parts), given | observed, rebuild_strict=False)])[0]
+
+
+def _joined(graphs: list[Any]) -> Any:
+    import pytensor.tensor as pt
+
+    return pt.concatenate([graph.ravel().astype("float64") for graph in graphs])
+
+
+def _compiled(argument: Any, results: list[Any]) -> Any:
+    """A Numba function. PyMC's own rewrites make a parameter out of range give -inf, and not an error."""
+    from pymc.pytensorf import compile
+
+    return compile([argument], results, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
+
+
+def _interpreted(argument: Any, results: list[Any]) -> Any:
+    import pytensor
+
+    return pytensor.function([argument], results, mode="FAST_COMPILE", on_unused_input="ignore")
+
+
+def _site(model: Any, name: str, shape: Any) -> Site:
+    axes = {}
+    for at, dimension in enumerate(model.named_vars_to_dims.get(name, ())[: len(shape)]):
+        if dimension is not None:
+            labels = model.coords.get(dimension)
+            labels = range(shape[at]) if labels is None else labels
+            axes[at] = Axis(dimension, tuple(int(x) if isinstance(x, int | np.integer) else str(x) for x in labels))
+    return site(name, shape.tolist(), axes)
