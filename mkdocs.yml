@@ -13,6 +13,7 @@ nav:
       - constraints.md
       - sampling.md
       - not-log-concave.md
+      - other-libraries.md
       - evolve.md
       - samplers.md
       - mixing.md

@@ -4,6 +4,7 @@ import arviz
 import numpy as np
 import pytest
 import xarray
+from family_tables import table_for
 from matplotlib import pyplot
 from scipy import stats
 
@@ -103,3 +104,25 @@ def test_only_the_model_that_was_sampled_gives_its_log_likelihood():
 @pytest.mark.parametrize(("sampler", "biased"), [(fp.LMC(), "true"), (None, "false")])
 def test_the_export_says_whether_it_is_biased(sampler, biased):
     assert fp.sample(regression(), sampler=sampler, ess=100, rng=0).to_arviz()["posterior"].attrs["biased"] == biased
+
+
+@pytest.mark.filterwarnings("ignore:::arviz", "ignore:::arviz_plots")
+@pytest.mark.parametrize("family", ["gaussian", "logistic", "poisson", "categorical"])
+def test_arviz_works_on_a_glm_and_knows_counts_and_labels_from_measurements(family):
+    pyplot.switch_backend("agg")
+    table = table_for(family, 40)
+    y = table.y.round() if family == "gaussian" else table.y
+    fit = fp.sample(fp.GLM(table[["x"]], y, family=family, prior_scale=2), chains=4, ess=400, rng=0)
+    tree = fit.to_arviz(log_likelihood=True, posterior_predictive=True)
+    kinds = {tree[group]["y"].dtype.kind for group in ("observed_data", "posterior_predictive")}
+    assert kinds == {"f" if family == "gaussian" else "i"}
+    if arviz.__version__.startswith("0."):
+        arviz.plot_ppc(tree, num_pp_samples=5)
+    elif family in ("gaussian", "poisson"):
+        (arviz.plot_ppc_dist if family == "gaussian" else arviz.plot_ppc_rootogram)(tree)
+    else:
+        arviz.plot_ppc_pava(tree, data_type="binary" if family == "logistic" else family)
+    if family == "logistic":
+        arviz.plot_forest(tree)
+        arviz.plot_energy(tree)
+    pyplot.close("all")

@@ -36,7 +36,7 @@ def test_with_little_memory_the_draws_grow_by_copies_and_are_the_same(monkeypatc
 def test_two_continuations_share_nothing_with_each_other_or_their_fit():
     target = fp.Gaussian([0, 0])
     fit = fp.sample(target, ess=500, rng=0)
-    first, second = (fp.resume(target, fit, ess=ess) for ess in (1000, 2000))
+    first, second = (fp.resume(target, fit, ess=ess) for ess in (4000, 8000))
     assert not any(np.shares_memory(a.draws, b.draws) for a, b in [(fit, first), (fit, second), (first, second)])
     np.testing.assert_array_equal(second.draws[:, : fit.draws.shape[1]], fit.draws)
 

@@ -62,7 +62,7 @@ class InNumPyro:
 
     def impossible(self):
         numpyro, laws = self.numpyro, self.laws
-        return fp.from_numpyro(lambda: numpyro.sample("y", laws.Normal(numpyro.sample("m", laws.Normal())), obs=np.inf))
+        return fp.from_numpyro(lambda: numpyro.factor("y", numpyro.sample("m", laws.Normal()) - np.inf))
 
     def subsampled(self):
         def model():
@@ -94,8 +94,8 @@ class InPyMC:
         with pm.Model(coords={"urn": [0, 1], "colour": ["red", "green", "blue"], "side": ["a", "b"]}) as model:
             shares = pm.Dirichlet("shares", CONCENTRATIONS, dims=("urn", "colour"))
             pm.Multinomial("counts", 10, shares, observed=COUNTS)
-            factor = pm.LKJCholeskyCov("factor", n=2, eta=2, sd_dist=pm.Gamma.dist(9, 3), store_in_trace=False)
-            pm.Deterministic("correlation", factor[1], dims=("side", "side"))
+            r = 2 * pm.Beta("share", 2, 2) - 1  # as under LKJ(2), which takes far longer to compile
+            pm.Deterministic("correlation", np.eye(2) + r * (1 - np.eye(2)), dims=("side", "side"))
             top = pm.Gamma("top", 5, 1)
             below = pm.Uniform("below", 0, top)
             pm.Deterministic("large", below * np.ones(1000))
@@ -247,6 +247,6 @@ def test_an_interrupt_while_draws_are_being_transformed_keeps_the_finished_ones(
 
     monkeypatch.setattr(program, "constrain", interrupted)
     with pytest.raises(KeyboardInterrupt) as caught:
-        fp.sample(target, rng=0, threads=1)
+        fp.sample(target, ess=1000, rng=0, threads=1)
     kept = caught.value.result.draws
     assert 0 < kept.shape[1] < 100 and (kept == fit.draws[:, : kept.shape[1]]).all()

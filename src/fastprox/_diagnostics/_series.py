@@ -135,7 +135,7 @@ def per_quantity(estimator: Callable[[Series], ArrayLike], draws: NDArray) -> Fl
         last = min(first + width, count)
         where = (slice(first, last),) if draws.ndim == 3 else np.unravel_index(np.arange(first, last), shape)
         with np.errstate(all="ignore"):  # whatever meets an error is then `judged`
-            return estimator(Series(_passes.series_of(np.require(draws[:, :, *where], float, "A")), table))
+            return estimator(Series(_passes.series_of(np.require(draws[:, :, *where], float, ["A"])), table))
 
     found = np.concatenate(parallel_map(estimate, range(0, count, width), None), axis=-1)
     return found.reshape(found.shape[:-1] + shape)[()]

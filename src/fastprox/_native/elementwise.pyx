@@ -43,7 +43,7 @@ def log_ndtr(x):
 
 
 cdef mapped(Function function, values):
-    source = np.require(values, float, "CA")
+    source = np.require(values, float, ["C", "A"])
     result = np.empty(source.shape)
     cdef const double[::1] numbers = source.reshape(-1)
     cdef double[::1] results = result.reshape(-1)

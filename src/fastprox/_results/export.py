@@ -50,8 +50,9 @@ def to_arviz(
             # A row that nothing affects carries no information, and ArviZ cannot fit a tail to its constant term.
             kept = outcomes.log_likelihood.min(axis=(0, 1)) != outcomes.log_likelihood.max(axis=(0, 1))
         rows = {"observation": np.flatnonzero(kept)}
-        groups["observed_data"] = group({name: outcomes.observed[kept]}, rows)
-        for key, table in (("log_likelihood", outcomes.log_likelihood), ("posterior_predictive", outcomes.simulated)):
+        observed, simulated = _integers_if_whole(outcomes.observed, outcomes.simulated)
+        groups["observed_data"] = group({name: observed[kept]}, rows)
+        for key, table in (("log_likelihood", outcomes.log_likelihood), ("posterior_predictive", simulated)):
             if table is not None:
                 groups[key] = group({name: table if kept.all() else table[..., kept]}, indices | rows)
     if _has_arviz_before_1():
@@ -59,6 +60,14 @@ def to_arviz(
 
         return arviz.InferenceData(attrs=facts, **groups)
     return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=facts), **groups})
+
+
+def _integers_if_whole(observed: Array, simulated: Array | None) -> tuple[Any, Any]:
+    """ArviZ tells counts and labels from measurements by their type."""
+    parts = [observed, *(() if simulated is None else simulated)]
+    if not all(((part == part.round()) & (abs(part) < 2**63)).all() for part in parts):
+        return observed, simulated
+    return observed.astype(np.int64), None if simulated is None else simulated.astype(np.int64)
 
 
 def _posterior(draws: Array, variables: Sequence[Variable]) -> tuple[dict[str, Any], dict[str, Any]]:

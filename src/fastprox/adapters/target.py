@@ -135,7 +135,7 @@ class ProgramTarget(Target):
         # One that is not a number somewhere in the support could never be judged converged.
         finite = [part.all() for part in np.split(np.isfinite(program.constrain(points)), ends[:-1], axis=1)]
         is_kept = [each.size > 0 and (each in program.free or ok) for each, ok in zip(sites, finite, strict=True)]
-        columns = np.repeat(is_kept, [each.size for each in sites])
+        columns = np.repeat(np.array(is_kept, bool), [each.size for each in sites])
         variables: list[Variable] = []
         for each in (each for each, kept in zip(sites, is_kept, strict=True) if kept):
             variables.append(Variable(each.name, variables[-1].places.stop if variables else 0, each.axes))

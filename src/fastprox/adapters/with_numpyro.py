@@ -39,8 +39,8 @@ class _NumPyroProgram(Program):
     def __init__(self, model: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> None:
         import jax
 
-        arguments = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, (args, kwargs))
-        self.call = model, *arguments
+        args, kwargs = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, (args, kwargs))
+        self.call = model, args, kwargs
         with jax.enable_x64(True):
             jax.eval_shape(self._inspect)  # which runs the model without compiling anything
         super().__init__(np.zeros(sum(map(math.prod, self.shapes.values()))))

@@ -36,11 +36,14 @@ class _PyMCProgram(Program):
     """It holds PyTensor's graphs, which pickle, and compiles each on first use."""
 
     def __init__(self, model: Any) -> None:
+        import pytensor
         import pytensor.tensor as pt
         from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 
         _check_variables(model)
-        point, named = model.initial_point(random_seed=0), [*model.free_RVs, *model.deterministics]
+        with pytensor.config.change_flags(mode="FAST_COMPILE"):  # it runs once, so it is not worth compiling
+            point = model.initial_point(random_seed=0)
+        named = [*model.free_RVs, *model.deterministics]
         values = [model.rvs_to_values[variable] for variable in model.free_RVs]
         graphs, self.u = join_nonshared_inputs(point, [model.logp(), *model.replace_rvs_by_values(named)], values)
         log_density, *reported = _with_data_fixed(graphs)
