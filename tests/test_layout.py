@@ -21,7 +21,7 @@ LAYERS = [
     {"_state", "_storage", "_diagnostics", "summary", "_results"},
     {"_inference"},
     {"theory", "_mixing"},
-    {"regression", "adapters", "diagnostics", "_load", "_config", "__init__"},
+    {"regression", "_adapters", "diagnostics", "_load", "_config", "__init__"},
 ]
 IMPORT = re.compile(r"^[ \t]*(?:from (\S+) c?import (\([^)]*\)|.*)|c?import (fastprox\S*))", re.MULTILINE)
 SOURCES = {

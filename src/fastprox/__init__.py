@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from fastprox._adapters import from_numpyro, from_pymc
 from fastprox._config import show_config
 from fastprox._geometry.tuning import Tuning
 from fastprox._inference.evolve import evolve
@@ -16,7 +17,6 @@ from fastprox._results.loo import Loo
 from fastprox._state.stats import Stats
 from fastprox._storage.archive import ArchiveError
 from fastprox._version import __version__
-from fastprox.adapters import from_numpyro, from_pymc
 from fastprox.api import get_include
 from fastprox.errors import ConvergenceError, ConvergenceWarning, ReliabilityWarning, SamplingError, TooLargeError
 from fastprox.regression import Regression

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fastprox._adapters.target import Program, ProgramTarget, Site, affordable, discrete_error, empty_error, site
 from fastprox._native.density import Density
 from fastprox._validation.checks import Array
 from fastprox._validation.variables import Axis
-from fastprox.adapters.target import Program, ProgramTarget, Site, affordable, discrete_error, empty_error, site
 from fastprox.targets._callbacks import CDensity
 from fastprox.targets.target import Target
 

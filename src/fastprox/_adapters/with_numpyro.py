@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fastprox._adapters.target import BATCH, Program, ProgramTarget, Site, affordable, discrete_error, site
 from fastprox._native.density import Density
 from fastprox._validation.checks import Array
 from fastprox._validation.variables import Axis
-from fastprox.adapters.target import BATCH, Program, ProgramTarget, Site, affordable, discrete_error, site
 from fastprox.targets.potential import python_density
 from fastprox.targets.target import Target
 

@@ -1,4 +1,0 @@
-"""Models written for other libraries, as targets. Each library is imported on first use."""
-
-from fastprox.adapters.with_numpyro import from_numpyro
-from fastprox.adapters.with_pymc import from_pymc
