@@ -79,7 +79,7 @@ class Target:
 
     @property
     def declared_log_concave(self) -> bool | None:
-        """`log_concave`, leaving out what runs have found."""
+        # It leaves out what runs have found.
         return self.form.smooth.log_concave if self.form.smooth.is_callback else self.log_concave
 
     @property
@@ -108,7 +108,7 @@ class Target:
         return np.zeros(self.dim, bool)
 
     def constants(self, mean: Array, variance: Array) -> Mask:
-        """The coordinates that have no error to judge, given the moments of a fit's draws so far."""
+        # The coordinates that have no error to judge, given the moments of a fit's draws so far.
         return self.fixed
 
     def potential(self, x: ArrayLike) -> Array:
