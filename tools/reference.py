@@ -30,6 +30,11 @@ SECTIONS = {
     "Mixing": ("_mixing",),
     "Errors and the build": ("",),
 }
+# Members through which the package's own layers talk to each other.
+INTERNAL = {
+    *("as_gaussian", "as_product", "check_feasible", "labels", "pointwise_log_likelihood", "weights"),
+    *("map_for", "suits", "whitens", "leading_with", "with_constants"),
+}
 HEADING = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 LISTS = ("Parameters", "Attributes", "Returns", "Raises", "Warns")
 
@@ -65,7 +70,7 @@ def signature(function: Any) -> str:
 
 def members(kind: type) -> Iterator[tuple[str, Any]]:
     """Those with a docstring, apart from what a base class with an entry of its own describes."""
-    seen: set[str] = set()
+    seen = set(INTERNAL)
     for base in kind.__mro__:
         if base is not kind and (base.__name__ in fastprox.__all__ or not base.__module__.startswith("fastprox")):
             return

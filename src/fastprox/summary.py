@@ -34,13 +34,11 @@ class Summary:
 
     Print it, show it in a notebook, or index it by column: ``summary["mean"]`` has shape (dim,).
 
-    ==========================  ==============================================================
-    ``mean``, ``sd``            of the draws
-    ``lower``, ``upper``        ends of the equal-tailed interval that holds `probability`
-    ``mcse``                    Monte Carlo standard error of ``mean``
-    ``ess_bulk``, ``ess_tail``  effective sample sizes; from moments alone there is just ``ess``
-    ``rhat``                    R-hat, nested if `nested`
-    ==========================  ==============================================================
+    - ``mean``, ``sd``: of the draws.
+    - ``lower``, ``upper``: the ends of the equal-tailed interval that holds `probability`.
+    - ``mcse``: the Monte Carlo standard error of ``mean``.
+    - ``ess_bulk``, ``ess_tail``: effective sample sizes. From moments alone there is just ``ess``.
+    - ``rhat``: R-hat, nested if `nested`.
 
     Attributes
     ----------
