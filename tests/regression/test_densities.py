@@ -90,6 +90,7 @@ def test_the_change_of_variables_is_exact(name):
         along = 1e-5 * jacobian
         slopes = (model.potential(x + along) - model.potential(x - along)) / 2e-5
         np.testing.assert_allclose(jacobian @ model.gradient(x), slopes, atol=1e-4)
+    np.testing.assert_allclose(constants, model.coordinates.log_volume, atol=1e-4)
     assert np.ptp(constants) < 1e-5
 
 

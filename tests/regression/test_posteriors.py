@@ -68,6 +68,37 @@ def test_the_scales_of_a_small_grouping_follow_quadrature():
     Quadrature(potential, [-4, -16], [4, 8]).assert_fits(np.log(draws[:, 1:3]))
 
 
+def conflicting(rows):
+    """Outcomes of mean 100 and sd 1, under the prior N(0, 1). Also the log masses either side of sigma = 10."""
+    y = 100 + np.resize([-1.0, 1.0], rows)
+    model = fp.Regression("y ~ 1", {"y": y}, priors={"Intercept": stats.norm(), "sigma": stats.halfcauchy()})
+    sigma = np.geomspace(0.1, 1000, 20_000)
+    spread = stats.norm.logpdf(100, 0, np.sqrt(1 + sigma**2 / rows))
+    logs = spread + (2 - rows) * np.log(sigma) - rows / (2 * sigma**2) - np.log1p(sigma**2)
+    return model, special.logsumexp(logs[sigma < 10]), special.logsumexp(logs[sigma > 10])
+
+
+@pytest.mark.parametrize("rows", [600, 1000, 1200, 3000])
+def test_a_prior_that_the_data_contradict_gives_the_heavier_mode(rows):
+    model, following_data, following_prior = conflicting(rows)
+    assert abs(following_data - following_prior) > 20
+    assert (fitted(model, ess=400)["sigma"].mean() < 10) == (following_data > following_prior)
+
+
+def test_two_modes_of_like_mass_are_refused():
+    rows = min(range(1080, 1120, 2), key=lambda rows: abs(np.subtract(*conflicting(rows)[1:])))
+    with pytest.raises(fp.ConvergenceError, match=r"two separate modes.*'Intercept'.*norm\(0, 1\)"):
+        fitted(conflicting(rows)[0])
+
+
+def test_a_grouping_takes_up_what_a_tight_prior_denies():
+    data = table(600, 200).assign(y=lambda t: t.y + 50)
+    fit = fitted(
+        fp.Regression("y ~ (1 | g)", data, priors={"Intercept": stats.norm(), "sd": stats.halfcauchy()}), ess=400
+    )
+    assert fit["sd(Intercept|g)"].mean() == pytest.approx(46, abs=5)  # following the data would cost 500 nats more
+
+
 def test_an_empty_level_keeps_its_cutpoints():
     y = pd.Categorical(["low"] * 6 + ["high"] * 4, ["low", "mid", "high"], ordered=True)
     model = fp.Regression("y ~ 1", pd.DataFrame({"y": y}), family="ordinal", priors={"cutpoints": stats.norm(0, 2.5)})

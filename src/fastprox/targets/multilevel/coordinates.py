@@ -216,10 +216,19 @@ class Conditional(Coordinates):
 
     def _along_basis(self, move: Array) -> Array:
         """The free entries of v that move the coefficients so."""
-        basis, position = self.laws.coefficients.basis, self.chart.position
-        rows = basis.array[position]
-        square = Dense(rows) if isinstance(basis, Dense) else Diagonal(rows.diagonal())
-        return square.solve(move[:, position])[:, : self.outer.start]
+        return self._square_basis.solve(move[:, self.chart.position])[:, : self.outer.start]
+
+    @property
+    def _square_basis(self) -> Operator:
+        basis = self.laws.coefficients.basis
+        rows = basis.array[self.chart.position]
+        return Dense(rows) if isinstance(basis, Dense) else Diagonal(rows.diagonal())
+
+    @property
+    def log_volume(self) -> float:
+        """The constant part of the log Jacobian, which the compiled potential leaves out."""
+        basis = self._square_basis.array
+        return float(np.linalg.slogdet(basis)[1] if basis.ndim == 2 else np.log(basis).sum())
 
 
 def _enter_covariance(block: Block, covariance: Array, lower: Array) -> Array:

@@ -13,6 +13,7 @@ from fastprox.targets.glm.families import Family, Response
 from fastprox.targets.multilevel.priors import Priors
 
 Index: TypeAlias = NDArray[np.intp]
+MOST_DENSE = 1500  # coefficients; beyond, factorising their precision takes longer than warm-up
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,12 @@ class Grouping:
     levels: int
     values: Array
     first: Index
+
+    @property
+    def sizes(self) -> Array:
+        """Each column's root mean square, or one for a column of zeros."""
+        sizes = np.sqrt(np.mean(self.values**2, axis=0))
+        return np.where(sizes > 0, sizes, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,5 +174,7 @@ class Model(Layout):
 
     @property
     def is_plain(self) -> bool:
-        """It is a GLM with one predictor, no other parameter and normal priors."""
+        """It is a GLM with one predictor, no other parameter and a normal prior whose precision is affordable."""
+        if self.priors.centring and self.dim > MOST_DENSE:
+            return False
         return self.dim == self.data.design.shape[1] and self.priors.are_normal and not self.data.response.levels

@@ -104,8 +104,8 @@ class RegressionTarget(Target):
         centre, scale = np.array([(0, np.inf) if law is None else law[1:3] for law in priors.laws], float).T.copy()
         precision: Operator = Diagonal((1 / scale) ** 2)
         if priors.centring:
-            matrix = priors.standardiser[0].toarray()
-            precision = Dense(np.einsum("ij,ik->jk", matrix, matrix))
+            matrix = priors.standardiser[0].array
+            precision = Dense(np.ascontiguousarray((matrix.T @ matrix).toarray()))
         for at, (start, means) in priors.centring.items():
             centre[at] -= np.sum(means * centre[start : start + len(means)])
         return Quadratic(centre, precision)
@@ -125,9 +125,8 @@ class RegressionTarget(Target):
         if self._model.is_plain:
             return super().gradient(x)
         points = as_points(self, x)
-        return evaluate_points(self._joint.compile(), points.reshape(-1, self.dim), False, True)[1].reshape(
-            points.shape
-        )
+        gradient = evaluate_points(self._joint.compile(), points.reshape(-1, self.dim), False, True)[1]
+        return gradient.reshape(points.shape)
 
     def prior_draws(self, count: int, rng: Seed = None) -> Array:
         """(count, dim) independent draws from the prior, which must be proper."""

@@ -10,9 +10,8 @@ from fastprox._validation.checks import Array
 from fastprox.targets.glm.design import compress
 from fastprox.targets.mode.curvature import DENSE_LIMIT
 from fastprox.targets.multilevel.joint import Joint, SumOfSquares
+from fastprox.targets.multilevel.model import MOST_DENSE
 from fastprox.targets.multilevel.solvers import compact, conjugate_gradients
-
-_MOST_DENSE = 1500  # coefficients of a dense design; beyond, factorising takes longer than warm-up
 
 
 class Curvature(NamedTuple):
@@ -64,7 +63,7 @@ class Working:
             self.position = np.append(self.position, model.parameters.start + self.anchor)
         size = len(self.position)
         self.bounded = np.isfinite(model.lower[self.position])
-        affordable = size <= _MOST_DENSE if isinstance(design, Dense) else size**2 <= design.entries
+        affordable = size <= MOST_DENSE if isinstance(design, Dense) else size**2 <= design.entries
         self.is_dense = size <= DENSE_LIMIT or affordable or bool(model.blocks) or bool(self.bounded.any())
         standardiser = model.priors.standardiser[0].array
         if self.is_dense:
