@@ -222,7 +222,9 @@ def test_memory_follows_the_non_zeros():
     smooth = fp.Gaussian(np.zeros(dim), precision=precision)
     fused = fp.Composite(smooth, l1=1, l1_matrix=differences(dim), lower=-1)
     centred = fp.Composite(fp.Gaussian(np.zeros(dim)), constraints=LinearConstraint(np.ones(dim), 0, 0))
-    for target, sampler in itertools.product([fused, centred], [fp.Gibbs(), fp.Hamiltonian(0.01, leaps=2)]):
+    budget = fp.Polytope(LinearConstraint(np.ones(dim), ub=1), lower=0)
+    np.testing.assert_allclose(budget.mode(), 1 / (dim + 1), rtol=0.01)
+    for target, sampler in itertools.product([fused, centred, budget], [fp.Gibbs(), fp.Hamiltonian(1e-5, leaps=2)]):
         fp.evolve(target, sampler, steps=2, chains=8, rng=17)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -9,12 +9,11 @@ import numpy as np
 
 from fastprox._native import linear
 from fastprox._native.threads import parallel_map, thread_count
-from fastprox._validation import checks
 from fastprox._validation.checks import Array
 
 DENSE_LIMIT = 400  # dimensions up to which a dense matrix costs little to measure, factor and apply
 _SPARSE_SHARE = 0.125  # of entries, below which a sparse product beats a dense one
-_MOST_FACTORED = 2000  # rows of a sparse matrix that may be treated as dense: 32 MB, and a second to factor
+MOST_DENSE = 2000  # rows of a sparse matrix that may be treated as dense: 32 MB, and a second to factor
 _MOST_HELD = 2**22  # entries of the partial sums that wait to be added
 _CHUNK = 2**18  # entries per temporary: 2 MB stays in the second-level cache
 
@@ -247,8 +246,6 @@ class Sparse(Operator):
         return Diagonal(weight @ self.array.power(2))
 
     def own_gram(self, weight: Array) -> Operator:
-        if (np.diff(self.array.indptr).astype(float) ** 2).sum() > self.shape[1] ** 2 > _MOST_FACTORED**2:
-            checks.fits_in_memory("a matrix with dense rows", 3.0 * self.shape[1] ** 2, "pass shorter rows")
         return as_operator(self.array.T @ (self.array * weight[:, None]))
 
     def apply_by_row(self, x: Array) -> Array:
@@ -285,7 +282,7 @@ class Sparse(Operator):
     @property
     def is_large(self) -> bool:
         """Whether it must never be made dense."""
-        return self.shape[1] > _MOST_FACTORED
+        return self.shape[1] > MOST_DENSE
 
     def eigenvalues(self) -> Array:
         """For a large matrix, stand-ins: the diagonal, with estimates of the two extremes at its ends."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastprox._engine.chains import Chains
-from fastprox._geometry.operators import Sparse
+from fastprox._geometry.operators import MOST_DENSE, Dense, Sparse
 from fastprox._inference.frame import Frame
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.runner import Runner
@@ -96,9 +96,11 @@ def _suits_gibbs(form: NormalForm) -> bool:
 
 
 def _is_large_and_sparse(form: NormalForm) -> bool:
+    """Whether a Hamiltonian move would have to do with a diagonal preconditioner."""
     assert form.parts is not None
-    matrices = [form.parts.precision, *(term.matrix for term in form.matrix_terms)]
-    return any(isinstance(matrix, Sparse) and matrix.is_large for matrix in matrices)
+    if form.dim <= MOST_DENSE:
+        return False
+    return not isinstance(form.centre.curvature, Dense) if form.has_rows else isinstance(form.parts.precision, Sparse)
 
 
 def _least_sweep_work(form: NormalForm) -> float:
@@ -120,7 +122,7 @@ def _likely_work(form: NormalForm) -> float:
     if _is_large_and_sparse(form):  # with no more than a diagonal preconditioner
         leaps *= 10
     elif form.separable is None:  # a dense preconditioner makes every row dense
-        leap += 0.03 * min(form.dim, 2000) * (2 * kinks + 6 * walls)
+        leap += 0.03 * min(form.dim, MOST_DENSE) * (2 * kinks + 6 * walls)
     is_uniform = isinstance(form.smooth, Flat) and not kinks
     return STEPS_PER_DRAW * ((1 if is_uniform else leaps) * leap + _bounces_work(form))
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._geometry.operators import Diagonal, Operator, Sparse, stacked
+from fastprox._geometry.operators import Dense, Diagonal, Operator, Sparse, as_operator, stacked
 from fastprox._native.compiled import LANES
 from fastprox._validation import checks
 from fastprox.samplers.moves._walls import SlantedWalls, Walls
@@ -36,7 +36,9 @@ def _gram(normals: Operator) -> Any:
     if isinstance(normals, Sparse):
         products = (np.bincount(normals.array.indices).astype(float) ** 2).sum()
         checks.fits_in_memory(f"reflections among {count} walls", 2 * min(products, count**2), "use Gibbs()")
-        return Sparse((normals.array @ normals.array.T).tocsr()).array
-    checks.fits_in_memory(f"reflections among {count} walls", 2.0 * count**2, "use Gibbs() or a diagonal tuning.scale")
-    rows = normals.toarray()
-    return np.pad(rows @ rows.T, [(0, 0), (0, -count % LANES)])
+        gram = as_operator(normals.array @ normals.array.T)
+    else:
+        checks.fits_in_memory(f"reflections among {count} walls", 2.0 * count**2, "use Gibbs() or a diagonal tuning")
+        rows = normals.toarray()
+        gram = Dense(rows @ rows.T)
+    return gram.array if isinstance(gram, Sparse) else np.pad(gram.array, [(0, 0), (0, -count % LANES)])

@@ -5,14 +5,13 @@ zero the minimiser tends to the mode. At mu = 1 it is a typical point of the tar
 target's precision: for an exponential law they are exactly its mean and one over its variance.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastprox._geometry.operators import Dense, Diagonal, Operator, Sparse
+from fastprox._geometry.hessian import RIDGE, Hessian
+from fastprox._geometry.operators import Dense, Diagonal, Operator
 from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
@@ -25,7 +24,6 @@ _ITERATIONS = 400  # a step can do no more than double the distance from a wall,
 _CENTRED = 1e-2  # the Newton decrement, in units of mu, at which a point is on the path
 _WEIGHTS = 10.0 ** -np.arange(1, 11)  # mu on the way to the mode; any smaller, and slacks are mostly rounding
 _SHORT_OF_WALL = 0.99
-_RIDGE = 1e-14  # of each diagonal entry, which keeps a singular curvature solvable
 _FAR = (
     100  # standard deviations, over which a proper potential must rise. A polytope may reach one further for each wall.
 )
@@ -64,7 +62,7 @@ class Barrier:
             point = self._minimise(point, 1.0)
             curvature = self._curvature(point)
             self._check_proper(point, curvature, point.x - start)
-        return Centre(point.x, curvature)
+        return Centre(point.x, curvature.rough())
 
     def mode(self, centre: Centre) -> Array:
         self.form.require_piecewise_linear("The search for the mode", "sample and evolve need no mode.")
@@ -93,7 +91,7 @@ class Barrier:
 
     def _minimise(self, point: _Point, mu: float) -> _Point:
         for _ in range(_ITERATIONS):
-            step = -solver(self._curvature(point), point.gradient)(point.gradient)
+            step = -self._curvature(point).solver(point.gradient)(point.gradient)
             decrement = float(-point.gradient @ step)
             if abs(point.x).max() > 1e100 or not np.isfinite(decrement):
                 break
@@ -126,15 +124,15 @@ class Barrier:
             trial = further
         return None if np.array_equal(trial.x, point.x) else trial
 
-    def _curvature(self, point: _Point) -> Operator:
-        dim, matrix = self.form.dim, self.terms.matrix
-        total = self._smooth_curvature(point.x).plus(Diagonal(point.stiffness[:dim]))
-        return total if matrix is None else total.plus(matrix.own_gram(point.stiffness[dim:]))
+    def _curvature(self, point: _Point) -> Hessian:
+        dim, matrix, parts = self.form.dim, self.terms.matrix, self.form.smooth.parts()
+        smooth = self._smooth_curvature(point.x) if parts is None else parts.precision
+        total = Hessian.of(smooth.plus(Diagonal(point.stiffness[:dim])))
+        if parts is not None and parts.design is not None:
+            total = total.plus_rows(parts.design, parts.rows.curvature(parts.design.apply(point.x)))
+        return total if matrix is None else total.plus_rows(matrix, point.stiffness[dim:])
 
     def _smooth_curvature(self, x: Array) -> Operator:
-        parts = self.form.smooth.parts()
-        if parts is not None and parts.design is not None:
-            return parts.design.own_gram(parts.rows.curvature(parts.design.apply(x))).plus(parts.precision)
         if self.form.smooth.has_hessian:
             return self.form.smooth.hessian(x).finite()
         if self.estimate is None:
@@ -155,40 +153,18 @@ class Barrier:
         else:
             self.estimate = Diagonal(self.estimate.array * max(found / bend, 0.1))
 
-    def _check_proper(self, point: _Point, curvature: Operator, travelled: Array) -> None:
+    def _check_proper(self, point: _Point, curvature: Hessian, travelled: Array) -> None:
         """Look along the way that the search went, and along the flattest direction."""
         diagonal = curvature.diagonal()
         if not (diagonal > 0).all():
             raise improper(self.form, (~(diagonal > 0)).astype(float), "is flat")
-        solve = solver(curvature, point.gradient)
+        solve = curvature.solver(point.gradient)
         flattest = np.random.default_rng(0).standard_normal(self.form.dim) / np.sqrt(diagonal)
         for _ in range(3):
             flattest = solve(flattest * diagonal / abs(flattest * np.sqrt(diagonal)).max())
         level = self.form.evaluate(point.x[None])[0][0]
         for direction in (travelled, -solve(point.gradient), flattest, -flattest):
-            bend = float(direction @ curvature.apply(direction) + _RIDGE * direction**2 @ diagonal)
+            bend = float(direction @ curvature.apply(direction) + RIDGE * direction**2 @ diagonal)
             far = point.x + (_FAR + 4 * len(self.terms.l1)) * direction / np.sqrt(bend)
             if abs(point.x).max() > 1e100 or (bend > 0 and self.form.evaluate(far[None])[0][0] < level + 1e-2):
                 raise improper(self.form, direction, "does not rise")
-
-
-def solver(curvature: Operator, gradient: Any = 1.0) -> Callable[[Array], Array]:
-    """Solve with a positive semi-definite matrix. Along a flat coordinate, a step changes V by about one."""
-    from scipy import linalg, sparse
-
-    diagonal = curvature.diagonal()
-    extra = np.where(diagonal > 0, _RIDGE * diagonal, np.maximum(np.square(gradient), 1e-200))
-    if isinstance(curvature, Diagonal):
-        return Diagonal(diagonal + extra).solve
-    if isinstance(curvature, Sparse):
-        from fastprox._geometry.cholesky import sparse_cholesky
-
-        return sparse_cholesky(curvature.array + sparse.diags_array(extra)).solve
-    unit = np.sqrt(diagonal + extra)
-    scaled = (curvature.toarray() + np.diag(extra)) / unit / unit[:, None]
-    try:
-        solve = partial(linalg.cho_solve, linalg.cho_factor(scaled, check_finite=False), check_finite=False)
-    except linalg.LinAlgError:  # rounding made it indefinite
-        values, vectors = np.linalg.eigh(scaled)
-        solve = partial(np.matmul, vectors / np.maximum(abs(values), _RIDGE) @ vectors.T)
-    return lambda b: solve(b / unit) / unit
