@@ -14,8 +14,10 @@ typedef struct {
 /* Twelve accumulators, two groups of x and one broadcast fill AVX2's sixteen registers. */
 #if FP_LANES == 8 || defined(__aarch64__)
 #define FP_TILE 8
+#define FP_TALL_TILE 16
 #else
 #define FP_TILE 6
+#define FP_TALL_TILE 8
 #endif
 
 #if defined(__GNUC__)
@@ -33,10 +35,11 @@ typedef struct {
         FP_EACH(width) sum[i][k] = FP_OF(fma)(factor, x[k * x_stride], sum[i][k]);   \
     }
 
-FP_INLINE void FP_OF(tile)(const int height, const int width, const FP_OF(product) *p, ptrdiff_t row,
-                           const FP_OF(vec) *x, ptrdiff_t x_stride, FP_OF(vec) *out, ptrdiff_t out_stride) {
-    FP_OF(vec) sum[8][2];
-    const ptrdiff_t row_stride = p->row_stride, column_stride = p->column_stride;
+FP_INLINE void FP_OF(tile)(const int height, const int width, const int stride, const FP_OF(product) *p,
+                           ptrdiff_t row, const FP_OF(vec) *x, ptrdiff_t x_stride, FP_OF(vec) *out,
+                           ptrdiff_t out_stride) {
+    FP_OF(vec) sum[16][2];
+    const ptrdiff_t row_stride = stride ? stride : p->row_stride, column_stride = p->column_stride;
     const FP_NUMBER *entry = p->matrix + row * row_stride;
     out += row;
     if (p->accumulate) {
@@ -59,31 +62,40 @@ FP_INLINE void FP_OF(tile)(const int height, const int width, const FP_OF(produc
     FP_UNROLL for (int i = 0; i < height; i++) FP_EACH(width) out[k * out_stride + i] = sum[i][k];
 }
 
-#define FP_TILE_CASE(height)                                                                     \
-    case height:                                                                                 \
-        if (height <= tallest) FP_OF(tile)(height, width, p, row, x, x_stride, out, out_stride); \
+#define FP_TILE_CASE(height)                                                                             \
+    case height:                                                                                         \
+        if (height <= tallest) FP_OF(tile)(height, width, stride, p, row, x, x_stride, out, out_stride); \
         break
 
 /* Tiles of nearly equal height: a short last one could not keep the multipliers busy. */
-FP_INLINE void FP_OF(panel)(const int tallest, const int width, const FP_OF(product) *p, const FP_OF(vec) *x,
-                            ptrdiff_t x_stride, FP_OF(vec) *out, ptrdiff_t out_stride) {
+FP_INLINE void FP_OF(panel)(const int tallest, const int width, const int stride, const FP_OF(product) *p,
+                            const FP_OF(vec) *x, ptrdiff_t x_stride, FP_OF(vec) *out, ptrdiff_t out_stride) {
     ptrdiff_t tiles = (p->rows + tallest - 1) / tallest, height = tallest;
     for (ptrdiff_t row = 0; tiles > 0; tiles--, row += height) {
         while ((height - 1) * tiles >= p->rows - row) height--;
         switch (height) {
             FP_TILE_CASE(1); FP_TILE_CASE(2); FP_TILE_CASE(3); FP_TILE_CASE(4);
             FP_TILE_CASE(5); FP_TILE_CASE(6); FP_TILE_CASE(7); FP_TILE_CASE(8);
+            FP_TILE_CASE(9); FP_TILE_CASE(10); FP_TILE_CASE(11); FP_TILE_CASE(12);
+            FP_TILE_CASE(13); FP_TILE_CASE(14); FP_TILE_CASE(15); FP_TILE_CASE(16);
         }
     }
 }
 
+/* `stride` is the row stride as a constant, or 0 to read it from `p`. A constant spares each row an address
+ * register, which allows the tall tile that a lone group needs to keep the multipliers busy. */
+FP_INLINE void FP_OF(multiply_strided)(const int stride, const FP_OF(product) *p, ptrdiff_t groups,
+                                       const FP_OF(vec) *x, ptrdiff_t x_stride, FP_OF(vec) *out,
+                                       ptrdiff_t out_stride) {
+    for (; groups >= 2; groups -= 2, x += 2 * x_stride, out += 2 * out_stride) {
+        FP_OF(panel)(FP_TILE, 2, stride, p, x, x_stride, out, out_stride);
+    }
+    if (groups) FP_OF(panel)(stride ? FP_TALL_TILE : 8, 1, stride, p, x, x_stride, out, out_stride);
+}
+
 static inline void FP_OF(multiply)(const FP_OF(product) *p, ptrdiff_t groups, const FP_OF(vec) *x,
                                    ptrdiff_t x_stride, FP_OF(vec) *out, ptrdiff_t out_stride) {
-    ptrdiff_t g = 0;
-    for (; g + 2 <= groups; g += 2) {
-        FP_OF(panel)(FP_TILE, 2, p, x + g * x_stride, x_stride, out + g * out_stride, out_stride);
-    }
-    if (g < groups) FP_OF(panel)(8, 1, p, x + g * x_stride, x_stride, out + g * out_stride, out_stride);
+    FP_OF(multiply_strided)(0, p, groups, x, x_stride, out, out_stride);
 }
 
 #undef FP_NUMBER

@@ -1,4 +1,6 @@
 """An exact potential whose gradient is replaced by a cheaper one, in single precision."""
+import numpy as np
+
 from fastprox._native.density cimport Density, Query
 from fastprox._native.memory cimport take
 from fastprox._native.watch cimport OK, STOPPED, spend
@@ -14,7 +16,7 @@ cdef extern from "single.h" nogil:
         Py_ssize_t rows, columns, row_stride, column_stride
         const float* offset
         bint accumulate
-    void fp_single_multiply(const Product*, Py_ssize_t, const single*, Py_ssize_t, single*, Py_ssize_t)
+    void fp_single_multiply_strided(int, const Product*, Py_ssize_t, const single*, Py_ssize_t, single*, Py_ssize_t)
     void narrow "fp_narrow"(single* to, int part, const vec* source, Py_ssize_t rows)
     void widen "fp_widen"(vec* to, const single* source, int part, Py_ssize_t rows)
     void logistic "fp_single_logistic"(Py_ssize_t rows, single* eta, const float* label)
@@ -38,7 +40,8 @@ cdef class Guided(Density):
 
     def __init__(self, Density exact, Link link, X, offset, labels, precision, slope):
         self.exact, self.link, self.dim = exact, link, exact.dim
-        self.matrix = self.hold_singles(X, link.rows * self.dim)
+        tiles = tiles_of(X)
+        self.matrix = self.hold_singles(tiles, tiles.size)
         self.offset = self.hold_singles(offset, link.rows)
         self.labels = self.hold_singles(labels, link.rows)
         self.precision = self.hold_singles(precision, self.dim * self.dim)
@@ -58,19 +61,19 @@ cdef class Guided(Density):
         cdef single* u = <single*>take(&scratch, packs * d)
         cdef single* gradient = <single*>take(&scratch, packs * d)
         cdef single* eta = <single*>take(&scratch, packs * TILE)
-        cdef Product product = Product(self.precision, d, d, d, 1, self.slope, False)
+        cdef Product product = Product(self.precision, d, d, 1, d, self.slope, False)  # it is symmetric
         for g in range(packs * PACKED):  # a spare half repeats the last group
             narrow(u + g // PACKED * d, g % PACKED, query.x + min(g, query.groups - 1) * d, d)
         multiply(&product, packs, u, d, gradient, d)
         for tile in range((self.link.rows + TILE - 1) // TILE):
             first = tile * TILE
             rows = min(<Py_ssize_t>TILE, self.link.rows - first)
-            product = Product(self.matrix + first * d, rows, d, d, 1, self.offset + first, False)
+            product = Product(self.matrix + first * d, rows, d, 1, TILE, self.offset + first, False)
             multiply(&product, packs, u, d, eta, TILE)
             for g in range(packs):
                 self.to_slopes(first, rows, eta + g * TILE, scratch)
-            product = Product(self.matrix + first * d, d, rows, 1, d, NULL, True)
-            multiply(&product, packs, eta, TILE, gradient, d)
+            product = Product(self.matrix + first * d, d, rows, TILE, 1, NULL, True)
+            fp_single_multiply_strided(TILE, &product, packs, eta, TILE, gradient, d)
             if tile % 256 == 255 and spend(query.watch, 256 * TILE * LANES * query.groups):
                 return STOPPED
         for g in range(query.groups):
@@ -94,4 +97,14 @@ cdef class Guided(Density):
 
 cdef void multiply(const Product* product, Py_ssize_t packs, const single* x, Py_ssize_t x_rows, single* out,
                    Py_ssize_t out_rows) noexcept nogil:
-    fp_single_multiply(product, packs, x, x_rows, out, out_rows)
+    """For a matrix whose columns are contiguous."""
+    fp_single_multiply_strided(1, product, packs, x, x_rows, out, out_rows)
+
+
+cdef tiles_of(X):
+    """X in tiles of TILE rows, each stored by column, so that both products have a constant row stride."""
+    tiles = np.zeros(((len(X) + TILE - 1) // TILE, X.shape[1], TILE), np.float32)
+    for index in range(len(tiles)):
+        rows = X[index * TILE : (index + 1) * TILE]
+        tiles[index, :, :len(rows)] = rows.T
+    return tiles
