@@ -1,6 +1,6 @@
 """Advance chains by a given number of steps, in this process."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -85,10 +85,9 @@ class Engine:
         )
         counts = job.run(*self._layout(count, steps * self.kernel.cost + taken * self.readout.cost, job.rows))
         self.readout.raise_any_error()
-        arrays: dict[str, Any] = dict(zip(PER_CHAIN, [*after[:-1], moments], strict=True))
-        return replace(
-            chains, **arrays, step=chains.step + steps, seen=chains.seen + taken, counts=chains.counts + counts
-        )
+        positions, streams, value, gradient, tally, _ = after
+        step, seen, counts = chains.step + steps, chains.seen + taken, chains.counts + counts
+        return Chains(positions, streams, tally, chains.coupled, step, value, gradient, moments, seen, counts)
 
     def doubles_needed(self, chains: int) -> float:
         """Memory for two copies of the state, and the blocks in flight."""

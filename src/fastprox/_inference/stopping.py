@@ -91,7 +91,8 @@ class UntilConverged:
         end = min(state.batches.draws + state.batches.size, goal.draws or 2**62)
         least = goal.draws or math.ceil(goal.ess / len(state.chains))
         state = state.with_room(max(least, end), 1 if goal.draws else _SPARE)
-        return Leg(replace(state, shortfall=UNFINISHED), end * (state.every or 1) - state.chains.step)
+        state = state if state.shortfall == UNFINISHED else replace(state, shortfall=UNFINISHED)
+        return Leg(state, end * (state.every or 1) - state.chains.step)
 
     def _with_constants(self, state: RunState) -> RunState:
         if (target := self.plan.frame.target).coordinates is None:

@@ -9,6 +9,7 @@ import numpy as np
 from fastprox._validation.checks import Array
 
 _FIRST_SIZE = 16  # draws: several correlation times of the default sampler
+_LONGEST_FIRST = 64  # draws, which outweigh a job's fixed cost; longer batches would put off thinning
 _MANY = 64  # chains, from which their own means give the effective size, however short they are
 _TOTAL = 512  # batches over all chains, at most; at least half as many once the run is under way
 _PART, _LEAST_WIDTH = 2**16, 32  # batch means, and coordinates, that are judged at a time
@@ -39,8 +40,12 @@ class Batches:
     done: tuple[Array, ...] = ()
 
     @classmethod
-    def first(cls, chains: int) -> Self:
-        return cls(1 if chains >= _MANY else _FIRST_SIZE)
+    def first(cls, chains: int, ess: int = 0) -> Self:
+        """Each batch is a job, so they begin as long as merging would make them before `ess` draws are taken."""
+        size = 1 if chains >= _MANY else _FIRST_SIZE
+        while size < _LONGEST_FIRST and size * _most(chains) * chains < ess:
+            size *= 2
+        return cls(size)
 
     @property
     def draws(self) -> int:
@@ -48,7 +53,7 @@ class Batches:
 
     @property
     def full(self) -> bool:
-        return bool(self.done) and len(self.done) >= max(8, _TOTAL // len(self.done[0]) // 2 * 2)
+        return bool(self.done) and len(self.done) >= _most(len(self.done[0]))
 
     @property
     def worth_a_look(self) -> bool:
@@ -144,6 +149,11 @@ class Batches:
             half = max(1, batches // 2)
             halves = np.stack([means[:half].mean(axis=0), means[-half:].mean(axis=0)][: min(2, batches)])
             return Assessment(ess, _rhat(halves, variance, half * self.size, nested), kurtosis, _drift(halves))
+
+
+def _most(chains: int) -> int:
+    """The number of batches at which they are merged."""
+    return max(8, _TOTAL // chains // 2 * 2)
 
 
 def pool(means: Array, squares: Array, count: int) -> tuple[Array, Array]:
