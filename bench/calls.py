@@ -1,0 +1,194 @@
+"""Time every public call, through arrays, DataFrames, formulas and callbacks, on a small and a large input.
+
+Each time is also given in fits: the time of a default `sample` on a logistic regression of the same size. Where the
+processor's time is no more than the clock's, a call ran on one core. Set FASTPROX_SIMD=avx2 for that instruction set.
+"""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+from scipy.optimize import LinearConstraint
+
+import fastprox as fp
+from bench import console
+from bench.timing import Timing, median_of
+
+SIZES = {"small": (200, 5), "large": (10_000, 60)}  # rows and columns; other targets have as many dimensions as columns
+WIDE, BOUND_GOAL = (50, 1000), 3
+GROUPS, CHAINS, STEPS = 20, 256, 20
+FAMILIES = ("logistic", "probit", "poisson", "gaussian", "negative_binomial")
+
+Calls = Iterator[tuple[str, Callable[[], Any]]]
+
+
+class Inputs:
+    """Simulated data of one size. One generator serves every call, so that each has a new seed."""
+
+    def __init__(self, rows: int, dim: int) -> None:
+        self.dim, self.rng = dim, np.random.default_rng(0)
+        self.X = self.rng.normal(size=(rows, dim))
+        predictor = self.X @ self.rng.normal(0, dim**-0.5, dim)
+        self.y = self.rng.binomial(1, special.expit(predictor))
+        self.counts = self.rng.negative_binomial(5, 5 / (5 + np.exp(predictor / 2)))
+        self.table = pd.DataFrame(self.X, columns=[f"x{column}" for column in range(dim)])
+        self.formula = "y ~ " + " + ".join(self.table.columns)
+        self.data = self.table.assign(y=self.y, g=pd.Categorical(self.rng.integers(GROUPS, size=rows)))
+        self.covariance = (np.eye(dim) + 1) / 2
+
+    def glm(self, X: Any = None, family: str = "logistic") -> fp.GLM:
+        y = self.y if family in ("logistic", "probit") else self.counts
+        return fp.GLM(self.X if X is None else X, y, family=family, prior_scale=2.5)
+
+    def sample(self, build: Callable[[], fp.Target], *sampler: fp.Sampler, **options: Any) -> Callable[[], fp.Fit]:
+        return lambda: fp.sample(build(), *sampler, rng=self.rng, progress=False, **options)
+
+    @cached_property
+    def fit(self) -> fp.Fit:
+        return self.sample(self.glm)()
+
+
+def fits(inputs: Inputs) -> Calls:
+    """Each builds its target too."""
+    sample, dim = inputs.sample, inputs.dim
+    for family in FAMILIES:
+        yield f"GLM {family}", sample(partial(inputs.glm, family=family))
+    yield "GLM, DataFrame", sample(partial(inputs.glm, inputs.table))
+    yield "GLM, sparse", sample(partial(inputs.glm, sparse.csr_array(inputs.X * (abs(inputs.X) > 1.5))))
+    yield "keep='moments'", sample(inputs.glm, keep="moments")
+    for name, effects in (("formula", ""), ("formula, (1|g)", " + (1|g)")):
+        yield name, sample(partial(fp.Regression, inputs.formula + effects, inputs.data, family="logistic"))
+    gaussian = partial(fp.Gaussian, np.zeros(dim), inputs.covariance)
+    yield "Gaussian", sample(gaussian)
+    yield "Product", sample(partial(fp.Product, "logistic", dim))
+    yield "Radial", sample(partial(fp.Radial, dim, 4))
+    yield "Composite, l1", sample(lambda: fp.Composite(inputs.glm(), l1=1))
+    yield "Composite, orthant", sample(lambda: fp.Composite(gaussian(), lower=0))
+    yield "Polytope", sample(partial(fp.Polytope, LinearConstraint(np.ones(dim), 1, 1), lower=0))
+    value, gradient = lambda x: np.logaddexp(x, -x).sum(-1), np.tanh
+    yield "Potential, batched", sample(partial(fp.Potential, value, gradient, dim=dim, vectorized=True))
+    yield "Potential, by point", sample(partial(fp.Potential, value, gradient, dim=dim))
+    yield "Proximal()", sample(gaussian, fp.Proximal())
+    yield "MALA()", sample(gaussian, fp.MALA())
+
+
+def constructors(inputs: Inputs) -> Calls:
+    yield "GLM", partial(fp.GLM, inputs.X, inputs.y, family="logistic", prior_scale=2.5)
+    yield "GLM, DataFrame", partial(fp.GLM, inputs.table, inputs.data.y, family="logistic", prior_scale=2.5)
+    yield "Regression", partial(fp.Regression, inputs.formula + " + (1|g)", inputs.data, family="logistic")
+    yield "Gaussian", partial(fp.Gaussian, np.zeros(inputs.dim), inputs.covariance)
+    yield "Polytope", partial(fp.Polytope, LinearConstraint(inputs.X[: 4 * inputs.dim], -1, 1))
+    yield "GLM and its mode", lambda: inputs.glm().mode()
+
+
+def chains(inputs: Inputs) -> Calls:
+    target, points = inputs.glm(), inputs.fit.draws.reshape(-1, inputs.dim)[:CHAINS]
+    evolve = partial(fp.evolve, target, steps=STEPS, start=points, rng=inputs.rng, progress=False)
+    for sampler in (fp.LMC(), fp.MALA(), fp.Proximal(), fp.Hamiltonian()):
+        yield f"evolve, {type(sampler).__name__}", partial(evolve, sampler)
+    yield "resume a run", partial(fp.resume, target, evolve(fp.MALA()), steps=STEPS, progress=False)
+    yield "resume a fit", partial(fp.resume, target, inputs.fit, ess=8000, progress=False)
+    yield "rgo", partial(fp.rgo, target, points, step_size=1 / inputs.X.size, rng=inputs.rng)
+    yield "potential", partial(target.potential, points)
+    yield "gradient", partial(target.gradient, points)
+
+
+def results(inputs: Inputs) -> Calls:
+    fit, target = inputs.fit, inputs.glm()
+    with tempfile.TemporaryDirectory() as folder:
+        yield "save", partial(fit.save, Path(folder, "fit.npz"))
+        yield "load", partial(fp.load, Path(folder, "fit.npz"))
+    yield "summary", lambda: str(fit.summary())
+    yield "to_arviz", fit.to_arviz
+    yield "loo", fit.loo
+    for method in (target.predict, target.log_likelihood, target.simulate):
+        yield method.__name__, partial(method, fit)
+    model = fp.Regression(inputs.formula, inputs.data, family="logistic")
+    yield "predict, DataFrame", partial(model.predict, inputs.sample(lambda: model)(), inputs.data[:1000])
+    yield "plot", fit.plot
+    yield "plot_predictive", fit.plot_predictive
+    for diagnostic in (fp.diagnostics.ess, fp.diagnostics.rhat, fp.diagnostics.mcse):
+        yield diagnostic.__name__, partial(diagnostic, fit.draws)
+
+
+def mixing(inputs: Inputs) -> Calls:
+    dim, fit, points = inputs.dim, inputs.fit, inputs.fit.draws.reshape(-1, inputs.dim)
+    gaussian, far = fp.Gaussian(np.zeros(dim), inputs.covariance), np.full(dim, 3.0)
+    curve = partial(fp.mixing, start=far, rng=inputs.rng, progress=False)
+    yield "exact, Gaussian", lambda: curve(gaussian, fp.Proximal(0.5)).mixing_time(0.25)
+    yield "exact, Product", lambda: curve(fp.Product("logistic", dim), fp.Proximal(0.5)).mixing_time(0.25)
+    yield "coupled, Gaussian", partial(curve, gaussian, fp.MALA(), method="coupling")
+    yield "a fit's own chain", partial(curve, inputs.glm(), fit.sampler, tuning=fit.tuning, start=fit.mean)
+    yield "distances", lambda: fp.distances(gaussian, fp.Langevin(), start=far, times=np.arange(1, 51)).tv
+    yield "cutoff", partial(fp.cutoff, lambda d: (fp.Gaussian(np.zeros(d)), fp.Langevin(), np.ones(d)), [dim, 10 * dim])
+    yield "tv_lower", partial(fp.diagnostics.tv_lower, *np.array_split(points, 2))
+    draws = fp.evolve(gaussian, fp.Proximal(0.5), steps=20, chains=1000, start=far, every=1, rng=0).draws
+    reference = inputs.rng.multivariate_normal(np.zeros(dim), inputs.covariance, 1000)
+    yield "mixing_from_draws", partial(fp.diagnostics.mixing_from_draws, draws, reference)
+    yield "Poincare constant", partial(fp.theory.estimate_poincare_constant, fit.draws)
+
+
+SECTIONS = {section.__name__: section for section in (fits, constructors, chains, results, mixing)}
+
+
+def measure(call: Callable[[], Any], calls: int) -> tuple[Timing[None], float]:
+    """Return the clock's times, and the median call's processor time."""
+    spent = []
+
+    def counted() -> None:
+        began = time.process_time()
+        call()
+        spent.append(time.process_time() - began)
+
+    return median_of(counted, calls), statistics.median(spent[1:])
+
+
+def report(name: str, call: Callable[[], Any], calls: int, fit_seconds: float) -> float:
+    """Print one row, and return its seconds."""
+    (seconds, first, _), processor = measure(call, calls)
+    console.row(name, *(f"{1e3 * each:,.1f}" for each in (first, seconds, processor)), f"{seconds / fit_seconds:.2f}")
+    return seconds
+
+
+def heading(title: str) -> None:
+    print(f"\n{title}")
+    console.row("", "first call, ms", "median, ms", "processor, ms", "fits")
+
+
+def one_bound(calls: int) -> None:
+    """A bound on one coefficient must not cost a wide regression its shortcut."""
+    inputs = Inputs(*WIDE)
+    lower = np.where(np.arange(inputs.dim) == 0, 0, -np.inf)
+    free = median_of(inputs.sample(inputs.glm), calls).seconds
+    heading("One bound on one coefficient, {} x {:,}".format(*WIDE))
+    ratio = report("sample", inputs.sample(lambda: fp.Composite(inputs.glm(), lower=lower)), calls, free) / free
+    print(f"  goal: at most {BOUND_GOAL} fits without it ({console.outcome(ratio <= BOUND_GOAL)})")
+
+
+def main() -> None:
+    parser = console.parser(__doc__, [*SECTIONS, "bound"])
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    console.add_calls(parser, default=3)
+    options = parser.parse_args()
+    fp.show_config()
+    sections = [name for name in options.workloads if name in SECTIONS]
+    for size in options.sizes if sections else ():
+        inputs = Inputs(*SIZES[size])
+        fit_seconds = median_of(inputs.sample(inputs.glm), options.calls).seconds
+        for section in sections:
+            heading("{}, {:,} x {}".format(section, *SIZES[size]))
+            for name, call in SECTIONS[section](inputs):
+                report(name, call, options.calls, fit_seconds)
+    if "bound" in options.workloads:
+        one_bound(options.calls)
+
+
+if __name__ == "__main__":
+    main()
