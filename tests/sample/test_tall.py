@@ -10,8 +10,7 @@ from laws import Quadrature, normal_limit
 from scipy import special
 
 import fastprox as fp
-from fastprox.targets.glm import posterior
-from fastprox.targets.glm.expansion import expansion_of
+from fastprox.targets.glm import expansion, posterior
 
 
 def data(rows=30_000, dim=4, intercept=-1.0, seed=0):
@@ -47,7 +46,7 @@ def assert_same_posterior(one, other):
 
 def test_rare_rows_are_kept_and_the_posterior_is_the_same():
     target, fit = tall(), tall_fit()
-    assert fit.converged and fit.tuning.subsampled and 20 <= expansion_of(target.form).kept < 200
+    assert fit.converged and fit.tuning.subsampled and 20 <= expansion.expansion_of(target.form).kept < 200
     full = fp.sample(target, fp.Hamiltonian(), rng=1)
     assert not full.tuning.subsampled
     assert_same_posterior(fit, full)
@@ -77,6 +76,18 @@ def test_a_formula_is_subsampled_too():
 def test_it_is_left_alone_where_it_would_not_pay(rows, dim, intercept):
     target = fp.GLM(*data(rows, dim, intercept), family="logistic", prior_scale=3)
     assert not fp.sample(target, ess=400, rng=0).tuning.subsampled
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_outlier_and_a_rare_level_under_a_flat_prior(monkeypatch):
+    """The outlier's bound overflows, on a thread of its own."""
+    monkeypatch.setattr(expansion, "_TASK", 2**14)
+    X, y = data()
+    X[:, 3], X[0, 1], y[0] = np.arange(len(X)) % 1500 == 1, -1e7, 0
+    target = fp.GLM(X, 1.0 * y + (X[:, 1] > 1), family="poisson", prior_scale=None)
+    fit = fp.sample(target, rng=0, threads=2)
+    assert fit.converged and fit.tuning.subsampled
+    assert_same_posterior(fit, fp.sample(target, fp.Hamiltonian(), rng=1))
 
 
 def test_a_wide_regression_has_its_mode():

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from importlib.machinery import PathFinder
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -64,7 +64,8 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], thre
         if len(items) < 2 or (threads := thread_count(threads)) == 1:
             return [function(item) for item in items]
         with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(function, items))
+            context = copy_context()  # it holds the caller's `np.errstate`
+            return list(pool.map(lambda item: context.copy().run(function, item), items))
 
 
 class _Launcher:

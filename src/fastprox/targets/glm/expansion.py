@@ -30,13 +30,14 @@ _TASK = 2**19  # entries of X that a thread takes at a time; they stay in cache 
 _NEWTON_PASSES = 3  # from the pilot's mode, before the full search takes over
 _OFF_CENTRE = 0.25, 0.15  # the squared distance to the mode, in all and per dimension, that adds little to |v|^3
 _OFF_SCALE = 1.5  # the factor by which a curvature may differ from one
+_TRUSTED = 0.02  # a curvature below which an undamped Newton step could overshoot far
 _LEAST_QUADRATIC = 0.5  # the share of the curvature that must not come from rows kept in full, in any direction
 _FLATTEST = 1e-3  # and the share assumed under a flat prior
 _MOST_REJECTION = 1.5  # the sum of the c_i, which is about minus the log of the share of moves that no row rejects
 _SETUP = 2000  # nanoseconds for each of a fit's 5,000 moves: the expansion, and the longer warm-up
 
 
-def move_work(rows: Any, dim: int) -> Any:
+def _move_work(rows: Any, dim: int) -> Any:
     """Rough nanoseconds of an ordinary Hamiltonian move of one chain, on so many rows."""
     return 0.03 * rows * (dim + 24) + 0.1 * dim * (dim + 100)
 
@@ -48,7 +49,7 @@ def _reading_work(bounds: Any, dim: int) -> Any:
 
 def _draw_work(kept: Any, bounds: Any, dim: int) -> Any:
     """Of an effective draw. Rows that are kept in full are far from quadratic, so they take more leaps."""
-    return (move_work(2 * kept, dim) + _reading_work(bounds, dim)) * (2 * np.exp(bounds) - 1)
+    return (_move_work(2 * kept, dim) + _reading_work(bounds, dim)) * (2 * np.exp(bounds) - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +143,7 @@ def _radius(dim: int) -> float:
 
 
 def _pays(kept: float, bounds: float, rows: int, dim: int) -> bool:
-    return bool(bounds <= _MOST_REJECTION and 2 * (_draw_work(kept, bounds, dim) + _SETUP) < move_work(rows, dim))
+    return bool(bounds <= _MOST_REJECTION and 2 * (_draw_work(kept, bounds, dim) + _SETUP) < _move_work(rows, dim))
 
 
 def _near_mode(form: NormalForm) -> _Sums:
@@ -156,7 +157,7 @@ def _near_mode(form: NormalForm) -> _Sums:
             sums = _sum_rows(posterior, map)
             prior = posterior.prior.substituted(sums.map)
             hessian, gradient = sums.hessian + prior.precision.toarray(), sums.gradient + prior.slope
-            if not np.isfinite(hessian).all() or (values := np.linalg.eigvalsh(hessian))[0] < _OFF_SCALE**-10:
+            if not np.isfinite(hessian).all() or (values := np.linalg.eigvalsh(hessian))[0] < _TRUSTED:
                 break
             step = -np.linalg.solve(hessian, gradient)
             is_whitened = values[0] > 1 / _OFF_SCALE and values[-1] < _OFF_SCALE
