@@ -45,11 +45,13 @@ def hopsy_chain(walls: np.ndarray, peer: str, draws: int, seed: int, stream: int
     import hopsy
 
     dim = walls.shape[1] - 1
-    proposal = hopsy.BilliardWalkProposal if peer == "hopsy_billiards" else hopsy.UniformCoordinateHitAndRunProposal
-    chain = hopsy.MarkovChain(hopsy.Problem(walls[:, :-1], walls[:, -1]), proposal, np.zeros(dim))
-    thinning = max(1, dim**2 // 6)  # the rule of hopsy's authors
+    problem = hopsy.Problem(walls[:, :-1], walls[:, -1])
     if peer == "hopsy_billiards":
-        chain.proposal.stepsize, chain.proposal.max_reflections, thinning = 3 * dim**0.5, 100 * dim, 1
+        proposal = hopsy.BilliardWalkProposal(problem, np.zeros(dim), max_reflections=100 * dim, stepsize=3 * dim**0.5)
+    else:
+        proposal = hopsy.UniformCoordinateHitAndRunProposal(problem, np.zeros(dim))
+    chain = hopsy.MarkovChain(problem, proposal)
+    thinning = 1 if peer == "hopsy_billiards" else max(1, dim**2 // 6)
     found = hopsy.sample(chain, hopsy.RandomNumberGenerator(seed, stream), draws + draws // 20, thinning)[1]
     return found[0, draws // 20 :]
 

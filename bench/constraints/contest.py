@@ -44,8 +44,8 @@ NUTS, HOPSY = ("numpyro", "nutpie"), ("hopsy", "hopsy_billiards")
 
 
 def goal_and_peers(name: str) -> tuple[float, tuple[str, ...]]:
-    if name[-1].isdigit() and "_" in name:  # tmg-hmc takes minutes for one draw among 1,600 walls
-        return 3, ("numba_gibbs",) if name.endswith("1600") else ("numba_gibbs", "tmg_hmc")
+    if name.startswith(("orthant", "lkj", "box")):  # tmg-hmc takes minutes for a few draws of the hardest
+        return 3, ("numba_gibbs",) if name.endswith(("1600", "lkj_400")) else ("numba_gibbs", "tmg_hmc")
     others = {"lasso": (3, ("numba_gibbs", "park_casella", *NUTS)), "ovarian": (20, NUTS)}
     return others.get(name, (5, HOPSY) if name in ("ecoli", "ijo1366") else (10, NUTS))
 

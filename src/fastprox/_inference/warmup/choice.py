@@ -32,6 +32,7 @@ Tuned = tuple[Plan, Chains, int, *tuple[Any, ...]]  # the fields of `phases.Warm
 
 _KERNEL_SHARE = 0.5  # of a density's stated cost, which is generous, that it takes on the scale of a sweep's
 _ASKED_FOR = 16  # how many times a Hamiltonian's likely work a Gibbs sampler may take, before its lines are rounded
+_FEW = 12  # dimensions, beyond which billiards beat sweeps on every polytope with dense walls that was tried
 _OFF_THE_WALLS = 0.01  # the share of the way to the centre that a start moves, since a corner can trap every line
 
 
@@ -90,6 +91,8 @@ def _is_polytope(form: NormalForm) -> bool:
 
 def _suits_gibbs(form: NormalForm) -> bool:
     """Without kinks or walls, whitened Hamiltonian moves are as good as can be, if a whitening is affordable."""
+    if _is_polytope(form) and form.dim > _FEW and isinstance(form.constraints[0].matrix, Dense):
+        return False
     if form.parts is None or form.has_curved_penalty:
         return False
     return form.reduced is None and (not form.is_smooth or _is_large_and_sparse(form))

@@ -13,6 +13,7 @@ from fastprox._native.simd.lanes cimport (
 
 cdef extern from "unaligned.h" nogil:
     vec load "fp_load"(const double* numbers)
+    double largest_lane "fp_largest_lane"(vec x)
 
 # A path with more reflections than this per wall is rejected. Its reverse has as many, so that is exact.
 cdef enum:
@@ -63,7 +64,7 @@ cdef class SlantedWalls(Walls):
 
     cdef Linear normals
     cdef const double* gram
-    cdef const double* squares
+    cdef const double* turns  # per unit of speed, the multiple of its normal that a wall takes from p
     cdef const int64_t* columns  # NULL if `gram` is dense
     cdef const int64_t* starts
     cdef Py_ssize_t vectors
@@ -75,7 +76,7 @@ cdef class SlantedWalls(Walls):
         far = np.full(self.vectors * LANES - count, np.inf)
         Walls.__init__(self, np.append(lower, -far), np.append(upper, far))
         self.dim, self.count, self.cost = normals.dim, count, 0
-        self.squares = self.hold(np.array(gram.diagonal()[:count]), count)
+        self.turns = self.hold(2 / gram.diagonal()[:count], count)
         if isinstance(gram, np.ndarray):
             self.gram = self.hold(gram, count * self.vectors * LANES)
         else:
@@ -131,7 +132,7 @@ cdef class SlantedWalls(Walls):
                 break
             wait = 1 / rate
             left -= wait
-            turn = 2 * (<double*>flight.speed)[wall] / self.squares[wall]
+            turn = (<double*>flight.speed)[wall] * self.turns[wall]
             flight.impulse[wall] += turn
             flight.lever[wall] += turn * left
         else:
@@ -170,11 +171,7 @@ cdef class SlantedWalls(Walls):
 
 cdef inline double greatest(vec values, vec places, Py_ssize_t* place) noexcept nogil:
     """The largest lane. `place` gets that lane of `places`, plus the lane's number."""
-    cdef const double* lanes = <const double*>&values
-    cdef double top = lanes[0]
-    cdef int lane
-    for lane in range(1, LANES):
-        top = max(top, lanes[lane])
-    lane = lowest(flags(~less(values, splat(top))))
+    cdef double top = largest_lane(values)
+    cdef int lane = lowest(flags(~less(values, splat(top))))
     place[0] = <Py_ssize_t>(<const double*>&places)[lane] + lane
     return top
