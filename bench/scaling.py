@@ -24,11 +24,12 @@ SOLVERS = ("lbfgs", "newton-cg", "newton-cholesky")  # scikit-learn's others tak
 SPARSE_SHAPE = (100_000, 2_000)
 SPARSE_ROW = 10
 SPARSE_CHAINS = 256
-SPARSE_GOAL_MEGABYTES = 500
+SPARSE_GOAL = 1.3  # the peak, over the draws
 SPARSE_CALLS = {
-    "evolve, 20 steps": partial(fastprox.evolve, sampler=fastprox.MALA(), steps=20),
+    "evolve, 20 steps": partial(fastprox.evolve, sampler=fastprox.MALA(), steps=20, chains=SPARSE_CHAINS),
     "sample, moments": partial(fastprox.sample, keep="moments"),
-    "sample, draws": fastprox.sample,
+    "sample": fastprox.sample,
+    f"sample, {SPARSE_CHAINS} chains": partial(fastprox.sample, chains=SPARSE_CHAINS),
 }
 
 
@@ -86,8 +87,8 @@ def measure_dense(rows: int, columns: int) -> tuple[float, float]:
     return seconds, peak_megabytes() - before
 
 
-def measure_sparse(call: str) -> tuple[float, float]:
-    """Return the seconds of one of SPARSE_CALLS, and the process's peak megabytes."""
+def measure_sparse(call: str) -> tuple[float, float, float, float]:
+    """Return the seconds of one of SPARSE_CALLS, and the megabytes of its draws and of the peak before and after it."""
     rng = np.random.default_rng(0)
     rows, columns = SPARSE_SHAPE
     # One entry in each band of columns keeps a row's entries distinct.
@@ -97,8 +98,9 @@ def measure_sparse(call: str) -> tuple[float, float]:
         (rng.normal(size=indices.size), indices.ravel(), SPARSE_ROW * np.arange(rows + 1)), SPARSE_SHAPE
     )
     y = labels(X, SPARSE_ROW, rng)
-    seconds, _ = timed(lambda: SPARSE_CALLS[call](target(X, y), chains=SPARSE_CHAINS, rng=0, progress=False))
-    return seconds, peak_megabytes()
+    before = peak_megabytes()
+    seconds, result = timed(lambda: SPARSE_CALLS[call](target(X, y), rng=0, progress=False))
+    return seconds, 0 if result.draws is None else result.draws.nbytes / 1e6, before, peak_megabytes()
 
 
 def show_dense(name: str) -> None:
@@ -115,12 +117,13 @@ def show_dense(name: str) -> None:
 def show_sparse() -> None:
     print(
         f"\nSparse {SPARSE_SHAPE[0]:,} x {SPARSE_SHAPE[1]:,}, {SPARSE_ROW} non-zeros a row, "
-        f"{SPARSE_CHAINS} chains (goal: under {SPARSE_GOAL_MEGABYTES} MB)"
+        f"in MB (goal: a peak of {SPARSE_GOAL} times the draws)"
     )
-    console.row("", "seconds", "peak MB", "goal")
+    console.row("", "seconds", "draws", "peak before", "peak", "peak / draws", "added / draws")
     for call in SPARSE_CALLS:
-        seconds, peak = isolated(measure_sparse, call)
-        console.row(call, f"{seconds:.2f}", f"{peak:.0f}", console.outcome(peak < SPARSE_GOAL_MEGABYTES))
+        seconds, draws, before, peak = isolated(measure_sparse, call)
+        ratios = [f"{peak / draws:.2f}", f"{(peak - before) / draws:.2f}"] if draws else []
+        console.row(call, f"{seconds:.2f}", f"{draws:.0f}", f"{before:.0f}", f"{peak:.0f}", *ratios)
 
 
 def show_ratio(ratio: float, goal: float) -> None:
