@@ -57,11 +57,10 @@ def test_every_family_agrees_with_arviz(family):
 
 
 def _figures(result):
-    return (
-        result[["elpd_loo", "se", "p_loo"]].tolist()
-        if isinstance(result, pd.Series)
-        else [result.elpd, result.se, result.p]
-    )
+    if not isinstance(result, pd.Series):
+        return [result.elpd, result.se, result.p]
+    rows = result.n_data_points  # ArviZ 0.23's variance divides by their number, and ArviZ 1's by one less
+    return [result.elpd_loo, result.se * (rows / (rows - 1)) ** 0.5, result.p_loo]
 
 
 def test_it_matches_the_closed_form_of_a_linear_model():
@@ -115,7 +114,7 @@ def test_models_are_compared_on_every_row_that_informs_either():
     X[:10, 0] = 0
     full, slope = (fp.sample(fp.GLM(x, y, family="logistic", prior_scale=2), rng=0).loo() for x in (X, X[:, :1]))
     difference = full.pointwise - slope.pointwise - np.log(0.5) * ~slope.informative
-    np.testing.assert_allclose(full.compare(slope), [difference.sum(), 60**0.5 * difference.std()])
+    np.testing.assert_allclose(full.compare(slope), [difference.sum(), 60**0.5 * difference.std(ddof=1)])
     with pytest.raises(ValueError, match="other has 59 rows, not 60"):
         full.compare(fp.sample(fp.GLM(X[1:], y[1:], family="logistic", prior_scale=2), rng=0).loo())
 

@@ -103,6 +103,7 @@ def loo(model: Any, draws: Array, threads: int | None) -> Loo:
     most = math.ceil(min(count / 5, 3 * math.sqrt(count / _efficiency(draws))))
     points = np.ascontiguousarray(draws).reshape(count, dim)
     width = min(max(_CHUNK_ENTRIES // count, dim // _COORDINATES_PER_ROW, _FEWEST_ROWS), _MOST_ROWS)
+    width -= width % _FEWEST_ROWS  # whole cache lines
 
     def estimate(first: int) -> Array:
         terms = series_of(model.pointwise_log_likelihood(points, slice(first, first + width))[None])[:, 0]
@@ -128,4 +129,4 @@ def _efficiency(draws: Array) -> float:
 
 def _error_of_sum(terms: Array) -> float:
     with np.errstate(invalid="ignore"):
-        return float(np.sqrt(terms.size * terms.var())) if terms.size else 0.0
+        return float(np.sqrt(terms.size * terms.var(ddof=1))) if terms.size > 1 else math.nan
