@@ -89,6 +89,16 @@ def test_without_exact_draws_the_band_is_an_estimate_that_still_holds():
     assert "not certified" in curve.summary()
 
 
+@pytest.mark.parametrize("against", ["target", "limit"])
+def test_a_run_too_short_to_mix_is_not_estimated_to_have_mixed(against):
+    """MALA supplies a reference for the target. Nothing can for LMC's limit, so there the estimate is held."""
+    options = {"sampler": fp.Proximal(0.02) if against == "target" else fp.LMC(0.02), "start": np.full(4, 3.0)}
+    curve = coupled(disguised_normal(4), against=against, steps=40, chains=1024, **options)
+    tv = fp.mixing(normal(4), against=against, steps=40, **options).upper
+    assert holds(curve, tv) and tv[-1] > 0.8 and curve.mixing_time().estimate == math.inf
+    assert against == "limit" or abs(curve.estimate - tv).max() < 0.08  # five standard errors
+
+
 def test_a_users_reference_and_statistics_are_used():
     reference, seen = np.random.default_rng(1).normal(size=(3000, 2)), []
 

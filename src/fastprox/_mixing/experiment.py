@@ -14,7 +14,7 @@ from fastprox._mixing.learned.curve import falling_estimate, never_rising
 from fastprox._mixing.paths.bound import PathBound, has_path_bound
 from fastprox._mixing.problem import Problem, default_start
 from fastprox._mixing.reference import Reference, exact_reference, long_run_reference
-from fastprox._mixing.simulator import EVERY_STEP, Pairs, Simulator, time_grid
+from fastprox._mixing.simulator import EVERY_STEP, SHORT_RUN, Pairs, Simulator, time_grid
 from fastprox._validation.checks import Array
 from fastprox.samplers import MALA
 from fastprox.samplers.mala import MALATransition
@@ -38,7 +38,7 @@ class Experiment:
     lag : int or None
         That of the pairs, if their partners are not stationary.
     reference_error : float
-        For a biased chain, an estimate from above of the reference's own distance to the target.
+        If the reference is the ends of MALA chains, an estimate from above of its distance to the target.
     path_risk : float
         The part of the upper end's risk that the path bound has.
     """
@@ -83,8 +83,13 @@ class Experiment:
     def _run_pairs(self) -> None:
         simulator = self.simulator
         if self.reference is None:
-            lag, last = simulator.lag_and_length(self.steps)
-            self.reference, self.lag = long_run_reference(simulator, lag, last)
+            lengths = simulator.lag_and_length(self.steps)
+            last = self.steps or lengths.steps
+            if not lengths.met and (self.problem.against == "target" or self.problem.keeps_target):
+                # The ends of this chain would be no reference, since it has not mixed by then.
+                self.reference = self._mala_reference(self.steps and max(self.steps, SHORT_RUN), at_any_rate=False)
+            if self.reference is None:
+                self.reference, self.lag = long_run_reference(simulator, lengths.lag, last)
         else:
             last = self.steps or simulator.length(self.reference.design)
         self.times = time_grid(last)
@@ -104,8 +109,9 @@ class Experiment:
     def _run_biased_chains(self) -> None:
         simulator = self.simulator
         if self.reference is None:
-            self.reference = self._unbiased_reference()
-        self.times = time_grid(self.steps or simulator.lag_and_length(None)[0], EVERY_STEP)
+            self.reference = self._mala_reference(None, at_any_rate=True)
+        assert self.reference is not None
+        self.times = time_grid(self.steps or simulator.lag_and_length(None).lag, EVERY_STEP)
         self.comparison = Comparison(simulator, self.reference, self.statistics, self.times, self.risk)
         simulator.bar.restart("chains", int(self.times[-1]))
         chains = simulator.fresh(simulator.chains)
@@ -114,18 +120,20 @@ class Experiment:
             self.comparison.look(chains)
             self.reached += 1
 
-    def _unbiased_reference(self) -> Reference:
-        """The ends of long MALA chains."""
+    def _mala_reference(self, steps: int | None, *, at_any_rate: bool) -> Reference | None:
+        """The ends of long MALA chains from the mode, if a pilot of up to `steps` shows that those mix."""
         frame, own = self.problem.plan.frame, self.simulator
         plan = Plan(frame, MALATransition(MALA(), frame.form, Tuning()).completed())
         simulator = Simulator(plan, default_start(frame.target), own.chains, own.rng, own.runner)
-        lag, last = simulator.lag_and_length(None)
+        lag, last, met = simulator.lag_and_length(steps)
+        if not (met or at_any_rate):
+            return None
         reference, lag = long_run_reference(simulator, lag, last)
         meetings = Pairs(simulator, reference.partners, lagged=True).run(time_grid(last))
         self.reference_error = float(lagged_upper(meetings, lag, np.array([lag]), self.risk)[0])
         self.notes.append(
             f"The reference is the ends of {own.chains:,} MALA chains of {lag:,} steps. Their own estimated "
-            f"distance to the target, at most {self.reference_error:.2g}, is taken off the lower end; independent "
+            f"distance to the target, at most {self.reference_error:.2g}, widens the band; independent "
             "draws passed as reference= would avoid that."
         )
         return reference
@@ -172,7 +180,7 @@ class Experiment:
             against=problem.against,
             certified=self.independent and problem.vouched and problem.log_concave and not contradicted,
             confidence=self.confidence,
-            bias=0.0 if problem.vouched and not problem.plan.sampler.biased else None,
+            bias=0.0 if problem.keeps_target else None,
             sampler=problem.plan.sampler,
             notes=tuple(notes),
             _continuous=problem.continuous,
@@ -187,13 +195,19 @@ class Experiment:
         found, unmoved = np.zeros((2, len(times)))
         found[: len(gaps)] = [gap.lower for gap in gaps]
         unmoved[: len(gaps)] = self.comparison.unmoved[: len(gaps)]
+        found -= self.reference_error
         if not self.problem.monotone:
-            return np.maximum(found - self.reference_error, unmoved), np.array([gap.estimate for gap in gaps])
+            return np.maximum(found, unmoved), np.array([gap.estimate for gap in gaps])
+        estimate = falling_estimate(times, gaps)
         if self.pairs is not None and self.lag is not None:
             error = lagged_upper(self.pairs.meetings, self.lag, np.array([self.lag]), self.risk)[0]
             # Before the lag, the chains are no nearer to the limit than their own reference is.
             found = np.maximum(found - error, np.where(times <= self.lag, found / 2, 0))
-        return never_rising(np.maximum(found, unmoved)), falling_estimate(times, gaps)
+            # Chains become their own reference at the lag, mixed or not. So unless the pairs show that they had
+            # mixed by then, the estimate is held at its value halfway there.
+            halfway = estimate[min(int(np.searchsorted(times, self.lag // 2)), len(times) - 1)]
+            estimate = np.maximum(estimate, halfway) if error > _SHARP else estimate
+        return never_rising(np.maximum(found, unmoved)), estimate
 
     def _upper(self, times: np.ndarray) -> Array:
         upper, limits = np.ones(len(times)), self.path_limits[: len(times)]
@@ -204,7 +218,7 @@ class Experiment:
         coupled = (
             share_not_met(meetings, times, risk) if self.lag is None else lagged_upper(meetings, self.lag, times, risk)
         )
-        return np.minimum.accumulate(np.minimum(upper, coupled))
+        return np.minimum.accumulate(np.minimum(upper, coupled + self.reference_error))
 
     def _notes(self, times: np.ndarray, finished: bool) -> list[str]:
         problem = self.problem
@@ -245,7 +259,7 @@ class Experiment:
         pairs = f"{len(self.pairs.meetings) + len(self.more_meetings):,} coupled pairs"
         upper = f"The upper end comes from {f'the better of {paths} and ' if self.path_risk else ''}{pairs}"
         if self.lag is None:
-            return f"{learned} {upper}, in each of which one chain starts at a stationary draw."
+            return f"{learned} {upper}, in each of which one chain starts at a reference draw."
         return (
             f"{learned} {upper}. There are no exact draws, so one chain of each pair has a lead of {self.lag:,} "
             "steps, and those are the reference. The confidence is then only asymptotic; independent draws passed "

@@ -51,6 +51,10 @@ class Problem:
         return transition.trusted and not (transition.name == "direct" and transition.form.own_oracle is not None)
 
     @property
+    def keeps_target(self) -> bool:
+        return self.vouched and not self.plan.sampler.biased
+
+    @property
     def log_concave(self) -> bool:
         """False only if the target is known not to be, as reported or in the chain's coordinates."""
         return False not in (self.plan.frame.target.log_concave, self.plan.frame.form.log_concave)

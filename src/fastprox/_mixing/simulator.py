@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _STEP_WORK = 1e8  # for one step of all the chains, beyond which there are fewer
 _FEWEST_CHAINS, _MOST_CHAINS = 1024, 4096  # the estimate then has a standard error of 0.02 and 0.01
 _FEWEST_STEPS, _MOST_STEPS = 1024, 2**17
 _WORTH_DROPPING = 0.2  # the share of pairs that must have met before the rest are repacked
-_SHORT_RUN = 256  # steps, when the pilot shows that no affordable run would meet
+SHORT_RUN = 256  # steps, when the pilot shows that no affordable run would meet
 _PATIENCE = 8  # the slowest of many pairs may take this many times the slowest of the pilot
 
 
@@ -30,6 +31,14 @@ def time_grid(last: int, dense: int = 100) -> np.ndarray:
         return np.arange(last + 1)
     sparse = np.geomspace(dense, last, math.ceil(100 * math.log(last / dense)) + 1).round().astype(np.int64)
     return np.union1d(np.arange(dense), sparse)
+
+
+class Lengths(NamedTuple):
+    """A `lag` after which chains have mixed, and the `steps` that lagged pairs need. Both are guesses unless `met`."""
+
+    lag: int
+    steps: int
+    met: bool
 
 
 def _default_chains(cost: float) -> int:
@@ -83,16 +92,12 @@ class Simulator:
         if np.isfinite(meetings).all():
             return min(_PATIENCE * int(meetings.max()) + 32, 2 * self.budget)
         # Pairs that mostly meet still bound the larger distances.
-        return 2 * self.budget if np.isfinite(meetings).mean() > 0.5 else _SHORT_RUN
+        return 2 * self.budget if np.isfinite(meetings).mean() > 0.5 else SHORT_RUN
 
-    def lag_and_length(self, steps: int | None) -> tuple[int, int]:
-        """A lag after which chains have mixed, and the steps that lagged pairs should need to meet.
-
-        Unless `steps` gives both, a pilot's lag doubles until each of its pairs meets within one lag.
-        """
-        if steps is not None:
-            return self._whole_periods(steps), steps
+    def lag_and_length(self, steps: int | None) -> Lengths:
+        """A pilot's lag doubles, up to `steps` or else the budget, until each of its pairs meets within one lag."""
         self.bar.restart("pilot")
+        limit = steps or self.budget
         leaders, lag = self.fresh(_PILOT_PAIRS), self._whole_periods(8)
         while True:
             leaders = self.advance_to(leaders, lag)
@@ -101,10 +106,11 @@ class Simulator:
                 slowest = int(meetings.max())
                 # The reference's error need only be as small as the band's margin, which falls with the chains.
                 margin = 1 + max(0, math.log2(self.chains / _FEWEST_CHAINS)) / 4
-                return self._whole_periods(math.ceil(margin * slowest)), max(_PATIENCE * slowest, _SHORT_RUN)
-            if lag >= self.budget:
-                return self._whole_periods(_SHORT_RUN), _SHORT_RUN
-            lag = self._whole_periods(min(2 * lag, self.budget))
+                lag = self._whole_periods(math.ceil(margin * slowest))
+                return Lengths(lag, max(_PATIENCE * slowest, SHORT_RUN), True)
+            if lag >= limit:
+                return Lengths(self._whole_periods(steps or SHORT_RUN), SHORT_RUN, False)
+            lag = self._whole_periods(min(2 * lag, limit))
 
     def _whole_periods(self, steps: int) -> int:
         """A leader and its follower must be at the same point of the kernel's cycle."""
