@@ -97,6 +97,7 @@ def test_a_run_too_short_to_mix_is_not_estimated_to_have_mixed(against):
     tv = fp.mixing(normal(4), against=against, steps=40, **options).upper
     assert holds(curve, tv) and tv[-1] > 0.8 and curve.mixing_time().estimate == math.inf
     assert against == "limit" or abs(curve.estimate - tv).max() < 0.08  # five standard errors
+    assert against == "target" or curve.poincare.estimate is None  # those draws are no sample of the limit
 
 
 def test_a_users_reference_and_statistics_are_used():

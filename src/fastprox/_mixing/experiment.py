@@ -170,7 +170,7 @@ class Experiment:
                 "Unless that is chance, the chain does not keep the target: check the gradient, the oracle and "
                 "any reference."
             )
-        draws = self.reference.partners if self.reference is not None and finished else None
+        draws = self.reference.partners if self.reference is not None and self._lag_error() <= _SHARP else None
         return Mixing(
             times=times * problem.step_size if problem.continuous else times,
             lower=lower,
@@ -199,8 +199,8 @@ class Experiment:
         if not self.problem.monotone:
             return np.maximum(found, unmoved), np.array([gap.estimate for gap in gaps])
         estimate = falling_estimate(times, gaps)
-        if self.pairs is not None and self.lag is not None:
-            error = lagged_upper(self.pairs.meetings, self.lag, np.array([self.lag]), self.risk)[0]
+        if self.lag is not None:
+            error = self._lag_error()
             # Before the lag, the chains are no nearer to the limit than their own reference is.
             found = np.maximum(found - error, np.where(times <= self.lag, found / 2, 0))
             # Chains become their own reference at the lag, mixed or not. So unless the pairs show that they had
@@ -208,6 +208,12 @@ class Experiment:
             halfway = estimate[min(int(np.searchsorted(times, self.lag // 2)), len(times) - 1)]
             estimate = np.maximum(estimate, halfway) if error > _SHARP else estimate
         return never_rising(np.maximum(found, unmoved)), estimate
+
+    def _lag_error(self) -> float:
+        """If the reference is the pairs' own leading chains, an estimate from above of its distance to their limit."""
+        if self.pairs is None or self.lag is None:
+            return 0.0
+        return float(lagged_upper(self.pairs.meetings, self.lag, np.array([self.lag]), self.risk)[0])
 
     def _upper(self, times: np.ndarray) -> Array:
         upper, limits = np.ones(len(times)), self.path_limits[: len(times)]
