@@ -25,7 +25,8 @@ def measure(family: str, rows: int, groups: int, ess: int) -> tuple[str, ...]:
     eta = 0.5 * x + 0.7 * rng.standard_normal(groups)[group]
     y = eta + rng.standard_normal(rows) if family == "gaussian" else eta + rng.logistic(size=rows) > 0
     table = pd.DataFrame({"y": y, "x": x, "group": group})
-    fp.sample(fp.Regression("y ~ x + (1 | group)", table[:100], family=family), ess=100, progress=False)  # imports
+    small = table[:100].assign(group=group[:100] % 5)  # to finish the imports
+    fp.sample(fp.Regression("y ~ x + (1 | group)", small, family=family), rng=0, progress=False)
     peak, began, work = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter(), time.process_time()
     fit = fp.sample(fp.Regression("y ~ x + (1 | group)", table, family=family), ess=ess, rng=0, progress=False)
     seconds, work = time.perf_counter() - began, time.process_time() - work

@@ -5,6 +5,7 @@ the same number of calls, with a new seed each. The ESS is the least, over all q
 is named library:metric:effects, and runs a fixed number of draws, which caps its time.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -16,7 +17,7 @@ import numpy as np
 from bench import console
 from bench.agreement import Estimates, verdict
 from bench.regression_cases import Case
-from bench.timing import isolated, timed
+from bench.timing import isolated
 
 PEERS = [
     f"{library}:{metric}:{effects}"
@@ -62,7 +63,7 @@ class Score:
         console.row(f"{name:28}", *figures, *further)
 
 
-def ours(case: Case, ess: int) -> Callable[[int], Any]:
+def ours(case: Case, ess: int, threads: int | None) -> Callable[[int], Any]:
     from scipy import stats
 
     import fastprox as fp
@@ -71,43 +72,44 @@ def ours(case: Case, ess: int) -> Callable[[int], Any]:
 
     def run(seed: int) -> fp.Fit:
         model = fp.Regression(case.formula, case.table, family=case.family, priors=priors)
-        return fp.sample(model, ess=ess, rng=seed, progress=False)
+        return fp.sample(model, ess=ess, rng=seed, threads=threads, progress=False)
 
     return run
 
 
-def measure(contestant: str, case: Case, workload: Workload, calls: int) -> Score:
+def measure(contestant: str, case: Case, workload: Workload, calls: int, cpu: bool) -> Score:
     from fastprox.diagnostics import ess, mcse
 
     if contestant == "fastprox":
-        run = ours(case, workload.ess)
+        run = ours(case, workload.ess, 1 if cpu else None)
     else:
         library, metric, effects = contestant.split(":")
         prepare = import_module(f"bench.peers.regression_{library}").prepare
         run = prepare(case, metric, effects == "centred", workload.warmup, workload.draws)
-    times, sizes = [], []
+    clock, times, sizes = time.process_time if cpu else time.perf_counter, [], []
     for seed in range(1, calls + 1):
-        seconds, result = timed(lambda: run(seed))  # noqa: B023
+        began = clock()
+        result = run(seed)
+        times.append(clock() - began)
         named = {name: result[name] for name in result.names} if contestant == "fastprox" else case.named(result)
         draws = np.stack([named[name] for name in sorted(named)], axis=-1)
         del result, named
-        times.append(seconds)
         sizes.append(min(ess(draws).min(), ess(draws, method="tail").min()))
     estimates = Estimates(draws.mean(axis=(0, 1)), mcse(draws))
     return Score(times[0], float(np.median(times)), float(np.median(sizes)), estimates)
 
 
-def compare(name: str, case: Case, peers: list[str], calls: int) -> bool:
+def compare(name: str, case: Case, peers: list[str], calls: int, cpu: bool) -> bool:
     """Print one table, and return whether every peer's means agreed with ours."""
     workload = WORKLOADS[name]
     print(f"\n{name}: {case.formula}, {len(case.table):,} rows; peers keep {workload.draws} draws a chain")
     console.row(" " * 28, "first call, s", "median, s", "ESS", "ESS/s", "answer")
-    own = isolated(measure, "fastprox", case, workload, calls)
+    own = isolated(measure, "fastprox", case, workload, calls, cpu)
     own.show("fastprox")
     scores, agreed = {}, []
     for peer in peers:
         if not set(peer.split(":")) & set(workload.left_out):
-            scores[peer] = isolated(measure, peer, case, workload, calls)
+            scores[peer] = isolated(measure, peer, case, workload, calls, cpu)
             agreed.append(scores[peer].estimates.agree_with(own.estimates))
             scores[peer].show(peer, verdict(agreed[-1]))
     if scores:
@@ -121,10 +123,11 @@ def main() -> int:
     parser = console.parser(__doc__, WORKLOADS)
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds cases.json and its data")
     parser.add_argument("--calls", type=int, default=3, help="per contestant")
+    parser.add_argument("--cpu", action="store_true", help="count CPU seconds, with fastprox on one thread")
     console.add_peers(parser, PEERS)
     options = parser.parse_args()
     cases = {name: Case.load(name, options.data) for name in options.workloads}
-    return sum(not compare(name, case, options.peers, options.calls) for name, case in cases.items())
+    return sum(not compare(name, case, options.peers, options.calls, options.cpu) for name, case in cases.items())
 
 
 if __name__ == "__main__":

@@ -65,6 +65,7 @@ MODELS = {
     "far from zero": ("gaussian", "age + (age + x + dose | g)", {}),
     "far below zero": ("categorical", "1 + (I(-age) | h)", {}),
     "two sets": ("gamma", "x + (x | g) + (0 + dose + age | g)", {}),
+    "a row a level": ("gaussian", "x + (1 | h) + (1 | age)", {"priors": {"x": stats.halfnorm()}}),
     "no coefficient": ("gaussian", "0 + (1 | g)", {}),
     "only cutpoints": ("ordinal", "1", {}),
     "bounded": ("gaussian", "x + dose + (1 | g)", {"priors": {"x": stats.expon(0.2), "sd": stats.gamma(2, 0.1)}}),

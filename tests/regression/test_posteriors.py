@@ -210,6 +210,7 @@ def ticks():
 
 HARD = {
     "three nested counts": lambda: model_of("poisson", "(1 | place) + (1 | brood) + (1 | chick)", ticks()),
+    "mostly single rows": lambda: model_of("gaussian", "x + (1 | g)", table(300, 297)),
     "two levels": lambda: model_of("gaussian", "x + (1 | g)", table(200, 2)),
     "no variation": lambda: model_of("gaussian", "x + (1 | g) + (x | h)", table(200, 20)),
     "slopes far from zero": lambda: model_of("gaussian", "age + (age | g)", table(200, 40)),

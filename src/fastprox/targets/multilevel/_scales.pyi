@@ -6,6 +6,9 @@ from fastprox.targets.multilevel._transform import Stage
 class Marginals(Stage):
     def __init__(self, source: int, pieces: Array, first: float, spacing: float) -> None: ...
 
+class Polar(Stage):
+    def __init__(self, previous: Stage, noise: int, sd: int) -> None: ...
+
 class Elliptic(Stage):
     def __init__(self, previous: Stage, intercept: int, slope: int, pair: int, mean: float) -> None: ...
 

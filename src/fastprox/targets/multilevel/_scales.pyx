@@ -55,6 +55,30 @@ cdef class Marginals(Stage):
             gradient.u[self.source + k] = gradient.outer[self.source + k] * tape[2 * k] - tape[2 * k + 1]
 
 
+cdef class Polar(Stage):
+    """It rewrites, in place, the log of two sds' root sum of squares and the log of their ratio as their own logs.
+
+    The Jacobian is one. Where most levels have a single row, the data fix little but the first of those.
+    """
+
+    cdef Py_ssize_t noise, sd
+
+    def __init__(self, Stage previous, Py_ssize_t noise, Py_ssize_t sd):
+        self.noise, self.sd, self.cost = noise, sd, 5
+        self.follow(previous, 1, 0)
+
+    cdef void forward(self, const Point* point, vec* share, vec* value, vec* scratch) noexcept nogil:
+        cdef vec* u = point.outer
+        cdef vec ratio = exp(2 * u[self.sd])
+        share[0] = ratio / (1 + ratio)
+        u[self.noise] -= 0.5 * log1p(ratio)
+        u[self.sd] += u[self.noise]
+
+    cdef void backward(self, const Point* point, vec* share, const Point* gradient, vec* scratch) noexcept nogil:
+        gradient.outer[self.noise] += gradient.outer[self.sd]
+        gradient.outer[self.sd] -= share[0] * gradient.outer[self.noise]
+
+
 cdef class Dispersion(Stage):
     """The family's parameter is lower + exp(u). Its `power` is the noise's variance component, shared[0]."""
 

@@ -115,12 +115,15 @@ class Chart(NamedTuple):
         The units of the bounded coefficients.
     centrings : tuple
         One for each grouping, or None.
+    is_polar : bool
+        The noise and the last quantity of the population, an sd, have polar coordinates.
     """
 
     anchor: int | None
     position: Index
     widths: Array
     centrings: tuple[Centring | None, ...]
+    is_polar: bool
 
     def enter(self, model: Model, x: Array) -> Array:
         """The outer entries at the rows of x. They are NaN where x is outside the model's support."""
@@ -133,7 +136,11 @@ class Chart(NamedTuple):
             for block, centring in zip(model.blocks, self.centrings, strict=True):
                 enter = _enter_covariance if centring is None else centring.enter
                 parts.append(enter(block, block.covariance(x), model.lower[block.scales][: block.q]))
-        return np.hstack(parts)
+            outer, noise = np.hstack(parts), len(bounded)
+            if self.is_polar:
+                outer[:, -1] -= outer[:, noise]
+                outer[:, noise] += np.logaddexp(0, 2 * outer[:, -1]) / 2
+        return outer
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +167,8 @@ class Conditional(Coordinates):
         model, chart, laws = self.model, self.chart, self.laws
         start, power = model.parameters.start, model.family.dispersion_power
         stage = self.marginals.compile(self.outer.start)
+        if chart.is_polar:
+            stage = _scales.Polar(stage, start, model.population - 1)
         if power:
             stage = _scales.Dispersion(stage, start, start, model.lower[start], power)
         components = np.cumsum([int(bool(power)), *(block.q**2 for block in model.blocks)]).tolist()

@@ -23,6 +23,7 @@ from fastprox.targets.multilevel.working import Working
 
 _ROUNDS, _VARIATIONAL_ROUNDS = 40, 6  # at most; a round can move a scale by a factor of 50, and two or three are usual
 _OFF_CENTRE = 0.5  # standard deviations between a slope's column and zero, from which centring it saves leaps
+_FEW_ROWS = 1.5  # per level; with two, the differences within levels fix the noise by themselves
 _UPPER, _WIDE = 1.5, 5  # a normal quantile, and the factor above its mode at which an sd there counts as far
 
 
@@ -49,7 +50,7 @@ def fit_pilot(joint: Joint) -> Pilot:
     x, widths = _first_guess(working)
     pairs = zip(model.blocks, joint.data.groupings, strict=True)
     centrings = tuple(_centring(block, grouping.values, model.lower) for block, grouping in pairs)
-    chart = Chart(working.anchor, working.position, widths, centrings)
+    chart = Chart(working.anchor, working.position, widths, centrings, _is_polar(joint))
     pilot, potential = _laplace_fit(working, chart, x, checks_propriety=True)
     if starts := conflict.starts_near_priors(joint, pilot.point):
         fits = [(pilot, potential), *(_laplace_fit(working, chart, start) for start in starts)]
@@ -147,6 +148,16 @@ def _centring(block: Block, columns: Array, lower: Array) -> Centring | None:
         if a == block.first[a] and (values[:, a] == 1).all() and abs(means[b]) > _OFF_CENTRE * sds[b] > 0:
             shift[a, b], furthest[a] = -means[b], pair
     return Centring(shift, tuple(furthest.values())) if furthest else None
+
+
+def _is_polar(joint: Joint) -> bool:
+    """Whether the last grouping's varying intercept can hardly be told from the noise."""
+    model = joint.model
+    if not (model.blocks and model.family.is_squares and model.family.dispersion_power):
+        return False
+    grouping = joint.data.groupings[-1]
+    is_intercept = grouping.values.shape[1] == 1 and (grouping.values == 1).all()
+    return bool(is_intercept and joint.rows.a.sum() < _FEW_ROWS * grouping.levels)
 
 
 def _first_guess(working: Working) -> tuple[Array, Array]:
