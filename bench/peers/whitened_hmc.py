@@ -24,6 +24,7 @@ LEAPS = (2, 3, 5, 8)
 CHAINS_PER_CORE = 32
 MOVES = 20  # in one compiled call; a run of any length repeats it
 WARMUP_CALLS, PILOT_CALLS = 2, 8
+MOST_NUMBERS = 4e7  # of one run's draws; only a wide design stops there, and long after warm-up has ceased to matter
 ACCEPTANCE = 0.8
 LONGEST_PATH = 0.6 * math.pi  # a longer one makes draws antithetic, which lowers the ESS of their tails
 
@@ -124,9 +125,10 @@ def prepare(model: LogisticRegression, ess: int, judge: Callable[[np.ndarray], f
     trials = []
     for leaps in LEAPS:
         advance = jax.pmap(partial(_advance, leaps, model.prior_scale), in_axes=(None, None, 0))
-        seconds, _, draws = median_of(partial(_run, model, advance, PILOT_CALLS, 0), calls=3)
+        seconds, _, draws = median_of(partial(_run, model, advance, PILOT_CALLS, 0), calls=2)
         calls = math.ceil(PILOT_CALLS * ess / judge(draws))
-        trials.append((seconds * (WARMUP_CALLS + calls), leaps, partial(_run, model, advance, calls)))
+        most = math.ceil(PILOT_CALLS * MOST_NUMBERS / draws.size)
+        trials.append((seconds * (WARMUP_CALLS + calls), leaps, partial(_run, model, advance, min(calls, most))))
     _, leaps, run = min(trials)
     print(f"  (the hard peer takes {leaps} leaps)", flush=True)
     return run
