@@ -167,7 +167,7 @@ def test_non_centred_eight_schools_is_right(library):
 
 def test_centred_eight_schools_is_right_or_refused(library):
     try:
-        fit = fp.sample(library.schools(centred=True), ess=400, rng=0)
+        fit = fp.sample(library.schools(centred=True), rng=0)
     except fp.ConvergenceError as error:
         assert "divergences" in str(error) and "'tau' is low" in str(error)
     else:
