@@ -11,8 +11,9 @@ COMPILED = setup.py $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.
 example: build $(VENV)/group-example
 	$(BIN)/python examples/breast_cancer.py
 
+# The workers share the cores, so idle OpenMP threads must not spin.
 test: build $(VENV)/group-test
-	$(BIN)/python -m pytest
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/group-lint $(VENV)/installed
 	$(BIN)/ruff check .
