@@ -117,7 +117,8 @@ def printed_by(script, **environment):
 
 
 @gnu_openmp
-def test_importing_leaves_openmp_as_other_libraries_expect_it():
+def test_importing_leaves_openmp_as_other_libraries_expect_it(monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
     scripts = "import fastprox", "import ctypes; ctypes.CDLL('libgomp.so.1')"
     ours, default = (printed_by(script, OMP_DISPLAY_ENV="verbose")[1] for script in scripts)
     assert "GOMP_SPINCOUNT" in default and ours == default

@@ -43,7 +43,7 @@ def exact_laws(target: Target, process: Process, step_size: float, start: Start,
     if (factors := target.as_product()) is None:
         if radial is not None:
             raise OutOfReach("the law on a radial target is known only from its centre, and with no tuning")
-        raise OutOfReach("the target is not Gaussian, radial, a product or one-dimensional")
+        raise OutOfReach("the target is not Gaussian, radial, or a product with no constraints or l1_matrix")
     if start.spread.ndim == 2:
         raise OutOfReach("the start has correlated coordinates, so the law is not a product")
     tables = []
