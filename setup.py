@@ -28,7 +28,7 @@ if sysconfig.get_platform().endswith("x86_64") and "arm64" not in os.environ.get
 
 # Contraction is off because fused and unfused copies of one loop would round differently.
 FLAGS = ["-O2", "-g0", "-Wno-unknown-pragmas", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"]
-SANITIZERS = ["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if CHECKED else []
+SANITIZERS = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if CHECKED else []
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
