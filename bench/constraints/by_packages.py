@@ -2,7 +2,7 @@
 
 import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -85,5 +85,7 @@ def tmg_chain(model: TruncatedNormal, draws: int, seed: int) -> tuple[np.ndarray
     return sampler.sample(start, draws, burn_in=2), time.perf_counter() - began
 
 
-def workers() -> ProcessPoolExecutor:
+def workers() -> Executor:
+    if cores() == 1:  # so that this process's clock sees the work
+        return ThreadPoolExecutor(1)
     return ProcessPoolExecutor(cores(), mp_context=multiprocessing.get_context("spawn"))

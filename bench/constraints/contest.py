@@ -3,9 +3,12 @@
 ESS is the least, over coordinates, of bulk and tail. Our time includes building the target and warm-up; a peer's
 compilation is left out. Each figure is the median of `--repeats` calls with a new seed each. A peer that would
 need more than `--cap` seconds for the ESS runs once for about that long, and its warm-up is then left out too.
+
+Confined to one core, as by `taskset -c 0`, it counts processor time, which other work on the machine disturbs little.
 """
 
 import statistics
+import time
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -17,7 +20,7 @@ import numpy as np
 from bench import console
 from bench.agreement import Estimates, verdict
 from bench.constraints.models import Run, all_models
-from bench.timing import isolated, timed
+from bench.timing import cores, isolated
 
 ESS = 10_000
 JUDGED = 200  # coordinates: the slowest half by their batch means, and an even spread of the others
@@ -63,6 +66,13 @@ class Score:
         return self.ess / self.seconds
 
 
+def timed(run: Run, length: int, seed: int) -> tuple[float, tuple[np.ndarray, float]]:
+    clock = time.process_time if cores() == 1 else time.perf_counter
+    began = clock()
+    result = run(length, seed)
+    return clock() - began, result
+
+
 def judge(draws: np.ndarray) -> tuple[float, Estimates]:
     """The least ESS, and the means and mean squares of an even spread of coordinates."""
     from fastprox.diagnostics import ess, mcse
@@ -80,7 +90,7 @@ def judge(draws: np.ndarray) -> tuple[float, Estimates]:
 def repeated(run: Run, length: int, repeats: int, note: str = "") -> Score:
     times, sizes = [], []
     for seed in range(1, repeats + 1):
-        seconds, (draws, _) = timed(lambda seed=seed: run(length, seed))
+        seconds, (draws, _) = timed(run, length, seed)
         size, estimates = judge(draws)
         times.append(seconds)
         sizes.append(size)
@@ -105,7 +115,7 @@ def measure_ours(model: Any, ess: int, repeats: int) -> Score:
 def measure_peer(model: Any, name: str, repeats: int, cap: float) -> Score:
     run, length = import_module(f"bench.constraints.{PEERS[name].module}").prepare(model, name), PEERS[name].pilot
     while True:
-        seconds, (draws, share) = timed(lambda length=length: run(length, 0))
+        seconds, (draws, share) = timed(run, length, 0)
         size, estimates = judge(draws)
         wanted = ESS / size if size > FEWEST else np.inf
         if wanted * seconds * share < cap and (size > 10 * FEWEST or name in NUTS):

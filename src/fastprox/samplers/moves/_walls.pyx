@@ -67,7 +67,7 @@ cdef class SlantedWalls(Walls):
     cdef const double* turns  # per unit of speed, the multiple of its normal that a wall takes from p
     cdef const int64_t* columns  # NULL if `gram` is dense
     cdef const int64_t* starts
-    cdef Py_ssize_t vectors
+    cdef Py_ssize_t vectors, stride
 
     def __init__(self, lower, upper, Linear normals, gram):
         cdef Py_ssize_t count = len(lower)
@@ -78,7 +78,8 @@ cdef class SlantedWalls(Walls):
         self.dim, self.count, self.cost = normals.dim, count, 0
         self.turns = self.hold(2 / gram.diagonal()[:count], count)
         if isinstance(gram, np.ndarray):
-            self.gram = self.hold(gram, count * self.vectors * LANES)
+            self.stride = max(gram.shape[1], self.vectors * LANES)
+            self.gram = self.hold(gram, count * self.stride)
         else:
             self.gram = self.hold(gram.data, gram.nnz)
             self.columns = <const int64_t*>self.hold(gram.indices.view(float), gram.nnz)
@@ -147,7 +148,7 @@ cdef class SlantedWalls(Walls):
         cdef vec* speeds = flight.speed
         cdef const double* lower = self.lower
         cdef const double* upper = self.upper
-        cdef const double* row = self.gram + (0 if self.columns else wall[0] * vectors * LANES)
+        cdef const double* row = self.gram + wall[0] * self.stride
         cdef vec height, speed, rate, place = splat(0), best = splat(0), best_place = splat(0)
         cdef bint dense = self.columns == NULL
         if not dense:

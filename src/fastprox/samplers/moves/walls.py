@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from fastprox._geometry.operators import Dense, Diagonal, Operator, Sparse, as_operator, stacked
-from fastprox._native.compiled import LANES
 from fastprox._validation import checks
 from fastprox.samplers.moves._walls import SlantedWalls, Walls
 from fastprox.targets.form import NormalForm
+
+_WIDEST = 8  # lanes of any build, since a form and its cache may be sent to another machine
 
 
 def walls_of(form: NormalForm) -> Walls | None:
@@ -41,4 +42,4 @@ def _gram(normals: Operator) -> Any:
         checks.fits_in_memory(f"reflections among {count} walls", 2.0 * count**2, "use Gibbs() or a diagonal tuning")
         rows = normals.toarray()
         gram = Dense(rows @ rows.T)
-    return gram.array if isinstance(gram, Sparse) else np.pad(gram.array, [(0, 0), (0, -count % LANES)])
+    return gram.array if isinstance(gram, Sparse) else np.pad(gram.array, [(0, 0), (0, -count % _WIDEST)])
