@@ -178,6 +178,18 @@ def test_threads_executors_files_and_checkpoints_change_no_bit(name, tmp_path):
     assert np.isfinite(target.potential(run.positions)).all()
 
 
+@pytest.mark.parametrize(
+    "other", [LinearConstraint([1, 1], ub=2), LinearConstraint([1, 0.5], ub=1), []], ids=["bound", "row", "none"]
+)
+def test_a_looser_polytope_is_not_taken_for_the_one_that_was_sampled(other, tmp_path):
+    triangle, looser = (fp.Polytope(rows, lower=[0, 0], upper=3) for rows in (LinearConstraint([1, 1], ub=1), other))
+    fp.sample(triangle, ess=400, rng=22, checkpoint=tmp_path / "fit.npz")
+    with pytest.raises(ValueError, match="constraints differ"):
+        fp.resume(looser, fp.load(tmp_path / "fit.npz"), draws=1)
+    with pytest.raises(ValueError, match="constraints differ"):
+        fp.sample(looser, ess=400, rng=22, checkpoint=tmp_path / "fit.npz")
+
+
 @pytest.mark.parametrize("name", RUNS)
 def test_coupled_pairs_of_a_fits_chain_meet(name):
     target, sampler = RUNS[name]

@@ -11,15 +11,17 @@ from fastprox.targets import Target
 PROBES = 8  # one vector group, so they cost one evaluation
 # Another CPU rounds V differently. A log density that differs by less than this is the same law.
 _ABSOLUTE, _RELATIVE = 1e-7, 1e-11
+_SAME_ROWS = 1e-9  # another LAPACK rounds the basis of a null space differently
 
 
 class Fingerprint(NamedTuple):
-    """A target's potential at a few points, and its box."""
+    """A target's potential at a few points, its box, and the signature of any linear constraints."""
 
     points: Array
     values: Array
     lower: Array
     upper: Array
+    constraints: Array | None = None
 
 
 @dataclass(eq=False)
@@ -50,7 +52,8 @@ class Source:
             if len(points) > 1 and (points == points[0]).all():  # at their common mode, many targets agree
                 shifts = 0.01 * np.sin(np.arange(points.size)).reshape(points.shape)
                 points = np.clip(points + shifts * (1 + abs(points)), lower, upper)
-            self.taken = Fingerprint(points, self._potential(self.target, points), lower, upper)
+            values = self._potential(self.target, points)
+            self.taken = Fingerprint(points, values, lower, upper, self.target.constraint_signature())
         return self.taken
 
     def difference(self, target: Target) -> str | None:
@@ -62,6 +65,11 @@ class Source:
             return f"its dimension is {target.dim}, not {len(known.lower)}"
         if not np.allclose([target.lower, target.upper], [known.lower, known.upper], rtol=_RELATIVE, atol=0):
             return "its lower and upper bounds differ"
+        ours, theirs = (
+            np.empty(0) if rows is None else rows for rows in (known.constraints, target.constraint_signature())
+        )
+        if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=_SAME_ROWS, atol=0):
+            return "its constraints differ, or are written differently"
         values, slack = self._potential(target, known.points), _ABSOLUTE + _RELATIVE * abs(target.form.smooth.constant)
         same = np.isclose(values, known.values, rtol=_RELATIVE, atol=slack, equal_nan=True)
         if same.all():

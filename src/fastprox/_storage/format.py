@@ -56,7 +56,8 @@ def from_record(record: Record) -> RunState:
         state["store"] = record.array("draws", len(chains), chains.step // state["every"], dim)
     points = record.array("target/points", None, dim)
     box = (record.array(f"target/{side}", dim) for side in ("lower", "upper"))
-    taken = Fingerprint(points, record.array("target/values", len(points)), *box)
+    rows = record.array("target/constraints", None) if "target/constraints" in record.arrays else None
+    taken = Fingerprint(points, record.array("target/values", len(points)), *box)._replace(constraints=rows)
     stats, tuning = _get_stats(record, "stats"), get_tuning(record)
     require(tuning is not None or kind == "run", "tuning is null")
     if tuning is not None:  # its coordinates are the reported ones or, where those differ, the chains' own

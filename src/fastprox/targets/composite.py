@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastprox._geometry.coordinates import AffineMap
 from fastprox._geometry.operators import as_operator
 from fastprox._native.threads import serial_blas
 from fastprox._validation import checks
@@ -147,6 +148,17 @@ class Composite(Target):
     def check_feasible(self, name: str, points: Array) -> None:
         if self._polyhedron is not None:
             self._polyhedron.check_contains(name, points)
+
+    def constraint_signature(self) -> Array | None:
+        """The rows and their bounds, and under equalities the chains' coordinates, seen along a fixed direction."""
+        if (rows := self._polyhedron) is None:
+            return None
+        probe = 2 + np.sin(np.arange(self.dim))
+        parts = [rows.matrix @ probe, rows.lower[self.dim :], rows.upper[self.dim :]]
+        if isinstance(hull := self.coordinates, AffineMap):
+            # The added number makes a comparison of these absolute, since some are zero but for rounding.
+            parts += [hull.matrix.adjoint(probe) + 4 * self.dim, abs(hull.centre[None]) @ probe]
+        return np.concatenate(parts)
 
     def _inside(self, points: Array, outside: Any) -> Array:
         """With a feasible point in place of each that is outside, where a user's function may be undefined."""

@@ -127,6 +127,10 @@ class Target:
     def check_feasible(self, name: str, points: Array) -> None:
         """Raise if any of these points, the argument `name`, breaks a linear constraint."""
 
+    def constraint_signature(self) -> Array | None:
+        """Numbers that tell one set of linear constraints from another, which V at feasible points cannot."""
+        return None
+
     def mode(self) -> Array:
         """A minimiser of V. Raises `ConvergenceError` if the target is improper."""
         mode = check_target(self).form.mode
