@@ -121,6 +121,7 @@ def measure_peer(model: Any, name: str, repeats: int, cap: float) -> Score:
         if wanted * seconds * share < cap and (size > 10 * FEWEST or name in NUTS):
             return repeated(run, int(length * wanted), repeats)
         if seconds > cap / 2:
+            size = max(size, min(FEWEST, draws[..., 0].size))  # too few to estimate, so each counts as effective
             return Score(seconds, seconds * share, size, estimates, "capped")
         length = int(length * min(cap / seconds, wanted, 8))
 
