@@ -32,7 +32,15 @@ SECTIONS = {
 }
 # Members through which the package's own layers talk to each other.
 INTERNAL = {
-    *("as_gaussian", "as_product", "check_feasible", "labels", "pointwise_log_likelihood", "weights"),
+    *(
+        "as_gaussian",
+        "as_product",
+        "check_feasible",
+        "constraint_signature",
+        "labels",
+        "pointwise_log_likelihood",
+        "weights",
+    ),
     *("map_for", "suits", "whitens", "leading_with", "with_constants"),
 }
 HEADING = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
