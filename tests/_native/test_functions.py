@@ -58,6 +58,11 @@ def softplus(t):
     return mpmath.log1p(mpmath.exp(t))
 
 
+def capped(slope):
+    """A Poisson slope stops at 1e280, so that a sum of them cannot overflow."""
+    return lambda t: min(slope(t), mpmath.mpf(1e280))
+
+
 LOGISTIC_RANGE = np.concatenate([both_signs(1e-10, 700), -spread(700, 1e300, 20)])
 # Per family and response: V and its slope as functions of the linear predictor, where, and the limit in ulp.
 LINKS = {
@@ -65,8 +70,8 @@ LINKS = {
     ("logistic", 0): (softplus, lambda t: 1 / (1 + mpmath.exp(-t)), -LOGISTIC_RANGE, 4),
     ("probit", 1): (lambda t: -log_ndtr(t), lambda t: -mills(t), NORMAL_RANGE, 8),
     ("probit", 0): (lambda t: -log_ndtr(-t), lambda t: mills(-t), -NORMAL_RANGE, 8),
-    ("poisson", 0): (mpmath.exp, mpmath.exp, both_signs(1e-10, 709), 2),
-    ("poisson", 1): (lambda t: mpmath.exp(t) - t, mpmath.expm1, both_signs(1e-10, 709), 4),
+    ("poisson", 0): (mpmath.exp, capped(mpmath.exp), both_signs(1e-10, 709), 2),
+    ("poisson", 1): (lambda t: mpmath.exp(t) - t, capped(mpmath.expm1), both_signs(1e-10, 709), 4),
 }
 
 
