@@ -241,3 +241,19 @@ def test_memory_follows_the_non_zeros():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * dim**2 / 3
+
+
+@pytest.mark.parametrize("unit", [1e3, 1e12])
+def test_a_constrained_poisson_regression_does_not_depend_on_its_units(unit):
+    """A unit's distance from the walls overflows the exponential. The false-alarm level is 1e-6."""
+    rng = np.random.default_rng(0)
+    X, y = rng.uniform(0, 2, (40, 3)), rng.poisson(3, 40)
+    rising = LinearConstraint(np.diff(np.eye(3), axis=0), lb=0)
+    plain, scaled = (
+        fp.sample(
+            fp.Composite(fp.GLM(X * size, y, family="poisson", prior_scale=1 / size), lower=0, constraints=rising),
+            rng=0,
+        )
+        for size in (1, unit)
+    )
+    assert (abs(plain.mean - unit * scaled.mean) < 5.2 * np.sqrt(2 * plain.variance / 4000)).all()

@@ -18,15 +18,16 @@ from fastprox.errors import ConvergenceError
 from fastprox.targets.mode.curvature import hessian_of
 from fastprox.targets.mode.propriety import improper
 from fastprox.targets.objective import Objective
+from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.terms.rows import RowTerms
 
 _ITERATIONS = 400  # a step can do no more than double the distance from a wall, so a start in a corner needs many
 _CENTRED = 1e-2  # the Newton decrement, in units of mu, at which a point is on the path
 _WEIGHTS = 10.0 ** -np.arange(1, 11)  # mu on the way to the mode; any smaller, and slacks are mostly rounding
 _SHORT_OF_WALL = 0.99
-_FAR = (
-    100  # standard deviations, over which a proper potential must rise. A polytope may reach one further for each wall.
-)
+_OVERFLOWING = 1e20  # a potential this high is far up an exponential, which Newton's method descends slowly
+# Standard deviations, over which a proper potential must rise. A polytope may reach one further for each wall.
+_FAR = 100
 
 
 class Centre(NamedTuple):
@@ -54,6 +55,9 @@ class Barrier:
         """From a point strictly inside the walls. Raises `ConvergenceError` if the target is improper."""
         with np.errstate(all="ignore"):
             point = self._at(start, 1.0)
+            if not point.value < _OVERFLOWING and (safe := self.form.smooth.fallback_start()) is not None:
+                start = self._nearest(safe, start)
+                point = self._at(start, 1.0)
             if not np.isfinite(point.value):
                 raise ConvergenceError(
                     "The potential or its gradient is NaN or infinite at a point strictly inside the constraints. "
@@ -63,6 +67,12 @@ class Barrier:
             curvature = self._curvature(point)
             self._check_proper(point, curvature, point.x - start)
         return Centre(point.x, curvature.rough())
+
+    def _nearest(self, x: Array, start: Array) -> Array:
+        """A point inside the walls that is near x in the smooth part's own units, which `start` knew nothing of."""
+        distance = Quadratic(x, Diagonal(self.form.smooth.hessian(x).diagonal().copy()))
+        barrier = Barrier(replace(self.form, smooth=distance))
+        return barrier._minimise(barrier._at(start, 1.0), 1.0).x
 
     def mode(self, centre: Centre) -> Array:
         self.form.require_piecewise_linear("The search for the mode", "sample and evolve need no mode.")
