@@ -137,7 +137,7 @@ def sample(
             spacing,
             store,
             trace,
-            batches=Batches.first(count, 0 if draws else wanted),
+            batches=Batches.first(count),
             centre=warm.centre,
             names=target.names,
             variables=target.variables,

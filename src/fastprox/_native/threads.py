@@ -19,10 +19,13 @@ from fastprox._native.cpu import has_openmp
 from fastprox._validation import checks
 
 MOST_THREADS = 1024
-_KEPT_BYTES = 2**24  # more than one item's working arrays; faulting them in doubles the time of `loo`
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _of_this_call: ContextVar[int | None] = ContextVar("threads", default=None)
+
+# glibc gives freed memory back to the system unless it has seen a larger block freed. Faulting it in again for each
+# item of `parallel_map` would double the time of `loo`.
+np.empty(2**24, np.uint8)
 
 
 @functools.cache
@@ -62,8 +65,6 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], thre
     from concurrent.futures import ThreadPoolExecutor
 
     items = list(items)
-    # glibc gives freed memory back, to be faulted in again for the next item, unless it has seen a larger block freed.
-    np.empty(_KEPT_BYTES, np.uint8)
     with serial_blas():
         if len(items) < 2 or (threads := thread_count(threads)) == 1:
             return [function(item) for item in items]

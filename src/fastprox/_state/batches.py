@@ -9,7 +9,6 @@ import numpy as np
 from fastprox._validation.checks import Array
 
 _FIRST_SIZE = 16  # draws: several correlation times of the default sampler
-_LONGEST_FIRST = 64  # draws, which outweigh a job's fixed cost; longer batches would put off thinning
 _MANY = 64  # chains, from which their own means give the effective size, however short they are
 _TOTAL = 512  # batches over all chains, at most; at least half as many once the run is under way
 _PART, _LEAST_WIDTH = 2**16, 32  # batch means, and coordinates, that are judged at a time
@@ -40,12 +39,9 @@ class Batches:
     done: tuple[Array, ...] = ()
 
     @classmethod
-    def first(cls, chains: int, ess: int = 0) -> Self:
-        """Each batch is a job, so they begin as long as merging would make them before `ess` draws are taken."""
-        size = 1 if chains >= _MANY else _FIRST_SIZE
-        while size < _LONGEST_FIRST and size * _most(chains) * chains < ess:
-            size *= 2
-        return cls(size)
+    def first(cls, chains: int) -> Self:
+        """The size does not depend on `ess`, so that a resumed fit has the bits of one that was longer at once."""
+        return cls(1 if chains >= _MANY else _FIRST_SIZE)
 
     @property
     def draws(self) -> int:
