@@ -150,7 +150,7 @@ HALF_LINE = fp.Potential(lambda x: x[0] if x[0] > 0 else np.inf, np.ones_like, d
         ({"target": BOX, "sampler": fp.Proximal(oracle="inner")}, "needs a smooth target.*'rejection'"),
         ({"target": BOX, "sampler": fp.Proximal(oracle="approximate")}, "needs a smooth target.*'rejection'"),
         ({"target": TARGETS["poisson"], "sampler": fp.Proximal(oracle="inner")}, "needs the target's smoothness"),
-        ({"target": TARGETS["logistic"], "sampler": fp.Proximal(oracle="direct")}, "neither Gaussian nor separable"),
+        ({"target": TARGETS["logistic"], "sampler": fp.Proximal(oracle="direct")}, "Gaussian, radial or separable"),
         ({"sampler": fp.Proximal(1, oracle="approximate")}, "step_size is 1.*only up to 0.01676"),
         ({"target": TARGETS["product"], "sampler": fp.Proximal(1e9, oracle="inner")}, "far too large"),
         ({"target": TARGETS["product"], "sampler": fp.Langevin(1e12)}, "fine moves per step"),

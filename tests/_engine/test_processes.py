@@ -33,7 +33,6 @@ def interrupted(target, sampler, **options):
     """The KeyboardInterrupt of a run that would take hours, and how long after the signal it came."""
     sent = []  # the timer's thread may itself wait long for the GIL, as a key press would not
     timer = threading.Timer(0.3, lambda: (sent.append(time.monotonic()), signal.raise_signal(signal.SIGINT)))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     try:
         timer.start()
         with pytest.raises(KeyboardInterrupt) as caught:
@@ -41,7 +40,6 @@ def interrupted(target, sampler, **options):
         return caught.value, time.monotonic() - sent[0]
     finally:
         timer.cancel()
-        signal.signal(signal.SIGINT, previous)
 
 
 @pytest.mark.parametrize(
