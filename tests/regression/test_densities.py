@@ -86,8 +86,7 @@ def test_the_change_of_variables_is_exact(name):
     for u, value, gradient, x in zip(points, values, gradients, reported, strict=True):
         jacobian = (model.coordinates.leave(u + steps) - model.coordinates.leave(u - steps)) / 2e-5
         constants.append(value - model.potential(x) + np.linalg.slogdet(jacobian)[1])
-        # V is rounded at up to 1e-10, which a shorter step would magnify past the tolerance.
-        slopes = (model.form.evaluate(u + 10 * steps)[0] - model.form.evaluate(u - 10 * steps)[0]) / 2e-4
+        slopes = (model.form.evaluate(u + steps)[0] - model.form.evaluate(u - steps)[0]) / 2e-5
         np.testing.assert_allclose(gradient, slopes, atol=1e-5)
         along = 1e-5 * jacobian
         slopes = (model.potential(x + along) - model.potential(x - along)) / 2e-5

@@ -18,6 +18,7 @@ _KNOTS = np.arange(-4.5, 4.6, _SPACING)  # beyond these the map is linear
 _LOG_TAILS = np.log([math.erfc(-knot / math.sqrt(2)) / 2 for knot in _KNOTS[_KNOTS <= 0]])
 # Where the potential is evaluated, in standard deviations: far enough for an exponential tail to fall by 1e-8.
 _PROBES = np.sinh(np.linspace(-3.75, 3.75, 16))
+_TAIL = 5  # probes on each side, from 2.8 standard deviations on, over which the potential must rise
 _GRID = np.sinh(np.linspace(-3.75, 3.75, 301))
 _MOST_BENT = 10  # the largest factor by which the slope may differ from that of a normal law's map
 _MOST_FITTED = 64  # coordinates; with more, each has so little say in the step size that a linear map will do
@@ -79,7 +80,11 @@ def _quantiles(potentials: Array) -> Array:
     # The signed root of a potential is nearly linear, once it is measured from its least value.
     bend, slope, level = np.polyfit(_PROBES[len(_PROBES) // 2 - 2 : len(_PROBES) // 2 + 2], inner, 2)
     mode = np.clip(-slope / (2 * bend), -1, 1) if bend > 0 else 0
-    least = min(level + mode * (slope + bend * mode), np.nanmin(potentials))
+    # Far out, where a scale is 1e-10 of its usual size, rounding can make a dip that would take all the mass.
+    potentials = np.where(np.isnan(potentials), np.inf, potentials)
+    for tail in (potentials[_TAIL - 1 :: -1], potentials[-_TAIL:]):
+        np.maximum.accumulate(tail, out=tail)
+    least = min(level + mode * (slope + bend * mode), potentials.min())
     roots = np.sign(_PROBES - mode) * np.sqrt(2 * np.fmin(potentials - least, 1e3))
     density = np.exp(-0.5 * np.interp(_GRID, _PROBES, roots) ** 2) + 1e-300
     masses = np.diff(_GRID) * (density[1:] + density[:-1])
