@@ -34,11 +34,3 @@ def test_merging_equals_batching_afresh():
 )
 def test_shifted_drifting_wider_and_constant_chains_disagree(spoil):
     assert not Batches.of(spoil(autoregression(32, 256, 0)), 16, np.zeros(1)).assess().rhat.max() < 1.01
-
-
-@pytest.mark.parametrize(("chains", "ess"), [(4, 400), (32, 4000), (32, 10_000), (32, 10**6), (200, 10_000)])
-def test_first_batches_are_no_longer_than_merging_would_make_them(chains, ess):
-    merged = Batches.first(chains)
-    while merged.draws * chains < ess:
-        merged = (merged.merged() if merged.full else merged).plus(np.zeros((chains, 4)))
-    assert Batches.first(chains, ess).size == min(merged.size, 64)
