@@ -51,7 +51,7 @@ $(VENV)/group-%: pyproject.toml $(VENV)/created
 	touch $@
 
 $(VENV)/installed: $(VENV)/group-build
-	@echo "Compiling fastprox; this takes a minute or two."
+	@echo "Compiling fastprox; this takes a few minutes."
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
 	touch $@ $(VENV)/built
 
