@@ -409,11 +409,11 @@ cdef inline Py_ssize_t draw_rows() noexcept nogil:
     return (sizeof(Draw) + sizeof(vec) - 1) // sizeof(vec)
 
 
-cdef inline void catch_up(vec* slope, const double* gram, const vec* steps, Py_ssize_t count) noexcept nogil:
+cdef inline void catch_up(vec* slope, const double* gram, const vec* steps, Py_ssize_t taken) noexcept nogil:
     """Add what the earlier steps of a panel have changed. The latest comes last, as it is the one waited for."""
     cdef vec total = slope[0]
     cdef Py_ssize_t i
-    for i in range(count):
+    for i in range(taken):
         total = fma(splat(gram[i]), steps[i], total)
     slope[0] = total
 

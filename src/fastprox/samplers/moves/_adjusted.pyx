@@ -2,7 +2,6 @@
 from libc.math cimport INFINITY
 
 from fastprox._native.memory cimport take
-from fastprox._native.watch cimport OK
 from fastprox._engine.kernel cimport Tally, evaluate, shared_log_uniforms
 from fastprox.samplers.moves._proposal cimport propose
 from fastprox.samplers.moves._restricted cimport Restriction, restriction_of, restricted_log_mass
