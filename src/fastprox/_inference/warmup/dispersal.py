@@ -1,5 +1,6 @@
 """Starts for a potential that is not convex, whose mode may be missing, misleading or one of several."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -124,7 +125,7 @@ def _log_masses(value: Array, gradient: Array) -> Array:
     The entropy is that of independent normal coordinates with the same mean squared gradients, which errs low.
     """
     with np.errstate(all="ignore"):
-        entropy = 0.5 * np.sum(np.log(2 * np.pi * np.e / np.mean(gradient**2, axis=0).clip(1e-4)), axis=1)
+        entropy = 0.5 * np.sum(np.log(2 * np.pi * math.e / np.mean(gradient**2, axis=0).clip(1e-4)), axis=1)
     return np.nan_to_num(entropy - value.mean(axis=0)[:, 0], nan=-1e300, neginf=-1e300)
 
 
@@ -157,7 +158,7 @@ def _mass_about(form: NormalForm, mode: AffineMap, least: float, rng: np.random.
 
     Laplace's approximation can fall short by half the dimension in a funnel's neck, so chains explore the region first.
     """
-    entropy = form.dim * np.log(2 * np.pi * np.e) / 2
+    entropy = form.dim * np.log(2 * np.pi * math.e) / 2
     if mode.matrix.log_determinant() + entropy + form.dim / 2 - form.evaluate(mode.centre[None])[0][0] < least:
         return -np.inf
     u = mode.enter(form.reflected(mode.leave(0.1 * rng.standard_normal((WARMUP_CHAINS, form.dim)))))
