@@ -1,10 +1,13 @@
 import errno
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,9 +18,11 @@ from outcomes import assert_same, interrupted, short_jobs
 from specimens import SMOOTH
 
 import fastprox as fp
+from fastprox._engine.chains import DIVERGENCES
 from fastprox._inference import sample as _sample
 from fastprox._storage import archive as _archive
 from fastprox._storage import checkpoint as _checkpoint
+from fastprox._storage import lock as _lock
 from fastprox._storage.checkpoint import Schedule
 
 TARGET = SMOOTH["logistic"]
@@ -91,6 +96,7 @@ def test_the_same_call_brings_its_own_oracle(path):
         ("evolve", {"tuning": fp.Tuning(scale=2)}),
         ("evolve", {"keep": "moments"}),
         ("sample", {"ess": 501}),
+        ("sample", {"sampler": fp.Hamiltonian()}),
         ("sample", {"thin": 1}),
         ("sample", {"warmup": 50}),
     ],
@@ -286,6 +292,79 @@ def test_a_call_that_is_run_again_with_new_names_returns_them(path):
     for names in ("ab", "uv"):
         target = fp.Gaussian(dict.fromkeys(names, 0))
         assert CALLS["sample"](target=target, checkpoint=path).names == tuple(names) == fp.load(path).names
+
+
+def test_a_regression_that_is_run_again_with_new_levels_takes_them(path):
+    for levels in ([0, 1, 2], ["a", "b", "c"]):
+        table = {"y": np.sin(np.arange(30)), "g": np.repeat(levels, 10)}
+        fit = CALLS["sample"](target=fp.Regression("y ~ (1|g)", table), checkpoint=path)
+    for each in (fit, fp.load(path)):
+        assert each.names[-1] == "Intercept|g[c]"
+        assert each.to_arviz()["posterior"]["g"].values.tolist() == levels
+
+
+def test_the_default_ess_of_a_fixed_length_is_not_taken_for_a_larger_one(path):
+    fp.sample(TARGET, draws=100, rng=0, checkpoint=path)
+    with pytest.raises(ValueError, match=r"another ess \(400, not 4000\)"):
+        fp.sample(TARGET, draws=100, ess=4000, rng=0, checkpoint=path)
+
+
+@each_call
+def test_resume_keeps_a_copy_of_whatever_it_replaces(call, path, tmp_path):
+    first = call()
+    first.save(path)
+    second = fp.resume(TARGET, fp.load(path), draws=20, checkpoint=path)
+    third = fp.resume(TARGET, fp.load(path), draws=30, checkpoint=path)
+    assert_same(fp.load(f"{path}.before-resume"), first)
+    assert_same(fp.load(f"{path}.before-last-resume"), second)
+    third.save(other := tmp_path / "other.npz")
+    fp.resume(TARGET, third, draws=5, checkpoint=other)
+    assert_same(fp.load(f"{other}.before-resume"), third)
+
+
+def diverged_once():
+    """A fit as it would be just after one divergence on a target that is not log-concave."""
+    state = CALLS["sample"]()._state
+    tally = state.chains.tally.copy()
+    tally[0, DIVERGENCES] = 1
+    return fp.Fit(replace(state, log_concave=False, chains=replace(state.chains, tally=tally)))
+
+
+def test_resume_says_that_it_discards_draws_and_says_so_again_when_it_picks_up(path):
+    first = diverged_once()
+    first.save(path)
+    longer = partial(fp.resume, TARGET, first, ess=501, checkpoint=path)
+    with short_jobs(stop_after=1), pytest.raises(KeyboardInterrupt) as caught:
+        longer()
+    assert "discards" in caught.value.__notes__[0]
+    with pytest.warns(fp.ConvergenceWarning, match=f"discards the {first.draws.shape[1]} earlier draws"):
+        second = longer()
+    with short_jobs(stop_after=0, stop=AssertionError("it ran again")), pytest.warns(match="discards"):
+        assert_same(longer(), second)
+    assert_same(fp.load(f"{path}.before-resume"), first)
+
+
+@pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def without_locks(request, monkeypatch):
+    def flock(*arguments):
+        raise OSError(request.param, os.strerror(request.param))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    monkeypatch.setattr(_lock, "LEASE", 0.6)
+
+
+@pytest.mark.usefixtures("without_locks")
+def test_without_locks_a_live_run_keeps_others_out_and_a_killed_one_on_another_node_does_not(path):
+    lease = path.with_name(f".{path.name}.lease")
+    with _lock.locked(path, ""):
+        left = lease.read_text().replace(socket.gethostname(), "another-node")
+        with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match=f"in use .*{lease.name}"):
+            pool.submit(CALLS["evolve"], checkpoint=path).result()
+    assert "another-node" in left
+    lease.write_text(left)
+    path.with_name(f".{path.name}.lock").write_text("4242\nanother-node\n")
+    assert_same(CALLS["evolve"](checkpoint=path), CALLS["evolve"]())
+    assert list(path.parent.iterdir()) == [path]
 
 
 def simulate(seconds, growth, speed):

@@ -1,4 +1,6 @@
-"""The calls whose checkpoints, written by version 0.1.0, are in tests/format1."""
+"""The calls whose checkpoints, written by released versions, are in tests/format1."""
+
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +13,7 @@ def regression(rows, dim):
 
 
 def calls():
-    """For each file, a target and the call on it, which takes `checkpoint`."""
+    """For each file of version 0.1.0, a target and the call on it, which takes `checkpoint`."""
     plain, wide = regression(30, 2), regression(3, 8)
     boxed, wide_boxed = fp.Composite(plain, l1=1, lower=[0, -np.inf]), fp.Composite(wide, upper=[0, *[np.inf] * 7])
     short = {"ess": 100, "keep": "moments", "rng": 0}
@@ -21,4 +23,17 @@ def calls():
         "boxed": (boxed, lambda **at: fp.sample(boxed, **short, **at)),
         "wide_boxed": (wide_boxed, lambda **at: fp.sample(wide_boxed, **short, **at)),
         "leaps": (plain, lambda **at: fp.evolve(plain, fp.Hamiltonian(), steps=9, chains=4, rng=0, **at)),
+    }
+
+
+def ambiguous_calls():
+    """For each file of version 0.2.0, the call that wrote it. That version described each pair alike."""
+    plain, orthant = regression(30, 2), fp.Composite(fp.Gaussian([0, 0]), lower=0)
+    fixed = partial(fp.sample, plain, draws=30, chains=4, keep="moments", rng=0)
+    boxed = partial(fp.sample, orthant, ess=100, keep="moments", rng=0)
+    return {
+        "default_ess": fixed,
+        "given_ess": partial(fixed, ess=4000),
+        "default_sampler": boxed,
+        "given_sampler": partial(boxed, fp.Hamiltonian()),
     }

@@ -164,5 +164,5 @@ def _site(model: Any, name: str, shape: Any) -> Site:
         if dimension is not None:
             labels = model.coords.get(dimension)
             labels = range(shape[at]) if labels is None else labels
-            axes[at] = Axis(dimension, tuple(int(x) if isinstance(x, int | np.integer) else str(x) for x in labels))
+            axes[at] = Axis.of(dimension, labels)
     return site(name, shape.tolist(), axes)

@@ -26,7 +26,7 @@ def supervised(runner: Runner, checkpoint: Checkpoint | None) -> Iterator[None]:
     """Around a call's work: show its progress, and hold its checkpoint. A stop before any draw has `.result` None."""
     signals = _sigterm_as_exit() if checkpoint else nullcontext()
     try:
-        with signals, checkpoint or nullcontext(), runner.bar, using_threads(runner.threads):
+        with signals, checkpoint.locked() if checkpoint else nullcontext(), runner.bar, using_threads(runner.threads):
             yield
     except BaseException as stop:
         if wants_result(stop):

@@ -1,5 +1,6 @@
 """Go on from a result."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from fastprox._state.run_state import Goal, RunState
 from fastprox._storage.checkpoint import Checkpoint, as_first_loaded, identity
 from fastprox._storage.record import Path
 from fastprox._validation import checks
+from fastprox.errors import ConvergenceWarning
 from fastprox.samplers.base import TRANSITIONS, Sampler
 from fastprox.samplers.oracles.custom import unsaved_oracle
 from fastprox.samplers.proximal import OracleFunction
@@ -60,7 +62,8 @@ def resume(
     Returns
     -------
     Run or Fit
-        A new result, with the earlier draws followed by the new ones.
+        A new result, with the earlier draws followed by the new ones. If a divergence made the draws begin again,
+        it has only new ones, and a `ConvergenceWarning` says so.
 
     Raises
     ------
@@ -96,9 +99,33 @@ def resume(
         saver = Checkpoint(checkpoint, call or {"function": "resume", "result": identity(state), **further})
     with supervised(runner, saver):
         earlier = saver.pick_up(target, replaces=state) if saver else None
-        if earlier is not None and earlier.is_fit == state.is_fit and earlier.chains.step > state.chains.step:
-            extended = earlier
-        return run_to_goal(*restored(target, sampler, extended, runner), runner, saver)
+        latest = earlier if earlier is not None and _is_ahead(earlier, extended) else extended
+        try:
+            longer = run_to_goal(*restored(target, sampler, latest, runner), runner, saver)
+        except BaseException as stop:
+            if loss := _lost_draws(extended, getattr(stop, "result", None)):
+                stop.add_note(loss)
+            raise
+    if loss := _lost_draws(extended, longer):
+        warnings.warn(loss, ConvergenceWarning, stacklevel=2)
+    return longer
+
+
+def _lost_draws(before: RunState, result: object) -> str | None:
+    """What to tell the user, if `result` has left out the draws that it went on from."""
+    if not isinstance(result, Fit) or not before.count or result._state.goal.restarts == before.goal.restarts:
+        return None
+    return (
+        f"A move diverged, so the draws began again with a shorter step. The new fit discards the {before.count} "
+        "earlier draws of each chain, which may have missed the region where it diverged."
+    )
+
+
+def _is_ahead(state: RunState, other: RunState) -> bool:
+    """Of two states on the way to one goal. A restart counts its steps from zero."""
+    if state.is_fit != other.is_fit:
+        return False
+    return (-state.goal.restarts, state.chains.step) > (-other.goal.restarts, other.chains.step)
 
 
 def restored(target: Target, sampler: Any, state: RunState, runner: Runner) -> tuple[Plan, RunState]:
@@ -107,8 +134,9 @@ def restored(target: Target, sampler: Any, state: RunState, runner: Runner) -> t
         state = replace(state, sampler=replace(state.sampler, oracle=sampler.oracle))  # type: ignore[call-arg]
     plan = make_plan(target, state.sampler, state.tuning)
     chains = state.chains if state.source.target is target else _evaluated_again(plan, runner, state.chains)
-    names = target.labels if state.is_fit and target.labels else state.names  # they may have been changed
-    return plan, replace(state, chains=chains, names=names).trimmed()
+    if state.is_fit and target.labels:  # the same law may have been given other names
+        state = replace(state, names=target.labels, variables=target.variables)
+    return plan, replace(state, chains=chains).trimmed()
 
 
 def _longer_run(state: RunState, steps: int | None, draws: int | None, ess: int | None) -> Goal:

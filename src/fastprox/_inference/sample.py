@@ -114,9 +114,8 @@ def sample(
     runner, generator = Runner("warm-up", threads, progress, executor), checks.generator(rng)
     saver = None
     if checkpoint is not None:
-        asked = _ESS if ess is None else wanted  # a file has 4,000 for the default, whatever `draws` is
-        counts = {"ess": asked, "draws": draws, "chains": count, "warmup": moves, "thin": thin and spacing}
-        call = describe_call("sample", sampler or Hamiltonian(), origin, tuning, rng, generator, **counts, keep=keep)
+        counts = {"ess": wanted, "draws": draws, "chains": count, "warmup": moves, "thin": thin and spacing}
+        call = describe_call("sample", sampler, origin, tuning, rng, generator, **counts, keep=keep)
         saver = Checkpoint(checkpoint, call)
     # The caller's generator moves on by the same amount whether or not warm-up runs.
     generator = np.random.default_rng(generator.integers(2**64, size=4, dtype=np.uint64))

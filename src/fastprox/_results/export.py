@@ -81,7 +81,11 @@ def _posterior(draws: Array, variables: Sequence[Variable]) -> tuple[dict[str, A
         axes = [(axis, variable.axes[:at].count(axis)) for at, axis in enumerate(variable.axes)]
         dimensions |= {axis: _legal(axis[0].name, taken) for axis in axes if axis not in dimensions}
         arrays[key] = ("chain", "draw", *(dimensions[axis] for axis in axes)), variable.of(draws).copy()
-    return arrays, {name: list(axis.labels) for (axis, _), name in dimensions.items()}
+    return arrays, {name: _index(axis) for (axis, _), name in dimensions.items()}
+
+
+def _index(axis: Axis) -> Any:
+    return list(axis.labels) if axis.coords is None else axis.coords.for_xarray()
 
 
 def _legal(name: str, taken: set[str]) -> str:

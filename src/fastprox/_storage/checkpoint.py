@@ -6,8 +6,8 @@ import os
 import pathlib
 import time
 import uuid
-from contextlib import suppress
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from fastprox._geometry.tuning import Tuning
 from fastprox._state.run_state import RunState
 from fastprox._storage import archive as _archive
 from fastprox._storage.format import from_record, to_record, tuning_fields
+from fastprox._storage.lock import locked
 from fastprox._storage.record import Path, check_path, reading
 from fastprox._validation.checks import Array, Seed
 from fastprox.samplers.base import Sampler, saved_fields
@@ -47,12 +48,12 @@ class Schedule:
 
 
 class Checkpoint:
-    """One call's use of a file. Enter it first: that keeps every other call out.
+    """One call's use of a file. Use it while `locked`, which keeps every other call out.
 
     A script may take one file through several calls: `sample`, say, and then `resume`. The file holds the last
     one's result, and lists the others under "earlier". When the script is run again, those must give what they
     gave before and leave the file alone. So the first call's result is kept in a second file, and any
-    `resume` between the two is computed again.
+    `resume` between the two is computed again. What a later `resume` replaces is kept in a third file.
 
     Attributes
     ----------
@@ -68,28 +69,14 @@ class Checkpoint:
         self.shown = repr(check_path("checkpoint", path))
         self.path = _archive.check_writable("checkpoint", path)
         self.destination: pathlib.Path | None = self.path
-        self.asked = {name: value for name, value in call.items() if name != "earlier"}
+        self.asked = {name: value for name, value in call.items() if name not in ("earlier", "version")}
         self.call = {"id": uuid.uuid4().hex} | call
         self.schedule = Schedule(time.monotonic())
         self.holds: tuple[Any, ...] = ()
         self.successor: tuple[dict[str, Any], str] | None = None  # the next call in the file, and the file's identity
 
-    def __enter__(self) -> Self:
-        import filelock
-
-        self.lock = filelock.FileLock(self.path.with_name(f".{self.path.name}.lock"))
-        try:
-            self.lock.acquire(blocking=False)  # the system releases it if this process is killed
-        except filelock.Timeout:
-            raise ValueError(
-                f"checkpoint {self.shown} is in use by another run. Wait for that to end, or give each its own path."
-            ) from None
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        with suppress(OSError):  # Windows cannot delete an open file, and filelock does it there
-            os.unlink(self.lock.lock_file)
-        self.lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.path, self.shown)
 
     def is_due(self, state: RunState) -> bool:
         return self.schedule.is_due(time.monotonic(), _size(state))
@@ -122,34 +109,55 @@ class Checkpoint:
         place = next((index for index, call in enumerate(calls) if self._first_difference(call) is None), None)
         if place is None:
             if replaces is None or identity(found) != identity(replaces):
-                raise self._refusal(stored)
-            if stored and "earlier" not in stored:
-                to_record(found).write(self._first_path())
-            if stored:
-                self.call["earlier"] = [{key: call[key] for key in call if key != "earlier"} for call in calls]
+                raise self._refusal(stored, self._first_difference(stored) or "")
+            is_first = len(calls) == 1 or not self._first_path().exists()
+            to_record(found).write(self._first_path() if is_first else self._beside("before-last-resume"))
+            self.call["earlier"] = [{key: call[key] for key in call if key != "earlier"} for call in calls]
             return None
         if difference := found.source.difference(target):
             raise ValueError(
                 f"checkpoint {self.shown} is from another target: {difference}. Pass the same target, or another path."
             )
-        self.call = calls[place]
-        if self.call is not stored:
+        if calls[place] is not stored:
             self.successor = calls[place + 1], identity(found)
             self.destination = self._first_path() if place == 0 else None
             found = _read(self.destination) if self.destination else None
-            if found is None or found.source.call != self.call:
-                return None
+        is_ambiguous = self._is_ambiguous(calls[place])
+        self.call = calls[place]
+        if found is None or found.source.call != self.call:
+            return None
+        if is_ambiguous:
+            self._check_satisfied(found)
         self.holds = _progress(found)
         return found
 
+    def _beside(self, suffix: str) -> pathlib.Path:
+        return self.path.with_name(f"{self.path.name}.{suffix}")
+
     def _first_path(self) -> pathlib.Path:
-        return self.path.with_name(f"{self.path.name}.before-resume")
+        return self._beside("before-resume")
 
     def _first_difference(self, call: dict[str, Any]) -> str | None:
-        return next((name for name, value in self.asked.items() if call.get(name, ...) != value), None)
+        asked = _as_first_written(self.asked, call) if self._is_ambiguous(call) else self.asked
+        return next((name for name, value in asked.items() if call.get(name, ...) != value), None)
 
-    def _refusal(self, stored: dict[str, Any]) -> ValueError:
-        odd = self._first_difference(stored) or ""
+    def _is_ambiguous(self, call: dict[str, Any]) -> bool:
+        """Up to version 0.2.0, a call of `sample` was written with stand-ins for its defaults."""
+        is_sample = call.get("function") == self.asked["function"] == "sample"
+        return is_sample and "version" in self.call and "version" not in call
+
+    def _check_satisfied(self, found: RunState) -> None:
+        """Where a file's call is ambiguous, its fit shows which of the calls it can have come from."""
+        is_subsampled = found.tuning is not None and found.tuning.subsampled
+        chosen = self.asked["sampler"]
+        if chosen is not None and (chosen["name"] != saved_fields(found.sampler)["name"] or is_subsampled):
+            raise self._refusal({"sampler": None}, "sampler")
+        # Version 0.1.0, which had no restarts, asked by default for more than a fit of fixed length does today.
+        is_from_first_release = found.goal.ess > self.asked["ess"] and not found.goal.restarts
+        if found.goal.ess != self.asked["ess"] and not is_from_first_release:
+            raise self._refusal({"ess": found.goal.ess}, "ess")
+
+    def _refusal(self, stored: dict[str, Any], odd: str) -> ValueError:
         found = "another run" if odd in ("id", "result") or odd not in stored else f"a call with another {odd}"
         if isinstance(stored.get(odd), int | str) and odd in ("function", "steps", "chains", "draws", "ess"):
             found += f" ({stored[odd]}, not {self.asked[odd]})"
@@ -157,6 +165,13 @@ class Checkpoint:
             f"checkpoint {self.shown} holds the result of {found}, and was left as it is. Repeat that call, go on "
             "from it with resume(target, load(path), ...), or pass another path."
         )
+
+
+def _as_first_written(asked: dict[str, Any], call: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `sample` with those stand-ins: `Hamiltonian()`, and 4,000 for the 400 of a fixed length."""
+    is_default = asked["draws"] is not None and asked["ess"] == 400 and call.get("ess") == 4000
+    sampler = asked["sampler"] or {"name": "Hamiltonian", "step_size": None, "leaps": None}
+    return asked | {"sampler": sampler, "ess": 4000 if is_default else asked["ess"]}
 
 
 def as_first_loaded(path: Path, state: RunState, **further: int | None) -> RunState:
@@ -180,7 +195,7 @@ def _read(path: pathlib.Path) -> RunState | None:
 
 def describe_call(
     function: str,
-    sampler: Sampler,
+    sampler: Sampler | None,
     start: Gaussian | Array | None,
     tuning: Tuning | None,
     rng: Seed,
@@ -188,7 +203,7 @@ def describe_call(
     **counts: Any,
 ) -> dict[str, Any]:
     """The `call` of a `Checkpoint`. `generator` is made from `rng`, and must not have been used yet."""
-    call = {"function": function, "sampler": saved_fields(sampler), **counts}
+    call = {"version": 2, "function": function, "sampler": sampler and saved_fields(sampler), **counts}
     call |= {"start": None, "tuning": None, "rng": None}
     if start is not None:
         call["start"] = _digest(start.mean, start.normal.root.array) if isinstance(start, Gaussian) else _digest(start)
@@ -211,7 +226,7 @@ def _size(state: RunState) -> int:
 
 
 def _progress(state: RunState) -> tuple[Any, ...]:
-    return state.chains.step, state.shortfall, state.names
+    return state.goal.restarts, state.chains.step, state.shortfall, state.names, state.variables
 
 
 def _digest(*arrays: NDArray) -> str:

@@ -1,6 +1,7 @@
 """How the state of a run is put into a `Record` and taken out. docs/format.md lists the fields."""
 
 import math
+import re
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -14,6 +15,7 @@ from fastprox._state.source import Fingerprint, Source
 from fastprox._state.stats import Stats
 from fastprox._storage.record import Record, require
 from fastprox._validation import checks
+from fastprox._validation.coords import DTYPES, Coords
 from fastprox._validation.variables import Axis, Variable
 from fastprox.samplers.base import OPTIONAL, SAMPLERS, Sampler, saved_fields
 from fastprox.samplers.oracles.custom import Custom, unsaved_oracle
@@ -41,7 +43,9 @@ def to_record(state: RunState) -> Record:
         return record
     record.put(names=list(state.names), shortfall=state.shortfall, thin=state.every, batch_size=state.batches.size)
     if state.variables is not None:
-        record.put(variables=[each._asdict() | {"axes": [a._asdict() for a in each.axes]} for each in state.variables])
+        record.put(
+            variables=[each._asdict() | {"axes": list(map(_axis_fields, each.axes))} for each in state.variables]
+        )
     record.put(fixed=list(state.fixed), goal=asdict(state.goal))
     record.put_arrays(batches=np.reshape(state.batches.done, (-1, len(chains), 4 * len(state.names))))
     return record
@@ -106,23 +110,38 @@ def _fit_fields(record: Record) -> tuple[int, dict[str, Any]]:
     }
 
 
-def _get_variables(record: Record) -> tuple[Variable, ...]:
+def _get_variables(record: Record) -> tuple[Variable, ...] | None:
+    """None where version 0.2.0 gave a checkpoint new names and left it the old variables."""
     names, variables = record.get("names", list), []
     for saved in record.get("variables", list):
         entry = Record({"variables": saved}, {})
         name, axes = entry.get("variables/name", str), tuple(map(_get_axis, entry.get("variables/axes", list)))
         start, stride = entry.count("variables/start"), entry.count("variables/stride", 1)
         variable = Variable(name, start, axes, stride, entry.get("variables/is_effect", bool))
-        matches = 0 < math.prod(variable.shape) <= len(names) and variable.names == names[variable.places]
-        require(matches, f"the variable {name!r:.40} does not match names")
+        fits = 0 < math.prod(variable.shape) == len(names[variable.places])
+        require(fits, f"the variable {name!r:.40} does not match names")
         variables.append(variable)
-    return tuple(variables)
+    return tuple(variables) if all(each.names == names[each.places] for each in variables) else None
+
+
+def _axis_fields(axis: Axis) -> dict[str, Any]:
+    return axis._asdict() | {"coords": axis.coords and axis.coords._asdict()}
 
 
 def _get_axis(saved: Any) -> Axis:
     entry = Record({"axes": saved}, {})
-    labels = (label if type(label) is int else str(label) for label in entry.get("axes/labels", list))
-    return Axis(entry.get("axes/name", str), tuple(labels))
+    axis = Axis(entry.get("axes/name", str), _get_labels(entry, "axes/labels"))
+    if entry.get("axes/coords", dict, None, default=None) is None:
+        return axis
+    dtype = entry.get("axes/coords/dtype", str)
+    require(re.fullmatch(DTYPES, dtype), f"axes/coords/dtype is {dtype!r:.40}")
+    values = _get_labels(entry, "axes/coords/values")
+    require(np.array(values, dtype).shape == (len(axis.labels),), "axes/coords does not match axes/labels")
+    return axis._replace(coords=Coords(dtype, values, entry.get("axes/coords/zone", str, int, None)))
+
+
+def _get_labels(record: Record, name: str) -> tuple[str | int, ...]:
+    return tuple(label if type(label) is int else str(label) for label in record.get(name, list))
 
 
 def tuning_fields(tuning: Tuning) -> tuple[dict[str, Any], dict[str, Any]]:
