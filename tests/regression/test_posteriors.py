@@ -68,6 +68,32 @@ def test_the_scales_of_a_small_grouping_follow_quadrature():
     Quadrature(potential, [-4, -16], [4, 8]).assert_fits(np.log(draws[:, 1:3]))
 
 
+def assert_follows_weighted_prior(model, draws):
+    """The population's quantities against 100,000 draws of the prior, weighted by their likelihoods."""
+    prior = model.prior_draws(100_000, rng=1)
+    weights = special.softmax(model.log_likelihood(prior).sum(axis=1))
+    assert 1 / (weights @ weights) > 10 * len(draws)  # so that the reference's own error is negligible
+    for at in range(model._model.population):
+        order = np.argsort(prior[:, at])
+        assert_uniform(np.interp(draws[:, at], prior[order, at], np.cumsum(weights[order])))
+
+
+AWKWARD_PRIORS = {
+    "coefficients on a kink": ("x + dose + (1 | g) + (1 | h)", {"coefficients": stats.laplace(0, 0.6)}),
+    "a scale on a kink": ("x + (1 | g)", {"sd": stats.laplace(0.5, 0.2), "sigma": stats.laplace(2, 0.3)}),
+    "a spike with heavy tails": ("x + (1 | g)", {"sd": stats.cauchy(0.5, 0.01), "sigma": stats.t(0.7, 2, 0.01)}),
+    "a pole at zero": ("x + (I(x + 3) | g)", {"sd": stats.gamma(0.1, scale=0.5)}),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD_PRIORS)
+def test_scales_keep_their_tails_under_awkward_priors(name):
+    terms, priors = AWKWARD_PRIORS[name]
+    usual = {"coefficients": stats.norm(0, 0.3), "sd": stats.expon(0, 0.4), "sigma": stats.gamma(100, scale=0.02)}
+    model = model_of("gaussian", terms, SMALL, priors=usual | priors, weights=0.5)
+    assert_follows_weighted_prior(model, independent_draws(model))
+
+
 def conflicting(rows):
     """Outcomes of mean 100 and sd 1, under the prior N(0, 1). Also the log masses either side of sigma = 10."""
     y = 100 + np.resize([-1.0, 1.0], rows)
@@ -215,6 +241,7 @@ HARD = {
     "no variation": lambda: model_of("gaussian", "x + (1 | g) + (x | h)", table(200, 20)),
     "slopes far from zero": lambda: model_of("gaussian", "age + (age | g)", table(200, 40)),
     "crossed and precise": lambda: model_of("gaussian", "x + (1|g) + (1|h) + (1|dose)", table(300, 25, noise=1e-3)),
+    "narrow priors on sds": lambda: model_of("gaussian", "(age | g)", SMALL, priors={"sd": stats.norm(0.5, 0.004)}),
     "no events": lambda: model_of("poisson", "x + (1 | g)", table().assign(count=0)),
     "more columns than rows": lambda: fp.GLM(np.cos(np.arange(600.0) ** 2).reshape(15, 40), table(15).y, **WIDE),
 }

@@ -10,6 +10,7 @@ class Kind(IntEnum):
     STUDENT = 1
     LAPLACE = 2
     GAMMA = 3
+    ROUNDED_LAPLACE = 4
 
 class Priors(Density):
     def __init__(self, dim: int, standardise: Linear, kinds: Any, shapes: Array) -> None: ...

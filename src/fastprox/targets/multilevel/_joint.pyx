@@ -7,13 +7,13 @@ from fastprox._native.density cimport Density, Query, preset
 from fastprox._native.linear cimport Linear
 from fastprox._native.memory cimport take
 from fastprox._native.simd.functions cimport log, log1p
-from fastprox._native.simd.lanes cimport dot, fill, fma, less, magnitude, splat, vec, where
+from fastprox._native.simd.lanes cimport dot, fill, fma, less, magnitude, root, splat, vec, where
 from fastprox._native.watch cimport OK
 from fastprox.targets.multilevel._covariance cimport Pattern, assemble, gram, inverse_factor, pull_back, sandwich
 
 
 cpdef enum Kind:
-    NORMAL, STUDENT, LAPLACE, GAMMA
+    NORMAL, STUDENT, LAPLACE, GAMMA, ROUNDED_LAPLACE
 
 
 cdef class Priors(Density):
@@ -52,6 +52,8 @@ cdef inline vec potential(Py_ssize_t kind, double shape, vec z) noexcept nogil:
         return 0.5 * (shape + 1) * log1p(z * z / splat(shape))
     if kind == LAPLACE:
         return magnitude(z)
+    if kind == ROUNDED_LAPLACE:
+        return root(fma(z, z, splat(0.5)))
     return z if shape == 1 else z - (shape - 1) * log(z)
 
 
@@ -62,6 +64,8 @@ cdef inline vec slope(Py_ssize_t kind, double shape, vec z) noexcept nogil:
         return (shape + 1) * z / fma(z, z, splat(shape))
     if kind == LAPLACE:
         return where(less(z, splat(0)), splat(-1), splat(1))
+    if kind == ROUNDED_LAPLACE:
+        return z / root(fma(z, z, splat(0.5)))
     return splat(1) if shape == 1 else 1 - splat(shape - 1) / z
 
 

@@ -50,10 +50,10 @@ class Joint:
         coefficients = x[self.model.coefficients].reshape(self.model.predictors, -1)
         return self.data.design.apply(coefficients) + np.einsum("kiw,iw->ki", x[self.index], self.values)
 
-    def compile(self, squares: SumOfSquares | None = None) -> Density:
-        """With `squares` in place of a pass over the rows."""
+    def compile(self, squares: SumOfSquares | None = None, rounded: bool = False) -> Density:
+        """With `squares` in place of a pass over the rows, and with `rounded` the priors' kinks rounded off."""
         model = self.model
-        density = model.priors.compile(model.dim)
+        density = model.priors.compile(model.dim, rounded)
         for block in model.blocks:
             density = _joint.NormalEffects(density, block.first, block.scales.start, block.effects.start, block.levels)
         if squares is not None:

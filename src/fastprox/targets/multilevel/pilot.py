@@ -3,6 +3,8 @@
 It alternates two steps. Newton's method fits the coefficients and effects given the scales. Then the scales move
 to where the potential of u is least with the rest of u at zero, which is Laplace's approximation to their marginal.
 With a few binary outcomes in each level that can halve an sd, so further rounds average over the effects' spread.
+
+The priors' kinks are rounded off, since a mode often lies on one, where the curvature says nothing of the spread.
 """
 
 from dataclasses import replace
@@ -16,13 +18,15 @@ from fastprox.targets.multilevel.conditionals import conditional_laws
 from fastprox.targets.multilevel.coordinates import Centring, Chart, Conditional
 from fastprox.targets.multilevel.joint import Joint, SumOfSquares
 from fastprox.targets.multilevel.marginals import Marginals
-from fastprox.targets.multilevel.model import Block
+from fastprox.targets.multilevel.model import Block, Model
 from fastprox.targets.multilevel.newton import fit_given_scales, fit_scales
+from fastprox.targets.multilevel.priors import Law
 from fastprox.targets.multilevel.smoothing import Smoothed, normal_offsets
 from fastprox.targets.multilevel.working import Working
 
 _ROUNDS, _VARIATIONAL_ROUNDS = 40, 6  # at most; a round can move a scale by a factor of 50, and two or three are usual
 _OFF_CENTRE = 0.5  # standard deviations between a slope's column and zero, from which centring it saves leaps
+_NARROW = 0.1  # a prior's spread over its mean, below which it fixes an sd better than 50 levels do
 _FEW_ROWS = 1.5  # per level; with two, the differences within levels fix the noise by themselves
 _UPPER, _WIDE = 1.5, 5  # a normal quantile, and the factor above its mode at which an sd there counts as far
 
@@ -49,7 +53,7 @@ def fit_pilot(joint: Joint) -> Pilot:
     propriety.check_columns(working)
     x, widths = _first_guess(working)
     pairs = zip(model.blocks, joint.data.groupings, strict=True)
-    centrings = tuple(_centring(block, grouping.values, model.lower) for block, grouping in pairs)
+    centrings = tuple(_centring(model, block, grouping.values) for block, grouping in pairs)
     chart = Chart(working.anchor, working.position, widths, centrings, _is_polar(joint))
     pilot, potential = _laplace_fit(working, chart, x, checks_propriety=True)
     if starts := conflict.starts_near_priors(joint, pilot.point):
@@ -109,7 +113,7 @@ def _round(
     coordinates = Conditional(model, chart, laws, Marginals.identity(len(outer)))
     start = np.zeros(model.dim)
     start[coordinates.outer] = outer
-    potential = Smoothed(coordinates.density(joint.compile(squares)), offsets)
+    potential = Smoothed(coordinates.density(joint.compile(squares, rounded=True)), offsets)
     centre, curvature, is_settled = fit_scales(potential, start, coordinates.outer, len(chart.widths))
     return Pilot(coordinates, squares, centre, curvature), potential, is_settled
 
@@ -137,9 +141,11 @@ def _with_upper_sds(pilot: Pilot) -> Array | None:
     return upper if (upper[sds] > _WIDE * centre[sds]).any() else None
 
 
-def _centring(block: Block, columns: Array, lower: Array) -> Centring | None:
+def _centring(model: Model, block: Block, columns: Array) -> Centring | None:
     """Where slopes' columns lie far from zero, the data fix the covariance only about the columns' means."""
-    if not block.pairs or lower[block.scales][: block.q].any():
+    if not block.pairs or model.lower[block.scales][: block.q].any():
+        return None
+    if not all(map(_suits_centring, model.priors.laws[block.scales])):
         return None
     values = np.tile(columns, block.q // columns.shape[1])
     means, sds = values.mean(axis=0), values.std(axis=0)
@@ -148,6 +154,17 @@ def _centring(block: Block, columns: Array, lower: Array) -> Centring | None:
         if a == block.first[a] and (values[:, a] == 1).all() and abs(means[b]) > _OFF_CENTRE * sds[b] > 0:
             shift[a, b], furthest[a] = -means[b], pair
     return Centring(shift, tuple(furthest.values())) if furthest else None
+
+
+def _suits_centring(law: Law | None) -> bool:
+    """Whether this prior on an sd leaves the posterior simple at centred columns.
+
+    A narrow one is a thin, curved ridge there. And undoing the centring rounds away an sd under 1e-8 of the others,
+    where a gamma law of shape below a half has mass.
+    """
+    if law is not None and law.name == "gamma":
+        return 0.5 <= (law.shape or 1) <= _NARROW**-2
+    return law is None or law.scale >= _NARROW * law.loc
 
 
 def _is_polar(joint: Joint) -> bool:

@@ -135,10 +135,8 @@ class Priors:
         others = np.where(kinds == Kind.LAPLACE, (z**2 + 0.5) ** -0.5, 1 / shapes)
         return np.where(kinds == Kind.STUDENT, (shapes + 1) / (shapes + z**2), others)
 
-    @property
-    def kinks(self) -> int:
-        return int(np.count_nonzero(self._kinds == Kind.LAPLACE))
-
-    def compile(self, dim: int) -> Density:
+    def compile(self, dim: int, rounded: bool = False) -> Density:
+        """With `rounded`, a Laplace law's |z| becomes sqrt(z^2 + 1/2), which has the same tails and no kink."""
         matrix, shift = self.standardiser
-        return _joint.Priors(dim, matrix.compile(shift), self._kinds, self._shapes)
+        kinds = np.where(rounded & (self._kinds == Kind.LAPLACE), Kind.ROUNDED_LAPLACE, self._kinds)
+        return _joint.Priors(dim, matrix.compile(shift), kinds, self._shapes)

@@ -51,7 +51,7 @@ class Working:
     def __init__(self, joint: Joint) -> None:
         from scipy import sparse
 
-        self.joint, self.model, self.by_rows = joint, joint.model, joint.compile()
+        self.joint, self.model = joint, joint.model
         model, design = joint.model, joint.data.design
         self.columns, self.position = design, np.arange(model.coefficients.stop)
         self.anchor = self._anchor() if model.family.has_cutpoints else None
@@ -62,6 +62,7 @@ class Working:
             source = np.arange(model.parameters.stop).clip(max=len(source))
             self.position = np.append(self.position, model.parameters.start + self.anchor)
         size = len(self.position)
+        self.by_rows = joint.compile(rounded=size < model.dim)  # with coefficients alone, `mode()` is the true mode
         self.bounded = np.isfinite(model.lower[self.position])
         affordable = size <= MOST_DENSE if isinstance(design, Dense) else size**2 <= design.entries
         self.is_dense = size <= DENSE_LIMIT or affordable or bool(model.blocks) or bool(self.bounded.any())
