@@ -80,6 +80,7 @@ class Summary:
         self.nested = nested
         self.notes = (notes,) if isinstance(notes, str) else tuple(notes)
         self._fixed = np.zeros(len(self), bool)
+        self._unvaried = np.zeros(len(self), bool)
 
     def with_constants(self, rows: Iterable[int], values: ArrayLike) -> Summary:
         """Mark the rows that are constant by construction. They need no diagnosis, so their ESS and R-hat are NaN."""
@@ -87,6 +88,15 @@ class Summary:
         for key, column in self._columns.items():
             is_diagnostic = key == "rhat" or key.startswith("ess")
             column[self._fixed] = np.nan if is_diagnostic else 0 if key in ("sd", "mcse") else values
+        return self
+
+    def with_unvaried(self, rows: Iterable[int]) -> Summary:
+        """Mark those of the constant rows that could have varied. The error of their mean is not known."""
+        self._unvaried[list(rows)] = True
+        self._columns["mcse"][self._unvaried] = np.nan
+        if self._unvaried.any():
+            names = self._worst(self._unvaried, np.zeros(len(self)))
+            self.notes += (f"{names} never varied in these draws. Other values may be rare, and not impossible.",)
         return self
 
     @classmethod
@@ -203,7 +213,8 @@ class Summary:
     def _row(self, row: int) -> list[str]:
         sd = self._columns["sd"][row]
         cells = [_cell(key, values[row], sd) for key, values in self._columns.items()]
-        return [self.names[row], *("fixed" if self._fixed[row] and cell == "nan" else cell for cell in cells)]
+        is_fixed = self._fixed[row] and not self._unvaried[row]
+        return [self.names[row], *("fixed" if is_fixed and cell == "nan" else cell for cell in cells)]
 
     def _remarks(self) -> list[str]:
         remarks = []

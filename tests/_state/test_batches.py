@@ -34,3 +34,9 @@ def test_merging_equals_batching_afresh():
 )
 def test_shifted_drifting_wider_and_constant_chains_disagree(spoil):
     assert not Batches.of(spoil(autoregression(32, 256, 0)), 16, np.zeros(1)).assess().rhat.max() < 1.01
+
+
+def test_many_chains_that_drift_in_opposite_ways_are_worth_few_draws():
+    drift = np.linspace(-3, 3, 200) * (-1) ** np.arange(64)[:, None]
+    draws = (np.random.default_rng(0).normal(size=(64, 200)) + drift)[..., None]
+    assert Batches.of(draws, 50, np.zeros(1)).assess().ess[0, 0] < draws.size / 20

@@ -1,11 +1,14 @@
 """The same models in PyMC and in NumPyro. Each library's tests are skipped where it is not installed."""
 
 import pickle
+from collections import OrderedDict
 
 import cloudpickle
 import numpy as np
+import pandas as pd
 import pytest
 from laws import normal_limit
+from outcomes import reloaded
 from scipy import stats
 
 import fastprox as fp
@@ -14,6 +17,16 @@ EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
 CONCENTRATIONS = np.array([[1.0, 2, 3], [4, 2, 2]])
 COUNTS = np.array([[3, 0, 7], [2, 6, 2]])
+
+
+def events(mu, math):
+    """Of a standard normal. Some entries never vary in a fit, though nothing holds them constant."""
+    return {
+        "common": mu > 1,
+        "excess": math.maximum(mu - np.array([0, 50]), 0),
+        "rare": mu > 7,
+        "narrow": 1.0 * (abs(mu - np.array([0, 7])) < np.array([1, 1e-3])),
+    }
 
 
 class InNumPyro:
@@ -48,6 +61,14 @@ class InNumPyro:
             below = numpyro.sample("below", laws.Uniform(0, top))
             numpyro.deterministic("large", below * np.ones(1000))
             numpyro.deterministic("undefined", (below - top) ** 0.5)
+
+        return fp.from_numpyro(model)
+
+    def events(self):
+        def model():
+            mu = self.numpyro.sample("mu", self.laws.Normal())
+            for name, value in events(mu, pytest.importorskip("jax").numpy).items():
+                self.numpyro.deterministic(name, value)
 
         return fp.from_numpyro(model)
 
@@ -107,6 +128,9 @@ class InPyMC:
             build(self.pm)
             return fp.from_pymc()
 
+    def events(self):
+        return self.of(lambda pm: [pm.Deterministic(*each) for each in events(pm.Normal("mu"), pm.math).items()])
+
     def normal(self):
         return self.of(lambda pm: pm.Normal("x", np.array([1e6 + 0.01, 0]), 1e-3))
 
@@ -132,7 +156,8 @@ def library(request):
 
 @pytest.fixture(scope="module")
 def shapes(library):
-    target = library.shapes()
+    with pytest.warns(match="too much room.*'large'"), pytest.warns(match="not finite.*'undefined'"):
+        target = library.shapes()
     return target, fp.sample(target, ess=1000, rng=0)
 
 
@@ -250,3 +275,57 @@ def test_an_interrupt_while_draws_are_being_transformed_keeps_the_finished_ones(
         fp.sample(target, ess=1000, rng=0, threads=1)
     kept = caught.value.result.draws
     assert 0 < kept.shape[1] < 100 and (kept == fit.draws[:, : kept.shape[1]]).all()
+
+
+@pytest.mark.parametrize("keep", ["draws", "moments"])
+def test_an_entry_that_only_never_varied_is_not_called_fixed(library, keep, tmp_path):
+    fit = fp.sample(library.events(), keep=keep, rng=0)
+    for summary in (fit.summary(), reloaded(fit, tmp_path).summary()):
+        assert fit.converged and "fixed" not in repr(summary)
+        assert summary.notes[-1].startswith("excess[1], rare, narrow[1] never varied")
+        assert np.isnan(summary["mcse"]).tolist() == [name in ("excess[1]", "rare", "narrow[1]") for name in fit.names]
+
+
+def test_pymc_coords_keep_their_types_and_may_repeat(tmp_path):
+    pm = pytest.importorskip("pymc")
+    coords = {"day": pd.date_range("2020-01-01", periods=2), "dose": [0.1, 2.0], "ward": ["a", "b", "a"]}
+    with pm.Model(coords=coords):
+        pm.Normal("x", dims=tuple(coords))
+        fit = fp.sample(fp.from_pymc(), ess=400, rng=0)
+    assert fit.names[2] == "x[2020-01-01 00:00:00, 0.1, a#2]"
+    found = reloaded(fit, tmp_path).to_arviz()["posterior"]["x"]
+    assert all(found[name].to_index().equals(pd.Index(values)) for name, values in coords.items())
+    np.testing.assert_array_equal(found.sel(day="2020-01-02", dose=0.1), fit["x"][:, :, 1, 0])
+
+
+@pytest.mark.parametrize("holder", [dict, OrderedDict, pd.DataFrame])
+def test_numpyro_arguments_keep_their_order_and_are_copied(holder):
+    numpyro = pytest.importorskip("numpyro")
+
+    def model(columns, laws):
+        means = np.concatenate([np.asarray(columns[name]) for name in columns])
+        numpyro.sample("x", laws.Normal(means))
+
+    columns = holder({"z": np.array([1.0]), "a": np.array([5.0])})
+    target = fp.from_numpyro(model, columns, laws=numpyro.distributions)
+    columns["z"] += 100
+    for each in (target, pickle.loads(cloudpickle.dumps(target))):
+        np.testing.assert_allclose(each.gradient([0, 0]), [-1, -5])
+
+
+def test_numpyro_parameters_and_state_keep_their_first_values():
+    numpyro, jax = pytest.importorskip("numpyro"), pytest.importorskip("jax")
+
+    def model():
+        drawn = numpyro.param("drawn", lambda key: jax.random.uniform(key, minval=3, maxval=3.001))
+        state = numpyro.primitives.mutable("state", {"mean": 2.0})
+        keyed = jax.random.uniform(numpyro.prng_key(), minval=7, maxval=7.001)
+        means = jax.numpy.array([drawn, state["mean"], keyed])
+        state["last"] = numpyro.sample("x", numpyro.distributions.Normal(means))
+        numpyro.deterministic("double", 2 * state["last"])
+
+    target = fp.from_numpyro(model)
+    fit = fp.sample(target, ess=1000, rng=0)
+    assert scores([fit["x"]], [3, 2, 7]).max() < normal_limit(3)
+    points = fit.draws[0, :3]
+    assert (pickle.loads(cloudpickle.dumps(target)).potential(points) == target.potential(points)).all()

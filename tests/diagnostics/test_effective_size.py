@@ -76,3 +76,27 @@ def test_ties_odd_lengths_and_slow_or_antithetic_chains_agree_with_arviz(chains,
     np.testing.assert_allclose(ess(draws, method="mean"), array_stats.ess(draws, method="mean", **axes))
     scores = stats.norm.ppf((stats.rankdata(draws.reshape(-1, 8), axis=0) - 0.375) / (chains * length + 0.25))
     np.testing.assert_allclose(ess(draws), array_stats.ess(scores.reshape(draws.shape), method="mean", **axes))
+
+
+DRIFTS = {
+    "together": lambda t, chains: 5 * t,
+    "apart": lambda t, chains: 5 * (t - 0.5) * (-1) ** np.arange(chains)[:, None],
+    "there and back": lambda t, chains: 10 * abs(t - 0.5),
+    "settling": lambda t, chains: 10 * np.exp(-10 * t),
+}
+
+
+@pytest.mark.parametrize("chains", [15, 16, 64, 300])
+@pytest.mark.parametrize("drift", DRIFTS.values(), ids=DRIFTS)
+def test_drifting_chains_are_worth_no_more_than_arviz_says(chains, drift):
+    draws = autoregression(chains, 200, 0)[..., 0] + drift(np.linspace(0, 1, 200), chains)
+    axes = {"chain_axis": 0, "draw_axis": 1}
+    for method, options in (("bulk", {}), ("mean", {}), ("tail", {"prob": 0.05})):
+        assert ess(draws, method=method) == pytest.approx(array_stats.ess(draws, method=method, **axes, **options))
+    assert mcse(draws) == pytest.approx(array_stats.mcse(draws, **axes))
+
+
+@pytest.mark.parametrize("length", [2, 5, 9])
+def test_very_short_chains_that_drift_are_worth_about_a_draw_for_each_half(length):
+    draws = autoregression(100, length, 0)[..., 0] + np.linspace(0, 20, length)
+    assert ess(draws, method="mean") < 3 * 100

@@ -1,8 +1,10 @@
 """A target from a probabilistic program: chains move on its unconstrained vector, and report its named variables."""
 
 import math
+import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -24,6 +26,7 @@ _JITTER = 2  # half the width of the box in which first points are tried, as in 
 # Deterministic variables are stored with every draw, so in all they may have only so many entries.
 _DETERMINISTIC_ENTRIES, _DETERMINISTIC_PER_FREE = 200, 4
 _ROUNDING = 1e-13  # of a constant that is computed, such as the diagonal of a correlation matrix
+_REACHES = (10, 1e2, 1e4, 1e6)  # times the box of first points: where an entry that seems constant is tried too
 
 
 class Site(NamedTuple):
@@ -49,15 +52,6 @@ def site(name: str, shape: Sequence[int], dimensions: dict[int, Axis]) -> Site:
     return Site(name, tuple(fitting))
 
 
-def affordable(deterministic: Sequence[Site], free: Sequence[Site]) -> list[Site]:
-    """Those that fit in the allowance, taking the smallest first, in their own order."""
-    allowance = max(_DETERMINISTIC_ENTRIES, _DETERMINISTIC_PER_FREE * sum(each.size for each in free))
-    by_size = sorted(deterministic, key=lambda each: each.size)
-    totals = np.cumsum([each.size for each in by_size])
-    kept = {each.name for each, total in zip(by_size, totals, strict=True) if each.size and total <= allowance}
-    return [each for each in deterministic if each.name in kept]
-
-
 class Program(Callback):
     """Minus a model's log density on its unconstrained vector u, with the Jacobian. Points are rows.
 
@@ -65,6 +59,8 @@ class Program(Callback):
     ----------
     free, deterministic : list of Site
         What `constrain` gives, flattened and in this order.
+    too_large : list of str
+        The names of the model's other deterministic variables.
     initial : (dim,) array
         The model's own idea of a typical u.
     origin : (dim,) array
@@ -75,6 +71,7 @@ class Program(Callback):
 
     free: list[Site]
     deterministic: list[Site]
+    too_large: list[str]
     is_transformed: bool
 
     def __init__(self, initial: Array) -> None:
@@ -87,6 +84,10 @@ class Program(Callback):
         """Private attributes are compiled functions, which each process makes again."""
         return {key: value for key, value in vars(self).items() if not key.startswith("_")}
 
+    @property
+    def free_size(self) -> int:
+        return sum(each.size for each in self.free)
+
     @abstractmethod
     def compile(self) -> Density: ...
 
@@ -96,6 +97,14 @@ class Program(Callback):
     @abstractmethod
     def unconstrain(self, x: Array) -> Array:
         """From the free variables alone."""
+
+    def report(self, deterministic: Sequence[Site]) -> None:
+        """Choose those that fit in the allowance, taking the smallest first. They keep their own order."""
+        allowance = max(_DETERMINISTIC_ENTRIES, _DETERMINISTIC_PER_FREE * self.free_size)
+        by_size = sorted(deterministic, key=lambda each: each.size)
+        totals = np.cumsum([each.size for each in by_size])
+        self.too_large = [each.name for each, total in zip(by_size, totals, strict=True) if total > allowance]
+        self.deterministic = [each for each in deterministic if each.size and each.name not in self.too_large]
 
     def shifted(self, origin: Array) -> Self:
         """The same program and compiled functions, with u measured from `origin`."""
@@ -113,7 +122,7 @@ class Constrained(Coordinates):
 
     def enter(self, x: Array) -> Array:
         with np.errstate(all="ignore"):
-            return self.program.unconstrain(x[:, : sum(each.size for each in self.program.free)])
+            return self.program.unconstrain(x[:, : self.program.free_size])
 
     def leave(self, u: Array) -> Array:
         return np.ascontiguousarray(self.program.constrain(u)[:, self.columns])
@@ -126,21 +135,27 @@ class ProgramTarget(Target):
     """What `from_pymc` and `from_numpyro` return."""
 
     _names: tuple[str, ...]
+    _free: int  # the entries of the unobserved variables, which come first
+    _fixed: Mask
 
     def __init__(self, program: Program) -> None:
         is_plain = not program.is_transformed and not program.deterministic
         points = _finite_points(program, prefers_zero=is_plain)
         sites = [*program.free, *program.deterministic]
-        ends = np.cumsum([each.size for each in sites])
+        reported = program.constrain(points)
         # One that is not a number somewhere in the support could never be judged converged.
-        finite = [part.all() for part in np.split(np.isfinite(program.constrain(points)), ends[:-1], axis=1)]
+        finite = [np.isfinite(part).all() for part in _by_site(reported, sites)]
         is_kept = [each.size > 0 and (each in program.free or ok) for each, ok in zip(sites, finite, strict=True)]
+        undefined = [each.name for each, kept in zip(sites, is_kept, strict=True) if each.size and not kept]
+        _warn_of_omission(program.too_large, "would take too much room beside the unobserved variables")
+        _warn_of_omission(undefined, "are not finite at some trial points")
         columns = np.repeat(np.array(is_kept, bool), [each.size for each in sites])
         variables: list[Variable] = []
         for each in (each for each, kept in zip(sites, is_kept, strict=True) if kept):
             variables.append(Variable(each.name, variables[-1].places.stop if variables else 0, each.axes))
         names = checks.labels([name for variable in variables for name in variable.names], int(columns.sum()))
-        attributes = {"variables": tuple(variables), "_names": names, "dim": len(names)}
+        attributes = {"variables": tuple(variables), "_names": names, "dim": len(names), "_free": program.free_size}
+        attributes["_fixed"] = _constant_by_construction(program, points, reported)[columns]
         if is_plain and not points[0].any():
             super().__init__(program.form(names), **attributes)
         else:
@@ -162,11 +177,14 @@ class ProgramTarget(Target):
     def declared_log_concave(self) -> bool | None:
         return False if self.coordinates else None
 
+    @property
+    def fixed(self) -> Mask:
+        return self._fixed.copy()
+
     def constants(self, mean: Array, variance: Array) -> Mask:
-        """Transforms and deterministic variables may have constant entries, such as the zeros of a Cholesky factor."""
-        is_constant = np.sqrt(variance) <= _ROUNDING * abs(mean)
-        is_moving = np.sum(~is_constant) >= self.form.dim
-        return is_constant & is_moving
+        """A deterministic variable may also happen not to vary, as the indicator of a rare event does."""
+        is_derived = np.arange(self.dim) >= self._free
+        return (self._fixed | is_derived) & (np.sqrt(variance) <= _ROUNDING * abs(mean))
 
     def gradient(self, x: ArrayLike) -> Array:
         if self.coordinates:
@@ -175,9 +193,8 @@ class ProgramTarget(Target):
 
     def check_feasible(self, name: str, points: Array) -> None:
         if self.coordinates:
-            free = sum(each.size for each in self.form.smooth.free)  # type: ignore[attr-defined]
             again = self.coordinates.leave(self.coordinates.enter(points))
-            is_inside = np.isclose(again, points, rtol=1e-6, atol=1e-9) | (np.arange(self.dim) >= free)
+            is_inside = np.isclose(again, points, rtol=1e-6, atol=1e-9) | (np.arange(self.dim) >= self._free)
             checks.require(name, points, is_inside, "that is outside its variable's support")
 
 
@@ -195,6 +212,41 @@ def _finite_points(program: Program, prefers_zero: bool) -> Array:
             "hold no NaN, and lie in the support of their distribution."
         )
     return points[is_finite]
+
+
+def _by_site(reported: Array, sites: Sequence[Site]) -> list[Array]:
+    return np.split(reported, np.cumsum([each.size for each in sites])[:-1], axis=1)
+
+
+def _constant_by_construction(program: Program, points: Array, reported: Array) -> Mask:
+    """Such as the zeros of a Cholesky factor. `reported` is what the program gives at `points`.
+
+    No trial shows that an indicator is constant, so an entry counts only in a variable that is seen to vary smoothly.
+    """
+    first = reported[0]
+    is_constant = np.isclose(reported, first, rtol=_ROUNDING, atol=0).all(axis=0)
+    sites = [*program.free, *program.deterministic]
+    varies_smoothly = ~is_constant & (reported != reported.round())
+    is_smooth = [
+        each in program.free or part.any() for each, part in zip(sites, _by_site(varies_smoothly, sites), strict=True)
+    ]
+    is_constant &= np.repeat(np.array(is_smooth, bool), [each.size for each in sites])
+    is_derived = np.arange(len(first)) >= program.free_size
+    for reach in _REACHES if (is_constant & is_derived).any() else ():
+        # Far out, a model's own arithmetic may overflow or fail, which shows nothing.
+        with suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
+            far = program.constrain(program.initial + reach * (points - program.initial))
+            is_constant &= ~is_derived | ~(np.isfinite(far) & ~np.isclose(far, first, atol=0)).any(axis=0)
+    return is_constant
+
+
+def _warn_of_omission(names: Sequence[str], reason: str) -> None:
+    if names:
+        warnings.warn(
+            f"Fits will leave out the deterministic variables that {reason}: {', '.join(map(repr, names))}. Compute "
+            "them from the draws, with pymc.compute_deterministics or NumPyro's Predictive.",
+            stacklevel=4,
+        )
 
 
 def empty_error() -> ValueError:

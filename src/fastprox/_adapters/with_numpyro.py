@@ -1,5 +1,6 @@
 """NumPyro models, compiled by JAX for all chains at once."""
 
+import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
@@ -7,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._adapters.target import BATCH, Program, ProgramTarget, Site, affordable, discrete_error, site
+from fastprox._adapters.target import BATCH, Program, ProgramTarget, Site, discrete_error, site
 from fastprox._native.density import Density
 from fastprox._validation.checks import Array
 from fastprox._validation.variables import Axis
 from fastprox.targets.potential import python_density
 from fastprox.targets.target import Target
+
+_STATE = ("param", "mutable")  # the kinds of site that keep their first values
 
 
 def from_numpyro(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Target:
@@ -26,7 +29,7 @@ def from_numpyro(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tar
     model : callable
         All its unobserved variables must be continuous.
     *args, **kwargs
-        What the model is called with, as in `numpyro.infer.MCMC.run`.
+        What the model is called with, as in `numpyro.infer.MCMC.run`. They are copied.
     """
     if not callable(model):
         raise TypeError(f"model is {model!r:.40}; pass a function that calls numpyro.sample.")
@@ -39,30 +42,38 @@ class _NumPyroProgram(Program):
     def __init__(self, model: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> None:
         import jax
 
-        args, kwargs = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, (args, kwargs))
-        self.call = model, args, kwargs
         with jax.enable_x64(True):
+            self.call = _copied((model, args, kwargs))
             jax.eval_shape(self._inspect)  # which runs the model without compiling anything
         super().__init__(np.zeros(sum(map(math.prod, self.shapes.values()))))
 
-    def _inspect(self) -> None:
+    def _messages(self) -> list[dict[str, Any]]:
+        """The model's sites, from one seeded run at a feasible point."""
         from numpyro import handlers
-        from numpyro.distributions.transforms import IdentityTransform, biject_to
+        from numpyro.distributions import Delta
         from numpyro.infer import init_to_feasible
 
         def first_value(message: dict[str, Any]) -> Any:
             if _is_free(message) and message["fn"].support.is_discrete:
                 raise discrete_error([message["name"]])
+            if _is_free(message) and isinstance(message["fn"], Delta):
+                raise ValueError(f"The site {message['name']!r} has a Delta distribution; use numpyro.deterministic.")
             if message["type"] == "plate" and message["args"][1] not in (None, message["args"][0]):
                 raise ValueError(f"The plate {message['name']!r} takes a subsample; remove its subsample_size.")
             return init_to_feasible(message)
 
         model, args, kwargs = self.call
         seeded = handlers.substitute(handlers.seed(model, 0), substitute_fn=first_value)
-        messages = handlers.trace(seeded).get_trace(*args, **kwargs).values()
+        return list(handlers.trace(seeded).get_trace(*args, **kwargs).values())
+
+    def _inspect(self) -> None:
+        from numpyro.distributions.transforms import IdentityTransform, biject_to
+
+        messages = self._messages()
+        self.has_state = any(message["type"] in _STATE for message in messages)
         self.free = [_site(message) for message in messages if _is_free(message)]
         derived = [each for each in messages if each["type"] == "deterministic" and _is_real(each["value"])]
-        self.deterministic = affordable([_site(message) for message in derived], self.free)
+        self.report([_site(message) for message in derived])
         transforms = [biject_to(message["fn"].support) for message in messages if _is_free(message)]
         self.shapes = {
             each.name: map.inverse_shape(each.shape) for each, map in zip(self.free, transforms, strict=True)
@@ -70,11 +81,33 @@ class _NumPyroProgram(Program):
         bases = (getattr(map, "base_transform", map) for map in transforms)
         self.is_transformed = not all(isinstance(base, IdentityTransform) for base in bases)
 
+    def _prepared(self) -> Callable[..., Any]:
+        """The model as NumPyro's samplers run it: with its parameters and state held, and a default random key."""
+        import jax
+        from numpyro import handlers
+        from numpyro.primitives import Messenger
+
+        class DefaultKey(Messenger):
+            def process_message(self, message: dict[str, Any]) -> None:
+                if message["type"] == "prng_key" and message["value"] is None:
+                    message["value"] = jax.random.PRNGKey(0)
+
+        messages = self._messages() if self.has_state else []
+        held = {message["name"]: message["value"] for message in messages if message["type"] in _STATE}
+
+        def model(*args: Any, **kwargs: Any) -> Any:
+            # A model may write to its state, which must not reach the next evaluation.
+            return DefaultKey(handlers.substitute(self.call[0], data=_copied(held)))(*args, **kwargs)
+
+        return model
+
     @cached_property
     def _functions(self) -> dict[str, Callable[..., Any]]:
         import jax
         import jax.numpy as jnp
         from numpyro.infer import util
+
+        call = self._prepared(), *self.call[1:]
 
         def split(vector: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
             parts = jnp.split(vector, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1])
@@ -84,15 +117,15 @@ class _NumPyroProgram(Program):
             return jnp.concatenate([jnp.ravel(jnp.asarray(values[each.name], float)) for each in sites])
 
         def potential(u: Any) -> Any:
-            return util.potential_energy(*self.call, split(u, self.shapes))
+            return util.potential_energy(*call, split(u, self.shapes))
 
         def constrain(u: Any) -> Any:
-            values = util.constrain_fn(*self.call, split(u, self.shapes), return_deterministic=True)
+            values = util.constrain_fn(*call, split(u, self.shapes), return_deterministic=True)
             return joined(values, self.free + self.deterministic)
 
         def unconstrain(x: Any) -> Any:
             values = split(x, {each.name: each.shape for each in self.free})
-            return joined(util.unconstrain_fn(*self.call, values), self.free)
+            return joined(util.unconstrain_fn(*call, values), self.free)
 
         functions = {"both": jax.value_and_grad(potential), "constrain": constrain, "unconstrain": unconstrain}
         return {name: jax.jit(jax.vmap(function)) for name, function in functions.items()}
@@ -116,6 +149,18 @@ class _NumPyroProgram(Program):
 
     def unconstrain(self, x: Array) -> Array:
         return self._in_batches("unconstrain", x) - self.origin
+
+
+def _copied(value: Any) -> Any:
+    """A deep copy of all that can be copied. JAX's own trees would sort a dict, and pass over a table."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_copied, value))
+    try:
+        return value if type(value) is object else copy.deepcopy(value)  # a bare object is known by its identity
+    except TypeError:  # such as a module
+        return value
 
 
 def _is_free(message: dict[str, Any]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._adapters.target import Program, ProgramTarget, Site, affordable, discrete_error, empty_error, site
+from fastprox._adapters.target import Program, ProgramTarget, Site, discrete_error, empty_error, site
 from fastprox._native.density import Density
 from fastprox._validation.checks import Array
 from fastprox._validation.variables import Axis
@@ -53,7 +53,7 @@ class _PyMCProgram(Program):
         shapes = _interpreted(self.u, [graph.shape for graph in reported])(self.initial)
         sites = [_site(model, variable.name, shape) for variable, shape in zip(named, shapes, strict=True)]
         self.free = sites[: len(values)]
-        self.deterministic = affordable(sites[len(values) :], self.free)
+        self.report(sites[len(values) :])
         kept = [graph for graph, each in zip(reported, sites, strict=True) if each in self.free + self.deterministic]
         self.forward = _joined(kept)
         self.x = pt.dvector("x")

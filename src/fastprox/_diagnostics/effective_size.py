@@ -41,8 +41,8 @@ def ess(draws: ArrayLike, *, method: Literal["bulk", "tail", "mean"] = "bulk") -
     -----
     Long chains get ArviZ's estimate, a sum of autocorrelations. A short chain cuts that sum off
     early, which overstates the size. So with 16 or more chains, each worth under 10 draws, the
-    estimate is ``chains * variance / (variance of the chain means)``, which holds at any length
-    and has a relative error of about ``sqrt(2 / chains)``.
+    estimate is at most ``chains * variance / (variance of the chain means)``, which holds for
+    stationary chains of any length and has a relative error of about ``sqrt(2 / chains)``.
 
     Examples
     --------
@@ -105,10 +105,17 @@ def _effective_size(values: Floats) -> Floats:
     is_long = size >= _SHORT_CHAIN * chains
     if chains < _MANY_CHAINS or is_long.all():
         return size
+    # Chains that drift alike have like means, so only an estimate from their halves can see it.
+    split = _by_means(halves(values)) if 1 < length < _LEAST_DRAWS else size
+    return np.where(is_long, size, np.fmin(_by_means(values), split))
+
+
+def _by_means(values: Floats) -> Floats:
+    _, chains, length = values.shape
     means, squares = chain_moments(values)
     between = means.var(axis=1, ddof=1)
     variance = (squares.sum(axis=1) + length * (chains - 1) * between) / (chains * length - 1)
-    return np.where(is_long, size, np.minimum(chains * variance / between, _ceiling(chains * length)))
+    return np.minimum(chains * variance / between, _ceiling(chains * length))
 
 
 def _by_autocorrelations(values: Floats) -> Floats:

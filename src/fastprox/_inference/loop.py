@@ -35,6 +35,8 @@ def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpo
             probes = positions[:PROBES].copy()
         if state.log_concave is False and plan.frame.form.smooth.is_callback:
             plan.frame.target.form.cache["log_concave"] = False
+        is_held = plan.frame.target.fixed
+        state = replace(state, unvaried=tuple(index for index in state.fixed if not is_held[index]))
         source = Source(plan.frame.target, probes, len(chains))
         return replace(state, chains=chains, positions=positions, source=source, seconds=time.perf_counter() - began)
 

@@ -69,7 +69,8 @@ class Fit(Result):
         With `keep="moments"` there is no interval, and the diagnostics come from batch means.
         """
         fixed = list(self._state.fixed)
-        return self._summary(probability).with_constants(fixed, self._state.source.points[0, fixed])
+        summary = self._summary(probability).with_constants(fixed, self._state.source.points[0, fixed])
+        return summary.with_unvaried(self._state.unvaried)
 
     def _summary(self, probability: float) -> Summary:
         notes = []

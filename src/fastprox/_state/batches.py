@@ -12,6 +12,7 @@ _FIRST_SIZE = 16  # draws: several correlation times of the default sampler
 _MANY = 64  # chains, from which their own means give the effective size, however short they are
 _TOTAL = 512  # batches over all chains, at most; at least half as many once the run is under way
 _PART, _LEAST_WIDTH = 2**16, 32  # batch means, and coordinates, that are judged at a time
+_NOISE = 3  # standard errors, within which the estimate from whole chains stands
 _GROUPS = 32  # R-hat compares at most this many groups of chains
 
 
@@ -133,6 +134,8 @@ class Batches:
             if self._by_whole_chains:
                 units = chains
                 time = self.draws * means.mean(axis=0).var(axis=0) * units / np.float64(units - 1) / variance
+                # Chains that drift may have like means. Their batches' means then differ by more than noise explains.
+                time = np.maximum(time, self.size * between / variance / (1 + _NOISE * self.error))
             else:
                 units = batches * chains
                 time = self.size * between * units / (units - 1) / variance

@@ -52,7 +52,9 @@ class RunState:
     shortfall : str or None
         Why a fit has not converged.
     fixed : tuple of int
-        In a fit, the coordinates that the target's constraints hold constant.
+        In a fit, the coordinates that are constant, and so are not judged.
+    unvaried : tuple of int
+        Those of them that nothing holds constant: deterministic variables that happened not to vary.
     log_concave : bool or None
         What was known of the target or found out about it.
     """
@@ -75,6 +77,7 @@ class RunState:
     log_concave: bool | None = None
     seconds: float = 0.0
     fixed: tuple[int, ...] = ()
+    unvaried: tuple[int, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self.trimmed())

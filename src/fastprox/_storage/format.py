@@ -46,7 +46,7 @@ def to_record(state: RunState) -> Record:
         record.put(
             variables=[each._asdict() | {"axes": list(map(_axis_fields, each.axes))} for each in state.variables]
         )
-    record.put(fixed=list(state.fixed), goal=asdict(state.goal))
+    record.put(fixed=list(state.fixed), unvaried=list(state.unvaried), goal=asdict(state.goal))
     record.put_arrays(batches=np.reshape(state.batches.done, (-1, len(chains), 4 * len(state.names))))
     return record
 
@@ -96,9 +96,11 @@ def _fit_fields(record: Record) -> tuple[int, dict[str, Any]]:
     length = record.count("goal/draws", max(draws, 1), optional=True)
     fixed, thins = record.get("fixed", list, default=[]), record.get("goal/thins", bool) and length is None
     require(all(type(index) is int and 0 <= index < dim for index in fixed), "fixed is out of range")
+    unvaried = record.get("unvaried", list, default=[])
     return dim, {
         "chains": chains,
         "fixed": tuple(fixed),
+        "unvaried": tuple(index for index in fixed if index in unvaried),
         "goal": Goal(None, record.count("goal/ess", 1), length, thins, record.get("goal/restarts", int, default=0)),
         "every": thin,
         "trace": _get_columns(record, "trace", len(chains), draws) if "draws" in record.arrays else None,
