@@ -43,6 +43,16 @@ def null_space(equalities: Any, unit: Array) -> Any:
     return basis
 
 
+def row_space(rows: Any, rank: int) -> Any:
+    """A CSR matrix of orthonormal columns that span these sparse rows, whose rank is known."""
+    columns = np.unique(rows.tocsr().indices)
+    checks.fits_in_memory(f"{rows.shape[0]} very narrow ranges", 4.0 * len(columns) * rows.shape[0], "pass fewer")
+    block = rows[:, columns].toarray().T
+    order = np.argsort(-abs(block).max(axis=1), kind="stable")  # so that each coordinate keeps its own precision
+    vectors = linalg.qr(block[order], mode="economic", pivoting=True, check_finite=False)[0][:, :rank]
+    return sparse.eye_array(rows.shape[1], format="csc")[:, columns[order]] @ sparse.csr_array(vectors)
+
+
 def _linked_null_space(rows: Array, columns: Any, unit: Array) -> list[tuple[Any, Array]]:
     """Blocks of basis vectors, each with the columns that it covers."""
     is_graded = unit.max() > _LIKE_UNITS * unit.min()

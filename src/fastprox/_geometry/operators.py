@@ -222,6 +222,20 @@ class Dense(Operator):
         return self if rows.all() else Dense(self.array[rows])
 
 
+@dataclass(frozen=True, eq=False)
+class Factored(Dense):
+    """`array` is factor^T factor, but so ill-conditioned that only `factor` still has its soft directions."""
+
+    factor: Array
+
+    def congruent(self, other: Operator) -> Operator:
+        factor = other.adjoint(self.factor)
+        return Factored(factor.T @ factor, factor)
+
+    def eigenvalues(self) -> Any:
+        return np.linalg.svd(self.factor, compute_uv=False)[::-1] ** 2
+
+
 class Sparse(Operator):
     """`array` is a `scipy.sparse.csr_array`, which is given the 64-bit indices that the kernels read."""
 

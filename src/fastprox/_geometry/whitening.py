@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import DENSE_LIMIT, Dense, Diagonal, LowRank, Operator, Sparse
+from fastprox._geometry.operators import DENSE_LIMIT, Dense, Diagonal, Factored, LowRank, Operator, Sparse
 from fastprox._validation.checks import Array, Mask
 
 _MOST_DIRECTIONS = 128  # of a low-rank map; at 256 products per coordinate it costs as much as a dense one nearly would
@@ -18,6 +18,9 @@ def laplace_map(mode: Array, curvature: Operator) -> AffineMap:
     if isinstance(curvature, Diagonal) or (isinstance(curvature, Sparse) and curvature.is_large):
         return AffineMap(mode, Diagonal(curvature.diagonal() ** -0.5))
     unit = np.sqrt(curvature.diagonal())
+    if isinstance(curvature, Factored):
+        _, roots, rows = np.linalg.svd(curvature.factor / unit)
+        return AffineMap(mode, Dense(np.ascontiguousarray(rows.T / roots / unit[:, None])))
     values, vectors = np.linalg.eigh(curvature.toarray() / unit / unit[:, None])
     return AffineMap(mode, Dense(vectors / np.sqrt(np.maximum(values, 1e-15)) / unit[:, None]))
 

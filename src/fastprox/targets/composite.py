@@ -94,21 +94,21 @@ class Composite(Target):
             return
         from fastprox.targets.constrained import constrained
         from fastprox.targets.terms.arguments import check_constraints
-        from fastprox.targets.terms.hull import reduce_to_interior
+        from fastprox.targets.terms.interior import check_bounded, find_interior
 
         polyhedron = check_constraints(constraints, low, high, smooth.names)
         with serial_blas():
             simplified = polyhedron.simplified()
-            reduction = reduce_to_interior(simplified)
+            interior = find_interior(simplified)
             if isinstance(self, Polytope):
-                simplified.check_bounded()
+                check_bounded(simplified)
             low, high = simplified.lower[: smooth.dim], simplified.upper[: smooth.dim]
             if part.is_callback and np.isfinite([low, high]).any():
                 part = InBox(smooth.form.smooth, low, high)
             stated = replace(stated, smooth=part, terms=replace(terms, lower=low, upper=high))
-            form = constrained(stated, reduction)
-        attributes |= {"_stated": stated, "_polyhedron": polyhedron, "_fixed": reduction.hull and reduction.hull.fixed}
-        super().__init__(form, coordinates=reduction.hull, **attributes)
+            form, hull = constrained(stated, simplified, interior)
+        attributes |= {"_stated": stated, "_polyhedron": polyhedron, "_fixed": hull and hull.fixed}
+        super().__init__(form, coordinates=hull, **attributes)
 
     def __repr__(self) -> str:
         return f"Composite({self.smooth!r})"

@@ -40,7 +40,7 @@ def listed(constraints: Any) -> list[Any]:
 
 def check_constraints(constraints: Any, lower: Array, upper: Array, names: tuple[str, ...]) -> Polyhedron:
     """All the rows, after the box."""
-    matrices, ends, labels = [sparse.csr_array((0, len(names)))], [(lower, upper)], [np.empty((0, 2), int)]
+    matrices, ends, labels = [sparse.csr_array((0, len(names)))], [(lower, upper)], [np.empty((0, 2), object)]
     parts = [] if constraints is None else listed(constraints)
     for index, part in enumerate(parts):
         name = f"constraints[{index}]" if len(parts) > 1 else "constraints"
@@ -55,6 +55,6 @@ def check_constraints(constraints: Any, lower: Array, upper: Array, names: tuple
                 "is empty; pass lb <= ub, with lb = ub for an equality."
             )
         ends.append((low, high))
-        labels.append(np.column_stack([np.full(count, index if len(parts) > 1 else -1), np.arange(count)]))
+        labels.append(np.array([(name, row) for row in range(count)], object).reshape(count, 2))
     lower, upper = map(np.concatenate, zip(*ends, strict=True))
     return Polyhedron(sparse.vstack(matrices, format="csr"), lower, upper, names, np.vstack(labels))

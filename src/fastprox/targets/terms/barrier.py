@@ -5,12 +5,13 @@ zero the minimiser tends to the mode. At mu = 1 it is a typical point of the tar
 target's precision: for an exponential law they are exactly its mean and one over its variance.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fastprox._geometry.hessian import RIDGE, Hessian
+from fastprox._geometry.hessian import Hessian
 from fastprox._geometry.operators import Dense, Diagonal, Operator
 from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
@@ -54,19 +55,28 @@ class Barrier:
     def centre(self, start: Array) -> Centre:
         """From a point strictly inside the walls. Raises `ConvergenceError` if the target is improper."""
         with np.errstate(all="ignore"):
-            point = self._at(start, 1.0)
-            if not point.value < _OVERFLOWING and (safe := self.form.smooth.fallback_start()) is not None:
-                start = self._nearest(safe, start)
-                point = self._at(start, 1.0)
-            if not np.isfinite(point.value):
-                raise ConvergenceError(
-                    "The potential or its gradient is NaN or infinite at a point strictly inside the constraints. "
-                    "State its whole support with lower, upper and constraints."
-                )
-            point = self._minimise(point, 1.0)
+            first = self._first_point(start)
+            point = self._minimise(first, 1.0)
             curvature = self._curvature(point)
-            self._check_proper(point, curvature, point.x - start)
+            self._check_proper(point, curvature, point.x - first.x)
         return Centre(point.x, curvature.rough())
+
+    def approach(self, start: Array, gives_up: Callable[[Array], bool]) -> Centre:
+        """The same with no check of propriety, or else the first point on the way for which `gives_up` is true."""
+        with np.errstate(all="ignore"):
+            point = self._minimise(self._first_point(start), 1.0, gives_up)
+            return Centre(point.x, self._curvature(point).rough())
+
+    def _first_point(self, start: Array) -> _Point:
+        point = self._at(start, 1.0)
+        if not point.value < _OVERFLOWING and (safe := self.form.smooth.fallback_start()) is not None:
+            point = self._at(self._nearest(safe, start), 1.0)
+        if not np.isfinite(point.value):
+            raise ConvergenceError(
+                "The potential or its gradient is NaN or infinite at a point strictly inside the constraints. "
+                "State its whole support with lower, upper and constraints."
+            )
+        return point
 
     def _nearest(self, x: Array, start: Array) -> Array:
         """A point inside the walls that is near x in the smooth part's own units, which `start` knew nothing of."""
@@ -99,8 +109,10 @@ class Barrier:
         stiffness = mu * (terms.l1**2 / (size * (mu + size)) + below**-2 + above**-2)
         return _Point(x, value if np.isfinite(gradient).all() else np.inf, gradient, gradients[0], stiffness)
 
-    def _minimise(self, point: _Point, mu: float) -> _Point:
+    def _minimise(self, point: _Point, mu: float, gives_up: Callable[[Array], bool] | None = None) -> _Point:
         for _ in range(_ITERATIONS):
+            if gives_up is not None and gives_up(point.x):
+                break
             step = -self._curvature(point).solver(point.gradient)(point.gradient)
             decrement = float(-point.gradient @ step)
             if abs(point.x).max() > 1e100 or not np.isfinite(decrement):
@@ -174,7 +186,7 @@ class Barrier:
             flattest = solve(flattest * diagonal / abs(flattest * np.sqrt(diagonal)).max())
         level = self.form.evaluate(point.x[None])[0][0]
         for direction in (travelled, -solve(point.gradient), flattest, -flattest):
-            bend = float(direction @ curvature.apply(direction) + RIDGE * direction**2 @ diagonal)
+            bend = curvature.bend(direction)
             far = point.x + (_FAR + 4 * len(self.terms.l1)) * direction / np.sqrt(bend)
             if abs(point.x).max() > 1e100 or (bend > 0 and self.form.evaluate(far[None])[0][0] < level + 1e-2):
                 raise improper(self.form, direction, "does not rise")

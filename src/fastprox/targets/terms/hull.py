@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.null_space import null_space
+from fastprox._geometry.null_space import null_space, row_space
 from fastprox._geometry.operators import Dense, Operator, as_operator
 from fastprox._validation.checks import Array, Mask
-from fastprox.targets.terms.polyhedron import Interior, Polyhedron, ill_conditioned
+from fastprox.targets.terms.interior import Interior
+from fastprox.targets.terms.polyhedron import Polyhedron
 
 _NEGLIGIBLE = 1e-11  # of a row's length: the part along the hull, or across another row, that is only rounding
 
@@ -37,46 +38,101 @@ class Hull(AffineMap):
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """`walls` is the feasible set in the hull's coordinates, or in x if `hull` is None. `interior` is inside it."""
+    """`walls` is the feasible set in the hull's coordinates u, or in x if `hull` is None. `interior` is inside it.
+
+    `along`, `lower` and `upper` are the same set with every height of the polyhedron in its place, as
+    lower <= along u <= upper. One that does not vary has infinite bounds.
+    """
 
     hull: Hull | None
     walls: Polyhedron
     interior: Array
+    along: Any  # csr_array
+    lower: Array
+    upper: Array
+
+    def slacks(self, u: Array) -> Array:
+        """How far each height of the polyhedron is from its nearer bound."""
+        heights = self.along @ u
+        return np.minimum(heights - self.lower, self.upper - heights)
+
+    @property
+    def has_room(self) -> bool:
+        """Whether `interior` is still strictly inside after rounding."""
+        heights = self.walls.heights(self.interior)
+        return bool(((self.walls.lower < heights) & (heights < self.walls.upper)).all())
 
 
-def reduce_to_interior(polyhedron: Polyhedron) -> Reduction:
-    """Find the stated and the implied equalities, and take them out. Rows that repeat another are merged."""
-    found = polyhedron.interior()
-    if found.flat.any():
-        reduction = _on_hull(polyhedron, found)
-    else:
-        reduction = Reduction(None, _without_repeats(polyhedron, found.unit), found.vertex + found.step)
-    heights = reduction.walls.heights(reduction.interior)
-    if not ((reduction.walls.lower < heights) & (heights < reduction.walls.upper)).all():
-        raise ill_conditioned("the set is so thin in some direction that rounding hides its interior")
-    return reduction
+def reduce_to_interior(polyhedron: Polyhedron, found: Interior, thinness: Any = None) -> Reduction:
+    """Take out the stated and the implied equalities, and merge rows that repeat another.
 
+    `thinness` has a whole number for each height. With it, the origin moves to the set, and the directions that
+    change a height with a positive number get axes of their own, apart from those that leave it unchanged.
+    """
+    dim = polyhedron.dim
+    unit = polyhedron.scaling.unit[:dim]
+    rows = polyhedron.normals
+    if thinness is None and not found.flat.any():
+        walls = _without_repeats(polyhedron, unit)
+        return Reduction(None, walls, found.vertex + found.step, rows, polyhedron.lower, polyhedron.upper)
+    blocks = _graded_axes(polyhedron, found.flat, np.zeros(len(found.flat), int) if thinness is None else thinness)
+    if not blocks:  # a single point: the chains get one coordinate, which moves nothing
+        walls = Polyhedron(sparse.csr_array((0, 1)), np.zeros(1), np.ones(1), ("x",), polyhedron.labels[:0])
+        far = np.full(len(found.flat), np.inf)
+        hull = Hull(found.vertex, Dense(np.zeros((dim, 1))))
+        return Reduction(hull, walls, np.full(1, 0.5), sparse.csr_array((len(far), 1)), -far, far)
 
-def _on_hull(polyhedron: Polyhedron, found: Interior) -> Reduction:
-    dim, unit = polyhedron.dim, found.unit
-    free, equalities = np.flatnonzero(~found.flat[:dim]), polyhedron.matrix[found.flat[dim:]]
-    basis = sparse.eye_array(dim, format="csc")[:, free] @ null_space(equalities[:, free], unit[free])
-    if basis.shape[1] == 0:  # a single point: the chains get one coordinate, which moves nothing
-        walls = Polyhedron(sparse.csr_array((0, 1)), np.zeros(1), np.ones(1), ("x",), np.empty((0, 2), int))
-        return Reduction(Hull(found.vertex, Dense(np.zeros((dim, 1)))), walls, np.full(1, 0.5))
+    basis = _side_by_side(blocks)
+    units = 1 / row_lengths((basis / unit[:, None]).T)
+    least = np.where(found.flat, np.inf, _NEGLIGIBLE * row_lengths(rows * unit))
+    images = []
+    for block, own_units in zip(blocks, np.split(units, np.cumsum([part.shape[1] for part in blocks])), strict=False):
+        image = sparse.csr_array(rows @ block)
+        image.data *= np.repeat(row_lengths(image * own_units) > least, np.diff(image.indptr))
+        image.eliminate_zeros()
+        images.append(image)
+    along = _side_by_side(images)
+    kept = np.diff(along.indptr) > 0
+
     # A coordinate with an axis of its own keeps its origin, so that its bounds keep their bits.
-    is_lone = ~found.flat[:dim] & (np.bincount(equalities.indices, minlength=dim) == 0)
-    hull = Hull(np.where(is_lone, 0, found.vertex), as_operator(basis))
-    units = 1 / _lengths((basis / unit[:, None]).T)
-    rows = sparse.vstack([sparse.eye_array(dim), polyhedron.matrix], format="csr")
-    along = sparse.csr_array(rows @ basis)
-    kept = ~found.flat & (_lengths(along * units) > _NEGLIGIBLE * _lengths(rows * unit))
-    offset, far = polyhedron.heights(hull.centre), np.full(len(units), np.inf)
-    lower, upper = np.append(-far, (polyhedron.lower - offset)[kept]), np.append(far, (polyhedron.upper - offset)[kept])
-    walls = Polyhedron(along[kept], lower, upper, polyhedron.names, np.zeros((kept.sum(), 2), int)).simplified()
-    # Projected in the scaled units, the step's rounding stays small beside each coordinate's own range.
+    is_lone = ~found.flat[:dim] & (np.bincount(polyhedron.matrix[found.flat[dim:]].indices, minlength=dim) == 0)
+    hull = Hull(np.where(is_lone & (thinness is None), 0, found.vertex), as_operator(basis))
+    offset = polyhedron.heights(hull.centre)
+    lower = np.where(kept, polyhedron.lower - offset, -np.inf)
+    upper = np.where(kept, polyhedron.upper - offset, np.inf)
+    if thinness is not None:  # the vertex may be outside by rounding, and the step shorter than that
+        lower = lower.clip(None, 0)
+        upper = upper.clip(0)
+    far = np.full(len(units), np.inf)
+    labels = np.full((kept.sum(), 2), "the reduced constraints", object)
+    walls = Polyhedron(along[kept], np.append(-far, lower[kept]), np.append(far, upper[kept]), polyhedron.names, labels)
     inside = hull.enter(found.vertex) + found.step @ basis
-    return Reduction(hull, _without_repeats(walls, units), inside)
+    return Reduction(hull, _without_repeats(walls.simplified(), units), inside, along, lower, upper)
+
+
+def _graded_axes(polyhedron: Polyhedron, flat: Mask, thinness: Any) -> list[Any]:
+    """Blocks of orthonormal columns that span the hull. None moves a height that is thinner than its own."""
+    blocks = []
+    rest = _directions_that_keep(polyhedron, flat)
+    for level in np.unique(thinness[thinness > 0])[::-1]:
+        wider = _directions_that_keep(polyhedron, flat | (thinness >= level))
+        if (count := rest.shape[1] - wider.shape[1]) > 0:
+            normals = polyhedron.normals[thinness == level]
+            blocks.append(rest @ row_space(sparse.csr_array(normals / row_lengths(normals)[:, None]) @ rest, count))
+            rest = wider
+    return [*blocks, rest] if rest.shape[1] else blocks
+
+
+def _directions_that_keep(polyhedron: Polyhedron, held: Mask) -> Any:
+    """An orthonormal basis of the directions along which the marked heights do not change."""
+    dim = polyhedron.dim
+    free = np.flatnonzero(~held[:dim])
+    basis = null_space(polyhedron.matrix[held[dim:]][:, free], polyhedron.scaling.unit[free])
+    return sparse.eye_array(dim, format="csc")[:, free] @ basis
+
+
+def _side_by_side(blocks: list[Any]) -> Any:
+    return blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
 
 
 def _without_repeats(walls: Polyhedron, unit: Array) -> Polyhedron:
@@ -85,15 +141,16 @@ def _without_repeats(walls: Polyhedron, unit: Array) -> Polyhedron:
     if scaled.shape[0] < 2:
         return walls
     key = scaled @ np.random.default_rng(0).standard_normal(dim)
-    factor = np.copysign(1 / _lengths(scaled), key)
+    factor = np.copysign(1 / row_lengths(scaled), key)
     order = np.argsort(key * factor, kind="stable")
     normals = sparse.csr_array(scaled * factor[:, None])[order]
-    is_new = np.append(True, _lengths(normals[1:] - normals[:-1]) > _NEGLIGIBLE)
+    is_new = np.append(True, row_lengths(normals[1:] - normals[:-1]) > _NEGLIGIBLE)
     if is_new.all():
         return walls
     leader = np.empty(len(order), int)
     leader[order] = order[is_new][np.cumsum(is_new) - 1]
-    ends = np.sort(np.array([walls.lower[dim:], walls.upper[dim:]]) * (factor / factor[leader]), axis=0)
+    with np.errstate(over="ignore"):
+        ends = np.sort(np.array([walls.lower[dim:], walls.upper[dim:]]) * (factor / factor[leader]), axis=0)
     lower, upper = walls.lower.copy(), walls.upper.copy()
     np.maximum.at(lower, dim + leader, ends[0])
     np.minimum.at(upper, dim + leader, ends[1])
@@ -102,5 +159,5 @@ def _without_repeats(walls: Polyhedron, unit: Array) -> Polyhedron:
     return replace(walls, matrix=walls.matrix[rows], lower=lower[kept], upper=upper[kept], labels=walls.labels[rows])
 
 
-def _lengths(matrix: Any) -> Array:
+def row_lengths(matrix: Any) -> Array:
     return np.sqrt(matrix.power(2).sum(axis=1))

@@ -1,57 +1,93 @@
-"""Linear constraints, reduced to a set with an interior: their implied equalities, and a point strictly inside.
+"""Linear constraints: how closely floating point can state them, and what to say when they cannot be met.
 
 SciPy is imported with this module, so `Composite` imports it only when it has constraints.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse.csgraph import connected_components
 
 from fastprox._validation.checks import Array, Mask
 
 # Scaling makes a typical bound this large, so that the solver's absolute tolerance of 1e-7 is a relative 1e-10.
-_TYPICAL_BOUND = 1024.0
+TYPICAL_BOUND = 1024.0
+ROUNDING = 4 * np.finfo(float).eps  # of the sum of a row's terms: the error of computing its value, or its bound
+THIN = 1e-12  # of that sum: a gap which a few thousand roundings can leave where none was meant
+_NEVER_NEGLECTED = 1e-9  # a distance that counts even far from the origin, where it is a tiny share of the terms
 _SCALING_PASSES = 8
-_TIGHT, _TIGHT_SHARE = 1e-9, 1e-14  # a slack under the first, plus the second times its row's terms, counts as zero
-_FEASIBLE = 1e-9  # the share of its terms by which a row may fail at a point that a user gives
-_SAME_BOUND = 1e-12  # the relative gap that rounding in a user's rows can leave between two bounds
+_ENDLESS = 1e30  # a bound this large says nothing about the size of the set
+# How far outside a user's point may be: a share of its row's terms, up to a distance, plus a share of its norm.
+_POINT_SHARE, _POINT_DISTANCE, _POINT_ROUNDING = 1e-9, 1e-6, 1e-14
 _MOST_NAMED = 8
 
 
-class Interior(NamedTuple):
-    """`vertex` is in the set, and `vertex + step` is strictly inside every row that is not `flat`."""
+class Scaling(NamedTuple):
+    """Each array is over the coordinates and then the rows."""
 
-    vertex: Array
-    step: Array
-    flat: Mask  # over the coordinates and then the rows: those that take one value throughout the set
-    unit: Array  # a scale for each coordinate, under which the matrix's entries are of like size
+    unit: Array  # powers of two, in which the matrix's entries are of like size
+    part: Any  # one number for all that the matrix links together
+
+    def largest(self, values: Array) -> Array:
+        """The largest in each one's part, of values for the first few."""
+        found = np.zeros(self.part.max() + 1)
+        np.maximum.at(found, self.part[: len(values)], values)
+        return found[self.part]
 
 
 @dataclass(frozen=True, eq=False)
 class Polyhedron:
-    """lower <= (x, matrix x) <= upper: a box, followed by rows. `labels` says what to call each row."""
+    """lower <= (x, matrix x) <= upper: a box, followed by rows.
+
+    Attributes
+    ----------
+    labels : (rows, 2) array of objects
+        For each row, the argument that it came from and its label there.
+    stated : Polyhedron or None
+        The one that this was simplified from.
+    """
 
     matrix: Any  # csr_array
     lower: Array
     upper: Array
     names: tuple[str, ...]
-    labels: Array
+    labels: Any
+    stated: "Polyhedron | None" = None
 
     @property
     def dim(self) -> int:
         return int(self.matrix.shape[1])
 
+    @cached_property
+    def normals(self) -> Any:
+        """The matrix under an identity, so that it has a row for each bound."""
+        return sparse.vstack([sparse.eye_array(self.dim, format="csr"), self.matrix], format="csr")
+
+    @cached_property
+    def _magnitudes(self) -> Any:
+        return abs(self.matrix)
+
     def heights(self, x: Array) -> Array:
         return np.append(x, self.matrix @ x)
 
+    def terms(self, x: Array) -> Array:
+        """For each height, the sum of the sizes of its terms, to which its rounding is proportional."""
+        return np.append(abs(x), self._magnitudes @ abs(x))
+
+    def tolerance(self, x: Array, doubt: Array) -> Array:
+        """The slack in each height at x that counts as none: its own rounding, and `doubt` up to a fixed distance."""
+        return ROUNDING * self.terms(x) + np.minimum(doubt, _NEVER_NEGLECTED * self.terms(np.ones(self.dim)))
+
     def violated(self, points: Array) -> Mask:
         """For each point and each row of the matrix, whether it fails by more than rounding."""
-        heights, sizes = points @ self.matrix.T, abs(points) @ abs(self.matrix).T
-        slack = _FEASIBLE * sizes + _TIGHT_SHARE * abs(points).max(axis=1, keepdims=True) * abs(self.matrix).sum(axis=1)
+        heights = points @ self.matrix.T
+        norms = self._magnitudes.sum(axis=1)
+        largest = abs(points[:, np.unique(self.matrix.indices)]).max(axis=1, keepdims=True, initial=0)
+        slack = np.minimum(_POINT_SHARE * abs(points) @ self._magnitudes.T, _POINT_DISTANCE * norms)
+        slack += _POINT_ROUNDING * largest * norms
         return np.asarray((heights < self.lower[self.dim :] - slack) | (heights > self.upper[self.dim :] + slack))
 
     def check_contains(self, name: str, points: Array) -> None:
@@ -60,170 +96,117 @@ class Polyhedron:
             height = self.heights(np.atleast_2d(points)[point])[self.dim + row]
             raise ValueError(
                 f"{name}{f' (row {point})' if len(failed) > 1 else ''} is outside the constraints: "
-                f"{self._row_name(row)} is {height:.10g} there, and must be in [{self.lower[self.dim + row]:.10g}, "
-                f"{self.upper[self.dim + row]:.10g}]. Pass a feasible point, or None."
+                f"{self._row_name(row)} is {height:.15g} there, and must be in [{self.lower[self.dim + row]:.15g}, "
+                f"{self.upper[self.dim + row]:.15g}]. Pass a feasible point, or None."
             )
 
     def simplified(self) -> Self:
         """With rows of one entry moved into the box, and without rows that say nothing."""
-        dim, entries = self.dim, np.diff(self.matrix.indptr)
-        lower, upper = self.lower.copy(), self.upper.copy()
+        dim = self.dim
+        entries = np.diff(self.matrix.indptr)
+        lower = self.lower.copy()
+        upper = self.upper.copy()
         if (impossible := (entries == 0) & ((lower[dim:] > 0) | (upper[dim:] < 0))).any():
-            raise self._empty(np.append(np.zeros(dim, bool), np.arange(len(entries)) == np.argmax(impossible)))
-        single = np.flatnonzero(entries == 1)
-        column, weight = self.matrix.indices[self.matrix.indptr[single]], self.matrix.data[self.matrix.indptr[single]]
-        ends = np.sort([lower[dim + single] / weight, upper[dim + single] / weight], axis=0)
+            raise self.empty(1.0 * (np.arange(len(lower)) == dim + np.argmax(impossible)))
+        _, column, ends = self._single_rows()
         np.maximum.at(lower, column, ends[0])
         np.minimum.at(upper, column, ends[1])
         # Rounding may have parted or crossed two bounds that are meant to be equal.
-        with np.errstate(invalid="ignore"):
-            equal = np.isfinite(lower) & (abs(upper - lower) <= _SAME_BOUND * abs(lower))
-        equal &= (lower != self.lower) | (upper != self.upper)
+        x = np.where(np.isfinite(lower[:dim]), lower[:dim], 0)
+        equal = (lower != self.lower) | (upper != self.upper)
+        with np.errstate(over="ignore"):
+            equal &= abs(upper - lower) <= self.tolerance(x, THIN * self.terms(x))
         lower[equal] = upper[equal] = np.clip(lower, self.lower, self.upper)[equal]
-        if (lower > upper).any():
-            worst = np.argmax(lower > upper)
-            involved = np.arange(len(lower)) == worst
-            involved[dim + single[column == worst]] = True
-            raise self._empty(involved)
         rows = (entries > 1) & (np.isfinite(lower) | np.isfinite(upper))[dim:]
         kept = np.append(np.ones(dim, bool), rows)
-        return replace(self, matrix=self.matrix[rows], lower=lower[kept], upper=upper[kept], labels=self.labels[rows])
+        simple = replace(
+            self, matrix=self.matrix[rows], lower=lower[kept], upper=upper[kept], labels=self.labels[rows], stated=self
+        )
+        if (crossed := simple.lower > simple.upper).any():
+            weights = 1.0 * (np.arange(len(crossed)) == np.argmax(crossed))
+            raise simple.empty(weights, weights)
+        return simple
 
-    def scaled(self) -> tuple[Self, Array]:
-        """The same set in the coordinates x / unit, with its rows rescaled too; and `unit`, in powers of two."""
-        coo, dim = self.matrix.tocoo(), self.dim
-        sizes, rows, columns = np.log2(abs(coo.data)), np.zeros(coo.shape[0]), np.zeros(dim)
+    def _single_rows(self) -> tuple[Any, Any, Array]:
+        """The rows of one entry, their columns, and the lower and upper bounds that they put on those."""
+        single = np.flatnonzero(np.diff(self.matrix.indptr) == 1)
+        places = self.matrix.indptr[single]
+        with np.errstate(over="ignore"):
+            ends = np.array([self.lower[self.dim + single], self.upper[self.dim + single]]) / self.matrix.data[places]
+        return single, self.matrix.indices[places], np.sort(ends, axis=0)
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        coo = self.matrix.tocoo()
+        sizes = np.log2(abs(coo.data))
+        columns = np.zeros(self.dim)
         for _ in range(_SCALING_PASSES):  # least squares for the logarithms: entry = row / column
-            rows = _means(coo.row, sizes + columns[coo.col], len(rows))
-            columns = _means(coo.col, rows[coo.row] - sizes, dim)
+            rows = _means(coo.row, sizes + columns[coo.col], coo.shape[0])
+            columns = _means(coo.col, rows[coo.row] - sizes, self.dim)
         # That leaves one factor free in each connected part, which its bounds settle.
         logs = np.append(columns, rows)
-        links = sparse.coo_array((np.ones(coo.nnz), (coo.col, dim + coo.row)), shape=(len(logs), len(logs)))
+        links = sparse.coo_array((np.ones(coo.nnz), (coo.col, self.dim + coo.row)), shape=(len(logs), len(logs)))
         parts, part = connected_components(links, directed=False)
         ends = abs(np.array([self.lower, self.upper]))
-        telling = (ends > 0) & np.isfinite(ends)
+        telling = (ends > 1 / _ENDLESS) & (ends < _ENDLESS)
         place = np.nonzero(telling)[1]
-        typical = _medians(part[place], np.log2(ends[telling] / _TYPICAL_BOUND) - logs[place], parts)
-        factor = 2 ** np.round(logs + typical[part])
-        matrix = sparse.csr_array(self.matrix * factor[:dim] / factor[dim:, None])
-        return replace(self, matrix=matrix, lower=self.lower / factor, upper=self.upper / factor), factor[:dim]
+        typical = _medians(part[place], np.log2(ends[telling] / TYPICAL_BOUND) - logs[place], parts)
+        return Scaling(2 ** np.round(logs + typical[part]), part)
 
-    def interior(self) -> Interior:
-        """Two linear programs: one finds a point, and one a direction that frees all the rows that can be freed."""
-        scaled, unit = self.scaled()
-        vertex = scaled._nearest_point()
-        heights = scaled.heights(vertex)
-        tolerance = _TIGHT + _TIGHT_SHARE * np.append(abs(vertex), abs(scaled.matrix) @ abs(vertex))
-        below, above = heights - scaled.lower, scaled.upper - heights
-        direction, flat = scaled._freeing_direction(below <= tolerance, above <= tolerance)
-        speed = scaled.heights(direction)
-        gap = np.where(speed > 0, above, below)
-        limiting = ~flat & (gap > tolerance) & (speed != 0)
-        length = min(_TYPICAL_BOUND, 0.5 * (gap[limiting] / abs(speed[limiting])).min(initial=np.inf))
-        return Interior(unit * vertex, unit * length * direction, flat, unit)
+    @cached_property
+    def scaled_matrix(self) -> Any:
+        """The matrix in the units of `scaling`."""
+        unit = self.scaling.unit
+        scaled = self.matrix.copy()
+        scaled.data *= unit[scaled.indices] / np.repeat(unit[self.dim :], np.diff(scaled.indptr))
+        return scaled
 
-    def check_bounded(self) -> None:
-        """A cone other than the origin has a point on one side or the other of a generic hyperplane."""
+    def empty(self, lower_blame: Array, upper_blame: Array | None = None) -> ValueError:
+        """The error for a conflict among the bounds that have any blame. Those with the most are named first."""
         dim = self.dim
-        if np.isfinite(self.lower[:dim]).all() and np.isfinite(self.upper[:dim]).all():
-            return
-        scaled, unit = self.scaled()
-        lower, upper = (np.where(np.isfinite(end), 0, end) for end in (self.lower, self.upper))
-        lower[:dim], upper[:dim] = lower[:dim].clip(-1), upper[:dim].clip(None, 1)
-        generic = np.random.default_rng(0).uniform(1, 2, dim)
-        for sign in (-1, 1):
-            ray = _solve(sign * generic, scaled.matrix, lower, upper)
-            if ray is not None and abs(ray).max() > 0.5:
-                ray = np.where(abs(ray) > 1e-9, ray * unit, 0)
-                steps = [f"{self.names[j]!r} by {ray[j] / abs(ray).max():+.3g}" for j in np.flatnonzero(ray)]
-                raise ValueError(
-                    "The constraints leave an unbounded set, which has no uniform law: it goes on for ever in the "
-                    f"direction that changes {_listed(steps)}. Bound it with lower= and upper=, or put the "
-                    "constraints on a proper law, as in Composite(Gaussian(...), constraints=...)."
-                )
-
-    def _nearest_point(self) -> Array:
-        """The point nearest the origin in the l1 norm. Any other vertex might lie at a huge bound, and lose digits."""
-        dim = self.dim
-        origin = np.clip(0, self.lower[:dim], self.upper[:dim])
-        lower, upper = self.lower - self.heights(origin), self.upper - self.heights(origin)
-        if (lower <= 0).all() and (upper >= 0).all():
-            return origin
-        least, most = (
-            np.append(np.zeros(2 * dim), lower[dim:]),
-            np.concatenate([upper[:dim], -lower[:dim], upper[dim:]]),
+        stated = self.stated or self
+        blame = np.array([lower_blame, lower_blame if upper_blame is None else upper_blame])
+        # Equalities are seldom what a user can loosen, so they come after the other rows.
+        rows = np.flatnonzero(blame[:, dim:].any(axis=0))
+        rows = rows[np.argsort((self.lower == self.upper)[dim + rows], kind="stable")]
+        causes = [self._row_name(row) for row in rows]
+        single, column, ends = stated._single_rows()
+        limits: dict[str, str] = {}
+        sides, coordinates = np.nonzero(blame[:, :dim])
+        for place in np.argsort(-blame[sides, coordinates], kind="stable"):
+            side = sides[place]
+            j = coordinates[place]
+            bound = (self.lower, self.upper)[side][j]
+            if bound == (stated.lower, stated.upper)[side][j]:
+                limits[f"{self.names[j]!r} {('>=', '<=')[side]} {bound:.15g}"] = f"the bounds on {self.names[j]!r}"
+            else:
+                nearest = np.argmin(np.where(column == j, abs(ends[side] - bound), np.inf))
+                causes.insert(0, stated._row_name(single[nearest]))
+        causes = shortened(causes, "rows") + shortened(list(dict.fromkeys(limits.values())), "bounds")
+        example = f", such as {' or '.join(list(limits)[:3])}" if limits else ""
+        return ValueError(
+            f"The constraints are infeasible, so the set is empty: no point meets {joined(causes) or 'them all'}. "
+            f"Check their signs, or loosen one{example}."
         )
-        parts = _solve(np.ones(2 * dim), sparse.hstack([self.matrix, -self.matrix]), least, most)
-        if parts is None:
-            raise self._empty(self._conflict())
-        return np.clip(origin + (parts[:dim] - parts[dim:]), self.lower[:dim], self.upper[:dim])
-
-    def _freeing_direction(self, at_lower: Mask, at_upper: Mask) -> tuple[Array, Mask]:
-        """Maximise the sum of t in [0, 1], where each tight row moves inwards by at least its own t.
-
-        The directions form a cone, so every row that can move at all reaches t = 1. The others are flat.
-        """
-        dim, flat = self.dim, at_lower & at_upper
-        tight = np.flatnonzero(at_lower ^ at_upper)
-        if not len(tight):
-            return np.zeros(dim), flat
-        rows = sparse.vstack([sparse.eye_array(dim), self.matrix], format="csr")
-        inwards = rows[tight] * np.where(at_lower[tight], 1.0, -1.0)[:, None]
-        held = self.matrix[flat[dim:]]
-        matrix = sparse.block_array([[inwards, -sparse.eye_array(len(tight))], [held, None]])
-        free = np.where(flat[:dim], 0, np.inf)
-        lower = np.append(-free, np.zeros(2 * len(tight) + held.shape[0]))
-        upper = np.concatenate([free, np.ones(len(tight)), np.full(len(tight), np.inf), np.zeros(held.shape[0])])
-        found = _solve(np.append(np.zeros(dim), -np.ones(len(tight))), matrix, lower, upper)
-        if found is None:
-            raise ill_conditioned("the solver found no point in a set that contains the origin")
-        flat[tight] = found[dim:] < 0.5
-        return found[:dim], flat
-
-    def _conflict(self) -> Mask:
-        """The rows and bounds with a multiplier in a proof, by Farkas's lemma, that the set is empty."""
-        sides = [np.flatnonzero(np.isfinite(end)) for end in (self.lower, self.upper)]
-        rows = sparse.vstack([sparse.eye_array(self.dim), self.matrix], format="csr")
-        margins = np.append(self.lower[sides[0]], -self.upper[sides[1]])
-        matrix = sparse.vstack([sparse.vstack([rows[sides[0]], -rows[sides[1]]]).T, sparse.csr_array(margins[None])])
-        sums = np.append(np.zeros(self.dim), 1.0)
-        lower, upper = np.append(np.zeros(len(margins)), sums), np.append(np.full(len(margins), np.inf), sums)
-        involved = np.zeros(len(self.lower), bool)
-        if (weights := _solve(np.ones(len(margins)), matrix, lower, upper, strict=False)) is not None:
-            involved[np.concatenate(sides)[weights > 1e-9 * weights.max()]] = True
-        return involved
 
     def _row_name(self, index: int) -> str:
-        part, row = self.labels[index]
-        return f"row {row} of constraints{'' if part < 0 else f'[{part}]'}"
-
-    def _empty(self, involved: Mask) -> ValueError:
-        causes = [self._row_name(row) for row in np.flatnonzero(involved[self.dim :]).tolist()]
-        causes += [f"the bounds on {self.names[j]!r}" for j in np.flatnonzero(involved[: self.dim])]
-        return ValueError(
-            f"The constraints are infeasible, so the set is empty: no point meets {_listed(causes) or 'them all'}. "
-            "Check their signs, or loosen one."
-        )
+        argument, label = self.labels[index]
+        return f"row {label!r} of {argument}"
 
 
 def ill_conditioned(found: str) -> ValueError:
     return ValueError(
         f"The constraints are too ill-conditioned to reduce: {found}. Rescale the coordinates to similar sizes, "
-        "and state a range that is narrower than 1e-9 of its size as an equality."
+        "drop rows that nearly repeat others, and state a range that is meant as an equality with lb = ub."
     )
 
 
-def _solve(cost: Array, matrix: Any, lower: Array, upper: Array, *, strict: bool = True) -> Array | None:
-    """Minimise cost . v where lower <= (v, matrix v) <= upper, with HiGHS. None if there is no such v."""
-    size = len(cost)
-    rows = [LinearConstraint(matrix, lower[size:], upper[size:])] if matrix.shape[0] else []
-    for presolve in (True, False):  # its presolver can misjudge a degenerate problem, so a failure is checked
-        result = milp(cost, constraints=rows, bounds=Bounds(lower[:size], upper[:size]), options={"presolve": presolve})
-        if result.status == 0:
-            return np.asarray(result.x)
-    if strict and result.status != 2:
-        raise ill_conditioned(f"the solver says {result.message!r}")
-    return None
+def shortened(items: list[str], plural: str) -> list[str]:
+    return items if len(items) <= _MOST_NAMED else [*items[:_MOST_NAMED], f"{len(items) - _MOST_NAMED} more {plural}"]
+
+
+def joined(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def _means(group: Any, values: Array, count: int) -> Array:
@@ -235,9 +218,3 @@ def _medians(group: Any, values: Array, count: int) -> Array:
     sizes = np.bincount(group, minlength=count)
     ordered = np.append(values[np.lexsort([values, group])], 0)
     return ordered[np.where(sizes > 0, np.cumsum(sizes) - 1 - sizes // 2, -1)]
-
-
-def _listed(items: list[str]) -> str:
-    if len(items) > _MOST_NAMED:
-        items = [*items[:_MOST_NAMED], f"{len(items) - _MOST_NAMED} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
