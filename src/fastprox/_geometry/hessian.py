@@ -102,7 +102,8 @@ class Hessian:
             return None
         parts = [matrix.toarray() * np.sqrt(weight[:, None]) for matrix, weight in self.rows]
         # A root has twice the digits, so its ridge can be the square of the usual one.
-        return np.linalg.qr(np.vstack([*parts, _root(self.base.plus(Diagonal(RIDGE**2 * diagonal)))]), mode="r")
+        parts.append(_root(self.base.plus(Diagonal(RIDGE**2 * diagonal))))
+        return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
 
 
 def _root(matrix: Operator) -> Array:

@@ -49,7 +49,7 @@ def constrained(form: NormalForm, polyhedron: Polyhedron, found: Interior) -> tu
     some of its slacks, or far from the origin, they are moved to the set and turned to lie along its thin directions.
     """
     reduction = reduce_to_interior(polyhedron, found)
-    thinness = None
+    thinness: Any = None
     for _ in range(_TURNS):
         if reduction.has_room:
             restated = _restated(form, reduction)

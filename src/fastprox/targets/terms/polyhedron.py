@@ -169,7 +169,7 @@ class Polyhedron:
         # Equalities are seldom what a user can loosen, so they come after the other rows.
         rows = np.flatnonzero(blame[:, dim:].any(axis=0))
         rows = rows[np.argsort((self.lower == self.upper)[dim + rows], kind="stable")]
-        causes = [self._row_name(row) for row in rows]
+        causes = [self._row_name(row) for row in rows.tolist()]
         single, column, ends = stated._single_rows()
         limits: dict[str, str] = {}
         sides, coordinates = np.nonzero(blame[:, :dim])
