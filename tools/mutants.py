@@ -26,15 +26,15 @@ class Bug(NamedTuple):
 
 CLOSED_FORMS, INVARIANCE = "samplers/test_closed_forms.py", "samplers/test_invariance.py"
 STREAMS, GLM, STOP_RULE = "_native/test_streams.py", "targets/test_glm.py", "sample/test_stop_rule.py"
-CALIBRATION, HARD = "sample/test_calibration.py", "sample/test_hard_posteriors.py"
+FAR_TAILS, HARD = "sample/test_far_tails.py", "sample/test_hard_posteriors.py"
 ADJUSTED, FAMILIES, STOPPING = "samplers/moves/_adjusted.pyx", "targets/glm/families.py", "_inference/stopping.py"
 LAWS, BOUNDS = "theory/test_laws.py", "theory/test_bounds.py"
 REMAINDER, SUBSAMPLING = "samplers/moves/_remainder.pyx", "samplers/test_subsampling.py"
 
 GROUPS = {
     "warm-up": {
-        "one_long_leap": Bug("_inference/warmup/exploration.py", "if leaps > self.leaps:", "if False:", CALIBRATION),
-        "rare_rows_merged": Bug("targets/glm/surrogate.py", "sizes.sum() <= _TAIL_ERROR", "True", CALIBRATION),
+        "one_long_leap": Bug("_inference/warmup/exploration.py", "if leaps > self.leaps:", "if False:", FAR_TAILS),
+        "rare_rows_merged": Bug("targets/glm/surrogate.py", "sizes.sum() <= _TAIL_ERROR", "True", FAR_TAILS),
         "starts_in_a_corner": Bug("_inference/warmup/starts.py", "if whitening is None else", "if True else", HARD),
         "columns_unconditioned": Bug("targets/mode/conditioning.py", "> _ILL_CONDITIONED:", "> -1:", HARD),
         "oracle_unchecked": Bug(

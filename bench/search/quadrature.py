@@ -48,15 +48,16 @@ class Marginal:
         mass = widths * _WEIGHTS * np.exp(-np.interp(x, self.knots, self.potential))
         return float(np.sum(mass * function(x)) / mass.sum())
 
-    def quantile(self, probability: float) -> float:
-        """The point with this much mass below it."""
+    def quantile(self, probability: np.ndarray | float) -> np.ndarray:
+        """The points with this much mass below them."""
         masses = _masses(self.knots, self.potential)
         below = np.cumsum(masses) - masses
         cell = np.searchsorted(below, probability * masses.sum()) - 1
         share = (probability * masses.sum() - below[cell]) / masses[cell]
         rise = self.potential[cell + 1] - self.potential[cell]
-        place = share if rise == 0 else -np.log1p(share * np.expm1(-rise)) / rise
-        return float(self.knots[cell] + place * (self.knots[cell + 1] - self.knots[cell]))
+        rise = np.where(rise == 0, 1e-300, rise)
+        place = -np.log1p(share * np.expm1(-rise)) / rise
+        return self.knots[cell] + place * (self.knots[cell + 1] - self.knots[cell])
 
 
 def _masses(knots: np.ndarray, values: np.ndarray) -> np.ndarray:

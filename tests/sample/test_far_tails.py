@@ -1,12 +1,12 @@
-"""A slice of `python -m bench.calibration`, and tails over many seeds. A verdict's false-alarm level is 1e-6."""
+"""Far tails and Monte Carlo errors over many seeds, against quadrature. A verdict's false-alarm level is 1e-6."""
 
 import numpy as np
 import pytest
 from scipy import special, stats
 
 import fastprox as fp
-from bench.calibration import problems, scores
-from bench.calibration.fits import fit_all
+from bench.search import calibration, trial
+from bench.search.quadrature import Marginal
 from fastprox._inference.warmup import exploration
 from fastprox.targets.glm import surrogate
 
@@ -21,18 +21,22 @@ def beside_common_events():
     return fp.GLM(np.c_[row < 100, row >= 100], (row < 3) | (row > 600), family="logistic", prior_scale=None)
 
 
+def first_marginal(target):
+    return Marginal.of(target.potential, target.lower, target.upper)
+
+
 def faults_over_seeds(target, seeds):
-    truth = problems.Problem.first_coordinate(target).marginal()
+    truth = first_marginal(target)
     try:
         fits = [fp.sample(target, rng=seed, threads=1) for seed in range(seeds)]
     except fp.ConvergenceError as error:
         return [str(error)]
-    return scores.faults([scores.score(fit.draws[..., 0], truth) for fit in fits])
+    return calibration.faults([calibration.score(fit.draws[..., 0], truth) for fit in fits])
 
 
 @pytest.mark.parametrize("target", [events(3), beside_common_events()], ids=["alone", "in two dimensions"])
 def test_the_quadrature_finds_the_logit_of_a_beta_law(target):
-    truth, levels = problems.Problem.first_coordinate(target).marginal(), np.array([0.001, 0.025, 0.5, 0.999])
+    truth, levels = first_marginal(target), np.array([0.001, 0.025, 0.5, 0.999])
     found = stats.beta(3, 97).cdf(special.expit([truth.quantile(level) for level in levels]))
     np.testing.assert_allclose(special.logit(found), special.logit(levels), atol=3e-3)
     assert truth.expectation(lambda x: x) == pytest.approx(special.digamma(3) - special.digamma(97), abs=3e-4)
@@ -40,7 +44,7 @@ def test_the_quadrature_finds_the_logit_of_a_beta_law(target):
 
 def share_left_in_the_tails(target):
     """Of chains that begin beyond a 0.1% quantile, the largest share that is still there after eight moves."""
-    truth, shares = problems.Problem.first_coordinate(target).marginal(), []
+    truth, shares = first_marginal(target), []
     levels = 0.001 * (np.arange(256) + 0.5) / 256
     start = np.tile(target.mode(), (512, 1))
     start[:, 0] = [truth.quantile(level) for level in (*levels, *1 - levels)]
@@ -74,9 +78,9 @@ def test_paths_of_one_long_leap_would_not(monkeypatch):
 
 
 def test_random_posteriors_are_calibrated():
-    results = [fit_all(kind, range(5)) for kind in problems.KINDS]
-    assert not [error for _, raised in results for error in raised]
-    assert not scores.faults([score for scored, _ in results for score in scored])
+    results = [trial.run("tails", seed) for seed in range(60)]
+    assert not [str(each) for each in results if each.outcome != "right"]
+    assert not calibration.faults([each.score for each in results])
 
 
 def test_an_exponential_tail_gets_its_share_of_draws():
@@ -90,6 +94,6 @@ def test_the_check_rejects_a_surrogate_that_merges_rare_events(monkeypatch):
 
 def test_the_check_rejects_draws_whose_spread_is_off_by_two_percent():
     target = events(30)
-    truth = problems.Problem.first_coordinate(target).marginal()
+    truth = first_marginal(target)
     draws = [fp.sample(target, rng=seed, threads=1).draws[..., 0] for seed in range(30)]
-    assert scores.faults([scores.score(x + 0.02 * (x - x.mean()), truth) for x in draws])
+    assert calibration.faults([calibration.score(x + 0.02 * (x - x.mean()), truth) for x in draws])

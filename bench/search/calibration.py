@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from bench.calibration.quadrature import Marginal
+from bench.search.quadrature import Marginal
 from fastprox.diagnostics import ess, mcse
 
 TAILS = (0.025, 0.001)

@@ -1,1 +1,0 @@
-"""Fits of random small posteriors, scored against quadrature."""

@@ -1,0 +1,29 @@
+"""The kinds of problem. Each is a function from a random generator to a `Problem`, in a file of its own."""
+
+from bench.search.kinds import (
+    conflicts,
+    constraints,
+    defaults,
+    gaussians,
+    glms,
+    mixtures,
+    polytopes,
+    potentials,
+    processes,
+    products,
+    radials,
+    regressions,
+    shifts,
+    tails,
+    tall,
+    walls,
+    wide,
+)
+
+_MODULES = (
+    *(gaussians, products, radials, potentials, mixtures),
+    *(constraints, polytopes, processes, walls),
+    *(glms, tall, wide, tails),
+    *(regressions, defaults, shifts, conflicts),
+)
+KINDS = {module.__name__.rpartition(".")[2]: module.problem for module in _MODULES}

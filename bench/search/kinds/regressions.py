@@ -1,0 +1,60 @@
+"""Formulas in every family, with every grouping, under priors that the user gives."""
+
+import numpy as np
+
+import fastprox as fp
+from bench.search.families import FAMILIES, Outcomes
+from bench.search.laws import Law
+from bench.search.multilevel import GROUPINGS, Multilevel, regression, table
+from bench.search.problem import Generator, Problem, log_uniform, pick
+
+_LINE = (Law("norm"), Law("norm", loc=0.5), Law("laplace"), Law("laplace"), Law("t", shape=(4,)), Law("cauchy", 0.5))
+_BOUNDED = (Law("halfnorm"), Law("expon", loc=-0.5), Law("gamma", 0.5, shape=(2,)), Law("halfcauchy", 0.5))
+_SCALES = (
+    *(Law("halfnorm"), Law("expon", 0.6), Law("gamma", 0.4, shape=(2,)), Law("halfcauchy", 0.3)),
+    *(Law("t", 0.7, shape=(3,), is_cut=True), Law("laplace", 0.6, is_cut=True)),
+)
+_NEAR_ONE = Law("gamma", 0.12, shape=(10,))
+
+
+def random_model(rng: Generator) -> tuple[dict, Outcomes, tuple[str, ...], str]:
+    """A table, its outcomes, the terms with a coefficient, and a key of GROUPINGS."""
+    family = pick(rng, list(FAMILIES))
+    # Each level of a categorical outcome has effects of its own, and the reference needs few dimensions.
+    groups = pick(rng, ["", *list(GROUPINGS)[: 3 if family == "categorical" else None]])
+    data = table(rng, int(rng.integers(10, 21)))
+    eta = rng.normal(0, 0.6) + rng.normal(0, 0.6) * data["x"] + rng.normal(0, pick(rng, [0, 1]), 3)[data["g"]]
+    outcomes = Outcomes.random(rng, family, eta, known_noise=rng.random() < 0.3)
+    slopes = ("x",) if family == "categorical" else pick(rng, [("x",), ("x", "z")])
+    return data, outcomes, slopes if family == "ordinal" else ("Intercept", *slopes), groups
+
+
+def formula_of(terms: tuple[str, ...], groups: str) -> str:
+    return "y ~ " + " + ".join(term for term in terms if term != "Intercept") + groups
+
+
+def problem(rng: Generator) -> Problem:
+    data, outcomes, terms, groups = random_model(rng)
+    unit = pick(rng, [1, 1, log_uniform(rng, 1e-5, 1e5)])
+    data["x"] = (data["x"] + pick(rng, [0, 0, 0, 3])) * unit
+    slope = pick(rng, _LINE + _BOUNDED).times(rng.uniform(0.3, 1.5))
+    sd = pick(rng, _SCALES)
+    priors = {"Intercept": pick(rng, [Law("norm"), slope]), "x": slope.times(1 / unit), "z": slope}
+    priors |= {f"sd(Intercept|{group})": sd for group in ("g", "h", "within")} | {"sd(x|g)": sd.times(1 / unit)}
+    priors["cutpoints"] = pick(rng, _LINE).times(2)
+    priors["sigma"] = priors["shape"] = pick(rng, [_NEAR_ONE, _NEAR_ONE, pick(rng, _SCALES).times(2)])
+    model = Multilevel(data, outcomes, terms, GROUPINGS[groups], priors.__getitem__, {})
+    names = model.names()
+
+    def build() -> fp.Regression:
+        # In a categorical model, each name has its level in brackets.
+        keys = {name: name.replace("[1]", "").replace("[2]", "") for name in names}
+        given = {name: priors[key].frozen() for name, key in keys.items() if key in priors}
+        given |= {"cutpoints": priors["cutpoints"].frozen()} if outcomes.family == "ordinal" else {}
+        return regression(formula_of(terms, groups), data, outcomes, given)
+
+    own = FAMILIES[outcomes.family].parameter
+    about = f"{formula_of(terms, groups)}, {outcomes}, x about {np.mean(data['x']):.0e}, intercept {priors['Intercept']}"
+    about += f", slopes {slope}" + (f", sds {sd}" if groups else "") + (f", {own} {priors[own]}" if own else "")
+    is_light = not any(law.is_heavy for law in priors.values())
+    return Problem(about, build, model.reference, (fp.Hamiltonian(), fp.MALA()), names, light_tails=is_light)

@@ -1,0 +1,47 @@
+"""Under default priors, shifting or rescaling a column leaves a model's predictions as they are.
+
+This is the one kind whose reference is a fit: that of the same formula on the tame column.
+"""
+
+import numpy as np
+
+import fastprox as fp
+from bench.search.families import FAMILIES, Outcomes
+from bench.search.multilevel import regression, table
+from bench.search.problem import Array, Generator, Problem, Weighted, log_uniform, pick
+
+# Each of these spans the same model whatever the origin of x.
+_FORMULAS = ("x * z", "x * w", "x + I(x**2)", "x * C(h)", "x + (x | g)", "x * z + (1 | g)", "x + z + w")
+_ROWS = 6  # whose predictions are compared
+_THINNING = 2  # a fit's draws are taken as independent once there are this many effective ones for each
+
+
+def _predictions(target: fp.Regression, fit: fp.Fit) -> Array:
+    link = target.predict(fit, link=True)
+    return link[:, :, :_ROWS, -1] if link.ndim == 4 else link[:, :, :_ROWS]
+
+
+def problem(rng: Generator) -> Problem:
+    data = table(rng, int(rng.integers(20, 80)))
+    data["w"] = rng.normal(size=len(data["x"]))
+    eta = data["x"] * (rng.normal(0, 0.5) + rng.normal() * data["z"]) + rng.normal(0, 0.3) * data["x"] ** 2
+    outcomes = Outcomes.random(rng, pick(rng, list(FAMILIES)), eta, known_noise=rng.random() < 0.3)
+    formula = "y ~ " + pick(rng, _FORMULAS)
+    shift = pick(rng, [0, 3, 300])
+    unit = pick(rng, [1, -1]) * log_uniform(rng, 1e-3, 1e3)
+
+    def reference(rng: Generator) -> Weighted:
+        tame = regression(formula, data, outcomes)
+        try:
+            fit = fp.sample(tame, ess=3000 * _THINNING, rng=rng, threads=1, progress=False)
+        except fp.SamplingError:
+            return Weighted.equally(np.empty((0, _ROWS)))
+        return Weighted.equally(rng.permutation(_predictions(tame, fit).reshape(-1, _ROWS))[:3000])
+
+    return Problem(
+        f"{formula}, {outcomes}, x shifted by {shift} and scaled by {unit:.0e}",
+        lambda: regression(formula, data | {"x": (data["x"] + shift) * unit}, outcomes),
+        reference,
+        names=[f"the predictor of row {row}" for row in range(_ROWS)],
+        read=_predictions,
+    )
