@@ -74,7 +74,8 @@ def main() -> int:
     by_kind = {kind: [each for each in results if each.kind == kind] for kind in options.workloads} | {"all": results}
     print("\nBy kind")
     show_outcomes(by_kind)
-    print(f"  Of those refused or slow, {sum(each.is_failure and each.outcome != 'wrong' for each in results)} had no excuse.")
+    unfair = sum(each.is_failure and each.outcome != "wrong" for each in results)
+    print(f"  Of those refused or slow, {unfair} were not of a kind for which that is fair.")
     print("\nBy the routes that finished fits took")
     show_outcomes({route: [each for each in results if route in each.routes] for route in ROUTES})
     print("\nErrors over Monte Carlo errors, which should be near 1; and 0.1% tails with no draw (due by chance)")

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 import fastprox as fp
 from bench.search.importance import PILOT, importance
 from bench.search.problem import DRAWS, Array, Generator, Problem, Units, Weighted

@@ -28,7 +28,9 @@ def problem(rng: Generator) -> Problem:
         (level, sigma, sd), log_priors = zip(*map(Law.at, priors.values(), free), strict=True)
         variances = sd**2 + sigma**2 / sizes[:, None]
         between = np.sum(np.log(variances) + (means[:, None] - level) ** 2 / variances, axis=0)
-        return [level, sigma, sd], sum(log_priors) - (len(g) - len(sizes)) * np.log(sigma) - (within / sigma**2 + between) / 2
+        return [level, sigma, sd], sum(log_priors) - (len(g) - len(sizes)) * np.log(sigma) - (
+            within / sigma**2 + between
+        ) / 2
 
     def reference(rng: Generator) -> Weighted:
         steps = np.sinh(np.linspace(-8, 8, _CELLS)) / 5

@@ -32,7 +32,9 @@ def problem(rng: Generator) -> Problem:
         "shape": Law("halfcauchy", 10) if family == "gamma" else Law("expon", max(5, y.mean())),
     }
     means = {term: data[term].mean() for term in terms if term != "Intercept"}
-    model = Multilevel(data, outcomes, terms, GROUPINGS[groups], lambda key: priors.get(key, Law("expon", spread)), means)
+    model = Multilevel(
+        data, outcomes, terms, GROUPINGS[groups], lambda key: priors.get(key, Law("expon", spread)), means
+    )
     formula = formula_of(terms, groups)
     about = f"{formula}, {outcomes}, x about {means['x']:.0e} +- {data['x'].std():.0e}"
     return Problem(about, lambda: regression(formula, data, outcomes), model.reference, names=model.names())

@@ -34,7 +34,9 @@ def _two_modes(rng: Generator, dim: int) -> Parts:
     distance = log_uniform(rng, 2, 15)
     direction = rng.normal(size=dim)
     centres = np.outer([0, distance], direction / np.linalg.norm(direction))
-    return _normals(f"{share:.2f} of the mass {distance:.1f} sds away", np.array([1 - share, share]), centres, np.ones(2))
+    return _normals(
+        f"{share:.2f} of the mass {distance:.1f} sds away", np.array([1 - share, share]), centres, np.ones(2)
+    )
 
 
 def _two_scales(rng: Generator, dim: int) -> Parts:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import LowLevelCallable
 
 import fastprox as fp
-from bench.search.problem import Array, Generator, Problem, Units, log_uniform, pick, rotation
+from bench.search.problem import Array, Generator, Problem, Units, pick, rotation
 from bench.search.shapes import Shape
 from bench.search.smooth import Smooth
 

@@ -54,7 +54,9 @@ def problem(rng: Generator) -> Problem:
         return regression(formula_of(terms, groups), data, outcomes, given)
 
     own = FAMILIES[outcomes.family].parameter
-    about = f"{formula_of(terms, groups)}, {outcomes}, x about {np.mean(data['x']):.0e}, intercept {priors['Intercept']}"
+    about = (
+        f"{formula_of(terms, groups)}, {outcomes}, x about {np.mean(data['x']):.0e}, intercept {priors['Intercept']}"
+    )
     about += f", slopes {slope}" + (f", sds {sd}" if groups else "") + (f", {own} {priors[own]}" if own else "")
     is_light = not any(law.is_heavy for law in priors.values())
     return Problem(about, build, model.reference, (fp.Hamiltonian(), fp.MALA()), names, light_tails=is_light)

@@ -46,7 +46,9 @@ def glm(family: str, X: Array, y: Array, prior_scale: float, l1=0.0, lower=-np.i
         model = fp.GLM(X, y, family=family, prior_scale=prior_scale, **noise)
         return fp.Composite(model, l1=l1, lower=lower, upper=upper) if l1 or np.isfinite(lower).any() else model
 
-    about = f"{family} with {y.sum():.3g} in {X.shape}, prior {prior_scale:.2g}, l1 {l1:.2g}, above {np.round(lower, 2)}"
+    about = (
+        f"{family} with {y.sum():.3g} in {X.shape}, prior {prior_scale:.2g}, l1 {l1:.2g}, above {np.round(lower, 2)}"
+    )
     box = np.full(dim, lower), np.full(dim, upper)
     return scored(about, build, np.eye(dim)[0], lambda: Marginal.of(potential, *box))
 
