@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from fastprox._validation.checks import Array
-from fastprox.regression.syntax import GroupTerm, bad_formula
-from fastprox.regression.table import Table, check_same_kind
-from fastprox.regression.terms import Terms, formulaic
+from fastprox.regression.levels import check_plainly_new, factorize, positions
+from fastprox.regression.syntax import GroupTerm
+from fastprox.regression.table import Table, check_kind, kind_of
+from fastprox.regression.terms import Terms
 from fastprox.targets.multilevel.model import Grouping, Index
 from fastprox.targets.multilevel.naming import GroupLabels
 
@@ -23,10 +24,9 @@ class Group:
         self.parts: list[tuple[Terms, bool]] = []  # each with whether its columns are correlated
 
     def fit(self, table: Table) -> Grouping:
-        import pandas as pd
-
-        coded = [pd.factorize(table[name], sort=True) for name in self.factors]
-        self.values = [pd.Index(np.asarray(values)) for _, values in coded]
+        coded = [factorize(table[name]) for name in self.factors]
+        self.values = [values for _, values in coded]
+        self.kinds = [kind_of(table[name]) for name in self.factors]
         self.combinations, level = _distinct([codes for codes, _ in coded])
         if len(self.combinations) < 2:
             raise ValueError(f"The group {self.name!r} has only one level, so nothing varies by it; drop its term.")
@@ -46,15 +46,17 @@ class Group:
 
     def of(self, table: Table, entropy: Sequence[int]) -> tuple[Grouping, list[list[int]]]:
         """New rows, and a seed for each unseen level that depends only on `entropy` and on the level itself."""
-        import pandas as pd
-
         codes: list[Index] = []
         values = []
-        for name, fitted in zip(self.factors, self.values, strict=True):
-            check_same_kind(name, fitted, table[name])
-            column = np.asarray(table[name])
-            values.append(fitted.append(pd.Index(pd.unique(column[fitted.get_indexer(column) < 0]))))
-            codes.append(np.append(self.combinations[:, len(codes)], values[-1].get_indexer(column)))
+        for at, (name, fitted) in enumerate(zip(self.factors, self.values, strict=True)):
+            check_kind(name, table[name], self.kinds[at])
+            rows, present = factorize(table[name])
+            places = positions(present, fitted, table[name])
+            new = np.flatnonzero(places < 0)
+            check_plainly_new(name, [present[each] for each in new], fitted)
+            places[new] = len(fitted) + np.arange(len(new))
+            values.append(fitted + [present[each] for each in new])
+            codes.append(np.append(self.combinations[:, at], places[rows]))
         combinations, which = _distinct(codes)
         levels, number = len(self.combinations), np.full(len(combinations), -1)
         number[which[:levels]] = np.arange(levels)
@@ -72,27 +74,12 @@ class Group:
         return GroupLabels(self.name, self.columns, levels)
 
 
-def groups_of(terms: Sequence[GroupTerm], formula: str, table: Table) -> list[Group]:
-    """`a/b` stands for the two groups a and a:b."""
+def groups_of(terms: Sequence[GroupTerm]) -> list[Group]:
     groups: dict[frozenset[str], Group] = {}
     for term in terms:
-        for factors in _factors(term.groups, formula, table):
-            group = groups.setdefault(frozenset(factors), Group(factors))
-            group.parts.append((Terms(term.terms), term.correlated))
+        group = groups.setdefault(frozenset(term.columns), Group(term.columns))
+        group.parts.append((Terms(term.terms), term.correlated))
     return list(groups.values())
-
-
-def _factors(text: str, formula: str, table: Table) -> list[tuple[str, ...]]:
-    if text in table.names:
-        return [(text,)]
-    library = formulaic()
-    try:
-        terms = [term.factors for term in library.Formula(f"0 + {text}")]
-    except (library.errors.FormulaicError, AttributeError, SyntaxError):
-        terms = []
-    if not terms or any(factor.eval_method.value != "lookup" for factors in terms for factor in factors):
-        raise bad_formula(formula, f"the group {text!r} must be a column, or columns joined by : or /")
-    return [tuple(factor.expr for factor in factors) for factors in terms]
 
 
 def _distinct(codes: Sequence[Index]) -> tuple[Index, Index]:
@@ -106,10 +93,13 @@ def _distinct(codes: Sequence[Index]) -> tuple[Index, Index]:
 def _texts(values: Sequence[Any], combinations: Index, spell: Any) -> list[str]:
     """A whole number is spelled the same whether it is held as an integer or as a float."""
     parts = []
-    for index, codes in zip(values, combinations.T, strict=True):
-        items = [int(item) if isinstance(item, float) and item.is_integer() else item for item in index[codes].tolist()]
-        parts.append(map(spell, items))
+    for levels, codes in zip(values, combinations.T.tolist(), strict=True):
+        parts.append([spell(_whole(levels[code])) for code in codes])
     return list(map(":".join, zip(*parts, strict=True)))
+
+
+def _whole(level: Any) -> Any:
+    return int(level) if isinstance(level, float) and level.is_integer() else level
 
 
 def _digest(group: str, label: str) -> int:

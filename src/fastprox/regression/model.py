@@ -10,15 +10,16 @@ from fastprox._geometry.operators import Dense, Operator, Sparse
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Seed
 from fastprox.regression.defaults import default_priors
+from fastprox.regression.evaluation import Factor
 from fastprox.regression.groups import Group, groups_of
 from fastprox.regression.outcome import Outcome
 from fastprox.regression.syntax import bad_formula, parse
-from fastprox.regression.table import Table
-from fastprox.regression.terms import Expression, Terms, formulaic
+from fastprox.regression.table import Table, is_time, time_as_number
+from fastprox.regression.terms import Terms, formulaic, offset_of
 from fastprox.targets.glm.parametric_families import family_of
 from fastprox.targets.multilevel.model import Data, Layout, Model
 from fastprox.targets.multilevel.naming import names_of, variables_of, with_users_priors
-from fastprox.targets.multilevel.target import RegressionTarget, Seeds, check_same_rows, checked_response
+from fastprox.targets.multilevel.target import RegressionTarget, Seeds, check_same_rows, check_switch, checked_response
 
 _MOST_PRINTED = 60  # priors
 
@@ -30,8 +31,8 @@ class Regression(RegressionTarget):
     ----------
     formula : str
         As formulaic reads it, such as "y ~ x * group + log(z)", and also `offset(...)`, `(terms | group)`,
-        `(terms || group)` for uncorrelated effects, and the groups `a:b` and `a/b`. Its calls are run as Python, so
-        never pass a formula from someone that you do not trust.
+        `(terms || group)` for uncorrelated effects, and the groups `a:b` and `a/b`. It is never run as Python: it may
+        call only listed functions, which include most of NumPy's.
     data : pandas or Polars DataFrame, or a dict of columns
     family : {"gaussian", "logistic", "probit", "poisson", "negative_binomial", "gamma", "ordinal", "categorical"}
     priors : dict, optional
@@ -57,7 +58,7 @@ class Regression(RegressionTarget):
     formula: str
     _outcome: Outcome
     _terms: Terms
-    _offsets: list[Expression]
+    _offsets: list[Factor]
     _groups: list[Group]
     _options: dict[str, Any]  # for each per-row option given: its column's name, its number, or None for an array
 
@@ -76,21 +77,20 @@ class Regression(RegressionTarget):
         law, table = family_of(family, noise_scale), Table("data", data)
         given = {"weights": weights, "trials": trials, "noise_scale": noise_scale}
         given = {name: value for name, value in given.items() if value is not None}
-        syntax = parse(formula, table.names, [value for value in given.values() if isinstance(value, str)])
-        outcome, offsets = Outcome(syntax.outcome, law, table), [Expression(text) for text in syntax.offsets]
-        if outcome.name in syntax.terms.replace("`", "").split(" + "):
-            raise bad_formula(formula, f"its outcome {outcome.name!r} is also one of its terms")
+        syntax = parse(formula, table, [value for value in given.values() if isinstance(value, str)])
+        outcome = Outcome(syntax.outcome, law, table)
+        offsets = [Factor(each) for each in syntax.offsets]
         y = outcome.fit(table)
         if outcome.levels and trials is not None:
             raise ValueError(f"trials was given, but {outcome.name} holds labels; it must then count successes.")
-        offset = sum(each.fit(table)[:, 0] for each in offsets) if offsets else None
+        offset = offset_of(offsets, table)
         response = checked_response(law, table.rows, y, outcome.levels, offset=offset, **_per_row(given, table))
         law.check(response, outcome.name)
 
         # Cutpoints take the intercept's place, so factors are coded as if it were there.
-        terms = Terms(syntax.terms + " + 1", syntax.terms) if law.has_cutpoints else Terms(syntax.terms)
+        terms = Terms([(), *filter(None, syntax.terms)] if law.has_cutpoints else syntax.terms)
         matrix = terms.fit(table)[:, int(law.has_cutpoints) :]
-        fitted = [(group, group.fit(table)) for group in groups_of(syntax.groups, formula, table)]
+        fitted = [(group, group.fit(table)) for group in groups_of(syntax.groups)]
         fitted.sort(key=lambda pair: pair[1].levels)
         groups = [group for group, _ in fitted]
         layout = Layout(law, Data(_design(matrix, bool(groups)), response, tuple(each for _, each in fitted)))
@@ -168,6 +168,7 @@ class Regression(RegressionTarget):
         (chain, draw, row) array
             For "ordinal" and "categorical", a last axis holds the probability of each of `levels`.
         """
+        check_switch("groups", groups, "True for each row's own effects, or False for none")
         data, seeds = self._rows(new_data, checks.generator(rng), {}, groups=groups)
         return self._predict(fit, data, link, seeds)
 
@@ -223,7 +224,7 @@ class Regression(RegressionTarget):
             if given[name] is None:
                 raise ValueError(f"{name} is missing, but the model has an array of them; pass the new rows' {name}.")
         y = self._outcome.of(table) if outcomes else np.full(table.rows, np.nan)
-        offset = sum(each.of(table)[:, 0] for each in self._offsets) if self._offsets else None
+        offset = offset_of(self._offsets, table)
         response = checked_response(family, table.rows, y, self.levels, offset=offset, **_per_row(given, table))
         if outcomes:
             family.check(response, self.outcome)
@@ -237,6 +238,9 @@ def _per_row(given: dict[str, Any], table: Table) -> dict[str, Any]:
     """Look up the options that name a column."""
     if table.labelled.rows is not None:
         check_same_rows(**{table.name: table.labelled}, **given)
+    for value in given.values():
+        if isinstance(value, str) and is_time(table[value]):
+            raise time_as_number(value)
     return {name: np.asarray(table[value]) if isinstance(value, str) else value for name, value in given.items()}
 
 

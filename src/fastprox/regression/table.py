@@ -1,9 +1,9 @@
-"""The columns that a formula reads, from any kind of table, in the one form that formulaic is given."""
+"""The columns that a formula reads, from any kind of table, in one form."""
 
+import datetime
 import decimal
 import numbers
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,19 @@ from fastprox._validation import tables
 from fastprox.targets.glm.outcomes import is_ordered
 
 _NUMBER = numbers.Real | decimal.Decimal | np.bool_
+DATES = ("dates", "dates in a time zone")  # as `kind_of` calls them
+
+
+class ColumnError(ValueError):
+    """A column is missing, or holds the wrong kind of values."""
+
+
+class Template(NamedTuple):
+    """What is remembered of a fitted column, so that a new one is read in the same way."""
+
+    kind: str
+    is_categorical: bool
+    order: list[Any] | None
 
 
 class Table:
@@ -22,6 +35,7 @@ class Table:
         lengths = [len(column) for column in found.columns if _is_column(column)]
         self.rows = len(found.rows) if found.rows is not None else max(lengths, default=1)  # a Series is one row
         self.name, self.names, self.labelled = name, found.names, found
+        self._known = set(self.names)
         self._columns: dict[str, Any] = {}
         if not self.rows:
             raise ValueError(f"{name} has no rows; pass at least one.")
@@ -33,12 +47,12 @@ class Table:
             self._columns[name] = self._converted(name, self.labelled.columns[self.names.index(name)])
         return self._columns[name]
 
-    def columns(self, names: Iterable[str]) -> dict[str, Any]:
-        return {name: self[name] for name in names}
+    def __contains__(self, name: str) -> bool:
+        return name in self._known
 
-    def lacks(self, name: str) -> ValueError:
+    def lacks(self, name: str) -> ColumnError:
         listed = ", ".join(map(repr, self.names[:20])) + (", ..." if len(self.names) > 20 else "")
-        return ValueError(f"{self.name} has no column {name!r}; its columns are {listed}.")
+        return ColumnError(f"{self.name} has no column {name!r}; its columns are {listed}.")
 
     def _converted(self, name: str, column: Any) -> Any:
         import pandas as pd
@@ -61,8 +75,10 @@ class Table:
         if values.dtype.kind == "O" and all(isinstance(item, _NUMBER) for item in pd.unique(values)):
             values = np.array(values.tolist())
             values = values.astype(float) if values.dtype.kind == "O" else values
-        if values.dtype.kind in "OUS":
+        if values.dtype.kind in "OUS" and not is_time(values):
             return pd.Categorical(values)
+        if values.dtype.kind == "M" and (zone := tables.time_zone(column)):
+            return pd.DatetimeIndex(values, tz="UTC").tz_convert(zone).array
         wide = {"i": np.int64, "u": np.int64 if values.itemsize < 8 else np.uint64, "f": float}
         return values.astype(wide.get(values.dtype.kind, values.dtype), copy=False)
 
@@ -78,14 +94,58 @@ def _array(column: Any) -> Any:
     return np.array(column, object) if values.dtype.kind == "U" and not hasattr(column, "dtype") else values
 
 
-def is_text(column: Any) -> bool:
-    """Whether a converted column holds labels other than numbers."""
-    return np.asarray(getattr(column, "categories", column)[:1]).dtype.kind in "OUS"
+def kind_of(column: Any) -> str:
+    """What a converted column holds, in the words of a message. Values of different kinds are never equal."""
+    import pandas as pd
+
+    values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+    if values.dtype.kind in "biuf":
+        return "numbers"
+    first = next(iter(pd.Index(values[:1])), "")
+    if isinstance(first, datetime.date):
+        return DATES[getattr(first, "tzinfo", None) is not None]
+    kinds = {"numbers": _NUMBER, "durations": datetime.timedelta, "periods": pd.Period, "times of day": datetime.time}
+    kind = next((name for name, types in kinds.items() if isinstance(first, types)), "text")
+    return "text" if kind == "numbers" and any(isinstance(item, str) for item in values) else kind
 
 
-def check_same_kind(name: str, fitted: Any, new: Any) -> None:
-    if is_text(fitted) != is_text(new):
-        found, wanted = ("text", "numbers") if is_text(new) else ("numbers", "text")
-        raise ValueError(
-            f"column {name!r} of new_data holds {found}, but the model was fitted to {wanted}; convert it."
+def is_time(column: Any) -> bool:
+    return column.ndim == 1 and kind_of(column) not in ("numbers", "text")
+
+
+def time_as_number(name: str) -> ColumnError:
+    return ColumnError(
+        f"column {name!r} holds dates or durations, which have no one value as numbers; make a column of numbers, "
+        f"such as days since the first, or write C({name if name.isidentifier() else f'`{name}`'}) for levels."
+    )
+
+
+def template_of(column: Any) -> Template:
+    is_categorical = hasattr(column, "categories")
+    order = column.categories.tolist() if is_categorical and column.ordered else None
+    return Template(kind_of(column), is_categorical, order)
+
+
+def as_fitted(name: str, column: Any, template: Template) -> Any:
+    """A new column in the fitted one's type and order of levels."""
+    import pandas as pd
+
+    check_kind(name, column, template.kind)
+    if not template.is_categorical:
+        return np.asarray(column) if hasattr(column, "categories") else column
+    if template.order is None:
+        return pd.Categorical(column).as_unordered()
+    ordered = pd.Categorical(column, template.order, ordered=True)
+    if (unseen := ordered.codes < 0).any():
+        raise ColumnError(
+            f"{name} is {column[unseen.argmax()]!r} in new_data, which has no place in the fitted order; it must be "
+            f"one of {', '.join(map(repr, template.order[:10]))}."
+        )
+    return ordered
+
+
+def check_kind(name: str, column: Any, fitted: str) -> None:
+    if (kind := kind_of(column)) != fitted:
+        raise ColumnError(
+            f"column {name!r} of new_data holds {kind}, but the model was fitted to {fitted}; convert it."
         )

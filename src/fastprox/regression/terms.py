@@ -1,19 +1,24 @@
-"""Design matrices from formulaic, held to stricter rules than its own."""
+"""Design matrices. The factors are evaluated here, and formulaic codes their levels and multiplies them."""
 
-import re
-import warnings
+import math
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
-from fastprox.regression.syntax import columns_in
-from fastprox.regression.table import Table, check_same_kind
+from fastprox.regression.evaluation import Basis, Coded, Contrast, Factor
+from fastprox.regression.expression import Expression
+from fastprox.regression.levels import factorize, positions
+from fastprox.regression.syntax import Term
+from fastprox.regression.table import Table, is_time, kind_of
 
-_FUNCTIONS = {name: getattr(np, name) for name in ("sqrt", "log1p", "sin", "cos")}  # beside formulaic's own
-_KEPT_ROWS = 16  # fitted rows that are evaluated again beside new ones
 _LARGE = 2e7  # entries of indicator columns, beyond which the matrix is built sparse
+# formulaic builds a product's columns one by one, and weighs every subset of its factors that have levels.
+_MOST_PRODUCT_COLUMNS, _MOST_CODED = 200_000, 8
+_MOST_ABSENT_LEVELS = 1000  # that C's `levels` may list beyond those that the rows have
 
 
 def formulaic() -> Any:
@@ -34,145 +39,151 @@ class Terms:
     names : tuple of str
     has_intercept : bool
         The first column is the intercept.
+    levels : dict
+        Of each factor that has them, by its name.
     """
 
-    def __init__(self, text: str, label: str | None = None) -> None:
-        """`label` is what errors call it."""
-        self.text, self.label = text, label or text.removeprefix("1 + ").strip()
+    def __init__(self, terms: Sequence[Term]) -> None:
+        self.terms = terms
+        self.has_intercept = () in terms
+        self.factors = {each.name: Factor(each) for term in terms for each in term if not each.is_number}
+        self.levels: dict[str, list[Any]] = {}
 
     def fit(self, table: Table) -> Any:
         """The matrix for the rows that define the model. It is sparse if it has very many indicators."""
-        self.reads = columns_in(self.text, table.names)
-        self.spec = None
-        if self.text == "1":
-            self.names, self.has_intercept = ("Intercept",), True
-            return np.ones((table.rows, 1))
-        columns = {name: _without_unused_levels(column) for name, column in table.columns(self.reads).items()}
-        matrix = self._evaluate(table, columns, table.rows, table.rows * self._indicators(columns) > _LARGE)
-        assert self.spec is not None
-        self.names = tuple(self.spec.column_names)
-        self.has_intercept = any(str(term) == "1" for term in self.spec.terms)
-        kept = np.unique(np.linspace(0, table.rows - 1, _KEPT_ROWS).astype(int))
-        self.kept_columns = {name: column[kept] for name, column in columns.items()}
-        self.kept_rows = _dense(matrix[kept])
+        values = self._values(table)
+        self.is_sparse = table.rows * sum(map(len, self.levels.values())) > _LARGE
+        self._check_size(values, table.rows)
+        matrix, self.names = self._matrix(values, table)
         return matrix
 
     def of(self, table: Table) -> Any:
-        """The matrix for new rows. Fitted rows go with them, and change if a term looks beyond its own row."""
-        if self.spec is None:
-            return np.ones((table.rows, 1))
-        columns = {name: _joined(name, table[name], kept) for name, kept in self.kept_columns.items()}
-        matrix = self._evaluate(table, columns, table.rows + len(self.kept_rows), self.spec.output == "sparse")
-        tolerance = 1e-9 * abs(self.kept_rows).max(axis=0, initial=0)
-        if (changed := (abs(_dense(matrix[table.rows :]) - self.kept_rows) > tolerance).any(axis=0)).any():
-            raise ValueError(
-                f"The term {self.names[changed.argmax()]!r} depends on other rows than its own, so it means something "
-                "else in new_data; use center(x) or scale(x), which remember the fitted rows, or make it a column."
-            )
-        return matrix[: table.rows]
+        """The matrix for new rows."""
+        return self._matrix(self._values(table), table)[0]
 
-    def _indicators(self, columns: dict[str, Any]) -> int:
-        """Roughly how many columns its categorical factors make."""
-        coded = columns_in(" ".join(re.findall(r"\bC\(([^,)]*)", self.text)), columns)
-        sizes = [len(column.categories) for column in columns.values() if hasattr(column, "categories")]
-        return sum(sizes) + sum(len(np.unique(columns[name])) for name in coded)
+    def _values(self, table: Table) -> dict[str, Any]:
+        """Each factor as formulaic takes it."""
+        found = {}
+        for name, factor in self.factors.items():
+            values = factor.values(table)
+            if isinstance(values, Basis):
+                columns = {key: factor.numbers(column, table) for key, column in values.columns.items()}
+                found[name] = formulaic().FactorValues(
+                    columns, kind="numerical", spans_intercept=values.spans_intercept, drop_field=next(iter(columns))
+                )
+            elif isinstance(values, Coded):
+                found[name] = self._coded(factor.expression, values, table)
+            elif values.dtype == "category" or kind_of(values) == "text":
+                found[name] = self._categorical(name, Coded(values), table)
+            else:
+                found[name] = factor.numbers(values, table)
+        return found
 
-    def _evaluate(self, table: Table, columns: dict[str, Any], rows: int, sparse: bool) -> Any:
+    def _coded(self, expression: Expression, coded: Coded, table: Table) -> Any:
+        from formulaic.transforms import TRANSFORMS, C
+
+        column = self._categorical(expression.name, coded, table)
+        contrasts = coded.contrasts
+        if isinstance(contrasts, Contrast):
+            namespace, _, member = contrasts.name.partition(".")
+            make = operator.attrgetter(member)(TRANSFORMS[namespace]) if member else TRANSFORMS[namespace]
+            arguments, keywords = list(contrasts.arguments), dict(contrasts.keywords or {})
+            if is_time(coded.data):  # the reference is written as text
+                levels = self.levels[expression.name]
+                arguments = [levels[at] if (at := positions([a], levels, coded.data)[0]) >= 0 else a for a in arguments]
+            try:
+                contrasts = make(*arguments, **keywords)
+            except (TypeError, ValueError) as error:
+                raise expression.error(f"has contrasts that cannot be made: {str(error).rstrip('.')}") from None
+        return C(column, contrasts, spans_intercept=coded.spans_intercept)
+
+    def _categorical(self, name: str, coded: Coded, table: Table) -> Any:
+        """A column with the fitted levels. formulaic would code an unknown one as the reference."""
         import pandas as pd
 
-        library = formulaic()
-        frame = pd.DataFrame(columns, pd.RangeIndex(rows), copy=False)
-        materializer = library.materializers.PandasMaterializer(frame, _FUNCTIONS)
-        try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("ignore")  # what it warns of is refused below
-                output = "sparse" if sparse else "numpy"
-                spec = self.spec or library.ModelSpec(library.Formula(self.text), na_action="ignore", output=output)
-                result = materializer.get_model_matrix(spec)
-        except MemoryError:
-            raise
-        except Exception as error:
-            if unknown := re.search(r"NameError: (?:`([^`]*)` is not present|name '([^']*)' is not)", str(error)):
-                name = unknown[1] or unknown[2]
-                if not re.search(rf"{re.escape(name)}\s*\(", self.text):
-                    raise table.lacks(name) from None
-                raise ValueError(
-                    f"The formula calls {name!r}, which it cannot use there; write np.{name} for one of NumPy's "
-                    "functions, or make the term a column."
-                ) from None
-            reason = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+        codes, present = factorize(coded.data)
+        if (codes < 0).any():
+            raise ValueError(f"{name} is missing in row {codes.argmin()} of {table.name}; give every row a level.")
+        if name not in self.levels:
+            self.levels[name] = _checked_levels(name, present if coded.levels is None else coded.levels, len(present))
+        levels = self.levels[name]
+        if ((places := positions(present, levels, coded.data)) < 0).any():
+            listed = ", ".join(map(repr, levels[:10])) + (", ..." if len(levels) > 10 else "")
             raise ValueError(
-                f"The formula's part {self.label!r} cannot be evaluated on {table.name}: {reason}"
-            ) from None
-        self.spec = self.spec or result.model_spec
-        _check_factors(materializer.factor_cache, self.spec.encoder_state, table.name)
-        matrix = result.__wrapped__
-        if sparse:
-            from scipy.sparse import csr_array
-
-            matrix = csr_array(matrix, dtype=float)
-            entries = matrix.tocoo()
-            bad = np.transpose(entries.coords)[~np.isfinite(entries.data)]
-        else:
-            matrix = checks.floats(f"the formula's part {self.label!r}", matrix, copy=False).reshape(rows, -1)
-            bad = np.argwhere(~np.isfinite(matrix))
-        if len(bad):
-            row, column = bad[0]
-            raise ValueError(
-                f"The term {self.spec.column_names[column]!r} is {matrix[row, column]} in row {row} of {table.name}; "
-                "drop those rows or change the term, since every value must be finite."
+                f"{name} is {present[places.argmin()]!r} in {table.name}, a level that the model has no coefficient "
+                f"for; its levels are {listed}."
             )
-        return matrix
+        return pd.Series(pd.Categorical.from_codes(places[codes], pd.Index(levels, dtype=object)))
+
+    def _check_size(self, values: dict[str, Any], rows: int) -> None:
+        widths = {name: len(each) for name, each in values.items() if isinstance(each, dict)}
+        widths |= {name: len(levels) for name, levels in self.levels.items()}
+        terms = [[each.name for each in term] for term in self.terms]
+        products = sum(math.prod(widths.get(name, 1) for name in term) for term in terms if len(term) > 1)
+        if products > _MOST_PRODUCT_COLUMNS or any(len(widths.keys() & term) > _MOST_CODED for term in terms):
+            raise ValueError(
+                f"The formula's interactions make up to {products:,} columns from up to {max(map(len, terms))} factors "
+                "each, which is too many; keep to lower orders, or write combinations of levels as a group, (1 | a:b)."
+            )
+        if not self.is_sparse:
+            columns = sum(math.prod(max(widths.get(name, 1) - 1, 1) for name in term) for term in terms)
+            checks.fits_in_memory(f"{columns} columns for {rows} rows", 2.0 * rows * columns, "use fewer terms")
+
+    def _matrix(self, values: dict[str, Any], table: Table) -> tuple[Any, tuple[str, ...]]:
+        import pandas as pd
+
+        if not values:
+            return np.ones((table.rows, len(self.terms))), ("Intercept",) * len(self.terms)
+        library = formulaic()
+        spec = library.ModelSpec(
+            library.SimpleFormula(list(map(_formulaic_term, self.terms))),
+            na_action="ignore",
+            output="sparse" if self.is_sparse else "numpy",
+        )
+        materializer = library.materializers.PandasMaterializer(pd.DataFrame(index=range(table.rows)), values)
+        try:
+            with np.errstate(all="ignore"):
+                result = materializer.get_model_matrix(spec)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            factors = ", ".join(name for name in self.levels if not self.factors[name].expression.is_column)
+            raise ValueError(f"The formula's contrasts do not suit the levels of {factors}: {error}") from None
+        names = tuple(result.model_spec.column_names)
+        return _checked(result.__wrapped__, names, table), names
 
 
-class Expression(Terms):
-    """One number per row, from Python such as `log(t)`."""
+def _formulaic_term(term: Term) -> Any:
+    """Its factors are looked up, so formulaic evaluates nothing. The remark keeps a number apart from any column."""
+    from formulaic.parser import types
 
-    def __init__(self, text: str) -> None:
-        super().__init__(f"0 + I({text})", text)
+    def factor(name: str, is_number: bool) -> Any:
+        return types.Factor(f"{name} # constant", eval_method="literal") if is_number else types.Factor(name)
 
-    def _evaluate(self, table: Table, columns: dict[str, Any], rows: int, sparse: bool) -> Array:
-        matrix = super()._evaluate(table, columns, rows, False)
-        assert self.spec is not None
-        if matrix.shape[1] != 1 or self.spec.factor_contrasts:
-            raise ValueError(f"The formula's part {self.label!r} must give one number for each row, but it does not.")
-        return matrix
+    return types.Term([factor(each.name, each.is_number) for each in term] or [factor("1", True)])
 
 
-def _check_factors(factors: Any, states: Any, table: str) -> None:
-    """formulaic would code an unknown level as the reference level, and read a date as nanoseconds."""
-    import pandas as pd
-
-    for name, (_, state) in states.items():
-        values = getattr(factors[name].values, "__wrapped__", None)
-        if getattr(getattr(values, "dtype", None), "kind", "") in ("M", "m") and "categories" not in state:
-            raise ValueError(f"The term {name!r} holds dates or durations; turn it into numbers, such as days.")
-        if "categories" in state and values is not None:
-            known = set(state["categories"])
-            if unknown := [level for level in np.asarray(pd.unique(values)).tolist() if level not in known]:
-                listed = ", ".join(map(repr, state["categories"][:10]))
-                raise ValueError(
-                    f"{name} is {unknown[0]!r} in {table}, a level that the model has no coefficient for; "
-                    f"its levels are {listed}{', ...' if len(known) > 10 else ''}."
-                )
+def _checked_levels(name: str, levels: Any, present: int) -> list[Any]:
+    if np.ndim(levels) != 1 or len(levels) > present + _MOST_ABSENT_LEVELS or len(set(levels)) < len(levels):
+        raise ValueError(f"{name} has the levels {levels!r:.60}; list each level of the column once.")
+    levels = list(levels) if isinstance(levels, list | tuple) else np.asarray(levels).tolist()
+    if hidden := [level for level in levels if isinstance(level, str) and level.startswith("__")]:
+        raise ValueError(f"{name} has the level {hidden[0]!r}, but formulaic drops those that start so; rename it.")
+    return levels
 
 
-def _without_unused_levels(column: Any) -> Any:
-    is_full = not hasattr(column, "categories") or np.bincount(column.codes, minlength=len(column.categories)).all()
-    return column if is_full else column.remove_unused_categories()
+def _checked(matrix: Any, names: Sequence[str], table: Table) -> Any:
+    """Products of finite factors can still overflow."""
+    if hasattr(matrix, "toarray"):
+        from scipy.sparse import csr_array
+
+        matrix = csr_array(matrix, dtype=float)
+    else:
+        matrix = np.asarray(matrix, float).reshape(table.rows, -1)
+    if not np.isfinite(matrix.data if hasattr(matrix, "toarray") else matrix).all():
+        column = np.isfinite(abs(matrix).sum(axis=0)).argmin()
+        raise ValueError(f"The term {names[column]!r} overflows in {table.name}; rescale its columns.")
+    return matrix
 
 
-def _joined(name: str, new: Any, kept: Any) -> Any:
-    """New values and then fitted ones, in the fitted column's type and order of levels."""
-    import pandas as pd
-
-    check_same_kind(name, kept, new)
-    values = np.concatenate([np.asarray(new), np.asarray(kept)])
-    if not hasattr(kept, "categories"):
-        return values
-    unseen = pd.Index(pd.unique(values)).difference(kept.categories, sort=False)
-    return pd.Categorical(values, kept.categories.append(unseen) if len(unseen) else kept.categories, kept.ordered)
-
-
-def _dense(matrix: Any) -> Array:
-    return matrix.toarray() if hasattr(matrix, "toarray") else matrix
+def offset_of(offsets: Sequence[Factor], table: Table) -> Array | None:
+    """Their sum, or None if there are none."""
+    return np.sum([each.numbers(each.values(table), table) for each in offsets], axis=0) if offsets else None

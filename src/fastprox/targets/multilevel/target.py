@@ -156,6 +156,7 @@ class RegressionTarget(Target):
         return self._tabulate(fit, data, seeds, self._log_terms, 0)
 
     def _predict(self, fit: Any, data: Data, link: bool, seeds: Seeds = ()) -> Array:
+        check_switch("link", link, "True for the linear predictor, or False for the mean outcome")
         model = self._model
         if not link:
             depth = data.response.levels
@@ -206,6 +207,12 @@ def checked_response(family: Family, count: int, y: Array, levels: Sequence | No
     if (noise := columns.get("noise_scale")) is not None:
         checks.require("noise_scale", noise, noise > 0, "it must be positive", item="row")
     return Response(y, levels=len(levels or ()) if family.has_levels else 0, **columns)
+
+
+def check_switch(name: str, value: Any, meanings: str) -> None:
+    """Text or a list would pass for True. 0 and 1 do stand for False and True."""
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+        raise ValueError(f"{name} is {value!r:.60}; pass {meanings}.")
 
 
 def check_same_rows(**arguments: Any) -> None:
