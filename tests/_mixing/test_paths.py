@@ -105,7 +105,8 @@ def test_a_users_potential_gets_the_bound_and_is_certified_only_with_a_reference
     for reference in (known.exact_draws(4000, rng=1), None):
         curve = fp.mixing(target, reference=reference, chains=2048, confidence=SURE, rng=0, **options)
         assert holds(curve, fp.mixing(known, **options).upper)
-        assert curve.mixing_time().high <= 15  # the truth is 11
+        # The truth is 11. Without a reference, the bound also carries the error of the long chains' ends.
+        assert curve.mixing_time().high <= 15 + (reference is None)
         assert curve.certified == (reference is not None)
 
 

@@ -32,7 +32,7 @@ def test_a_general_target_is_bracketed_by_its_curvature():
 
 
 def test_without_strong_convexity_only_a_box_gives_an_upper_end():
-    flat = fp.Potential(lambda x: np.hypot(1, x[0] - x[1]) + np.hypot(1, x[0]), lambda x: 0 * x, dim=2)
+    flat = fp.Potential(lambda x: np.hypot(1, x).sum(), lambda x: x / np.hypot(1, x), dim=2)
     assert poincare_constant(flat) == (0, math.inf)
     assert poincare_constant(fp.Composite(flat, lower=0, upper=[3, 4])).high == pytest.approx(25 / math.pi**2)
 

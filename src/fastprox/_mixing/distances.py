@@ -63,7 +63,8 @@ def distances(target: Target, sampler: Sampler, *, start: Any, times: ArrayLike)
     Raises
     ------
     ValueError
-        If the law cannot be computed. `mixing` can still bracket the total variation.
+        If the law cannot be computed, or a `Potential` is found not convex.
+        `mixing` can still bracket the total variation.
 
     Examples
     --------

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastprox._diagnostics.total_variation import Statistic
+from fastprox._engine.chains import Chains
 from fastprox._geometry.tuning import Tuning
 from fastprox._inference.plan import Plan
 from fastprox._mixing.bands import lagged_upper, share_not_met
@@ -18,6 +19,7 @@ from fastprox._mixing.simulator import EVERY_STEP, SHORT_RUN, Pairs, Simulator, 
 from fastprox._validation.checks import Array
 from fastprox.samplers import MALA
 from fastprox.samplers.mala import MALATransition
+from fastprox.theory._premises import is_log_concave, is_refuted, why_not_log_concave
 
 _PATH_SHARE = 0.25  # of the upper end's risk, where pairs need the rest; the path bound's margin hardly feels it
 _USEFUL = 0.7  # a path bound that stays above this does not even place the start of the usual window
@@ -71,13 +73,16 @@ class Experiment:
         if self.reference is None:
             self.reference = exact_reference(problem, simulator.chains, simulator.rng)
             self.independent = self.reference is not None
-        if has_path_bound(problem):
-            self.path_risk = self.risk * (_PATH_SHARE if problem.monotone else 1)
         if problem.monotone:
             self._run_pairs()
         else:
             self._run_biased_chains()
-        if self.path_risk:
+        assert self.reference is not None
+        frame = problem.plan.frame
+        if frame.target.log_concave is None:  # the reference may lie where no probe has been
+            is_log_concave(frame.target, frame.leave(Chains.begin(self.reference.design, np.random.default_rng(0))))
+        if has_path_bound(problem):
+            self.path_risk = self.risk * (_PATH_SHARE if problem.monotone else 1)
             self._run_paths()
 
     def _run_pairs(self) -> None:
@@ -142,7 +147,8 @@ class Experiment:
         assert self.reference is not None and self.comparison is not None
         simulator, monotone = self.simulator, self.problem.monotone
         times = self.times[self.times <= _PATH_HORIZON * self.comparison.horizon] if monotone else self.times
-        bound = PathBound(self.problem, simulator.chains, simulator.rng, simulator.runner)
+        error = self.reference_error + self._lag_error()
+        bound = PathBound(self.problem, simulator.chains, simulator.rng, simulator.runner, error)
         floor = bound.prepare(times, self.reference.design, levels_off=monotone)
         if floor < _USEFUL:
             for limit in bound.limits(self.reference.partners, self.path_risk):
@@ -169,6 +175,12 @@ class Experiment:
                 "The upper end fell while the chains still differed from the reference, so it is withdrawn. "
                 "Unless that is chance, the chain does not keep the target: check the gradient, the oracle and "
                 "any reference."
+            )
+        elif is_refuted(problem.plan.frame.target) and not self.independent:
+            upper = np.ones(len(times))
+            notes.append(
+                "The upper end is withdrawn, since chains from one start agree whether or not they have found every "
+                "mode. Pass independent draws from the target as reference=."
             )
         draws = self.reference.partners if self.reference is not None and self._lag_error() <= _SHARP else None
         return Mixing(
@@ -246,7 +258,8 @@ class Experiment:
         if not problem.vouched:
             notes.append("Nothing here can vouch for an oracle from outside; the upper end assumes that it is exact.")
         if not problem.log_concave:
-            notes.append("The target is not log-concave, so nothing is certified: every chain may have missed a mode.")
+            cause = why_not_log_concave(problem.plan.frame.target)
+            notes.append(f"The target is {cause}, so nothing is certified: every chain may have missed a mode.")
         if problem.discretised:
             notes.append("This describes the discretised chain of fine Metropolis steps, not the diffusion.")
         return notes

@@ -19,6 +19,7 @@ from fastprox._validation.checks import Array
 from fastprox._validation.draws import as_draws
 from fastprox._validation.levels import level
 from fastprox.targets.target import Target, check_target
+from fastprox.theory._premises import is_log_concave, why_not_log_concave
 
 _FEWEST_CHAINS = 16
 
@@ -110,9 +111,9 @@ def mixing_from_draws(
         "independent, from the reference. Draws alone give no upper end.",
         reference_note(independent),
     ]
-    log_concave = target is None or target.log_concave is not False
-    if not log_concave:
-        notes.append("The target is not log-concave, so nothing is certified.")
+    log_concave = target is None or is_log_concave(target, points)
+    if target is not None and not log_concave:
+        notes.append(f"The target is {why_not_log_concave(target)}, so nothing is certified.")
     return Mixing(
         times=times,
         lower=lower,

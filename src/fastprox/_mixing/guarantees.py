@@ -16,6 +16,7 @@ from fastprox.theory._laws import Laws, Process
 from fastprox.theory._poincare_from_draws import FEWEST_DRAWS
 from fastprox.theory._start import Start
 from fastprox.theory.bracket import Bracket
+from fastprox.theory.poincare import poincare_bracket
 
 _NARROW = 1.2  # the ratio of a Poincare bracket's ends, below which draws could not improve on it
 
@@ -100,7 +101,7 @@ def find_guarantees(
 
 def _of_target(target: Target) -> tuple[Bracket, float]:
     """Its Poincare constant, and a bound on the root mean square of its distance from the mode."""
-    poincare, distance = theory.poincare_constant(target), float(np.linalg.norm(target.upper - target.lower))
+    poincare, distance = poincare_bracket(target), float(np.linalg.norm(target.upper - target.lower))
     if (radial := radial_part(target.form)) is not None:
         return poincare, math.sqrt(radial.moment(2))
     if target.convexity > 0:

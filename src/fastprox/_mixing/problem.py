@@ -18,6 +18,7 @@ from fastprox.targets import Gaussian
 from fastprox.targets.target import Target, check_target
 from fastprox.theory._exact import exact_laws
 from fastprox.theory._laws import Laws, OutOfReach, Process
+from fastprox.theory._premises import false_constant, is_log_concave, why_not_log_concave
 from fastprox.theory._start import Start
 
 
@@ -51,8 +52,13 @@ class Problem:
         return transition.trusted and not (transition.name == "direct" and transition.form.own_oracle is not None)
 
     @property
+    def has_exact_moves(self) -> bool:
+        """The exact oracles reject from under a tangent plane, which takes a convex V."""
+        return self.vouched and (self.log_concave or self.plan.transition.process != "proximal")
+
+    @property
     def keeps_target(self) -> bool:
-        return self.vouched and not self.plan.sampler.biased
+        return self.has_exact_moves and not self.plan.sampler.biased
 
     @property
     def log_concave(self) -> bool:
@@ -78,13 +84,15 @@ class Problem:
             return str(reason)
         if not self.monotone:
             return "LMC's bounds are on the distance to its own limit, which against='limit' measures"
+        if problem := false_constant(self.plan.frame.target):
+            return problem
         return find_guarantees(self.plan.frame.inner, process, self.step_size, start, laws, draws)
 
     def _process(self) -> Process:
         if self.plan.transition.process is None:
             raise OutOfReach("the theory covers only Langevin, LMC and Proximal with a built-in exact oracle")
         if not self.log_concave:
-            raise OutOfReach("the target is not log-concave")
+            raise OutOfReach(f"the target is {why_not_log_concave(self.plan.frame.target)}")
         return self.plan.transition.process
 
     @cached_property
@@ -117,6 +125,9 @@ def make_problem(target: Target, sampler: Sampler, start: Any, tuning: Tuning | 
     plan = make_plan(target, sampler, tuning)
     if isinstance(origin, Gaussian) and not origin.variances.any():
         origin, _ = check_start(target, origin.mean, None, 1)
+    is_log_concave(
+        target, origin.mean[None] if isinstance(origin, Gaussian) else origin
+    )  # the target keeps the verdict
     if plan.frame.form.own_oracle is not None and plan.transition.trusted:  # its answers will be called certified
         plan.transition.verify(plan.frame.form.mode[None])
     if isinstance(origin, Gaussian):

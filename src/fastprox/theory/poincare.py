@@ -8,6 +8,7 @@ from fastprox.targets.radial import radial_part
 from fastprox.targets.target import Target, check_target
 from fastprox.theory._laws import OutOfReach
 from fastprox.theory._line import Line
+from fastprox.theory._premises import false_constant, is_log_concave, why_not_log_concave
 from fastprox.theory._spectral_gap import line_poincare
 from fastprox.theory.bracket import Bracket
 
@@ -38,7 +39,7 @@ def poincare_constant(target: Target) -> Bracket:
     Raises
     ------
     ValueError
-        If the target is known not to be log-concave.
+        If the target is not log-concave. A `Potential` is tested for that, and for the constants that it states.
 
     Examples
     --------
@@ -49,11 +50,18 @@ def poincare_constant(target: Target) -> Bracket:
     >>> round(poincare_constant(fp.Product("logistic", 100)).high, 3)
     4.0
     """
-    if check_target(target).log_concave is False:
+    if not is_log_concave(check_target(target)):
         raise ValueError(
-            "target is not log-concave, and these bounds need it to be; "
+            f"target is {why_not_log_concave(target)}. These bounds need it to be log-concave; "
             "estimate_poincare_constant(fit.draws) gives an estimate that does not."
         )
+    if problem := false_constant(target):
+        raise ValueError(f"target has a false constant, on which these bounds would rest: {problem}.")
+    return poincare_bracket(target)
+
+
+def poincare_bracket(target: Target) -> Bracket:
+    """`poincare_constant` of a target whose premises have been tested."""
     if (gaussian := target.as_gaussian()) is not None:
         largest = float(gaussian.variances.max())
         return Bracket(largest, largest)

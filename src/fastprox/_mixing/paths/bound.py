@@ -36,7 +36,7 @@ _NORMALISER_SHARE = 0.25  # of the risk, where Z is not known
 def has_path_bound(problem: Problem) -> bool:
     """Whether the forward path and the law at its far end have densities that can be used."""
     transition = problem.plan.transition
-    if transition.process not in ("proximal", "lmc") or not problem.vouched:
+    if transition.process not in ("proximal", "lmc") or not problem.has_exact_moves:
         return False
     if transition.biased and problem.against == "limit" and transition.form.normal is None:
         return False
@@ -51,10 +51,14 @@ class PathBound:
     """Pilot chains fit the backward kernels, a few paths show how far they serve, and then all the paths run.
 
     A Gaussian target is turned to its principal axes, where the model is diagonal. That changes no distance.
+    `error` is the most total variation between the target and the draws that are given as the target's.
     """
 
-    def __init__(self, problem: Problem, chains: int, rng: np.random.Generator, runner: Runner) -> None:
+    def __init__(
+        self, problem: Problem, chains: int, rng: np.random.Generator, runner: Runner, error: float = 0
+    ) -> None:
         self.chains, self.rng, self.runner = chains, rng, runner
+        self.error = error
         self.pilots = max(chains // 4, _FEWEST_PILOTS)
         transition, self.start = problem.plan.transition, problem.start_law
         self.end_form = transition.form
@@ -101,7 +105,7 @@ class PathBound:
         if self.known is not None:
             return self.known
         dense = self.dynamics.dense and len(self.design) >= _DRAWS_PER_DIMENSION * self.end_form.dim
-        return log_normaliser_limit(self.end_form, self.design, draws, dense, risk)
+        return log_normaliser_limit(self.end_form, self.design, draws, dense, risk, self.error)
 
     def _pilot(self, times: np.ndarray) -> list[Snapshot]:
         self.runner.bar.restart("backward model", int(times[-1]))

@@ -57,8 +57,10 @@ def _log_integral(line: Line) -> float:
     return math.log(np.sum(pieces))  # each integral, and its error
 
 
-def log_normaliser_limit(form: NormalForm, design: Array, draws: Array, dense: bool, risk: float) -> float:
-    """An upper confidence limit, from independent `draws` from the target.
+def log_normaliser_limit(
+    form: NormalForm, design: Array, draws: Array, dense: bool, risk: float, error: float = 0
+) -> float:
+    """An upper confidence limit, from independent `draws` whose law is within `error` of the target.
 
     For any density q, the mean of q exp(V) under the target is at most 1 / Z. Here q is a normal law
     fitted to the `design` draws.
@@ -71,7 +73,10 @@ def log_normaliser_limit(form: NormalForm, design: Array, draws: Array, dense: b
     def log_ratios(x: Array, values: Array) -> Array:
         return values + constant - np.sum(times(root, x - mean) ** 2, axis=1) / 2
 
-    usual = float(np.quantile(log_ratios(design, design_values), 0.75))
-    ratios = np.exp(np.minimum(log_ratios(draws, form.evaluate(draws)[0]) - usual, math.log(_CAP)))
-    limit = lower_limit_of_mean(np.nan_to_num(ratios), risk)
+    of_design = log_ratios(design, design_values)
+    usual, log_cap = float(np.quantile(of_design, 0.75)), math.log(_CAP)
+    if error:  # the mean may then be too high by the cap times the error, and this quantile loses the least in all
+        log_cap = min(log_cap, float(np.quantile(of_design, max(1 - error, 0))) - usual)
+    ratios = np.exp(np.minimum(log_ratios(draws, form.evaluate(draws)[0]) - usual, log_cap))
+    limit = lower_limit_of_mean(np.nan_to_num(ratios), risk) - error * math.exp(log_cap)
     return -usual - math.log(limit) if limit > 0 else math.inf
