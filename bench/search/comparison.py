@@ -85,7 +85,9 @@ def _errors(ours: Array, theirs: Array, weights: Array, rounding: float) -> tupl
     most = np.searchsorted(ours, quantiles + rounding, side="right") / len(ours)
     found = np.clip(LEVELS, fewest, most)
     # The variance of a weighted share, over that of one draw. It is larger where the heavy weights lie in the tail.
-    uneven = squares[places] * (1 - LEVELS) / LEVELS + (squares[-1] - squares[places]) * LEVELS / (1 - LEVELS)
+    # The draw at the quantile counts on both sides of it.
+    above = squares[-1] - squares[places] + weights[order[places]] ** 2
+    uneven = squares[places] * (1 - LEVELS) / LEVELS + above * LEVELS / (1 - LEVELS)
     variance = 1 / FIT_SIZE + np.maximum(uneven, squares[-1])
     # Twice the arcsine of its root gives a share the variance 1 / size at every level.
     return 2 * abs(np.arcsin(np.sqrt(found)) - np.arcsin(np.sqrt(LEVELS))) / np.sqrt(variance), found

@@ -42,9 +42,20 @@ def _categorical(y: Array, eta: Array) -> Array:
     return chosen - highest - np.log(np.exp(-highest) + np.exp(eta - highest).sum(axis=0))
 
 
+def _three_levels(rng: Generator, eta: Array) -> Array:
+    return np.digitize(rng.logistic(eta), [-0.7, 0.7])
+
+
 class Family(NamedTuple):
+    """`rough` only shapes the reference's proposal, so a poor one costs time and never makes the reference wrong.
+
+    It gives a normal stand-in for the likelihood: each row's estimate of eta, that estimate's precision, and a factor
+    on all the precisions for each draw.
+    """
+
     log_likelihood: Callable[..., Array]  # of each row, up to a constant, given y, eta and the further arguments
     simulate: Callable[..., Array]  # any outcomes would do, since the priors are proper, but these are plausible
+    rough: Callable[..., tuple[Any, Any, Any]]
     parameter: str | None = None
     has_trials: bool = False
 
@@ -53,25 +64,47 @@ FAMILIES = {
     "logistic": Family(
         lambda y, eta, trials=1: y * eta - trials * softplus(eta),
         lambda rng, eta, trials=1: rng.binomial(trials, special.expit(eta)),
+        lambda y, trials=1: (8 * (y / trials - 0.5), 0.08 * trials, 1),
         has_trials=True,
     ),
     "probit": Family(
         lambda y, eta, trials=1: y * special.log_ndtr(eta) + (trials - y) * special.log_ndtr(-eta),
         lambda rng, eta, trials=1: rng.binomial(trials, special.ndtr(eta)),
+        lambda y, trials=1: (5 * (y / trials - 0.5), 0.2 * trials, 1),
         has_trials=True,
     ),
-    "poisson": Family(lambda y, eta: y * eta - np.exp(eta), lambda rng, eta: rng.poisson(np.exp(eta))),
+    "poisson": Family(
+        lambda y, eta: y * eta - np.exp(eta),
+        lambda rng, eta: rng.poisson(np.exp(eta)),
+        lambda y: (np.log(y + 0.1) - 0.4 / (y + 0.4), y + 0.1, 1),
+    ),
     "gaussian": Family(
-        lambda y, eta, sigma=1.0: -(((y - eta) / sigma) ** 2) / 2 - np.log(sigma),
+        lambda y, eta, sigma: -(((y - eta) / sigma) ** 2) / 2 - np.log(sigma),
         lambda rng, eta: rng.normal(eta),
+        lambda y, sigma: (y, sigma**-2, 1) if sigma.ndim == 2 else (y, 1, sigma**-2),
         "sigma",
     ),
     "negative_binomial": Family(
-        _negative_binomial, lambda rng, eta: rng.poisson(rng.gamma(2, np.exp(eta) / 2)), "shape"
+        _negative_binomial,
+        lambda rng, eta: rng.poisson(rng.gamma(2, np.exp(eta) / 2)),
+        lambda y, shape: (np.log(y + 0.1) - 0.4 / (y + 0.4), (y + 0.1) / (1 + y / 4), shape / (shape + 1)),
+        "shape",
     ),
-    "gamma": Family(_gamma, lambda rng, eta: rng.gamma(2, np.exp(eta) / 2), "shape"),
-    "ordinal": Family(_ordinal, lambda rng, eta: np.digitize(rng.logistic(eta), [-0.7, 0.7]), "cutpoints"),
-    "categorical": Family(_categorical, lambda rng, eta: np.digitize(rng.logistic(eta), [-0.7, 0.7])),
+    "gamma": Family(
+        _gamma,
+        lambda rng, eta: rng.gamma(2, np.exp(eta) / 2),
+        lambda y, shape: (np.log(y) + 0.3, 1, shape),
+        "shape",
+    ),
+    "ordinal": Family(
+        _ordinal,
+        _three_levels,
+        lambda y, cutpoints: (3.5 * (y - 1) + cutpoints.mean(axis=0), 0.13, 1),
+        "cutpoints",
+    ),
+    "categorical": Family(
+        _categorical, _three_levels, lambda y, level: (8 * (y == level) - 4, 0.08 * np.isin(y, [0, level]), 1)
+    ),
 }
 LOG_CONCAVE = ("logistic", "probit", "poisson", "gaussian")  # the last with a known noise
 
@@ -106,10 +139,17 @@ class Outcomes(NamedTuple):
 
     def log_likelihood(self, eta: Array, **parameters: Any) -> Array:
         """One number for each draw."""
-        columns = {name: values[:, None] for name, values in self.options.items()}
-        weights = columns.pop("weights", np.ones((len(self.y), 1)))[:, 0]
-        eta = eta + columns.pop("offset", 0)
-        if "noise_scale" in columns:
-            columns["sigma"] = columns.pop("noise_scale")
-        terms = FAMILIES[self.family].log_likelihood(self.y[:, None], eta, **columns, **parameters)
+        weights, offset, known = self._columns()
+        terms = FAMILIES[self.family].log_likelihood(self.y[:, None], eta + offset, **known, **parameters)
         return weights[weights > 0] @ terms[weights > 0]
+
+    def rough(self, **parameters: Any) -> tuple[Array, Array, Any]:
+        """The family's normal stand-in, with the weights and the offset."""
+        weights, offset, known = self._columns()
+        estimates, precisions, factor = FAMILIES[self.family].rough(self.y[:, None], **known, **parameters)
+        return estimates - offset, weights[:, None] * precisions, factor
+
+    def _columns(self) -> tuple[Array, Any, dict[str, Array]]:
+        """The weights, the offset, and the family's further arguments that are known."""
+        known = {"sigma" if name == "noise_scale" else name: each[:, None] for name, each in self.options.items()}
+        return known.pop("weights", np.ones((len(self.y), 1)))[:, 0], known.pop("offset", 0), known

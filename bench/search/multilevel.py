@@ -67,48 +67,87 @@ class Multilevel(NamedTuple):
         return posterior(model, rng)
 
     def names(self) -> list[str]:
-        return list(self._evaluate(lambda law: np.ones(1))[0])
+        rng = np.random.default_rng(0)
+        return list(self._evaluate(lambda law: rng.random(1))[0])
 
     def _evaluate(self, draw: Draw) -> tuple[dict[str, Array], Array]:
-        found: dict[str, Array] = {}
-        if self.outcomes.family == "categorical":
-            eta = np.array([self._predictor(draw, f"[{level}]", found) for level in range(1, LEVELS)])
-        else:
-            eta = self._predictor(draw, "", found)
+        """The quantities by name, and the log likelihood with the correction for the effects' coordinates."""
+        is_categorical = self.outcomes.family == "categorical"
+        levels = {f"[{level}]": {"level": level} for level in range(1, LEVELS)} if is_categorical else {"": {}}
+        found = {term + level: draw(self.priors(term)) for level in levels for term in self.terms}
+        shifts = {level: sum(mean * found[term + level] for term, mean in self.centres.items()) for level in levels}
+        if "Intercept" in self.terms:
+            found |= {"Intercept" + level: found["Intercept" + level] - shifts[level] for level in levels}
         name = FAMILIES[self.outcomes.family].parameter
         parameters = {}
         if name == "cutpoints":
             # Cutpoints that are out of order have a likelihood of NaN, and so get no weight.
-            parameters[name] = np.array([draw(self.priors(name)) for _ in range(LEVELS - 1)]) + self._shift(found, "")
+            parameters[name] = np.array([draw(self.priors(name)) for _ in range(LEVELS - 1)]) + shifts[""]
             found |= {f"cutpoint[{at}]": values for at, values in enumerate(parameters[name])}
         elif name and "noise_scale" not in self.outcomes.options:
             found[name] = parameters[name] = draw(self.priors(name))
-        return found, self.outcomes.log_likelihood(eta, **parameters)
-
-    def _shift(self, found: dict[str, Array], level: str) -> Array | int:
-        return sum(centre * found[term + level] for term, centre in self.centres.items())
+        predictors = []
+        correction = 0
+        for level, which in levels.items():
+            eta = sum(self._column(term) * found[term + level] for term in self.terms)
+            if self.groupings:
+                names, Z, root = self._prior_of_effects(draw, level, found)
+                estimates, precisions, factor = self.outcomes.rough(**parameters, **which)
+                gram = (Z.T @ (precisions * Z))[..., None] * factor
+                effects, log_ratio = _effects(draw, root, gram, Z.T @ (precisions * (estimates - eta)) * factor)
+                found |= dict(zip(names, effects, strict=True))
+                eta = eta + Z @ effects
+                correction = correction + log_ratio
+            predictors.append(eta)
+        eta = np.array(predictors) if is_categorical else predictors[0]
+        return found, self.outcomes.log_likelihood(eta, **parameters) + correction
 
     def _column(self, term: str) -> Array:
         return self.data.get(term, np.ones(len(self.outcomes.y)))[:, None]
 
-    def _predictor(self, draw: Draw, level: str, found: dict[str, Array]) -> Array:
-        """The (row, draw) linear predictor. Its quantities are added to `found`."""
-        found |= {term + level: draw(self.priors(term)) for term in self.terms}
-        if "Intercept" in self.terms:
-            found["Intercept" + level] = found["Intercept" + level] - self._shift(found, level)
-        eta = sum(self._column(term) * found[term + level] for term in self.terms)
+    def _prior_of_effects(self, draw: Draw, level: str, found: dict[str, Array]) -> tuple[list[str], Array, Array]:
+        """The effects' names, their design, and an (effect, effect, draw) root of their covariance.
+
+        The sds and correlations are added to `found`.
+        """
+        names, columns, entries = [], [], {}
         for group, terms, is_correlated in self.groupings:
-            members = self.data[group]
-            normal = np.array([[draw(Law("norm")) for _ in range(members.max() + 1)] for _ in terms])
-            if is_correlated:
-                # LKJ(1) makes the correlation of two terms uniform, as is the tanh of half a logistic variable.
-                correlation = np.tanh(draw(Law("logistic")) / 2)
-                found[f"cor({terms[0]}{level},{terms[1]}{level}|{group})"] = correlation
-                normal[1] = correlation * normal[0] + np.sqrt(1 - correlation**2) * normal[1]
-            for term, standard in zip(terms, normal, strict=True):
-                sd = draw(self.priors(f"sd({term}|{group})"))
-                found[f"sd({term}{level}|{group})"] = sd
-                effects = sd * standard
-                found |= {f"{term}{level}|{group}[{at}]": values for at, values in enumerate(effects)}
-                eta = eta + self._column(term) * effects[members]
-        return eta
+            count = self.data[group].max() + 1
+            for term in terms:
+                sd = found[f"sd({term}{level}|{group})"] = draw(self.priors(f"sd({term}|{group})"))
+                places = range(len(names), len(names) + count)
+                if is_correlated and term != terms[0]:
+                    # LKJ(1) makes the correlation of two terms uniform, as is the tanh of half a logistic variable.
+                    correlation = np.tanh(draw(Law("logistic")) / 2)
+                    found[f"cor({terms[0]}{level},{term}{level}|{group})"] = correlation
+                    entries |= {(at, at - count): sd * correlation for at in places}
+                    sd = sd * np.sqrt(1 - correlation**2)
+                entries |= {(at, at): sd for at in places}
+                names += [f"{term}{level}|{group}[{member}]" for member in range(count)]
+                columns.append(self._column(term) * np.eye(count)[self.data[group]])
+        root = np.zeros((len(names), len(names), len(sd)))
+        for place, values in entries.items():
+            root[place] = values
+        return names, np.hstack(columns), root
+
+
+def _effects(draw: Draw, root: Array, gram: Array, pull: Array) -> tuple[Array, Array]:
+    """Effects b = root v, and the log ratio that gives v a standard normal prior in place of the drawn u.
+
+    u is standard under the likelihood exp(pull b - b gram b / 2). Importance sampling in v itself misses large sds,
+    at which the data hold v on a thin, bent ridge. The last axis of every array is the draw.
+    """
+    size = len(root)
+    lower = np.eye(size)[..., None] + np.einsum("ban,bcn->acn", root, np.einsum("abn,bcn->acn", gram, root))
+    pull = np.einsum("ban,bn->an", root, pull)
+    # This is Cholesky's factorisation with its two solves. NumPy's own is slow on many small matrices.
+    for at in range(size):
+        lower[at:, at] -= np.einsum("abn,bn->an", lower[at:, :at], lower[at, :at])
+        lower[at:, at] /= np.sqrt(lower[at, at])
+        pull[at] = (pull[at] - np.einsum("bn,bn->n", lower[at, :at], pull[:at])) / lower[at, at]
+    u = np.array([draw(Law("norm")) for _ in range(size)])
+    v = pull + u
+    for at in reversed(range(size)):
+        v[at] = (v[at] - np.einsum("bn,bn->n", lower[at + 1 :, at], v[at + 1 :])) / lower[at, at]
+    log_ratio = (u**2 - v**2).sum(axis=0) / 2 - np.log(lower.diagonal()).sum(axis=1)
+    return np.einsum("abn,bn->an", root, v), log_ratio

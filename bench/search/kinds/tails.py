@@ -35,15 +35,15 @@ def glm(family: str, X: Array, y: Array, prior_scale: float, l1=0.0, lower=-np.i
     """The first of one or two coefficients is scored."""
     dim = X.shape[1]
     distinct, counts = np.unique(np.column_stack([X, y]), axis=0, return_counts=True)
-    merged = Outcomes(family, distinct[:, -1], {"weights": counts * 1.0})
+    noise = {"noise_scale": np.ones(len(counts))} if family == "gaussian" else {}
+    merged = Outcomes(family, distinct[:, -1], {"weights": counts * 1.0, **noise})
 
     def potential(x: Array) -> Array:
         log_likelihood = merged.log_likelihood(distinct[:, :-1] @ x.reshape(-1, dim).T).reshape(x.shape[:-1])
         return ((x / prior_scale) ** 2 / 2 + l1 * abs(x)).sum(axis=-1) - log_likelihood
 
     def build() -> fp.Target:
-        noise = {"noise_scale": 1} if family == "gaussian" else {}
-        model = fp.GLM(X, y, family=family, prior_scale=prior_scale, **noise)
+        model = fp.GLM(X, y, family=family, prior_scale=prior_scale, **dict.fromkeys(noise, 1))
         return fp.Composite(model, l1=l1, lower=lower, upper=upper) if l1 or np.isfinite(lower).any() else model
 
     about = (
