@@ -1,7 +1,7 @@
 """The normal form of a target with linear constraints. SciPy is imported with this module."""
 
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -20,14 +20,15 @@ from fastprox.targets.terms._guarded import Guarded
 from fastprox.targets.terms.barrier import Barrier
 from fastprox.targets.terms.coordinate import CoordinateTerms
 from fastprox.targets.terms.hull import Hull, Reduction, reduce_to_interior, row_lengths
-from fastprox.targets.terms.interior import Interior
+from fastprox.targets.terms.interior import Interior, find_interior
 from fastprox.targets.terms.linear import L1, Bounds
 from fastprox.targets.terms.polyhedron import Polyhedron, ill_conditioned
 
 _SUSPECT = 1e6  # a ratio of widths that one set of axes serves with ten digits to spare
-_WIDEST = 1e9  # the spread of a row's terms over its slack, at which the row keeps only seven digits
-_FARTHEST = 1e11  # the size of a row's terms over its slack, at which rounding moves its wall by 1e-5 of that slack
-_TURNS = 16  # each lets the search for the centre go about 1e11 times further
+_BLURRED = 1e12  # the size of a row's terms over its slack, at which rounding moves its wall by 1e-4 of that slack
+_LOST = 1e14  # the same ratio, at which the search for the centre can go no further
+_LARGE = 1e13  # a V whose rounding reaches a thousandth
+_TURNS = 16  # each lets that search go many orders of magnitude further
 
 
 class InPolyhedron(Wrapper):
@@ -49,23 +50,27 @@ def constrained(form: NormalForm, polyhedron: Polyhedron, found: Interior) -> tu
     some of its slacks, or far from the origin, they are moved to the set and turned to lie along its thin directions.
     """
     reduction = reduce_to_interior(polyhedron, found)
-    thinness: Any = None
+    if not reduction.has_room:
+        reduction = reduce_to_interior(polyhedron, found, np.zeros(len(found.flat), int))
     for _ in range(_TURNS):
-        if reduction.has_room:
-            restated = _restated(form, reduction)
-            if not (restated.constraints and _may_be_blurred(polyhedron, reduction)):
-                break
-            restated, levels = _probed(restated, polyhedron, reduction)
-            if levels is None or np.array_equal(levels, thinness):
-                break
-        elif thinness is None:
-            levels = np.zeros(len(found.flat), int)
-        else:
+        if not reduction.has_room:
             raise ill_conditioned("the set is so thin in some direction that rounding hides its interior")
-        thinness = levels
-        reduction = reduce_to_interior(polyhedron, found, thinness)
+        restated = _restated(form, reduction)
+        is_large = reduction.hull is not None and _is_large(restated, reduction.interior)
+        if not (is_large or (restated.constraints and _may_be_blurred(polyhedron, reduction))):
+            break
+        if (probed := _probe(restated, reduction)) is None:
+            break
+        u, widths = probed
+        if not _is_blurred(reduction, u, abs(u) + widths, _BLURRED) and not (is_large and _is_large(restated, u)):
+            # For a law that may be improper, the way from the first point is evidence that the centre's check needs.
+            if restated.constraints and isinstance(restated.smooth, Flat | Normal):
+                restated = replace(restated, interior=u)
+            break
+        found, reduction = _turned(polyhedron, found, reduction, u, widths)
     else:
-        raise ill_conditioned("its widths differ by too many orders of magnitude")
+        Barrier(restated).centre(restated.inner_point)  # which raises if the cause is an improper law
+        raise ill_conditioned("the widths of the set differ by too many orders of magnitude")
     inside = reduction.interior if reduction.hull is None else reduction.hull.leave(reduction.interior)
     if polyhedron.violated(inside[None]).any():
         raise ill_conditioned("the point that was found inside the set does not meet every row")
@@ -81,30 +86,44 @@ def _may_be_blurred(polyhedron: Polyhedron, reduction: Reduction) -> bool:
     return bool(max(1, abs(reduction.interior).max(), gaps.max()) > _SUSPECT * gaps.min())
 
 
-def _probed(form: NormalForm, polyhedron: Polyhedron, reduction: Reduction) -> tuple[NormalForm, Any]:
-    """Search for the centre. If rounding blurs a wall there or on the way, return how thin each height is too."""
-    magnitudes = abs(reduction.along)
+def _is_large(form: NormalForm, u: Array) -> bool:
+    """Whether V loses digits at u. A quadratic part is expanded about the hull's origin, so it does far from there."""
+    return form.parts is not None and abs(form.evaluate(u[None])[0][0]) > _LARGE
 
-    def is_blurred(u: Array) -> bool:
-        return bool((magnitudes @ abs(u) > _FARTHEST * reduction.slacks(u)).any())
 
+def _is_blurred(reduction: Reduction, u: Array, reach: Array, ratio: float) -> bool:
+    """Whether coordinates of the sizes `reach` give any row terms that are `ratio` times its slack at u."""
+    return bool((abs(reduction.along) @ reach / ratio > reduction.slacks(u)).any())
+
+
+def _probe(form: NormalForm, reduction: Reduction) -> tuple[Array, Array] | None:
+    """The centre, or the point where rounding stopped the search for it, and the coordinates' widths there."""
+    # The search will fail again when the centre is needed, which is the time to explain it.
+    with np.errstate(all="ignore"), suppress(ConvergenceError, np.linalg.LinAlgError):
+        u, curvature = Barrier(form).approach(reduction.interior, lambda u: _is_blurred(reduction, u, abs(u), _LOST))
+        widths = laplace_map(u, curvature).widths
+        if np.isfinite(widths).all():
+            return u, widths
+    return None
+
+
+def _turned(
+    polyhedron: Polyhedron, found: Interior, reduction: Reduction, u: Array, widths: Array
+) -> tuple[Interior, Reduction]:
+    """The set in coordinates that suit a law with these widths about u."""
+    dim = polyhedron.dim
+    unit = polyhedron.scaling.unit[:dim]
+    axes = reduction.along[:dim] if reduction.hull is None else sparse.csr_array(reduction.hull.matrix.array)
+    step = axes @ u - (found.vertex if reduction.hull is None else found.vertex - reduction.hull.centre)
+    spread = abs(axes) @ widths
+    extent = polyhedron.scaling.largest((abs(step) + spread) / unit)
     with np.errstate(all="ignore"):
-        try:
-            u, curvature = Barrier(form).approach(reduction.interior, is_blurred)
-            widths = laplace_map(u, curvature).widths
-        except (ConvergenceError, np.linalg.LinAlgError):  # the search for the centre will explain it, if it is needed
-            return form, None
-        if not np.isfinite(widths).all():
-            return form, None
-        slacks = reduction.slacks(u)
-        if not is_blurred(u) and not (magnitudes @ widths > _WIDEST * slacks).any():
-            # For a law that may be improper, the way from the first point is evidence that the centre's check needs.
-            return replace(form, interior=u) if isinstance(form.smooth, Flat | Normal) else form, None
-        scaling = polyhedron.scaling
-        unit = scaling.unit[: polyhedron.dim]
-        reach = magnitudes[: polyhedron.dim] @ (abs(u - reduction.interior) + widths)
-        ratios = scaling.largest(reach / unit) * row_lengths(polyhedron.normals * unit) / slacks
-    return form, (np.log(np.nan_to_num(ratios).clip(1)) / np.log(_SUSPECT)).astype(int)
+        ratios = extent * row_lengths(polyhedron.normals * unit) / reduction.slacks(u)
+    thinness = (np.log(np.nan_to_num(ratios).clip(1)) / np.log(_SUSPECT)).astype(int)
+    if (abs(step) > _SUSPECT * spread).any():  # the law is nowhere near the vertex
+        found = find_interior(polyhedron, found.vertex + step)
+        return found, reduce_to_interior(polyhedron, found, thinness)
+    return found, reduce_to_interior(polyhedron, found, thinness, step)
 
 
 def _restated(form: NormalForm, reduction: Reduction) -> NormalForm:

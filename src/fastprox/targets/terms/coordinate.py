@@ -88,4 +88,4 @@ class CoordinateTerms:
         kinked = self.kinked
         slope = gradient + self.l1 * np.where(self.kink <= self.lower, 1, np.where(kinked, 0, -1))
         held = (mode <= self.lower) | (mode >= self.upper)
-        return kinked * self.l1**2 / 2 + 12 / (self.upper - self.lower) ** 2 + held * slope**2
+        return kinked * self.l1**2 / 2 + 3 * (1 / (self.upper / 2 - self.lower / 2)) ** 2 + held * slope**2

@@ -63,11 +63,14 @@ class Reduction:
         return bool(((self.walls.lower < heights) & (heights < self.walls.upper)).all())
 
 
-def reduce_to_interior(polyhedron: Polyhedron, found: Interior, thinness: Any = None) -> Reduction:
+def reduce_to_interior(
+    polyhedron: Polyhedron, found: Interior, thinness: Any = None, step: Array | None = None
+) -> Reduction:
     """Take out the stated and the implied equalities, and merge rows that repeat another.
 
     `thinness` has a whole number for each height. With it, the origin moves to the set, and the directions that
     change a height with a positive number get axes of their own, apart from those that leave it unchanged.
+    `step` leads from the vertex to a better interior point, which is used unless rounding puts it outside.
     """
     dim = polyhedron.dim
     unit = polyhedron.scaling.unit[:dim]
@@ -107,7 +110,9 @@ def reduce_to_interior(polyhedron: Polyhedron, found: Interior, thinness: Any = 
     labels = np.full((kept.sum(), 2), "the reduced constraints", object)
     walls = Polyhedron(along[kept], np.append(-far, lower[kept]), np.append(far, upper[kept]), polyhedron.names, labels)
     inside = hull.enter(found.vertex) + found.step @ basis
-    return Reduction(hull, _without_repeats(walls.simplified(), units), inside, along, lower, upper)
+    reduction = Reduction(hull, _without_repeats(walls.simplified(), units), inside, along, lower, upper)
+    better = reduction if step is None else replace(reduction, interior=step @ basis)
+    return better if better.has_room else reduction
 
 
 def _graded_axes(polyhedron: Polyhedron, flat: Mask, thinness: Any) -> list[Any]:

@@ -9,9 +9,9 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets.terms.polyhedron import THIN, TYPICAL_BOUND, Polyhedron, ill_conditioned, joined, shortened
 
-# The shares of their terms by which rows may disagree, tried in turn. Bounds that a solver computed, such as an
-# optimum, need the second. Bounds that were printed with ten digits need the last.
-_DOUBTS = (0.0, 1e-13, 1e-10)
+# The shares of their terms by which rows may disagree, tried in turn: not at all, by rounding, as bounds do that a
+# solver computed (such as an optimum), and as bounds do that were printed with ten digits.
+_DOUBTS = (0.0, 1e-16, 1e-13, 1e-10)
 _CORRECTIONS = 12  # each gains about ten digits, and a set needs one for each scale that its rows have
 _SOLVER_NOISE = 1e-10  # beside a typical bound of 1,024
 _OUT_OF_REACH = 1e15  # times the error to be corrected; larger bounds only upset the solver
@@ -25,11 +25,11 @@ class Interior(NamedTuple):
     flat: Mask  # over the coordinates and then the rows: those that take one value throughout the set
 
 
-def find_interior(polyhedron: Polyhedron) -> Interior:
-    """Find a point, and then a direction that frees all the rows that can be freed."""
+def find_interior(polyhedron: Polyhedron, origin: Array | float = 0.0) -> Interior:
+    """Find a point near `origin`, and then a direction that frees all the rows that can be freed."""
     dim = polyhedron.dim
     scaling = polyhedron.scaling
-    vertex = _nearest_point(polyhedron)
+    vertex = _nearest_point(polyhedron, origin)
     heights = polyhedron.heights(vertex)
     below = heights - polyhedron.lower
     above = polyhedron.upper - heights
@@ -67,8 +67,8 @@ def check_bounded(polyhedron: Polyhedron) -> None:
             )
 
 
-def _nearest_point(polyhedron: Polyhedron) -> Array:
-    """The point nearest the origin in the l1 norm. Any other vertex might lie at a huge bound, and lose digits.
+def _nearest_point(polyhedron: Polyhedron, origin: Array | float) -> Array:
+    """The point nearest `origin` in the l1 norm. Any other vertex might lie at a huge bound, and lose digits.
 
     The solver has one absolute tolerance for all rows. So its point is checked against each row's own terms, and
     corrected by further programs that magnify what is left of the error.
@@ -76,8 +76,9 @@ def _nearest_point(polyhedron: Polyhedron) -> Array:
     dim = polyhedron.dim
     unit = polyhedron.scaling.unit
     box = polyhedron.lower[:dim], polyhedron.upper[:dim]
-    x = np.clip(0, *box)
+    x = np.clip(origin, *box)
     doubts = list(_DOUBTS)
+    impossible = None
     for attempt in range(_CORRECTIONS + 2 * len(doubts)):
         heights = polyhedron.heights(x)
         lower = polyhedron.lower - heights
@@ -101,10 +102,13 @@ def _nearest_point(polyhedron: Polyhedron) -> Array:
         if move is not None:
             x = x + size * unit[:dim] * move
             x = np.clip(np.where(abs(x) < _SOLVER_NOISE * size * unit[:dim], 0, x), *box)
-        elif attempt and len(doubts) > 1:
-            doubts.pop(0)
         elif attempt:
-            raise _conflict(polyhedron, lower, upper)
+            impossible = lower, upper
+            doubts.pop(0)
+            if not doubts:
+                break
+    if impossible is not None:
+        raise _conflict(polyhedron, *impossible)
     raise ill_conditioned("the solver found no point that meets every row to the precision of its terms")
 
 
