@@ -64,6 +64,8 @@ MODELS = {
     "three crossed": ("poisson", "x + (1 | g) + (x || h) + (1 | dose)", {}),
     "far from zero": ("gaussian", "age + (age + x + dose | g)", {}),
     "far below zero": ("categorical", "1 + (I(-age) | h)", {}),
+    "priors at zero": ("gaussian", "age + (age + x + dose | g)", {"priors": {"sd": stats.expon(0, 5)}}),
+    "priors at zero, far below": ("categorical", "1 + (I(-age) | h)", {"priors": {"sd": stats.expon(0, 5)}}),
     "two sets": ("gamma", "x + (x | g) + (0 + dose + age | g)", {}),
     "a row a level": ("gaussian", "x + (1 | h) + (1 | age)", {"priors": {"x": stats.halfnorm()}}),
     "no coefficient": ("gaussian", "0 + (1 | g)", {}),
@@ -91,7 +93,7 @@ def test_the_change_of_variables_is_exact(name):
         along = 1e-5 * jacobian
         slopes = (model.potential(x + along) - model.potential(x - along)) / 2e-5
         np.testing.assert_allclose(jacobian @ model.gradient(x), slopes, atol=1e-4)
-    np.testing.assert_allclose(constants, model.coordinates.log_volume, atol=1e-4)
+    np.testing.assert_allclose(constants, model.form.smooth.pilot.coordinates.log_volume, atol=1e-4)
     assert np.ptp(constants) < 1e-5
 
 

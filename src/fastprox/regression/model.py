@@ -18,7 +18,7 @@ from fastprox.regression.table import Table, is_time, time_as_number
 from fastprox.regression.terms import Terms, formulaic, offset_of
 from fastprox.targets.glm.parametric_families import family_of
 from fastprox.targets.multilevel.model import Data, Layout, Model
-from fastprox.targets.multilevel.naming import names_of, variables_of, with_users_priors
+from fastprox.targets.multilevel.naming import names_of, prior_text, variables_of, with_users_priors
 from fastprox.targets.multilevel.target import RegressionTarget, Seeds, check_same_rows, check_switch, checked_response
 
 _MOST_PRINTED = 60  # priors
@@ -89,7 +89,8 @@ class Regression(RegressionTarget):
 
         # Cutpoints take the intercept's place, so factors are coded as if it were there.
         terms = Terms([(), *filter(None, syntax.terms)] if law.has_cutpoints else syntax.terms)
-        matrix = terms.fit(table)[:, int(law.has_cutpoints) :]
+        whole = terms.fit(table)
+        matrix = whole[:, int(law.has_cutpoints) :]
         fitted = [(group, group.fit(table)) for group in groups_of(syntax.groups)]
         fitted.sort(key=lambda pair: pair[1].levels)
         groups = [group for group, _ in fitted]
@@ -100,7 +101,7 @@ class Regression(RegressionTarget):
         columns, levels = terms.names[int(law.has_cutpoints) :], tuple(map(str, outcome.levels or ()))
         variables = variables_of(layout, columns, outcome.name, levels, [group.labels for group in groups])
         names = names_of(variables, layout.dim)
-        chosen = with_users_priors(layout, names, default_priors(layout, terms.has_intercept), priors)
+        chosen = with_users_priors(layout, names, default_priors(layout, terms, whole, groups), priors)
         super().__init__(
             Model(law, layout.data, chosen, names),
             formula=formula,
@@ -130,21 +131,13 @@ class Regression(RegressionTarget):
         if self._groups:
             sizes = zip(self._groups, model.blocks, strict=True)
             lines.append(f"Groups: {_listed(f'{group.name} ({block.levels:,} levels)' for group, block in sizes)}")
-        count, start = model.population, model.parameters.stop
+        count = model.population
         shown = [at for at in range(count) if at < _MOST_PRINTED or at >= model.coefficients.stop]
         width = max(len(model.names[at]) for at in shown)
-        lines += ["Priors:", *(f"  {model.names[at]:{width}}  {self._prior_text(at, start)}" for at in shown)]
+        lines += ["Priors:", *(f"  {model.names[at]:{width}}  {prior_text(model, at)}" for at in shown)]
         if len(shown) < count:
             lines.append(f"  and those of {count - len(shown):,} more coefficients")
         return "\n".join(lines)
-
-    def _prior_text(self, at: int, scales: int) -> str:
-        model = self._model
-        if (law := model.priors.laws[at]) is None:
-            return "LKJ(1)" if at >= scales and model.lower[at] < 0 else "flat"
-        if at in model.priors.centring:
-            return f"{law}, at centred predictors"
-        return f"{law}, cut at zero" if law.lower < model.lower[at] else str(law)
 
     def predict(
         self, fit: Any, new_data: Any = None, *, link: bool = False, groups: bool = True, rng: Seed = 0

@@ -41,6 +41,8 @@ class Terms:
         The first column is the intercept.
     levels : dict
         Of each factor that has them, by its name.
+    structure : list
+        For each term, the names of its factors and those of its columns.
     """
 
     def __init__(self, terms: Sequence[Term]) -> None:
@@ -48,6 +50,7 @@ class Terms:
         self.has_intercept = () in terms
         self.factors = {each.name: Factor(each) for term in terms for each in term if not each.is_number}
         self.levels: dict[str, list[Any]] = {}
+        self.structure: list[tuple[list[str], list[str]]] = [([], ["Intercept"])] * len(terms)
 
     def fit(self, table: Table) -> Any:
         """The matrix for the rows that define the model. It is sparse if it has very many indicators."""
@@ -148,6 +151,10 @@ class Terms:
             factors = ", ".join(name for name in self.levels if not self.factors[name].expression.is_column)
             raise ValueError(f"The formula's contrasts do not suit the levels of {factors}: {error}") from None
         names = tuple(result.model_spec.column_names)
+        self.structure = [
+            ([each.expr for each in row.term.factors if each.expr in values], list(row.columns))
+            for row in result.model_spec.structure
+        ]
         return _checked(result.__wrapped__, names, table), names
 
 

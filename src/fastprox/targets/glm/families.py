@@ -46,9 +46,13 @@ class Response:
         trials = None if self.trials is None else np.bincount(cell, self.weights * self.trials) / weights
         return replace(merged, y=np.bincount(cell, self.weights * self.y) / weights, trials=trials)
 
+    @property
+    def counts(self) -> Array:
+        """The weights, with a row of several trials counted as several rows."""
+        return self.weights if self.trials is None else self.weights * self.trials
+
     def average(self, values: Array) -> Any:
-        """Over rows, with a row of several trials counted as several rows."""
-        counts = self.weights if self.trials is None else self.weights * self.trials
+        counts = self.counts
         return counts @ values / max(counts.sum(), 1e-300)
 
 

@@ -283,6 +283,56 @@ cdef class Uncentred(Stage):
             in_x[b] = splat(-self.sizes[b]) / centred[b]
 
 
+cdef class Given(Stage):
+    """A first stage for which x is u itself."""
+
+    cdef Py_ssize_t count
+
+    def __init__(self, Py_ssize_t count):
+        self.count = count
+        self.follow(None, 0, 0)
+
+    cdef void forward(self, const Point* point, vec* tape, vec* value, vec* scratch) noexcept nogil:
+        copy(point.x, point.u, self.count)
+
+    cdef void backward(self, const Point* point, vec* tape, const Point* gradient, vec* scratch) noexcept nogil:
+        copy(gradient.u, gradient.x, self.count)
+
+
+cdef class Shifted(Uncentred):
+    """It comes after all of x is made, and turns each level's effects b, from x[effects] on, into T b.
+
+    Their scales follow. It overwrites the start of `shared`.
+    """
+
+    cdef Py_ssize_t effects, levels
+
+    def __init__(self, Stage previous, Py_ssize_t at, first, shift, Py_ssize_t effects, Py_ssize_t levels):
+        super().__init__(previous, at, 0, first, shift)
+        self.effects, self.levels = effects, levels
+
+    cdef void multiply(self, vec* b, bint transposed, vec* before) noexcept nogil:
+        cdef Py_ssize_t i, k, q = self.pattern.q
+        for _ in range(self.levels):
+            copy(before, b, q)
+            fill(b, 0, q)
+            for i in range(q):
+                for k in range(q):
+                    b[i] = fma(splat(self.shift[k * q + i if transposed else i * q + k]), before[k], b[i])
+            b += q
+
+    cdef void forward(self, const Point* point, vec* tape, vec* value, vec* scratch) noexcept nogil:
+        assemble(self.pattern, point.x + self.at, point.shared)
+        Uncentred.forward(self, point, tape, value, scratch)
+        self.multiply(point.x + self.effects, False, scratch)
+
+    cdef void backward(self, const Point* point, vec* tape, const Point* gradient, vec* scratch) noexcept nogil:
+        self.multiply(gradient.x + self.effects, True, scratch)
+        fill(gradient.shared, 0, self.pattern.q * self.pattern.q)
+        Uncentred.backward(self, point, tape, gradient, scratch)
+        pull_back(self.pattern, point.x + self.at, gradient.shared, gradient.x + self.at)
+
+
 cdef class Cutpoints(Stage):
     """Spread `count` cutpoints, which all arrive equal to cutpoint `anchor`, by gaps of exp(u)."""
 

@@ -158,12 +158,17 @@ class Conditional(Coordinates):
         return slice(len(self.laws.coefficients.prior), self.model.population)
 
     def density(self, joint: Density) -> Density:
-        return Reparameterised(joint, self._stages(), sum(self.laws.variances.shape), self.model.population)
+        return Reparameterised(joint, self.stages(), self.shared, self.model.population)
 
     def readout(self) -> Reported:
-        return Reported(self.model.dim, self._stages(), sum(self.laws.variances.shape), self.model.population)
+        return Reported(self.model.dim, self.stages(), self.shared, self.model.population)
 
-    def _stages(self) -> Stage:
+    @property
+    def shared(self) -> int:
+        """How many numbers the stages pass on to one another."""
+        return sum(self.laws.variances.shape)
+
+    def stages(self) -> Stage:
         model, chart, laws = self.model, self.chart, self.laws
         start, power = model.parameters.start, model.family.dispersion_power
         stage = self.marginals.compile(self.outer.start)

@@ -14,6 +14,7 @@ from fastprox.targets.multilevel.priors import Priors
 
 Index: TypeAlias = NDArray[np.intp]
 MOST_DENSE = 1500  # coefficients; beyond, factorising their precision takes longer than warm-up
+_MOST_CANCELLED = 1e4  # a plain model's Hessian is not whitened, and loses the square of this to rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +89,15 @@ class Block(NamedTuple):
 
 def correlated_pairs(first: Index) -> list[tuple[int, int]]:
     return [(a, b) for b, start in enumerate(first.tolist()) for a in range(start, b)]
+
+
+def undone(shift: Array) -> Array:
+    """The inverse of a matrix that is unit triangular in some order, with its zeros and ones exact."""
+    identity = np.eye(len(shift))
+    inverse = identity
+    for _ in shift:
+        inverse = identity - (shift - identity) @ inverse
+    return inverse
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,6 +178,33 @@ class Model(Layout):
             scales[block.q :] = -1
         return lower
 
+    @cached_property
+    def effect_shifts(self) -> tuple[Array, ...]:
+        """For each grouping, the (q, q) matrix from a level's effects to the sums of them that have the priors."""
+        shifts = []
+        for block in self.blocks:
+            start = block.scales.start
+            shifts.append(np.eye(block.q))
+            for a in range(block.q):
+                if addition := self.priors.effect_centring.get(start + a):
+                    shifts[-1][a, addition.places - start] = addition.factors
+        return tuple(shifts)
+
+    @property
+    def centred(self) -> "Model":
+        """The same model with those sums for its effects. It is the one that is fitted.
+
+        Where a column lies far from zero, the reported correlations are too near one to compute with.
+        """
+        if not self.priors.effect_centring:
+            return self
+        groupings = []
+        for grouping, shift in zip(self.data.groupings, self.effect_shifts, strict=True):
+            columns = len(grouping.first)
+            groupings.append(replace(grouping, values=grouping.values @ undone(shift[:columns, :columns])))
+        data = replace(self.data, groupings=tuple(groupings))
+        return replace(self, data=data, priors=replace(self.priors, effect_centring={}))
+
     @property
     def log_concave(self) -> bool:
         return not self.blocks and not self.family.dispersion_power and self.priors.are_log_concave
@@ -176,5 +213,7 @@ class Model(Layout):
     def is_plain(self) -> bool:
         """It is a GLM with one predictor, no other parameter and a normal prior whose precision is affordable."""
         if self.priors.centring and self.dim > MOST_DENSE:
+            return False
+        if self.priors.cancellation > _MOST_CANCELLED:
             return False
         return self.dim == self.data.design.shape[1] and self.priors.are_normal and not self.data.response.levels

@@ -4,9 +4,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastprox._validation.variables import Axis, Variable
-from fastprox.targets.multilevel.model import Layout
-from fastprox.targets.multilevel.priors import Law, Priors, check_law
+from fastprox.targets.multilevel.model import Layout, Model
+from fastprox.targets.multilevel.priors import Addition, Law, Priors, check_law
+
+_MOST_ADDED = 3  # terms that are printed of a sum that has a prior
 
 
 class GroupLabels(NamedTuple):
@@ -66,6 +70,7 @@ def with_users_priors(layout: Layout, names: Sequence[str], defaults: Priors, gi
     places = {names[at]: [at] for at in [*classes["coefficients"], *parameters, *classes["sd"]]}
     laws: list[Law | None] = list(defaults.laws)
     centring = dict(defaults.centring)
+    effect_centring = dict(defaults.effect_centring)
     for key in sorted(given, key=lambda key: _unquoted(key, places) in places):
         name = _unquoted(key, places)
         if name not in places and name not in classes:
@@ -74,7 +79,8 @@ def with_users_priors(layout: Layout, names: Sequence[str], defaults: Priors, gi
         for at in places.get(name) or classes[name]:
             laws[at] = law
             centring.pop(at, None)
-    return Priors(tuple(laws), centring)
+            effect_centring.pop(at, None)
+    return Priors(tuple(laws), centring, effect_centring)
 
 
 def _unquoted(key: Any, places: Mapping[str, Any]) -> Any:
@@ -89,6 +95,38 @@ def _unknown_key(key: Any, population: Sequence[str], options: Sequence[str]) ->
     return f"priors has the key {key!r}, which is no quantity or class of this model; use {listed}."
 
 
+def prior_text(model: Model, at: int) -> str:
+    """The prior of one of the population's quantities, with what it applies to if that is not the quantity itself."""
+    priors = model.priors
+    if (law := priors.laws[at]) is None:
+        return _correlation_text(model, at) or "flat"
+    if at in priors.effect_centring:
+        effects = {place: model.names[place][len("sd(") :].rpartition("|")[0] for place in range(model.population)}
+        return f"{law}, for the sd of {_sum_text(effects, at, priors.effect_centring[at])}"
+    is_intercept = at < model.coefficients.stop and model.names[at].partition("[")[0] == "Intercept"
+    if at in priors.centring and (is_intercept or at >= model.coefficients.stop):
+        return f"{law}, at centred predictors"
+    if at in priors.centring:
+        return f"{law}, for {_sum_text(dict(enumerate(model.names[: model.population])), at, priors.centring[at])}"
+    return f"{law}, cut at zero" if law.lower < model.lower[at] else str(law)
+
+
+def _correlation_text(model: Model, at: int) -> str | None:
+    for block in model.blocks:
+        for place, pair in enumerate(block.pairs, block.scales.start + block.q):
+            if place == at:
+                is_centred = any(block.scales.start + a in model.priors.effect_centring for a in pair)
+                return "LKJ(1), for the sums above" if is_centred else "LKJ(1)"
+    return None
+
+
+def _sum_text(names: Mapping[int, str], at: int, addition: Addition) -> str:
+    pairs = zip(addition.places[:_MOST_ADDED].tolist(), addition.factors, strict=False)
+    terms = [f"{'-' if factor < 0 else '+'} {abs(factor):.6g} {names[place]}" for place, factor in pairs]
+    rest = len(addition.places) - len(terms)
+    return " ".join([names[at], *terms, *([f"and {rest} more"] if rest else [])])
+
+
 def with_default_parameters(layout: Layout, coefficients: Priors) -> Priors:
     """The priors so far, and the family's own for its parameters. Like an intercept's, a cutpoint's is centred."""
     places, data = range(layout.parameters.start, layout.parameters.stop), layout.data
@@ -96,5 +134,5 @@ def with_default_parameters(layout: Layout, coefficients: Priors) -> Priors:
         return coefficients
     centring = dict(coefficients.centring)
     if layout.family.has_cutpoints and (means := data.response.average(data.design.array)).any():
-        centring |= dict.fromkeys(places, (0, -means))
+        centring |= dict.fromkeys(places, Addition(np.arange(len(means)), -means))
     return Priors((*coefficients.laws, *[Law(*layout.family.parameter_prior(data.response))] * len(places)), centring)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._geometry.coordinates import Coordinates
 from fastprox._geometry.operators import Dense, Diagonal, Operator
 from fastprox._native.density import Density
 from fastprox._native.threads import serial_blas
@@ -14,6 +13,7 @@ from fastprox.targets.form import NormalForm
 from fastprox.targets.glm.design import compress
 from fastprox.targets.glm.families import Rows
 from fastprox.targets.glm.posterior import GLMPosterior
+from fastprox.targets.multilevel.coordinates import Conditional
 from fastprox.targets.multilevel.joint import Joint
 from fastprox.targets.multilevel.pilot import Pilot, fit_pilot
 from fastprox.targets.quadratic import Quadratic
@@ -68,7 +68,7 @@ class ConditionalForm(NormalForm):
         return frozen(self.smooth.pilot.centre)
 
 
-def conditional_form(joint: Joint) -> tuple[NormalForm, Coordinates]:
+def conditional_form(joint: Joint) -> tuple[NormalForm, Conditional]:
     with serial_blas(), np.errstate(all="ignore"):
         pilot = fit_pilot(joint)
     return ConditionalForm(ConditionalPosterior(joint, pilot), labels=joint.model.names), pilot.coordinates

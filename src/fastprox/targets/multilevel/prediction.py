@@ -10,6 +10,7 @@ from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox._validation.tables import Labelled
 from fastprox.targets.glm.families import Response
+from fastprox.targets.multilevel import recentring
 from fastprox.targets.multilevel.model import Block, Data, Index, Layout, Model
 
 # A tile and its temporaries fit in the second-level cache, and take long enough to hide Python's overhead.
@@ -102,20 +103,21 @@ def prior_draws(model: Model, count: int, rng: np.random.Generator) -> Array:
             )
         x[rows, at] = law.draw(len(rows), model.lower[at], rng)
         if at in model.priors.centring:
-            start, means = model.priors.centring[at]
-            x[rows, at] -= x[rows, start : start + len(means)] @ means
+            places, factors = model.priors.centring[at]
+            x[rows, at] -= x[np.ix_(rows, places)] @ factors
 
-    for at in sorted(set(range(model.population)) - correlations, key=model.priors.centring.__contains__):
+    order = [*sorted(set(range(model.population)) - correlations - set(model.priors.centring)), *model.priors.centring]
+    for at in order:
         draw(at, np.arange(count))
     if model.family.has_cutpoints:
-        _put_in_order(model, x, draw)
+        _put_in_order(model, x, draw, order)
     for block in model.blocks:
         _draw_correlations(block, x, rng)
         x[:, block.effects] = _effects(block, x, rng.standard_normal((count, block.levels, block.q)))
-    return x
+    return recentring.uncentre(model, x)
 
 
-def _put_in_order(model: Model, x: Array, draw: Callable[[int, Index], None]) -> None:
+def _put_in_order(model: Model, x: Array, draw: Callable[[int, Index], None], order: list[int]) -> None:
     """The prior is that of independent cutpoints, restricted to those in order."""
     places, priors = range(model.parameters.start, model.parameters.stop), model.priors
     if len({(priors.laws[at], at in priors.centring) for at in places}) == 1:
@@ -123,7 +125,7 @@ def _put_in_order(model: Model, x: Array, draw: Callable[[int, Index], None]) ->
     for _ in range(_ORDERING_TRIES):
         if not len(rows := np.flatnonzero((np.diff(x[:, model.parameters]) < 0).any(axis=1))):
             return
-        for at in [*sorted(range(model.coefficients.stop)), *places]:
+        for at in [at for at in order if at < places.stop]:
             draw(at, rows)
     raise ValueError("The cutpoints' priors seldom put them in order; give them one law, or laws further apart.")
 

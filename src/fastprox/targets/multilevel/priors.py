@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastprox._geometry.operators import Sparse
 from fastprox._native.density import Density
@@ -71,16 +72,30 @@ def check_law(key: str, frozen: Any) -> Law | None:
     return Law(name, loc, scale, shape)
 
 
+class Addition(NamedTuple):
+    """The sum of some entries of x, each times its factor."""
+
+    places: NDArray[np.intp]
+    factors: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Priors:
     """One law for each of the population's quantities, which are the first entries of x. None is flat.
 
-    Where `centring[i]` is (start, means), law i applies to x[i] + means . x[start:], such as an intercept at
-    centred predictors.
+    Attributes
+    ----------
+    centring : dict
+        Law i applies to x[i] plus `centring[i]`, such as an intercept at centred predictors. An entry reads only
+        quantities that have no entry, or an earlier one.
+    effect_centring : dict
+        The same for sds, whose places stand for their effects: law i applies to the sd of that sum of effects, and
+        the uniform law of correlations to those of the sums. Only `Model.centred` gives them these meanings.
     """
 
     laws: tuple[Law | None, ...]
-    centring: dict[int, tuple[int, Array]] = field(default_factory=dict)
+    centring: dict[int, Addition] = field(default_factory=dict)
+    effect_centring: dict[int, Addition] = field(default_factory=dict)
 
     @cached_property
     def lower(self) -> Array:
@@ -116,14 +131,25 @@ class Priors:
         """F and f, such that each entry of F x + f has the standard form of one of the proper laws."""
         from scipy.sparse import csr_array
 
-        columns = np.flatnonzero(~self.flat)
-        rows, entries = np.arange(len(columns)), np.ones(len(columns))
-        for index, (start, means) in self.centring.items():
-            rows = np.append(rows, np.full(len(means), np.count_nonzero(~self.flat[:index])))
-            columns = np.append(columns, start + np.arange(len(means)))
-            entries = np.append(entries, means)
+        proper = np.flatnonzero(~self.flat)
+        additions = self.centring.values()
+        centred_rows = np.repeat(np.searchsorted(proper, list(self.centring)), [len(each.places) for each in additions])
+        rows = np.append(np.arange(len(proper)), centred_rows)
+        columns = np.concatenate([proper, *(each.places for each in additions)])
+        entries = np.concatenate([np.ones(len(proper)), *(each.factors for each in additions)])
         loc, scale = np.reshape([law[1:3] for law in self._proper], (-1, 2)).T
         return Sparse(csr_array((entries / scale[rows], (rows, columns)), (len(loc), len(self.laws)))), -loc / scale
+
+    @cached_property
+    def cancellation(self) -> float:
+        """The largest term of a centred sum, in its prior's scales, where each quantity is one scale of its own.
+
+        It is about how many times narrower the posterior is than its marginals. An intercept alone does not count.
+        """
+        if len(self.centring) < 2:
+            return 0.0
+        scales = np.array([0 if law is None else law.scale for law in self.laws])
+        return max(abs(factors * scales[places]).max() / scales[at] for at, (places, factors) in self.centring.items())
 
     def standardised(self, x: Array) -> Array:
         matrix, shift = self.standardiser

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from fastprox._geometry.coordinates import Coordinates
 from fastprox._geometry.operators import Dense, Diagonal, Operator
+from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
 from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array, Seed, frozen
 from fastprox.targets.form import NormalForm
 from fastprox.targets.glm.families import Family, Response, is_count
-from fastprox.targets.multilevel import prediction
+from fastprox.targets.multilevel import prediction, recentring
 from fastprox.targets.multilevel.joint import Joint
 from fastprox.targets.multilevel.model import Data, Model
 from fastprox.targets.multilevel.posterior import conditional_form, plain_form
@@ -82,7 +83,10 @@ class RegressionTarget(Target):
     # The pilot fit waits until it is needed, so that an improper model can still be printed.
     @cached_property
     def _parts(self) -> tuple[NormalForm, Coordinates | None]:
-        return (self._plain_form(), None) if self._model.is_plain else conditional_form(self._joint)
+        if self._model.is_plain:
+            return self._plain_form(), None
+        form, coordinates = conditional_form(self._joint)
+        return form, recentring.reported(self._model, coordinates)
 
     def _plain_form(self) -> NormalForm:
         return plain_form(self._joint.data.design, self._joint.rows, self._normal_prior(), self.labels)
@@ -97,7 +101,10 @@ class RegressionTarget(Target):
 
     @cached_property
     def _joint(self) -> Joint:
-        return Joint(self._model)
+        return Joint(self._model.centred)
+
+    def _density(self) -> Density:
+        return recentring.density(self._model, self._joint.compile())
 
     def _normal_prior(self) -> Quadratic:
         priors = self._model.priors
@@ -106,8 +113,8 @@ class RegressionTarget(Target):
         if priors.centring:
             matrix = priors.standardiser[0].array
             precision = Dense(np.ascontiguousarray((matrix.T @ matrix).toarray()))
-        for at, (start, means) in priors.centring.items():
-            centre[at] -= np.sum(means * centre[start : start + len(means)])
+        for at, (places, factors) in priors.centring.items():
+            centre[at] -= np.sum(factors * centre[places])
         return Quadratic(centre, precision)
 
     def potential(self, x: ArrayLike) -> Array:
@@ -115,7 +122,7 @@ class RegressionTarget(Target):
             return super().potential(x)
         points = as_points(self, x)
         rows = points.reshape(-1, self.dim)
-        value = evaluate_points(self._joint.compile(), rows, True, False)[0]
+        value = evaluate_points(self._density(), rows, True, False)[0]
         outside = (rows < self.lower).any(axis=1) | (np.isnan(value) & ~np.isnan(rows).any(axis=1))
         if self._model.family.has_cutpoints:
             outside |= (np.diff(rows[:, self._model.parameters]) < 0).any(axis=1)
@@ -125,7 +132,7 @@ class RegressionTarget(Target):
         if self._model.is_plain:
             return super().gradient(x)
         points = as_points(self, x)
-        gradient = evaluate_points(self._joint.compile(), points.reshape(-1, self.dim), False, True)[1]
+        gradient = evaluate_points(self._density(), points.reshape(-1, self.dim), False, True)[1]
         return gradient.reshape(points.shape)
 
     def prior_draws(self, count: int, rng: Seed = None) -> Array:

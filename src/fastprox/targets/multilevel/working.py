@@ -13,6 +13,9 @@ from fastprox.targets.multilevel.joint import Joint, SumOfSquares
 from fastprox.targets.multilevel.model import MOST_DENSE
 from fastprox.targets.multilevel.solvers import compact, conjugate_gradients
 
+# A diagonal preconditioner costs about as many leaps as the priors' `cancellation`, so beyond _SKEW a dense one pays.
+_SKEW, _MOST_SKEW = 100, 5000
+
 
 class Curvature(NamedTuple):
     """The likelihood's Hessian in the whitened coefficients and the effects, and the rows' weights that gave it."""
@@ -65,7 +68,8 @@ class Working:
         self.by_rows = joint.compile(rounded=size < model.dim)  # with coefficients alone, `mode()` is the true mode
         self.bounded = np.isfinite(model.lower[self.position])
         affordable = size <= MOST_DENSE if isinstance(design, Dense) else size**2 <= design.entries
-        self.is_dense = size <= DENSE_LIMIT or affordable or bool(model.blocks) or bool(self.bounded.any())
+        is_skew = size <= _MOST_SKEW and model.priors.cancellation > _SKEW
+        self.is_dense = size <= DENSE_LIMIT or affordable or is_skew or bool(model.blocks) or bool(self.bounded.any())
         standardiser = model.priors.standardiser[0].array
         if self.is_dense:
             prior = standardiser.toarray()[:, : len(source)] @ np.eye(size)[source]
