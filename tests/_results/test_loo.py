@@ -137,3 +137,41 @@ def test_fits_that_cannot_be_cross_validated_are_refused():
         fp.sample(target, keep="moments", rng=0).loo()
     with pytest.raises(ValueError, match="at least 25 draws, but this fit has 8"):
         fp.sample(target, chains=4, draws=2, rng=0).loo()
+
+
+def scored(formula, data, **options):
+    return fp.sample(fp.Regression(formula, data, **options), rng=0, ess=1000).loo()
+
+
+def test_models_of_other_outcomes_are_not_compared():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.random(200)}).assign(y=lambda t: 200 + 400 * t.x + rng.normal(0, 30, 200))
+    line = scored("y ~ x", data)
+    assert line.compare(scored("y ~ 1", data.astype("float32")))[0] > 100
+    for other in (scored("log(y) ~ x", data), scored("y ~ x", data[::-1]), scored("y ~ x", data.assign(y=data.y + 1))):
+        with pytest.raises(ValueError, match=r"outcomes, y and .*, differ in 200 of 200 rows, as in row 0"):
+            line.compare(other)
+    with pytest.raises(ValueError, match=r"weights differ in 1 of 200 rows, as in row 7"):
+        line.compare(scored("y ~ x", data, weights=np.arange(200) != 7))
+
+
+def test_labels_are_compared_whatever_their_coding():
+    data = {"y": np.where(np.arange(60) % 3, "no", "yes"), "k": (np.arange(60) % 3 == 0) * 1}
+    text = scored("y ~ 1", data, family="logistic")
+    reversed_levels = scored("C(y, levels=['yes', 'no']) ~ 1", data, family="ordinal")
+    for other in (scored("k ~ 1", data, family="probit"), reversed_levels):
+        assert abs(text.compare(other)[0]) < 1
+    with pytest.raises(ValueError, match="row 0 with 'yes' and 'no'"):
+        text.compare(scored("y ~ 1", {"y": data["y"][::-1]}, family="logistic"))
+    with pytest.raises(ValueError, match="trials differ"):
+        scored("k ~ 1", data, family="logistic", trials=2).compare(scored("k ~ 1", data, family="logistic", trials=3))
+
+
+def test_a_comparison_warns_of_either_models_unreliable_rows():
+    data = {"y": np.sin(np.arange(30)), "alone": np.arange(30) == 4}
+    plain = scored("y ~ 1", data, noise_scale=0.7)
+    with pytest.warns(fp.ReliabilityWarning):
+        loose = scored("y ~ alone", data, noise_scale=0.7, priors={"alone": stats.norm(0, 1000)})
+    for one, other in ((plain, loose), (loose, plain)):
+        with pytest.warns(fp.ReliabilityWarning, match="such as row 4, so the difference"):
+            one.compare(other)

@@ -4,6 +4,7 @@ import pickle
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import arviz
 import matplotlib
@@ -12,10 +13,12 @@ import pandas as pd
 import pytest
 from laws import assert_means, assert_standard_normal
 from regressions import OUTCOMES, fitted, model_of, table
+from released import predicting_models
 
 import fastprox as fp
 
 matplotlib.use("Agg")
+FILES = Path(__file__).parents[1] / "format1"
 DATA = table(90, 15).assign(g=lambda t: [f"<b>${level}$" for level in t.g])
 
 
@@ -161,3 +164,149 @@ def test_theory_refuses_what_is_not_log_concave(model):
         fitted(model, sampler=fp.Proximal())
     with pytest.raises(ValueError, match="Use priors instead"):
         fp.Composite(model, lower=0)
+
+
+def grouped(ids):
+    """With these effects and an sd of 1e-9, a group that is taken for new is predicted as zero."""
+    model = fp.Regression("y ~ 0 + (1 | g)", {"g": ids, "y": [1.0, 2.0]}, noise_scale=1)
+    return lambda new: model.predict([1e-9, 1, 2], {"g": new}).round(6).tolist()
+
+
+DAYS = pd.to_datetime(["2020-01-01", "2020-01-02"])
+
+
+@pytest.mark.parametrize(
+    ("fitted_ids", "new"),
+    [
+        (["A", "B"], "A "),
+        (["A", "B"], "a"),
+        (["A ", "B"], "A"),
+        (["New York", "Rome"], "New\N{NO-BREAK SPACE} York"),
+        (["Z\u00fcrich", "Zug"], "Zu\u0308rich"),
+        (["A", "B"], "\ufeffA"),
+        (["A", "B"], b"A"),
+        (["007", "008"], "7"),
+        (["1", "2"], "1.0"),
+        (["1", "2"], 1),
+        ([1, "x"], "1"),
+        ([0.1, 0.2], np.float32(0.1)),
+        ([1, 2], 1 + 1e-12),
+        ([2**60 + 1, 2**61], float(2**60)),
+        (["2020-01-01", "2020-01-02"], "2020-01-01 00:00:00"),
+        (["2020-01-01", "2020-01-02"], DAYS[0]),
+        (DAYS, "2020-01-01"),
+        (DAYS.date, "2020-01-01"),
+        (DAYS.tz_localize("UTC"), "2020-01-01"),
+        (DAYS.to_period("D"), "2020-01-01"),
+        (DAYS.to_period("M") + np.arange(2), DAYS.to_period("D")[0]),
+        (DAYS, DAYS[0].value),
+        (DAYS + pd.Timedelta(hours=12), DAYS.date[0]),
+        (DAYS, DAYS[0].tz_localize("UTC")),
+        (DAYS, DAYS[0] + pd.Timedelta(hours=12)),
+    ],
+)
+def test_a_known_group_in_another_spelling_is_not_taken_for_a_new_one(fitted_ids, new):
+    with pytest.raises(
+        ValueError, match=r"column 'g' of new_data (has .* nearly the fitted group|holds .* convert it)"
+    ):
+        grouped(fitted_ids)([new])
+
+
+@pytest.mark.parametrize(
+    ("fitted_ids", "new"),
+    [
+        (["A", "A+"], ["A", "A-"]),
+        (["A", "a"], ["A", "b"]),
+        (["10", "11"], ["10", "100"]),
+        ([1.0, 2.0], [1, 3]),
+        ([1, 2], [1.0, 1.5]),
+        ([0.5, 1.5], [0.5, 0.501]),
+        ([2**60, 2**60 + 1], [2**60, 2**60 + 2]),
+        ([False, True], [0, 2]),
+        (DAYS, (DAYS + pd.to_timedelta([0, 5], "D")).date),
+        (DAYS.date, (DAYS + pd.to_timedelta([0, 5], "D")).as_unit("s")),
+        (DAYS[0] + pd.to_timedelta([1, 3], "h"), DAYS[0] + pd.to_timedelta([1, 2], "h")),
+        (DAYS.tz_localize("UTC"), (DAYS + pd.to_timedelta([0, 5], "D")).tz_localize("UTC").tz_convert("Asia/Tokyo")),
+    ],
+)
+def test_a_known_group_in_another_type_keeps_its_effect_and_a_plainly_new_one_has_none(fitted_ids, new):
+    assert grouped(fitted_ids)(new) == [1, 0] and grouped(fitted_ids)(new[:1]) == [1]
+
+
+@pytest.mark.parametrize("value", ["none", "False", ["g"], None, 2])
+@pytest.mark.parametrize("name", ["groups", "link"])
+def test_a_switch_must_be_true_or_false(model, name, value):
+    with pytest.raises(ValueError, match=f"{name} is .*; pass True"):
+        model.predict(np.ones(model.dim), **{name: value})
+
+
+def reloaded(fit, folder):
+    fit.save(folder / "fit.npz")
+    return fp.load(folder / "fit.npz")
+
+
+def test_another_models_fit_is_refused(tmp_path):
+    def scaled(data=DATA, family="logistic", **options):
+        return fp.Regression("success ~ scale(x) + age", data, family=family, **options)
+
+    X = np.c_[np.ones(90), DATA.x]
+    glms = [fp.GLM(X, DATA.success, family=family, prior_scale=2) for family in ("poisson", "logistic")]
+    others = [
+        scaled(DATA[:45]),
+        scaled(family="poisson"),
+        scaled(family="probit"),
+        scaled(DATA.assign(age=DATA.age / 2)),
+    ]
+    for own, strangers in ((scaled(), others), (glms[0], glms[1:])):
+        fit = fitted(own, ess=400)
+        run = fp.evolve(own, fp.MALA(), steps=4, every=2, chains=4, rng=0)
+        for result in (fit, reloaded(fit, tmp_path), pickle.loads(pickle.dumps(fit)), run):
+            assert own.predict(result).shape[-1] == 90
+            for other in strangers:
+                for call in (other.predict, other.simulate, other.log_likelihood):
+                    with pytest.raises(ValueError, match=r"another model's.*pass fit\.draws"):
+                        call(result)
+                assert np.isfinite(other.predict(result.draws, link=True)).all()
+
+
+def test_a_fit_serves_any_model_with_its_likelihood(model, fit, tmp_path):
+    same = fp.Regression("y ~ I(age / 10) + x + (x | g)", DATA[::-1], priors={"coefficients": None})
+    glm = fp.GLM(np.c_[np.ones(90), DATA.x], DATA.success, family="logistic", prior_scale=2)
+    fused = fitted(fp.Composite(glm, l1=1, l1_matrix=[[1, -1]]), ess=400)
+    for result in (fit, reloaded(fit, tmp_path)):
+        np.testing.assert_allclose(same.predict(result, DATA[:3]), model.predict(fit, DATA[:3]), atol=1e-12)
+    np.testing.assert_array_equal(glm.predict(reloaded(fused, tmp_path)), glm.predict(fused))
+
+
+@pytest.mark.parametrize("name", predicting_models())
+def test_a_released_versions_file_predicts_with_its_own_model(name):
+    saved, model = fp.load(FILES / f"predicts_{name}.npz"), predicting_models()[name].model
+    np.testing.assert_array_equal(model.predict(saved), model.predict(saved.draws))
+
+
+@pytest.mark.parametrize("name", ["scaled", "lasso"])
+def test_a_released_versions_file_is_refused_by_another_model(name):
+    with pytest.raises(ValueError, match="another model's"):
+        predicting_models(rows=20)[name].model.predict(fp.load(FILES / f"predicts_{name}.npz"))
+
+
+def test_the_summary_names_the_success(tmp_path):
+    labels = np.where(DATA.success, "well", "ill")
+    by_formula = fp.Regression("y ~ x", DATA.assign(y=labels), family="probit")
+    for target in (by_formula, fp.GLM(DATA[["x"]], labels, family="logistic", prior_scale=2)):
+        fit = fitted(target, ess=400)
+        for result in (fit, reloaded(fit, tmp_path)):
+            assert "Success: y is 'well', against 'ill'." in repr(result.summary())
+    assert not fitted(model_of("logistic", "x"), ess=400).summary().notes
+
+
+@pytest.mark.filterwarnings("ignore::fastprox.ConvergenceWarning")
+def test_ids_and_levels_keep_their_type_in_arviz(tmp_path):
+    data = table().assign(half=lambda t: t.h + 0.5, day=lambda t: DAYS[t.room])
+    fit = fitted(model_of("categorical", "(1 | g) + (1 | half) + (1 | day) + (1 | g:room)", data), draws=10, chains=4)
+    for result in (fit, reloaded(fit, tmp_path)):
+        posterior = result.to_arviz(log_likelihood=False)["posterior"]
+        np.testing.assert_array_equal(posterior["Intercept"].sel({"grade level": 2}), fit["Intercept[2]"])
+        for group, level in {"g": 3, "half": 1.5, "day": DAYS[1], "g:room": "3:1"}.items():
+            effect = f"Intercept[2]|{group}"
+            np.testing.assert_array_equal(posterior[effect].sel({group: level}), fit[f"{effect}[{level}]"])

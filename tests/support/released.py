@@ -37,3 +37,14 @@ def ambiguous_calls():
         "default_sampler": boxed,
         "given_sampler": partial(boxed, fp.Hamiltonian()),
     }
+
+
+def predicting_models(rows=40):
+    """For each fit that version 0.2.0 saved as predicts_NAME.npz, the target that it sampled."""
+    at = np.arange(rows)
+    data = {"x": 3 * at / 40, "t": at % 2, "g": at % 5, "y": 3 * at / 40 + np.sin(at**2) + at % 5 / 2}
+    return {
+        "scaled": fp.Regression("y ~ scale(x) + C(t) + (1 | g)", data),
+        "interaction": fp.Regression("y ~ x * t + (x | g)", data),
+        "lasso": fp.Composite(regression(rows, 3), l1=[0, 1, 2], lower=[0, -np.inf, -np.inf]),
+    }

@@ -73,7 +73,7 @@ class Fit(Result):
         return summary.with_unvaried(self._state.unvaried)
 
     def _summary(self, probability: float) -> Summary:
-        notes = []
+        notes = [f"{success}."] if (success := self._state.source.success) else []
         if not self.converged:
             notes.append(f"This fit has not converged: {self._state.shortfall}.")
         if self.biased:

@@ -4,7 +4,7 @@ import math
 import textwrap
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,42 @@ _FEWEST_DRAWS = 25  # a fifth of the draws may form the tail, and a fit to it ne
 _CHUNK_ENTRIES = 2**18  # 2 MB of log likelihoods on each thread
 # Each chunk reads all the draws. With a row for every few coordinates, that is a small part of its work.
 _COORDINATES_PER_ROW, _FEWEST_ROWS, _MOST_ROWS = 8, 8, 512
+_SAME = 1e-6  # of an outcome, or of their range if that is less; a copy in single precision is as close
+
+
+class Scored(NamedTuple):
+    """The outcomes that a model was scored on. `labels` holds each row's own value, where those are levels."""
+
+    name: str
+    numbers: Array
+    labels: Any
+    weights: Array
+    trials: Array | None
+
+    def check_same(self, other: Self) -> None:
+        """Labels match the same labels in any order of levels, and numbers that are their positions."""
+        if self.labels is None or other.labels is None:
+            ours, theirs = self.numbers, other.numbers
+            differs = abs(ours - theirs) > _SAME * np.minimum(abs(ours), np.ptp(ours))
+        else:
+            ours, theirs = self.labels, other.labels
+            differs = ours != theirs
+        counted = (self.weights > 0) | (other.weights > 0)
+        cure = "fit both to the same outcome, on the same scale and with the rows in the same order"
+        _refuse(f"outcomes, {self.name} and {other.name},", ours, theirs, differs & counted, cure)
+        if self.trials is not None and other.trials is not None:
+            _refuse("trials", self.trials, other.trials, self.trials != other.trials, "give both the same trials")
+        differs = ~np.isclose(self.weights, other.weights, rtol=_SAME, atol=0)
+        _refuse("weights", self.weights, other.weights, differs, "give both the same weights")
+
+
+def _refuse(what: str, ours: Any, theirs: Any, differs: Any, cure: str) -> None:
+    if differs.any():
+        row = differs.argmax()
+        raise ValueError(
+            f"The two models' {what} differ in {differs.sum():,} of {len(differs):,} rows, as in row {row} with "
+            f"{ours.item(row)!r} and {theirs.item(row)!r}, so their elpd are not comparable; {cure}."
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +85,7 @@ class Loo:
     informative: Any
     p_loo: float
     largest_k: float
+    _scored: Scored
 
     @property
     def pointwise(self) -> Array:
@@ -68,12 +105,25 @@ class Loo:
         return np.flatnonzero(~(self.pareto_k <= self.largest_k))
 
     def compare(self, other: "Loo") -> tuple[float, float]:
-        """This `elpd` less that of another model of the same rows, and the standard error of the difference."""
+        """This `elpd` less that of another model of the same outcomes, and the standard error of the difference.
+
+        Both must have the same outcome and weight in every row. A `ReliabilityWarning` says if either has rows whose
+        terms cannot be trusted.
+        """
         if not isinstance(other, Loo):
             raise TypeError(f"other is a {type(other).__name__}; pass what another fit's loo() returns.")
         if len(other.pointwise) != len(self.pointwise):
             raise ValueError(
                 f"other has {len(other.pointwise):,} rows, not {len(self.pointwise):,}; fit both to the same rows."
+            )
+        self._scored.check_same(other._scored)
+        if len(rows := np.union1d(self.unreliable, other.unreliable)):
+            warnings.warn(
+                f"Pareto k is too high in {len(self.unreliable):,} of this model's rows and {len(other.unreliable):,} "
+                f"of the other's, such as row {rows[0]}, so the difference and its error cannot be trusted. Refit both "
+                "without the rows in their `unreliable`, and use log_likelihood on those.",
+                ReliabilityWarning,
+                stacklevel=2,
             )
         difference = (self._terms - other._terms)[self.informative | other.informative]
         return float(difference.sum()), _error_of_sum(difference)
@@ -114,7 +164,8 @@ def loo(model: Any, draws: Array, threads: int | None) -> Loo:
     without, including, shape, spread = np.hstack(parallel_map(estimate, range(0, rows, width), threads))
     shape[spread < _EQUAL] = -np.inf
     largest = min(_LARGEST_K, 1 - 1 / math.log10(count))
-    result = Loo(without, frozen(shape), frozen(spread != 0), float((including - without).sum()), largest)
+    scored = Scored(model.outcome, model.observed, model.observed_labels, model.weights, model.trials)
+    result = Loo(without, frozen(shape), frozen(spread != 0), float((including - without).sum()), largest, scored)
     if problem := result._problem():
         warnings.warn(problem, ReliabilityWarning, stacklevel=3)
     return result

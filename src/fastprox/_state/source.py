@@ -15,13 +15,14 @@ _SAME_ROWS = 1e-9  # another LAPACK rounds the basis of a null space differently
 
 
 class Fingerprint(NamedTuple):
-    """A target's potential at a few points, its box, and the signature of any linear constraints."""
+    """A target's potential at a few points, its box, the signature of any constraints, and any log likelihood."""
 
     points: Array
     values: Array
     lower: Array
     upper: Array
     constraints: Array | None = None
+    likelihood: Array | None = None
 
 
 @dataclass(eq=False)
@@ -34,6 +35,8 @@ class Source:
         Where chains have been, so that a user's function is defined there.
     call : dict or None
         The call whose checkpoint this is.
+    success : str or None
+        A sentence that says which of a regression's two labels is the success.
     """
 
     target: Target | None
@@ -41,6 +44,11 @@ class Source:
     chains: int
     call: dict[str, Any] | None = None
     taken: Fingerprint | None = None
+    success: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.target is not None and self.target.model is not None:
+            self.success = self.target.model.success_text
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"taken": self.fingerprint(), "target": None}
@@ -53,7 +61,8 @@ class Source:
                 shifts = 0.01 * np.sin(np.arange(points.size)).reshape(points.shape)
                 points = np.clip(points + shifts * (1 + abs(points)), lower, upper)
             values = self._potential(self.target, points)
-            self.taken = Fingerprint(points, values, lower, upper, self.target.constraint_signature())
+            likelihood = None if self.target.model is None else self.target.model.total_log_likelihood(points)
+            self.taken = Fingerprint(points, values, lower, upper, self.target.constraint_signature(), likelihood)
         return self.taken
 
     def difference(self, target: Target) -> str | None:

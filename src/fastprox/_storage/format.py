@@ -32,6 +32,7 @@ def to_record(state: RunState) -> Record:
     stats = asdict(Stats.of(chains, state.seconds, state.warmup))
     record.put(sampler=saved_fields(state.sampler), tuning=plain, stats=stats, call=state.source.call)
     record.put(chains={"step": chains.step, "seen": chains.seen}, log_concave=state.log_concave)
+    record.put(success=state.source.success)
     record.put_arrays("tuning", **arrays)
     record.put_arrays("chains", **{name: getattr(chains, name) for name in _CHAIN_ARRAYS})
     record.put_arrays("target", **state.source.fingerprint()._asdict())
@@ -62,6 +63,9 @@ def from_record(record: Record) -> RunState:
     box = (record.array(f"target/{side}", dim) for side in ("lower", "upper"))
     rows = record.array("target/constraints", None) if "target/constraints" in record.arrays else None
     taken = Fingerprint(points, record.array("target/values", len(points)), *box)._replace(constraints=rows)
+    if "target/likelihood" in record.arrays:
+        taken = taken._replace(likelihood=record.array("target/likelihood", len(points)))
+    success = record.get("success", str, None, default=None)
     stats, tuning = _get_stats(record, "stats"), get_tuning(record)
     require(tuning is not None or kind == "run", "tuning is null")
     if tuning is not None:  # its coordinates are the reported ones or, where those differ, the chains' own
@@ -70,7 +74,7 @@ def from_record(record: Record) -> RunState:
     return RunState(
         get_sampler(record),
         tuning,
-        source=Source(None, points, len(chains), record.get("call", dict, None), taken),
+        source=Source(None, points, len(chains), record.get("call", dict, None), taken, success),
         warmup=stats.warmup,
         seconds=stats.seconds,
         log_concave=record.get("log_concave", bool, None, default=None),

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastprox._validation import checks
 from fastprox.regression import functions
-from fastprox.regression.expression import Expression
+from fastprox.regression.expression import NAMESPACES, Expression
 from fastprox.regression.functions import ALL, FIRST, FUNCTIONS, SECOND, Function, Refusal, at_most
 from fastprox.regression.table import (
     DATES,
@@ -235,7 +235,7 @@ class _Walk:
     def _is_dotted_name(self, node: ast.AST) -> bool:
         while isinstance(node, ast.Attribute):
             node = node.value
-        return isinstance(node, ast.Name) and node.id not in self.columns
+        return isinstance(node, ast.Name) and (node.id in NAMESPACES or node.id not in self.columns)
 
     def _named(self, node: ast.AST) -> Any:
         name, owner = self._resolve(node)
@@ -303,7 +303,7 @@ class _Walk:
         values = _entries([*arguments, *keywords.values()], function.by_row is not ALL or name in _TAKE_LISTS)
         columns = list(filter(_varies, values))
         if function.by_row is ALL:
-            arrays = [value for value in values if np.ndim(value)]
+            arrays = [value for value in values if not isinstance(value, type) and np.ndim(value)]
             if len({np.shape(value) for value in arrays}) > 1:
                 raise Refusal("combines arrays of different shapes; give each one value for each row")
             is_by_row = len(arrays) == len(columns)

@@ -12,7 +12,7 @@ from fastprox.regression.table import Table
 QUOTED = r"`[^`]*`|'(?:\\.|[^'\\])*'|\"(?:\\.|[^\"\\])*\""
 # A name, perhaps with dots, and then what shows it to be a function, a keyword argument or a string's prefix.
 _WORD = re.compile(rf"{QUOTED}|(?<![\w.])([^\W\d][\w.]*)(?=\s*(\(|=(?!=)|['\"])|)")
-_NAMESPACES = ("np", "contr")
+NAMESPACES = ("np", "contr")  # before a dot, these are never columns
 
 
 class Expression:
@@ -117,7 +117,7 @@ def _leading_column(word: str, follower: str | None, table: Table) -> str:
     if follower is None and word in table and word not in ("True", "False", "None"):
         return word
     while word := word.rpartition(".")[0]:
-        if word in table and word not in _NAMESPACES:
+        if word in table and word not in NAMESPACES:
             return word
     return ""
 

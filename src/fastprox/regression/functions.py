@@ -36,7 +36,7 @@ def _is_number_or_time(value: Any) -> bool:
     """Python's own objects would bring their own arithmetic, in which 'a' * n or an integer's power has no bound."""
     from pandas.api.types import infer_dtype
 
-    return _kind(value) in "biufmM" or infer_dtype(np.ravel(value)) in ("datetime", "period", "timedelta")
+    return _kind(value) in "biufmM" or infer_dtype(np.ravel(value)) in ("datetime", "period", "time", "timedelta")
 
 
 def _cast(value: Any, dtype: Any) -> Any:

@@ -71,7 +71,7 @@ class Group:
         levels = _texts(self.values, self.combinations, str)
         if len(set(levels)) < len(levels):  # such as ("a:b", "c") and ("a", "b:c")
             levels = _texts(self.values, self.combinations, repr)
-        return GroupLabels(self.name, self.columns, levels)
+        return GroupLabels(self.name, self.columns, levels, self.values[0] if len(self.values) == 1 else levels)
 
 
 def groups_of(terms: Sequence[GroupTerm]) -> list[Group]:

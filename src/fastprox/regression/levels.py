@@ -39,7 +39,7 @@ def check_plainly_new(name: str, unseen: Sequence[Any], levels: Sequence[Any]) -
     """A known group that is written another way would otherwise lose its own effect."""
     if not unseen:
         return
-    are_days = all(map(_is_whole_day, levels))
+    are_days = isinstance(levels[0], datetime.date) and len({each.timetuple()[:3] for each in levels}) == len(levels)
     are_floats = isinstance(unseen[0], float) or isinstance(levels[0], float)
     known = {_loosely(level, are_days, are_floats): level for level in levels}
     for value in unseen:
@@ -50,17 +50,14 @@ def check_plainly_new(name: str, unseen: Sequence[Any], levels: Sequence[Any]) -
             )
 
 
-def _is_whole_day(level: Any) -> bool:
-    if isinstance(level, datetime.datetime):
-        return level.time() == datetime.time()
-    return isinstance(level, datetime.date)
-
-
 def _loosely(value: Any, are_days: bool, are_floats: bool) -> Hashable:
-    """What is left of a value without its case, spacing, padding zeros, rounding errors and time of day."""
-    if isinstance(value, datetime.datetime):
-        return value.date() if are_days else value.replace(microsecond=0).timetuple()[:6]
-    if isinstance(value, float) and not value.is_integer():
+    """What is left of a value without its case, spacing, padding zeros and rounding errors.
+
+    Where no two levels share a day, the time of day goes too.
+    """
+    if isinstance(value, datetime.date):
+        return value.timetuple()[: 3 if are_days else 6]
+    if isinstance(value, float) and not value.is_integer():  # to the digits that single precision keeps
         return float(f"{value:.6g}") if abs(value) < 1e4 else round(value, 2)
     if isinstance(value, int) and are_floats:
         return float(value)

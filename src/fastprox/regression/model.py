@@ -98,7 +98,7 @@ class Regression(RegressionTarget):
         if not layout.dim:
             raise bad_formula(formula, "it leaves nothing to estimate")
 
-        columns, levels = terms.names[int(law.has_cutpoints) :], tuple(map(str, outcome.levels or ()))
+        columns, levels = terms.names[int(law.has_cutpoints) :], outcome.levels or ()
         variables = variables_of(layout, columns, outcome.name, levels, [group.labels for group in groups])
         names = names_of(variables, layout.dim)
         chosen = with_users_priors(layout, names, default_priors(layout, terms, whole, groups), priors)
@@ -126,8 +126,8 @@ class Regression(RegressionTarget):
             lines.append(f"Levels of {self.outcome}: {' < '.join(map(str, self.levels))}")
         elif self.levels and model.family.has_levels:
             lines.append(f"Levels of {self.outcome}: {self.levels[0]} (the reference), {_listed(self.levels[1:])}")
-        elif self.levels:
-            lines.append(f"Success: {self.outcome} is {self.levels[1]!r}, against {self.levels[0]!r}")
+        elif self.success_text:
+            lines.append(self.success_text)
         if self._groups:
             sizes = zip(self._groups, model.blocks, strict=True)
             lines.append(f"Groups: {_listed(f'{group.name} ({block.levels:,} levels)' for group, block in sizes)}")

@@ -36,7 +36,8 @@ class Outcome:
 
         values = self.factor.values(table)
         if isinstance(values, Coded):
-            return values.data if values.levels is None else pd.Categorical(values.data, values.levels, ordered=True)
+            labels = pd.Categorical(values.data)
+            return labels if values.levels is None else labels.set_categories(values.levels, ordered=True)
         if not isinstance(values, Basis) and (values.dtype == "category" or kind_of(values) == "text"):
             return values
         return self.factor.numbers(values, table)

@@ -104,7 +104,9 @@ def kind_of(column: Any) -> str:
     first = next(iter(pd.Index(values[:1])), "")
     if isinstance(first, datetime.date):
         return DATES[getattr(first, "tzinfo", None) is not None]
-    kinds = {"numbers": _NUMBER, "durations": datetime.timedelta, "periods": pd.Period, "times of day": datetime.time}
+    if isinstance(first, pd.Period):
+        return f"periods of frequency {first.freqstr}"
+    kinds: dict[str, Any] = {"numbers": _NUMBER, "durations": datetime.timedelta, "times of day": datetime.time}
     kind = next((name for name, types in kinds.items() if isinstance(first, types)), "text")
     return "text" if kind == "numbers" and any(isinstance(item, str) for item in values) else kind
 
@@ -135,7 +137,7 @@ def as_fitted(name: str, column: Any, template: Template) -> Any:
         return np.asarray(column) if hasattr(column, "categories") else column
     if template.order is None:
         return pd.Categorical(column).as_unordered()
-    ordered = pd.Categorical(column, template.order, ordered=True)
+    ordered = pd.Categorical(column).set_categories(template.order, ordered=True)
     if (unseen := ordered.codes < 0).any():
         raise ColumnError(
             f"{name} is {column[unseen.argmax()]!r} in new_data, which has no place in the fitted order; it must be "

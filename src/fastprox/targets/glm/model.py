@@ -96,7 +96,7 @@ class GLM(RegressionTarget):
         law.check(response)
 
         layout, column_names = Layout(law, Data(matrix, response)), labels or checks.default_names(width)
-        quantities = names_of(variables_of(layout, column_names, "y", tuple(map(str, levels or ()))), layout.dim)
+        quantities = names_of(variables_of(layout, column_names, "y", levels or ()), layout.dim)
         laws = _laws(prior_mean, prior_scale, checks.names_to_match(labels, width, prior_scale, prior_mean), columns)
         defaults = with_default_parameters(layout, Priors(laws * layout.predictors))
         model = Model(law, layout.data, with_users_priors(layout, quantities, defaults, priors), quantities)

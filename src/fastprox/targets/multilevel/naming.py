@@ -17,33 +17,34 @@ class GroupLabels(NamedTuple):
     name: str
     columns: Sequence[str]
     levels: Sequence[str]
+    ids: Sequence[Any]  # the levels in the data's own type
 
 
 def variables_of(
-    layout: Layout, columns: Sequence[str], outcome: str, levels: Sequence[str], groups: Sequence[GroupLabels] = ()
+    layout: Layout, columns: Sequence[str], outcome: str, levels: Sequence[Any], groups: Sequence[GroupLabels] = ()
 ) -> tuple[Variable, ...]:
     """`levels` are the outcome's. Where each but the first has a predictor, it qualifies the columns' names."""
     family, width = layout.family, len(columns)
     by_level = family.has_levels and not family.has_cutpoints
     if by_level:
-        variables = [
-            Variable(name, at, (Axis(f"{outcome} level", tuple(levels[1:])),), width) for at, name in enumerate(columns)
-        ]
+        axis = Axis.of(f"{outcome} level", levels[1:], list(map(str, levels[1:])))
+        variables = [Variable(name, at, (axis,), width) for at, name in enumerate(columns)]
     else:
         variables = [Variable(name, at) for at, name in enumerate(columns)]
     start, stop = layout.parameters.start, layout.parameters.stop
     if family.has_cutpoints:
-        variables.append(Variable("cutpoint", start, (Axis("boundary", tuple(map(str, range(stop - start)))),)))
+        variables.append(Variable("cutpoint", start, (Axis("boundary", tuple(range(stop - start))),)))
     else:
         variables += [Variable(name, start) for name in family.parameter_names(layout.data.response)]
     effects = []
-    for block, (group, terms, labels) in zip(layout.blocks, groups, strict=True):
+    for block, (group, terms, labels, ids) in zip(layout.blocks, groups, strict=True):
         terms = [f"{term}[{level}]" for level in levels[1:] for term in terms] if by_level else terms
         scales = [f"sd({term}|{group})" for term in terms]
         scales += [f"cor({terms[a]},{terms[b]}|{group})" for a, b in block.pairs]
         variables += [Variable(name, at) for at, name in enumerate(scales, block.scales.start)]
+        axis = Axis.of(group, ids, labels)
         for at, term in enumerate(terms, block.effects.start):
-            effects.append(Variable(f"{term}|{group}", at, (Axis(group, tuple(labels)),), block.q, True))
+            effects.append(Variable(f"{term}|{group}", at, (axis,), block.q, True))
     return (*variables, *effects)
 
 

@@ -24,6 +24,8 @@ from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.target import Target, as_points
 
 PRIOR_DRAWS = 1000  # what `simulate` makes without a fit
+_ROWS_AT_ONCE = 2**16  # so that a sum over tall data holds only a few megabytes
+_RELATIVE, _ABSOLUTE = 1e-9, 1e-6  # another CPU or order of rows rounds a log likelihood by far less
 Seeds = Sequence[Sequence[Sequence[int]]]  # for each grouping, a seed for each level that the fit never saw
 
 
@@ -149,6 +151,29 @@ class RegressionTarget(Target):
         response = self._model.data.response
         return response.weights * (1 if response.trials is None else response.trials > 0)
 
+    @property
+    def observed_labels(self) -> Any:
+        # Each row's own value among `levels`, or None if the outcome has none.
+        return self.levels and np.array(self.levels, object)[self._model.data.response.y.astype(np.intp)]
+
+    @property
+    def trials(self) -> Array | None:
+        return self._model.data.response.trials
+
+    @property
+    def success_text(self) -> str | None:
+        if not self.levels or self._model.family.has_levels:
+            return None
+        return f"Success: {self.outcome} is {self.levels[1]!r}, against {self.levels[0]!r}"
+
+    def total_log_likelihood(self, points: Array) -> Array:
+        # Over the fitted rows, at each of (points, dim) points.
+        total = np.zeros(len(points))
+        with np.errstate(all="ignore"):
+            for start in range(0, len(self._model.data), _ROWS_AT_ONCE):
+                total += self.pointwise_log_likelihood(points, slice(start, start + _ROWS_AT_ONCE)).sum(axis=1)
+        return total
+
     def pointwise_log_likelihood(self, draws: Array, rows: Any, threads: int | None = 1) -> Array:
         """(draws, rows) weighted log likelihoods of the fitted rows in a slice or index, for (draws, dim) draws."""
         return prediction.tabulate(self._model, self._model.data.take(rows), draws, self._log_terms, 0, threads)
@@ -193,9 +218,36 @@ class RegressionTarget(Target):
 
     def _tabulate(self, fit: Any, data: Data, seeds: Seeds, statistic: prediction.Statistic, depth: int) -> Array:
         points = as_points(self, prediction.draws_of(fit), "draws")
+        if hasattr(fit, "_state") and not self._is_source_of(fit):
+            raise ValueError(
+                f"This fit is another model's: its family, rows, terms or weights are not those of {self!r:.200}. Use "
+                "the model that was sampled, or build it again from the same table, and pass other rows to that one. "
+                "To use the draws regardless, pass fit.draws."
+            )
         draws = prediction.with_unseen_levels(self._model, points.reshape(-1, self.dim), seeds)
         table = prediction.tabulate(self._model, data, draws, statistic, depth, None)
         return table.reshape(*points.shape[:-1], *table.shape[1:])
+
+    def _is_source_of(self, fit: Any) -> bool:
+        """Whether a result has this model's likelihood. Its priors, penalty and bounds do not enter a prediction."""
+        source = fit._state.source
+        if source.target is not None and source.target.model is self:
+            return True
+        known = source.fingerprint()
+        labelled: Any = tables.Labelled(fit.names, known.points.T) if fit._state.is_fit else known.points
+        points = as_points(self, labelled)
+        if known.likelihood is not None:
+            found = self.total_log_likelihood(points)
+            return np.allclose(found, known.likelihood, _RELATIVE, _ABSOLUTE, equal_nan=True)
+        # Only the potential is known. It must be this model's, plus any l1 penalty that a `Composite` added.
+        if not (inside := np.isfinite(known.values)).any():
+            return True
+        excess = known.values[inside] - self.potential(points[inside])
+        if self._model.is_plain and np.isfinite(excess).all():
+            from scipy.optimize import nnls
+
+            excess = nnls(abs(points[inside]), excess)[1]
+        return bool(np.all(abs(excess) <= _ABSOLUTE + _RELATIVE * abs(known.values[inside]).max()))
 
 
 def checked_response(family: Family, count: int, y: Array, levels: Sequence | None, **optional: Any) -> Response:
