@@ -98,7 +98,7 @@ class Hessian:
         if not count or dim > MOST_DENSE or count * dim > _MOST_STACKED or self._main_solver[1] > _LEAST_EIGENVALUE:
             return None
         diagonal = self.diagonal()
-        if not (np.isfinite(diagonal).all() and diagonal.all()):
+        if not (np.isfinite(diagonal).all() and (diagonal > 0).all() and self.base.diagonal().min() >= 0):
             return None
         parts = [matrix.toarray() * np.sqrt(weight[:, None]) for matrix, weight in self.rows]
         # A root has twice the digits, so its ridge can be the square of the usual one.

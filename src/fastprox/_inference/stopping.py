@@ -137,15 +137,16 @@ def _is_warm(state: RunState) -> bool:
 
 
 def _assess(state: RunState) -> Assessment:
-    """Moments say little of a heavy tail, so where a law may have one, its stored draws are judged by their ranks."""
+    """Moments say little of a heavy tail, or of a law that spans few floats, so such draws are judged by their ranks."""
     batches = state.finished_batches()
     found = batches.assess(nested=_is_warm(state), centre=state.centre).excusing(state.fixed)
-    heavy = found.kurtosis > _HEAVY
-    if state.log_concave is False and state.store is not None and heavy.any():
-        scores = normal_scores(np.moveaxis(state.store[:, : batches.draws, heavy], 2, 0))
-        ranked = Batches.of(np.moveaxis(scores, 0, 2), batches.size, np.zeros(heavy.sum())).assess(_is_warm(state))
+    by_rank = batches.are_coarse() | ((found.kurtosis > _HEAVY) & (state.log_concave is False))
+    by_rank[list(state.fixed)] = False
+    if state.store is not None and by_rank.any():
+        scores = normal_scores(np.moveaxis(state.store[:, : batches.draws, by_rank], 2, 0))
+        ranked = Batches.of(np.moveaxis(scores, 0, 2), batches.size, np.zeros(by_rank.sum())).assess(_is_warm(state))
         for whole, part in zip(found, ranked, strict=True):
-            whole[..., heavy] = part
+            whole[..., by_rank] = part
     return found
 
 

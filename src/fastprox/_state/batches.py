@@ -6,13 +6,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastprox._validation.checks import Array
+from fastprox._validation.checks import Array, Mask
 
 _FIRST_SIZE = 16  # draws: several correlation times of the default sampler
 _MANY = 64  # chains, from which their own means give the effective size, however short they are
 _TOTAL = 512  # batches over all chains, at most; at least half as many once the run is under way
 _PART, _LEAST_WIDTH = 2**16, 32  # batch means, and coordinates, that are judged at a time
 _NOISE = 3  # standard errors, within which the estimate from whole chains stands
+_FINE = 1e4  # floats to a standard deviation, which leave a hundred to that of a mean of 10,000 draws
 _GROUPS = 32  # R-hat compares at most this many groups of chains
 
 
@@ -115,6 +116,12 @@ class Batches:
         mean, variance = np.hstack(parts)
         return mean, variance
 
+    def are_coarse(self) -> Mask:
+        """The coordinates that span so few floats that their batches' means are blurred by rounding."""
+        mean, squares = np.split(self.done[-1], 4, axis=1)[:2]
+        sd = np.sqrt(squares.mean(axis=0) / self.size) + np.ptp(mean, axis=0)
+        return sd < _FINE * np.spacing(abs(mean[0]))
+
     def assess(self, nested: bool = True, centre: Array | None = None) -> Assessment:
         """Unless `nested`, R-hat asks that every chain be long, however many there are.
 
@@ -157,7 +164,7 @@ def _most(chains: int) -> int:
 
 def pool(means: Array, squares: Array, count: int) -> tuple[Array, Array]:
     """The mean and variance of all draws, from rows that each sum up `count` of them."""
-    mean = means.mean(axis=0)
+    mean = means[0] + (means - means[0]).mean(axis=0)  # a plain sum loses digits far from the origin
     return mean, squares.mean(axis=0) / count + ((means - mean) ** 2).mean(axis=0)
 
 

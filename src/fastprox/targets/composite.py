@@ -106,8 +106,8 @@ class Composite(Target):
             if part.is_callback and np.isfinite([low, high]).any():
                 part = InBox(smooth.form.smooth, low, high)
             stated = replace(stated, smooth=part, terms=replace(terms, lower=low, upper=high))
-            form, hull = constrained(stated, simplified, interior)
-        attributes |= {"_stated": stated, "_polyhedron": polyhedron, "_fixed": hull and hull.fixed}
+            form, hull, fixed = constrained(stated, simplified, interior)
+        attributes |= {"_stated": stated, "_polyhedron": polyhedron, "_fixed": fixed}
         super().__init__(form, coordinates=hull, **attributes)
 
     def __repr__(self) -> str:

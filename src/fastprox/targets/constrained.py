@@ -1,7 +1,7 @@
 """The normal form of a target with linear constraints. SciPy is imported with this module."""
 
-from contextlib import suppress
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +10,7 @@ from fastprox._geometry.coordinates import AffineMap
 from fastprox._geometry.operators import as_operator
 from fastprox._geometry.whitening import laplace_map
 from fastprox._native.density import Density
-from fastprox._validation.checks import Array
+from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 from fastprox.targets.form import NormalForm
 from fastprox.targets.glm.posterior import GLMPosterior
@@ -28,6 +28,8 @@ _SUSPECT = 1e6  # a ratio of widths that one set of axes serves with ten digits 
 _BLURRED = 1e12  # the size of a row's terms over its slack, at which rounding moves its wall by 1e-4 of that slack
 _LOST = 1e14  # the same ratio, at which the search for the centre can go no further
 _LARGE = 1e13  # a V whose rounding reaches a thousandth
+_FAR = 1e5  # widths from the vertex; a polytope's centre is within about its dimension of them
+_FEWEST_FLOATS = 2  # to the width of a coordinate that is not reported as a constant
 _TURNS = 16  # each lets that search go many orders of magnitude further
 
 
@@ -43,38 +45,65 @@ class InPolyhedron(Wrapper):
         return Guarded(self.inner.compile(), rows, self.walls.lower, self.walls.upper, self.interior)
 
 
-def constrained(form: NormalForm, polyhedron: Polyhedron, found: Interior) -> tuple[NormalForm, Hull | None]:
-    """`form` on the polyhedron, in coordinates that floating point can tell every wall apart in, and their map to x.
+class Restated(NamedTuple):
+    """A form on a polyhedron, in the coordinates that `hull` maps to x, or in x itself if that is None."""
 
-    Those are x itself, or orthonormal coordinates of the equalities' solutions. Where the target is far wider than
-    some of its slacks, or far from the origin, they are moved to the set and turned to lie along its thin directions.
+    form: NormalForm
+    hull: Hull | None
+    fixed: Mask  # the coordinates of x that take one value, as far as floating point can tell
+
+
+class _Probe(NamedTuple):
+    """Where the search for the centre ended, and how wide the law is there."""
+
+    u: Array
+    widths: Array
+    step: Array  # from the vertex to that point, in x
+    spread: Array  # at least the widths of x
+
+    @property
+    def is_far(self) -> bool:
+        return bool((abs(self.step) > _FAR * self.spread).any())
+
+
+def constrained(form: NormalForm, polyhedron: Polyhedron, found: Interior) -> Restated:
+    """`form` on the polyhedron, in coordinates in which floating point can tell each wall from the law's centre.
+
+    Those are x itself, or orthonormal coordinates of the equalities' solutions. Where the law is far wider than some
+    of its slacks, or far from the origin, they are moved to it and turned to lie along its thin directions.
     """
     reduction = reduce_to_interior(polyhedron, found)
     if not reduction.has_room:
         reduction = reduce_to_interior(polyhedron, found, np.zeros(len(found.flat), int))
-    for _ in range(_TURNS):
+    for turns in range(_TURNS):
         if not reduction.has_room:
             raise ill_conditioned("the set is so thin in some direction that rounding hides its interior")
         restated = _restated(form, reduction)
         is_large = reduction.hull is not None and _is_large(restated, reduction.interior)
-        if not (is_large or (restated.constraints and _may_be_blurred(polyhedron, reduction))):
+        is_suspect = turns or is_large or (restated.constraints and _may_be_blurred(polyhedron, reduction))
+        probe = _probe(restated, found, reduction) if is_suspect else None
+        if probe is None:
             break
-        if (probed := _probe(restated, reduction)) is None:
-            break
-        u, widths = probed
-        if not _is_blurred(reduction, u, abs(u) + widths, _BLURRED) and not (is_large and _is_large(restated, u)):
+        should_move = probe.is_far and (turns or (is_large and _is_large(restated, probe.u)))
+        if not should_move and not _is_blurred(reduction, probe.u, abs(probe.u) + probe.widths, _BLURRED):
             # For a law that may be improper, the way from the first point is evidence that the centre's check needs.
             if restated.constraints and isinstance(restated.smooth, Flat | Normal):
-                restated = replace(restated, interior=u)
+                restated = replace(restated, interior=probe.u)
             break
-        found, reduction = _turned(polyhedron, found, reduction, u, widths)
+        thinness = _thinness(polyhedron, reduction, probe)
+        if probe.is_far:
+            found = find_interior(polyhedron, found.vertex + probe.step)
+        reduction = reduce_to_interior(polyhedron, found, thinness, None if probe.is_far else probe.step)
     else:
         Barrier(restated).centre(restated.inner_point)  # which raises if the cause is an improper law
         raise ill_conditioned("the widths of the set differ by too many orders of magnitude")
-    inside = reduction.interior if reduction.hull is None else reduction.hull.leave(reduction.interior)
+    if reduction.hull is None:
+        return Restated(restated, None, np.zeros(form.dim, bool))
+    inside = reduction.hull.leave(reduction.interior)
     if polyhedron.violated(inside[None]).any():
         raise ill_conditioned("the point that was found inside the set does not meet every row")
-    return restated, reduction.hull
+    fixed = reduction.hull.fixed if probe is None else probe.spread < _FEWEST_FLOATS * np.spacing(abs(inside))
+    return Restated(restated, reduction.hull, fixed)
 
 
 def _may_be_blurred(polyhedron: Polyhedron, reduction: Reduction) -> bool:
@@ -93,37 +122,32 @@ def _is_large(form: NormalForm, u: Array) -> bool:
 
 def _is_blurred(reduction: Reduction, u: Array, reach: Array, ratio: float) -> bool:
     """Whether coordinates of the sizes `reach` give any row terms that are `ratio` times its slack at u."""
-    return bool((abs(reduction.along) @ reach / ratio > reduction.slacks(u)).any())
+    return bool((abs(reduction.along) @ abs(reach) / ratio > reduction.slacks(u)).any())
 
 
-def _probe(form: NormalForm, reduction: Reduction) -> tuple[Array, Array] | None:
-    """The centre, or the point where rounding stopped the search for it, and the coordinates' widths there."""
-    # The search will fail again when the centre is needed, which is the time to explain it.
-    with np.errstate(all="ignore"), suppress(ConvergenceError, np.linalg.LinAlgError):
-        u, curvature = Barrier(form).approach(reduction.interior, lambda u: _is_blurred(reduction, u, abs(u), _LOST))
-        widths = laplace_map(u, curvature).widths
-        if np.isfinite(widths).all():
-            return u, widths
-    return None
+def _probe(form: NormalForm, found: Interior, reduction: Reduction) -> _Probe | None:
+    """None if the search fails. It will fail again when the centre is needed, which is the time to explain why."""
+    try:
+        with np.errstate(all="ignore"):
+            u, curvature = Barrier(form).approach(reduction.interior, lambda u: _is_blurred(reduction, u, u, _LOST))
+            widths = laplace_map(u, curvature).widths
+    except (ConvergenceError, np.linalg.LinAlgError):
+        return None
+    if not np.isfinite(widths).all():
+        return None
+    if (hull := reduction.hull) is None:
+        return _Probe(u, widths, u - found.vertex, widths)
+    return _Probe(u, widths, hull.matrix.apply(u) + (hull.centre - found.vertex), abs(hull.matrix.array) @ widths)
 
 
-def _turned(
-    polyhedron: Polyhedron, found: Interior, reduction: Reduction, u: Array, widths: Array
-) -> tuple[Interior, Reduction]:
-    """The set in coordinates that suit a law with these widths about u."""
-    dim = polyhedron.dim
-    unit = polyhedron.scaling.unit[:dim]
-    axes = reduction.along[:dim] if reduction.hull is None else sparse.csr_array(reduction.hull.matrix.array)
-    step = axes @ u - (found.vertex if reduction.hull is None else found.vertex - reduction.hull.centre)
-    spread = abs(axes) @ widths
-    extent = polyhedron.scaling.largest((abs(step) + spread) / unit)
+def _thinness(polyhedron: Polyhedron, reduction: Reduction, probe: _Probe) -> Any:
+    """For each height, by how many factors of `_SUSPECT` its slack is shorter than the extent of its part."""
+    unit = polyhedron.scaling.unit[: polyhedron.dim]
+    reach = probe.spread if probe.is_far else probe.spread + abs(probe.step)
     with np.errstate(all="ignore"):
-        ratios = extent * row_lengths(polyhedron.normals * unit) / reduction.slacks(u)
-    thinness = (np.log(np.nan_to_num(ratios).clip(1)) / np.log(_SUSPECT)).astype(int)
-    if (abs(step) > _SUSPECT * spread).any():  # the law is nowhere near the vertex
-        found = find_interior(polyhedron, found.vertex + step)
-        return found, reduce_to_interior(polyhedron, found, thinness)
-    return found, reduce_to_interior(polyhedron, found, thinness, step)
+        extents = polyhedron.scaling.largest(reach / unit) * row_lengths(polyhedron.normals * unit)
+        ratios = np.nan_to_num(extents / reduction.slacks(probe.u))
+    return (np.log(ratios.clip(1)) / np.log(_SUSPECT)).astype(int)
 
 
 def _restated(form: NormalForm, reduction: Reduction) -> NormalForm:

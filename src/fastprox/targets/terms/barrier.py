@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprox._geometry.hessian import Hessian
-from fastprox._geometry.operators import Dense, Diagonal, Operator
+from fastprox._geometry.operators import DENSE_LIMIT, Dense, Diagonal, Operator
 from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
@@ -20,6 +20,7 @@ from fastprox.targets.mode.curvature import hessian_of
 from fastprox.targets.mode.propriety import improper
 from fastprox.targets.objective import Objective
 from fastprox.targets.quadratic import Quadratic
+from fastprox.targets.terms.coordinate import CoordinateTerms
 from fastprox.targets.terms.rows import RowTerms
 
 _ITERATIONS = 400  # a step can do no more than double the distance from a wall, so a start in a corner needs many
@@ -158,8 +159,19 @@ class Barrier:
         if self.form.smooth.has_hessian:
             return self.form.smooth.hessian(x).finite()
         if self.estimate is None:
-            self.estimate = hessian_of(replace(self.form, penalties=()), x).finite()
+            self.estimate = hessian_of(replace(self.form, terms=self._within_reach(x), penalties=()), x).finite()
         return self.estimate
+
+    def _within_reach(self, x: Array) -> CoordinateTerms | None:
+        """The coordinate terms, on a box that ends each axis through x just short of its walls.
+
+        Probes that cross a wall would report its steepness as the smooth part's own, in every direction at once.
+        """
+        dim = self.form.dim
+        if not self.form.constraints or dim > DENSE_LIMIT:
+            return self.form.terms
+        behind, ahead = (_SHORT_OF_WALL * self.terms.room(x, sign * np.eye(dim)) for sign in (-1, 1))
+        return replace(self.terms.box(dim), lower=x - behind, upper=x + ahead)
 
     def _learn(self, move: Array, change: Array) -> None:
         """Correct an estimated curvature by a move and its change of gradient: BFGS, or a rescaling of a diagonal."""
