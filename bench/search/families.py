@@ -123,12 +123,14 @@ class Outcomes(NamedTuple):
         options = {}
         if rng.random() < 0.25:
             options["weights"] = pick(rng, [rng.integers(1, 4, rows), rng.uniform(0.2, 2, rows)]) * 1.0
+            options["weights"] *= pick(rng, [1, 1, 30])
             options["weights"][-1] *= rng.integers(2)
         if rng.random() < 0.25:
             options["offset"] = rng.normal(0, 0.5, rows)
         if family == "gaussian" and known_noise:
             options["noise_scale"] = log_uniform(rng, 0.5, 2) * rng.lognormal(0, pick(rng, [0, 0.5]), rows)
-        trials = {"trials": rng.integers(1, 6, rows)} if FAMILIES[family].has_trials and rng.random() < 0.3 else {}
+        most = pick(rng, [6, 6, 200])
+        trials = {"trials": rng.integers(1, most, rows)} if FAMILIES[family].has_trials and rng.random() < 0.3 else {}
         y = FAMILIES[family].simulate(rng, np.clip(eta + options.get("offset", 0), -6, 3), **trials)
         if family in ("ordinal", "categorical"):
             y[:LEVELS] = range(LEVELS)

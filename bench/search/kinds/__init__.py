@@ -4,6 +4,7 @@ from bench.search.kinds import (
     conflicts,
     constraints,
     defaults,
+    fields,
     gaussians,
     glms,
     mixtures,
@@ -21,7 +22,7 @@ from bench.search.kinds import (
 )
 
 _MODULES = (
-    *(gaussians, products, radials, potentials, mixtures),
+    *(gaussians, fields, products, radials, potentials, mixtures),
     *(constraints, polytopes, processes, walls),
     *(glms, tall, wide, tails),
     *(regressions, defaults, shifts, conflicts),

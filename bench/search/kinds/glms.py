@@ -27,11 +27,11 @@ def in_units(X: Array, outcomes: Outcomes, prior_scale: Array, units: Units, lay
     return fp.GLM(layout(X / units.scale), outcomes.y, family=outcomes.family, **priors, **options)
 
 
-def smooth(rng: Generator, dim: int, widest: float = 3) -> Smooth:
+def smooth(rng: Generator, dim: int) -> Smooth:
     units = Units.random(rng, dim)
     X = design(rng, int(log_uniform(rng, 3, 40)), dim)
     outcomes = Outcomes.random(rng, pick(rng, LOG_CONCAVE), X @ rng.normal(0, 0.6, dim))
-    prior_scale = np.full(dim, log_uniform(rng, 0.5, widest))
+    prior_scale = np.full(dim, log_uniform(rng, 0.5, 30))
     layout = pick(rng, [np.asarray, np.asarray, np.asfortranarray, sparse.csr_array])
     return Smooth(
         f"GLM, {outcomes}, {dim} columns ({layout.__name__}), prior {prior_scale[0]:.2g}",
@@ -43,4 +43,4 @@ def smooth(rng: Generator, dim: int, widest: float = 3) -> Smooth:
 
 
 def problem(rng: Generator) -> Problem:
-    return smooth(rng, int(rng.integers(1, 8)), widest=30).alone()
+    return smooth(rng, int(rng.integers(1, 8))).alone()

@@ -9,10 +9,11 @@ from bench.search.multilevel import GROUPINGS, Multilevel, regression, table
 from bench.search.problem import Generator, Problem, log_uniform, pick
 
 _LINE = (Law("norm"), Law("norm", loc=0.5), Law("laplace"), Law("laplace"), Law("t", shape=(4,)), Law("cauchy", 0.5))
-_BOUNDED = (Law("halfnorm"), Law("expon", loc=-0.5), Law("gamma", 0.5, shape=(2,)), Law("halfcauchy", 0.5))
+_SPIKED = Law("gamma", shape=(0.5,))
+_BOUNDED = (_SPIKED, Law("halfnorm"), Law("expon", loc=-0.5), Law("gamma", 0.5, shape=(2,)), Law("halfcauchy", 0.5))
 _SCALES = (
     *(Law("halfnorm"), Law("expon", 0.6), Law("gamma", 0.4, shape=(2,)), Law("halfcauchy", 0.3)),
-    *(Law("t", 0.7, shape=(3,), is_cut=True), Law("laplace", 0.6, is_cut=True)),
+    *(_SPIKED, Law("t", 0.7, shape=(3,), is_cut=True), Law("laplace", 0.6, is_cut=True)),
 )
 _NEAR_ONE = Law("gamma", 0.12, shape=(10,))
 
@@ -23,7 +24,8 @@ def random_model(rng: Generator) -> tuple[dict, Outcomes, tuple[str, ...], str]:
     # Each level of a categorical outcome has effects of its own, and the reference needs few dimensions.
     groups = pick(rng, ["", *list(GROUPINGS)[: 3 if family == "categorical" else None]])
     data = table(rng, int(rng.integers(10, 21)))
-    eta = rng.normal(0, 0.6) + rng.normal(0, 0.6) * data["x"] + rng.normal(0, pick(rng, [0, 1]), 3)[data["g"]]
+    level, slope = rng.normal(0, pick(rng, [0.6, 0.6, 2]), 2)
+    eta = level + slope * data["x"] + rng.normal(0, pick(rng, [0, 1, 2]), 3)[data["g"]]
     outcomes = Outcomes.random(rng, family, eta, known_noise=rng.random() < 0.3)
     slopes = ("x",) if family == "categorical" else pick(rng, [("x",), ("x", "z")])
     return data, outcomes, slopes if family == "ordinal" else ("Intercept", *slopes), groups
@@ -37,7 +39,7 @@ def problem(rng: Generator) -> Problem:
     data, outcomes, terms, groups = random_model(rng)
     unit = pick(rng, [1, 1, log_uniform(rng, 1e-5, 1e5)])
     data["x"] = (data["x"] + pick(rng, [0, 0, 0, 3])) * unit
-    slope = pick(rng, _LINE + _BOUNDED).times(rng.uniform(0.3, 1.5))
+    slope = pick(rng, _LINE + _BOUNDED).times(pick(rng, [0.1, 0.4, 0.7, 1, 1.5, 10]))
     sd = pick(rng, _SCALES)
     priors = {"Intercept": pick(rng, [Law("norm"), slope]), "x": slope.times(1 / unit), "z": slope}
     priors |= {f"sd(Intercept|{group})": sd for group in ("g", "h", "within")} | {"sd(x|g)": sd.times(1 / unit)}
@@ -58,5 +60,8 @@ def problem(rng: Generator) -> Problem:
         f"{formula_of(terms, groups)}, {outcomes}, x about {np.mean(data['x']):.0e}, intercept {priors['Intercept']}"
     )
     about += f", slopes {slope}" + (f", sds {sd}" if groups else "") + (f", {own} {priors[own]}" if own else "")
-    is_light = not any(law.is_heavy for law in priors.values())
-    return Problem(about, build, model.reference, (fp.Hamiltonian(), fp.MALA()), names, light_tails=is_light)
+    is_light = not (slope.is_heavy or (groups and sd.is_heavy) or (own and priors[own].is_heavy))
+    samplers = (fp.Hamiltonian(), fp.Hamiltonian(), fp.MALA())
+    # A narrow prior with heavy tails can leave a second mode at the data.
+    may_refuse = slope.is_heavy and slope.scale < 0.3
+    return Problem(about, build, model.reference, samplers, names, light_tails=is_light, may_refuse=may_refuse)

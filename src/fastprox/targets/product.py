@@ -14,6 +14,7 @@ from fastprox.targets._affine import Affine
 from fastprox.targets._product import Logistic, Repeated
 from fastprox.targets.composite import Composite
 from fastprox.targets.form import NormalForm
+from fastprox.targets.mode.search import first_point
 from fastprox.targets.quadratic import Normal, Quadratic
 from fastprox.targets.smooth import Separable, Smooth, Wrapper
 from fastprox.targets.target import Factor, Target, check_target
@@ -129,6 +130,10 @@ class _Sum(Wrapper):
         if not isinstance(normal := self.inner.as_normal(), Normal):
             return None
         return Normal(self.loc + self.scale * normal.centre, Diagonal(self.scale**2 * normal.eigen[0]), "cov")
+
+    def fallback_start(self) -> Array:
+        """The origin may be thousands of scales from `loc`, where the marginal overflows."""
+        return self.loc + self.scale * first_point(self.law).x
 
     def separable(self) -> Separable:
         return Separable(self.inner, self.loc, self.scale)
