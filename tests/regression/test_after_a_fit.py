@@ -282,6 +282,7 @@ def test_a_fit_serves_any_model_with_its_likelihood(model, fit, tmp_path):
 def test_a_released_versions_file_predicts_with_its_own_model(name):
     saved, model = fp.load(FILES / f"predicts_{name}.npz"), predicting_models()[name].model
     np.testing.assert_array_equal(model.predict(saved), model.predict(saved.draws))
+    assert "log_likelihood" in saved.to_arviz(log_likelihood=model)
 
 
 @pytest.mark.parametrize("name", ["scaled", "lasso"])

@@ -2,6 +2,7 @@
 
 import builtins
 import datetime
+import decimal
 import json
 import time
 
@@ -97,6 +98,8 @@ def test_columns_and_names_are_formulaics(terms):
         ("poly(p, 3, raw=True)", F.p**3),
         ("np.prod([p, p, p], axis=0)", F.p**3),
         ("np.polyval([1, 0, 0, 0], p)", F.p**3),
+        ("I(np.c_[p, k] @ [10**18, 1])", 1e18 * F.p + F.k),
+        ("np.sum(np.c_[a, b], axis=1)", F.a + F.b),
         ("I(10**30 * u)", 1e30 * F.u),
         ("I(k**-1)", 1 / F.k),
         ("np.reciprocal(k)", 1 / F.k),
@@ -115,7 +118,7 @@ def test_columns_and_names_are_formulaics(terms):
 )
 def test_arithmetic_is_that_of_floats(term, expected):
     data = D.assign(unsigned=D.k.astype("uint64"))
-    np.testing.assert_allclose(design(built(f"0 + {term}", data))[:, -1], expected, rtol=1e-14)
+    np.testing.assert_allclose(design(built(f"0 + {term}", data), data)[:, -1], expected, rtol=1e-14)
 
 
 def test_outcomes_offsets_and_varying_terms_compute_on_floats_too():
@@ -128,6 +131,9 @@ def test_levels_and_long_ids_keep_their_type():
     data = D.assign(id=2**62 + D.u, hash=(2**63 + D.u.astype("uint64")))
     assert built("C(id)", data).names[1] == f"C(id)[T.{2**62 + 1}]"
     assert built("C(id % 10) + C(hash % 10)", data).names[1:] == ("C(id % 10)[T.5]", "C(hash % 10)[T.9]")
+    for ids in ([10**20 + at % 2 for at in range(40)], [decimal.Decimal(10**18 + at % 2) for at in range(40)]):
+        assert built("(1 | id)", D.assign(id=ids)).names[-1] == f"Intercept|id[{ids[1]}]"
+        np.testing.assert_allclose(design(built("0 + log(id)", D.assign(id=ids))), np.log(float(ids[0])))
     assert built("(1 | id)", data).names[-1] == f"Intercept|id[{2**62 + 1}]"
 
 
@@ -188,6 +194,7 @@ def test_dates_are_levels_or_groups_but_never_numbers(kind):
     for formula in (*(f"y ~ {terms}" for terms in (*used, "day.astype(int)")), "day ~ x"):
         with pytest.raises(ValueError, match=r"^column 'day' holds dates or durations.*write C\(day\) for levels.$"):
             fp.Regression(formula, data)
+    assert len(fp.Regression("C(day) ~ x", data, family="categorical").levels) == 3
     with pytest.raises(ValueError, match="column 'day' holds dates"):
         fp.Regression("y ~ x", data, weights="day")
     new = {"day": TIMES[kind][1:3]}
@@ -239,6 +246,8 @@ def test_parts_of_dates_are_numbers_in_their_own_time_zone(kind):
         ("y ~ log(Leaf.Area)", "no column 'Leaf.Area'"),
         ("y ~ . - idd", "no column 'idd'"),
         ("y ~ log(g)", "computes with text"),
+        ("y ~ poly(x, 0)", "gives no column"),
+        ("y ~ C(poly(x, 2))", "one plain column"),
         ("y ~ poly(u, 2)", "only 2 distinct values"),
         ("y ~ C(g, levels=['a', 'b'])", "is 'c' in data"),
         ("y ~ C(g, contr.treatment('q'))", "contrasts do not suit"),

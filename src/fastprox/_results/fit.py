@@ -168,12 +168,9 @@ class Fit(Result):
         target = source.target if given is None else check_target(given, argument)
         if target is None or target.model is None:
             raise ValueError(f"This fit holds no GLM or Regression; pass the one that it came from as {argument}.")
-        own_model = source.target is not None and source.target.model is target
-        if not own_model and (difference := source.difference(target)):
-            raise ValueError(
-                f"{argument} is not the target that this fit came from: {difference}. Pass that one, "
-                "with any Composite around it."
-            )
+        is_own = target.names == self.names and target.model.is_source_of(self)
+        if not is_own and (difference := source.difference(target)):
+            raise ValueError(f"{argument} is not the target that this fit came from: {difference}. Pass that one.")
         return target.model
 
     def _potential(self, draws: Array, given: bool | Target) -> Array:

@@ -32,6 +32,7 @@ _OPERATORS: dict[type, str] = {
     ast.FloorDiv: "np.floor_divide",
     ast.Mod: "np.mod",
     ast.Pow: "np.power",
+    ast.MatMult: "np.dot",
     ast.USub: "np.negative",
     ast.UAdd: "np.positive",
     ast.Eq: ".eq",
@@ -155,10 +156,12 @@ class _Walk:
 
     def result(self) -> Any:
         value = self._value(self.factor.expression.tree)
-        if isinstance(value, Coded | Basis):
-            return value
-        value = self._whole_column(value)
-        return Basis(value, False) if value.ndim == 2 else value
+        if not isinstance(value, Coded | Basis):
+            value = self._whole_column(value)
+            value = Basis(value, False) if value.ndim == 2 else value
+        if isinstance(value, Basis) and value.columns.empty:
+            raise Refusal("gives no column; raise its degree")
+        return value
 
     def _whole_column(self, value: Any) -> Any:
         if _varies(value) and len(value) == self.table.rows:
@@ -215,7 +218,9 @@ class _Walk:
         if isinstance(value, pd.Series):
             if isinstance(value.dtype, pd.CategoricalDtype) and not (keeps_order and value.dtype.ordered):
                 value = value.astype(value.dtype.categories.dtype)
-            if value.dtype == object and is_time(value):
+            if value.dtype == object and kind_of(value) == "numbers":
+                value = value.astype(float)
+            elif value.dtype == object and is_time(value):
                 value = pd.to_datetime(value) if kind_of(value) in DATES else value.infer_objects()
         return value
 
@@ -260,7 +265,7 @@ class _Walk:
     def _operator(self, operator: ast.AST, nodes: list[ast.expr]) -> Any:
         if type(operator) not in _OPERATORS:
             raise _unsupported(operator)
-        if any(isinstance(node, ast.List | ast.Tuple) for node in nodes):
+        if any(isinstance(node, ast.List | ast.Tuple) for node in nodes) and not isinstance(operator, ast.MatMult):
             raise Refusal("applies an operator to a list; write g.isin([...]), np.array([...]) or the list in full")
         name = _OPERATORS[type(operator)]
         return self._apply(name, FUNCTIONS[name], [self._operand(node, name in _ORDERINGS) for node in nodes], {})
@@ -321,7 +326,7 @@ class _Walk:
             raise self._time_as_number() from None
         if has_time and wants_number and np.asarray(result).dtype.kind in "iuf":  # its unit would vary by table
             raise self._time_as_number()
-        if columns and is_by_row:
+        if columns and is_by_row and np.ndim(result):
             return _per_row(result)
         self.factor.reads_other_rows |= bool(columns)
         return result.to_numpy() if _varies(result) and len(result) != self.table.rows else result
@@ -338,7 +343,9 @@ class _Walk:
             if len(arguments) > 1 or keywords.keys() - set(Coded._fields[1:]):
                 raise Refusal("gives C the wrong arguments; write it as in C(g, contr.sum, levels=['b', 'a'])")
             data = self._value(node.args[0])
-            return Coded(self._whole_column(data.data if isinstance(data, Coded) else data), *arguments, **keywords)
+            if isinstance(data, Coded | Basis) or (data := self._whole_column(data)).ndim > 1:
+                raise Refusal("gives C other than one plain column; write it as in C(g)")
+            return Coded(data, *arguments, **keywords)
         data = self._whole_column(self._operand(node.args[0]))
         if is_time(data):
             raise self._time_as_number()
@@ -408,9 +415,12 @@ def _entries(arguments: list[Any], opens_lists: bool) -> list[Any]:
 
 
 def _is_across_columns(arguments: list[Any], keywords: dict[str, Any]) -> bool:
-    """As in np.mean([a, b], axis=0)."""
+    """As in np.mean([a, b], axis=0), or np.mean(np.c_[a, b], axis=1)."""
+    data = arguments[0]
     axis = keywords.get("axis", arguments[1] if len(arguments) > 1 else None)
-    return axis == 0 and isinstance(arguments[0], list | tuple) and all(np.ndim(each) == 1 for each in arguments[0])
+    if isinstance(data, list | tuple):
+        return axis == 0 and all(_varies(each) and each.ndim == 1 for each in data)
+    return axis in (1, -1) and _varies(data)
 
 
 def _unsupported(node: ast.AST) -> Refusal:

@@ -226,6 +226,7 @@ FUNCTIONS = {
     **dict.fromkeys(("np.array", "np.asarray"), Function(_array, FIRST, 2, ("dtype",))),
     ".astype": Function(_converted, ALL, 2, ("dtype",)),
     **_numpy("column_stack", ALL, 1),
+    "np.dot": Function(_dot, FIRST, 2),
     "np.vander": Function(_vander, FIRST, 3, ("N", "increasing")),
     # Whole columns
     **REDUCTIONS,
@@ -234,7 +235,6 @@ FUNCTIONS = {
     **_numpy("append roll", NONE, 2),
     **_numpy("stack", NONE, 2, "axis"),
     **_numpy("cumprod cumsum diff nancumsum", NONE, 1, "prepend append", _keeping_whole),
-    "np.dot": Function(_dot, NONE, 2),
     **{call.__name__: Function(call, NONE, 2) for call in (len, list, max, min)},
     "set": Function(lambda values: list(dict.fromkeys(values)), NONE, 1),
     "sorted": Function(sorted, NONE, 1, ("reverse",)),

@@ -101,7 +101,9 @@ class Regression(RegressionTarget):
         columns, levels = terms.names[int(law.has_cutpoints) :], outcome.levels or ()
         variables = variables_of(layout, columns, outcome.name, levels, [group.labels for group in groups])
         names = names_of(variables, layout.dim)
-        chosen = with_users_priors(layout, names, default_priors(layout, terms, whole, groups), priors)
+        defaults = default_priors(layout, terms, whole, groups)
+        chosen = with_users_priors(layout, names, defaults, priors)
+        slopes = [at for at in range(layout.coefficients.stop) if columns[at % len(columns)] != "Intercept"]
         super().__init__(
             Model(law, layout.data, chosen, names),
             formula=formula,
@@ -109,6 +111,7 @@ class Regression(RegressionTarget):
             outcome=outcome.name,
             levels=outcome.levels,
             variables=variables,
+            has_newer_defaults=bool(defaults.effect_centring or defaults.centring.keys() & slopes),
             _outcome=outcome,
             _terms=terms,
             _offsets=offsets,

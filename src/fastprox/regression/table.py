@@ -11,6 +11,7 @@ from fastprox._validation import tables
 from fastprox.targets.glm.outcomes import is_ordered
 
 _NUMBER = numbers.Real | decimal.Decimal | np.bool_
+_EXACT = 2**53  # floats hold every whole number below it
 DATES = ("dates", "dates in a time zone")  # as `kind_of` calls them
 
 
@@ -73,14 +74,27 @@ class Table:
         if declared is not None:
             return pd.Categorical(values, declared, ordered=is_ordered(column))
         if values.dtype.kind == "O" and all(isinstance(item, _NUMBER) for item in pd.unique(values)):
-            values = np.array(values.tolist())
-            values = values.astype(float) if values.dtype.kind == "O" else values
-        if values.dtype.kind in "OUS" and not is_time(values):
+            values = _from_objects(values)
+        elif values.dtype.kind in "OUS" and not is_time(values):
             return pd.Categorical(values)
         if values.dtype.kind == "M" and (zone := tables.time_zone(column)):
             return pd.DatetimeIndex(values, tz="UTC").tz_convert(zone).array
         wide = {"i": np.int64, "u": np.int64 if values.itemsize < 8 else np.uint64, "f": float}
         return values.astype(wide.get(values.dtype.kind, values.dtype), copy=False)
+
+
+def _from_objects(values: Any) -> Any:
+    """Numbers in one of NumPy's types. Ids too long for a float stay exact, if need be as Python's integers."""
+    array = np.array(values.tolist())
+    if array.dtype.kind in "biu":
+        return array
+    floats = array.astype(float)
+    if _EXACT <= abs(floats).max() < np.inf and all(
+        not isinstance(item, float) and item == int(item) for item in values
+    ):
+        whole = np.array(list(map(int, values)), object)
+        return whole.astype(np.int64) if abs(floats).max() < 2**63 else whole
+    return floats
 
 
 def _is_column(entry: Any) -> bool:
@@ -99,7 +113,7 @@ def kind_of(column: Any) -> str:
     import pandas as pd
 
     values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
-    if values.dtype.kind in "biuf":
+    if values.dtype.kind in "biufc":
         return "numbers"
     first = next(iter(pd.Index(values[:1])), "")
     if isinstance(first, datetime.date):

@@ -116,7 +116,7 @@ class Terms:
                 f"{name} is {present[places.argmin()]!r} in {table.name}, a level that the model has no coefficient "
                 f"for; its levels are {listed}."
             )
-        return pd.Series(pd.Categorical.from_codes(places[codes], pd.Index(levels, dtype=object)))
+        return pd.Series(pd.Categorical.from_codes(places[codes], pd.Index(levels, object, tupleize_cols=False)))
 
     def _check_size(self, values: dict[str, Any], rows: int) -> None:
         widths = {name: len(each) for name, each in values.items() if isinstance(each, dict)}
@@ -169,9 +169,12 @@ def _formulaic_term(term: Term) -> Any:
 
 
 def _checked_levels(name: str, levels: Any, present: int) -> list[Any]:
-    if np.ndim(levels) != 1 or len(levels) > present + _MOST_ABSENT_LEVELS or len(set(levels)) < len(levels):
+    import pandas as pd
+
+    is_list = pd.api.types.is_list_like(levels) and all(map(pd.api.types.is_hashable, levels))
+    if not is_list or len(levels) > present + _MOST_ABSENT_LEVELS or len(set(levels)) < len(levels):
         raise ValueError(f"{name} has the levels {levels!r:.60}; list each level of the column once.")
-    levels = list(levels) if isinstance(levels, list | tuple) else np.asarray(levels).tolist()
+    levels = list(levels) if isinstance(levels, list | tuple) else pd.Index(levels).tolist()
     if hidden := [level for level in levels if isinstance(level, str) and level.startswith("__")]:
         raise ValueError(f"{name} has the level {hidden[0]!r}, but formulaic drops those that start so; rename it.")
     return levels

@@ -68,7 +68,7 @@ def is_ordered(column: Any) -> bool:
 
 def coded(name: str, y: Any, levels: tuple[Any, ...]) -> Array:
     """Each outcome's position among the levels."""
-    position, values = {level: at for at, level in enumerate(levels)}, np.asarray(y).ravel().tolist()
+    position, values = {level: at for at, level in enumerate(levels)}, np.asarray(y, object).ravel().tolist()
     codes = np.array([position.get(value, -1) for value in values], float)
     if (codes < 0).any():
         row = int(codes.argmin())

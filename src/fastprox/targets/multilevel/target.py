@@ -46,6 +46,7 @@ class RegressionTarget(Target):
     family: str
     outcome: str
     levels: tuple[Any, ...] | None
+    has_newer_defaults = False  # version 0.2.0 gave it other default priors, and so its files another potential
     _model: Model
 
     def __init__(self, model: Model, **attributes: Any) -> None:
@@ -218,7 +219,7 @@ class RegressionTarget(Target):
 
     def _tabulate(self, fit: Any, data: Data, seeds: Seeds, statistic: prediction.Statistic, depth: int) -> Array:
         points = as_points(self, prediction.draws_of(fit), "draws")
-        if hasattr(fit, "_state") and not self._is_source_of(fit):
+        if hasattr(fit, "_state") and not self.is_source_of(fit):
             raise ValueError(
                 f"This fit is another model's: its family, rows, terms or weights are not those of {self!r:.200}. Use "
                 "the model that was sampled, or build it again from the same table, and pass other rows to that one. "
@@ -228,8 +229,8 @@ class RegressionTarget(Target):
         table = prediction.tabulate(self._model, data, draws, statistic, depth, None)
         return table.reshape(*points.shape[:-1], *table.shape[1:])
 
-    def _is_source_of(self, fit: Any) -> bool:
-        """Whether a result has this model's likelihood. Its priors, penalty and bounds do not enter a prediction."""
+    def is_source_of(self, fit: Any) -> bool:
+        # Whether a result has this model's likelihood. Its priors, penalty and bounds do not enter a prediction.
         source = fit._state.source
         if source.target is not None and source.target.model is self:
             return True
@@ -240,7 +241,8 @@ class RegressionTarget(Target):
             found = self.total_log_likelihood(points)
             return np.allclose(found, known.likelihood, _RELATIVE, _ABSOLUTE, equal_nan=True)
         # Only the potential is known. It must be this model's, plus any l1 penalty that a `Composite` added.
-        if not (inside := np.isfinite(known.values)).any():
+        inside = np.isfinite(known.values)
+        if (self.has_newer_defaults and source.target is None) or not inside.any():  # then it tells nothing
             return True
         excess = known.values[inside] - self.potential(points[inside])
         if self._model.is_plain and np.isfinite(excess).all():
