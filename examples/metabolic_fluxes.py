@@ -1,15 +1,14 @@
 """The fluxes that the core metabolism of E. coli allows at a steady state, with and without a demand for growth.
 
-The network is in `e_coli_core.json`, which credits its authors. Pass a file name to draw the picture, which needs
-Matplotlib.
+The network is by Orth, Fleming and Palsson (EcoSal Plus, 2010), and comes with the cobra package, which this needs.
+Pass a file name to draw the picture, which needs Matplotlib.
 """
 
-import json
 import sys
 from pathlib import Path
 
+import cobra
 import numpy as np
-from scipy.optimize import LinearConstraint
 
 import fastprox as fp
 
@@ -18,22 +17,22 @@ SHOWN = {GROWTH: "growth", "EX_o2_e": "oxygen exchange", "EX_ac_e": "acetate exp
 
 
 def main(picture: str | None = None) -> None:
-    reactions = json.loads(Path(__file__).with_name("e_coli_core.json").read_text())["reactions"]
-    metabolites = sorted({name for reaction in reactions.values() for name in reaction["metabolites"]})
-    S = np.array([[reaction["metabolites"].get(name, 0) for reaction in reactions.values()] for name in metabolites])
-    lower, upper = ({name: reaction["bounds"][end] for name, reaction in reactions.items()} for end in (0, 1))
+    model = cobra.io.read_sbml_model(Path(cobra.__file__).parent / "data" / "textbook.xml.gz")
+    S = cobra.util.create_stoichiometric_matrix(model, "DataFrame")  # with a column named for each reaction
+    lower = {reaction.id: reaction.lower_bound for reaction in model.reactions}
+    upper = {reaction.id: reaction.upper_bound for reaction in model.reactions}
 
-    balanced = LinearConstraint(S, 0, 0)  # each metabolite is made as fast as it is used
+    balanced = fp.Constraint(S, 0, 0)  # each metabolite is made as fast as it is used
     targets = {
-        "any steady state": fp.Polytope(balanced, lower=lower, upper=upper, names=list(reactions)),
-        "growth of 0.6 or more": fp.Polytope(balanced, lower=lower | {GROWTH: 0.6}, upper=upper, names=list(reactions)),
+        "any steady state": fp.Polytope(balanced, lower=lower, upper=upper),
+        "growth of 0.6 or more": fp.Polytope(balanced, lower=lower | {GROWTH: 0.6}, upper=upper),
     }
     fits = {case: fp.sample(target, rng=0) for case, target in targets.items()}
 
-    blocked = np.array(list(reactions))[targets["any steady state"].fixed]
-    print(f"{len(reactions)} reactions, of which the balances block {len(blocked)}: {', '.join(blocked)}")
+    blocked = S.columns[targets["any steady state"].fixed]
+    print(f"{len(S.columns)} reactions, of which the balances block {len(blocked)}: {', '.join(blocked)}")
     for case, fit in fits.items():
-        print(f"\n{case}, with balances met to {abs(fit.draws @ S.T).max():.0e}:")
+        print(f"\n{case}, with balances met to {abs(fit.draws @ np.array(S).T).max():.0e}:")
         for name, label in SHOWN.items():
             print(f"  {label:18}{fit[name].mean():8.2f} (sd {fit[name].std():.2f})")
 

@@ -13,7 +13,7 @@ from laws import normal_limit
 import fastprox as fp
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-OPTIONAL = {"jax_potential": ["numpyro"], "pymc_model": ["pymc"]}
+OPTIONAL = {"jax_potential": ["numpyro"], "metabolic_fluxes": ["cobra"], "pymc_model": ["pymc"]}
 
 
 @pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)

@@ -1,4 +1,4 @@
-"""Write the E. coli core network, and the fluxes' moments from a long run of hopsy, which the tests compare with.
+"""Write the moments of the E. coli core network's fluxes from a long run of hopsy, which the tests compare with.
 
 It needs cobra and hopsy, and nothing from fastprox. Run it from the project's folder.
 """
@@ -14,19 +14,6 @@ import numpy as np
 CHAINS, DRAWS, THINNING = 4, 100_000, 200
 
 model = cobra.io.read_sbml_model(Path(cobra.__file__).parent / "data" / "textbook.xml.gz")
-source = (
-    "The core model of Escherichia coli metabolism, by Orth, Fleming and Palsson (EcoSal Plus, 2010), "
-    "as the cobra package ships it. Fluxes are in mmol per gram of dry weight and hour."
-)
-lines = [
-    f'"{reaction.id}": '
-    + json.dumps({"bounds": reaction.bounds, "metabolites": {part.id: n for part, n in reaction.metabolites.items()}})
-    for reaction in model.reactions
-]
-Path("examples/e_coli_core.json").write_text(
-    f'{{"source": "{source}",\n"reactions": {{\n' + ",\n".join(lines) + "\n}}\n"
-)
-
 S = cobra.util.create_stoichiometric_matrix(model)
 lower, upper = np.transpose([reaction.bounds for reaction in model.reactions])
 identity = np.eye(len(lower))

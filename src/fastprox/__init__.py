@@ -21,7 +21,18 @@ from fastprox.api import get_include
 from fastprox.errors import ConvergenceError, ConvergenceWarning, ReliabilityWarning, SamplingError, TooLargeError
 from fastprox.regression import Regression
 from fastprox.samplers import LMC, MALA, Gibbs, Hamiltonian, Langevin, Proximal, Sampler
-from fastprox.targets import GLM, CompiledTarget, Composite, Gaussian, Polytope, Potential, Product, Radial, Target
+from fastprox.targets import (
+    GLM,
+    CompiledTarget,
+    Composite,
+    Constraint,
+    Gaussian,
+    Polytope,
+    Potential,
+    Product,
+    Radial,
+    Target,
+)
 
 __all__ = [
     "GLM",
@@ -30,6 +41,7 @@ __all__ = [
     "ArchiveError",
     "CompiledTarget",
     "Composite",
+    "Constraint",
     "ConvergenceError",
     "ConvergenceWarning",
     "Cutoff",

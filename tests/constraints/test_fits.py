@@ -1,16 +1,14 @@
 """`sample` with default settings on constrained targets whose laws are known."""
 
 import itertools
-import json
 import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 from known_laws import assert_moments
-from laws import Quadrature, assert_normal, normal_limit
+from laws import Quadrature, assert_normal
 from scipy import sparse, special
 from scipy.optimize import LinearConstraint
 from specimens import WITH_ROWS, regression
@@ -90,25 +88,6 @@ def test_a_fused_pair():
     gaps = law.lower + law.width * (np.arange(len(law.mass)) + 0.5)
     mean = law.mass @ gaps
     assert_moments(fit.draws @ [[1, -1], [1, 1]], [2, mean], np.sqrt([2, law.mass @ (gaps - mean) ** 2]))
-
-
-def test_fluxes_of_e_coli_agree_with_a_long_run_of_hopsy():
-    known = json.loads((Path(__file__).parents[2] / "examples" / "e_coli_core.json").read_text())
-    reference = json.loads(Path(__file__).with_name("e_coli_core_hopsy.json").read_text())
-    reactions = known["reactions"]
-    metabolites = sorted({name for reaction in reactions.values() for name in reaction["metabolites"]})
-    S = np.array([[reaction["metabolites"].get(name, 0) for reaction in reactions.values()] for name in metabolites])
-    lower, upper = np.transpose([reaction["bounds"] for reaction in reactions.values()])
-    target = fp.Polytope(LinearConstraint(S, 0, 0), lower=lower, upper=upper, names=list(reactions))
-    fit = fp.sample(target, ess=20_000, rng=7)
-    assert fit.converged and target.fixed.sum() == 8
-    assert abs(fit.draws @ S.T).max() < 1e-10 and (fit.draws >= lower).all() and (fit.draws <= upper).all()
-    free = ~target.fixed
-    mean, sd, mcse = (np.array(reference[key])[free] for key in ("mean", "sd", "mcse"))
-    scores = (fit.mean[free] - mean) / np.hypot(sd / np.sqrt(20_000), mcse)
-    assert abs(scores).max() < normal_limit(free.sum())
-    # The sd of n log-concave draws has a relative error of at most sqrt(2 / n), and squares get half the ESS.
-    assert abs(np.sqrt(fit.variance[free]) / sd - 1).max() < normal_limit(free.sum()) * np.sqrt(2 / 10_000)
 
 
 def test_equalities_condition_a_gaussian():

@@ -137,7 +137,7 @@ def _is_warm(state: RunState) -> bool:
 
 
 def _assess(state: RunState) -> Assessment:
-    """Moments say little of a heavy tail, or of a law that spans few floats, so such draws are judged by their ranks."""
+    """Moments say little of a heavy tail, or of a law that spans few floats, so such draws are judged by rank."""
     batches = state.finished_batches()
     found = batches.assess(nested=_is_warm(state), centre=state.centre).excusing(state.fixed)
     by_rank = batches.are_coarse() | ((found.kurtosis > _HEAVY) & (state.log_concave is False))

@@ -106,11 +106,7 @@ def by_name(
     given = labelled.names
     if names is None:
         names = default_names(len(given))
-    if (
-        not set(given) & set(names)
-        and not isinstance(value, Mapping)
-        and (_is_numbering(given) or _is_numbering(names))
-    ):
+    if not set(given) & set(names) and not isinstance(value, Mapping) and (is_numbering(given) or is_numbering(names)):
         return labelled
     if default is not None and isinstance(value, Mapping):
         stated = {str(label): default if item is None else item for label, item in value.items()}
@@ -139,7 +135,7 @@ def default_names(dim: int) -> tuple[str, ...]:
     return tuple(f"x[{index}]" for index in range(dim))
 
 
-def _is_numbering(labels: Sequence[str]) -> bool:
+def is_numbering(labels: Sequence[str]) -> bool:
     """Whether they are what pandas, Polars or we call columns that nobody named."""
     forms = "{}", "column_{}", "x[{}]"
     return any(all(label == form.format(index) for index, label in enumerate(labels)) for form in forms)
@@ -149,7 +145,7 @@ def names_of(*values: Any) -> tuple[str, ...] | None:
     """The labels along the last axis of the first value that gives each coordinate a name of its own."""
     for labelled in map(tables.read, values):
         names = () if labelled is None else labelled.names
-        if not _is_numbering(names) and len(set(names)) == len(names):
+        if not is_numbering(names) and len(set(names)) == len(names):
             return names
     return None
 

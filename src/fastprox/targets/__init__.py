@@ -11,11 +11,13 @@ from fastprox.targets.potential import Potential
 from fastprox.targets.product import Product
 from fastprox.targets.radial import Radial
 from fastprox.targets.target import Factor, Gaussian, Target
+from fastprox.targets.terms.constraint import Constraint
 
 __all__ = [
     "GLM",
     "CompiledTarget",
     "Composite",
+    "Constraint",
     "Factor",
     "Gaussian",
     "Polytope",

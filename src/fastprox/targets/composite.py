@@ -34,14 +34,15 @@ class Composite(Target):
     lower, upper : number or (dim,) array
         Where the two are equal, the coordinate is fixed. Either, or `l1`, may be a dict from some of the names,
         as in ``lower={"dose": 0}``.
-    constraints : scipy.optimize.LinearConstraint or a list of them, optional
+    constraints : Constraint, scipy.optimize.LinearConstraint or a list of them, optional
         lb <= A x <= ub, where A may be sparse and lb == ub is an equality. Rows may repeat or imply each other.
-        The law is then the target's own, conditioned on the set that they leave.
+        The law is then the target's own, conditioned on the set that they leave. `Constraint` matches a labelled
+        A by name. SciPy's class drops the labels, so its columns must be in the order of `names`.
 
     Raises
     ------
     ValueError
-        If no point meets the constraints. It names rows that conflict.
+        If no point meets the constraints. It names the rows and bounds that conflict.
 
     Examples
     --------
@@ -173,16 +174,16 @@ class Polytope(Composite):
 
     Parameters
     ----------
-    constraints : scipy.optimize.LinearConstraint or a list of them
+    constraints : Constraint, scipy.optimize.LinearConstraint or a list of them
         As for `Composite`. With equalities, stated or implied, the law is uniform on the flat set that they leave.
     lower, upper : number or (dim,) array
     names : sequence of str, optional
-        One per coordinate.
+        One per coordinate. By default, the names that any `Constraint` uses, in order of first appearance.
 
     Raises
     ------
     ValueError
-        If the set is empty or unbounded. It names the rows that conflict, or the endless direction.
+        If the set is empty or unbounded. It names the rows and bounds that conflict, or the endless direction.
 
     Examples
     --------
@@ -195,13 +196,11 @@ class Polytope(Composite):
     def __init__(
         self, constraints: Any, *, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf, names: Any = None
     ) -> None:
-        from fastprox.targets.terms.arguments import listed
+        from fastprox.targets.terms.arguments import listed, polytope_coordinates
 
         parts = listed(constraints)
-        if not parts and not np.ndim(lower) and not np.ndim(upper):
-            raise ValueError("constraints is empty, so the dimension is unknown; pass lower or upper as an array.")
-        dim = parts[0].A.shape[-1] if parts else max(np.size(lower), np.size(upper))
-        flat = NormalForm(Flat(dim), labels=None if names is None else checks.labels(names, dim))
+        dim, labels = polytope_coordinates(parts, lower, upper, names)
+        flat = NormalForm(Flat(dim), labels=labels)
         super().__init__(Target(flat), lower=lower, upper=upper, constraints=parts)
 
     def __repr__(self) -> str:
@@ -214,8 +213,8 @@ def _check_box(lower: ArrayLike, upper: ArrayLike, dim: int, names: Any) -> tupl
     if (crossed := (low > high) | (low == np.inf) | (high == -np.inf)).any():
         index = np.argmax(crossed)
         raise ValueError(
-            f"lower is {low[index]:g} but upper is {high[index]:g} at index {index}, so the set is empty; "
-            "lower must be below upper in every coordinate, or equal to it to fix that coordinate."
+            f"lower is {low[index]:.15g} but upper is {high[index]:.15g} at index {index} ({names[index]!r}), so the "
+            "set is empty; lower must be below upper in every coordinate, or equal to it to fix that coordinate."
         )
     return low, high
 

@@ -25,6 +25,8 @@ from fastprox.targets.terms.linear import L1, Bounds
 from fastprox.targets.terms.polyhedron import Polyhedron, ill_conditioned
 
 _SUSPECT = 1e6  # a ratio of widths that one set of axes serves with ten digits to spare
+_THINNER = 1e4  # a ratio of widths from which it is worth giving the shorter ones axes of their own
+_HUGE = 2e5  # terms whose rounding reaches 1e-10 in a sum of a few
 _BLURRED = 1e12  # the size of a row's terms over its slack, at which rounding moves its wall by 1e-4 of that slack
 _LOST = 1e14  # the same ratio, at which the search for the centre can go no further
 _LARGE = 1e13  # a V whose rounding reaches a thousandth
@@ -59,7 +61,7 @@ class _Probe(NamedTuple):
     u: Array
     widths: Array
     step: Array  # from the vertex to that point, in x
-    spread: Array  # at least the widths of x
+    spread: Array  # the widths of x
 
     @property
     def is_far(self) -> bool:
@@ -85,7 +87,8 @@ def constrained(form: NormalForm, polyhedron: Polyhedron, found: Interior) -> Re
         if probe is None:
             break
         should_move = probe.is_far and (turns or (is_large and _is_large(restated, probe.u)))
-        if not should_move and not _is_blurred(reduction, probe.u, abs(probe.u) + probe.widths, _BLURRED):
+        should_turn = _is_blurred(reduction, probe.u, abs(probe.u) + probe.widths, _BLURRED)
+        if not (should_move or should_turn or (not turns and _cancels(reduction.hull, probe))):
             # For a law that may be improper, the way from the first point is evidence that the centre's check needs.
             if restated.constraints and isinstance(restated.smooth, Flat | Normal):
                 restated = replace(restated, interior=probe.u)
@@ -125,29 +128,39 @@ def _is_blurred(reduction: Reduction, u: Array, reach: Array, ratio: float) -> b
     return bool((abs(reduction.along) @ abs(reach) / ratio > reduction.slacks(u)).any())
 
 
+def _cancels(hull: Hull | None, probe: _Probe) -> bool:
+    """Whether a coordinate is the small difference of huge terms, whose rounding would show in the equalities."""
+    if hull is None:
+        return False
+    terms = abs(hull.matrix.array) @ (abs(probe.u) + probe.widths)
+    return bool((terms > np.maximum(_HUGE, _THINNER * (abs(hull.leave(probe.u)) + probe.spread))).any())
+
+
 def _probe(form: NormalForm, found: Interior, reduction: Reduction) -> _Probe | None:
     """None if the search fails. It will fail again when the centre is needed, which is the time to explain why."""
     try:
         with np.errstate(all="ignore"):
             u, curvature = Barrier(form).approach(reduction.interior, lambda u: _is_blurred(reduction, u, u, _LOST))
-            widths = laplace_map(u, curvature).widths
+            map = laplace_map(u, curvature)
+            widths = map.widths
     except (ConvergenceError, np.linalg.LinAlgError):
         return None
     if not np.isfinite(widths).all():
         return None
     if (hull := reduction.hull) is None:
         return _Probe(u, widths, u - found.vertex, widths)
-    return _Probe(u, widths, hull.matrix.apply(u) + (hull.centre - found.vertex), abs(hull.matrix.array) @ widths)
+    spread = hull.matrix.after(map.matrix).row_norms
+    return _Probe(u, widths, hull.matrix.apply(u) + (hull.centre - found.vertex), spread)
 
 
 def _thinness(polyhedron: Polyhedron, reduction: Reduction, probe: _Probe) -> Any:
-    """For each height, by how many factors of `_SUSPECT` its slack is shorter than the extent of its part."""
+    """For each height, 0 unless its slack is far shorter than the extent of its part, and more the shorter it is."""
     unit = polyhedron.scaling.unit[: polyhedron.dim]
     reach = probe.spread if probe.is_far else probe.spread + abs(probe.step)
     with np.errstate(all="ignore"):
         extents = polyhedron.scaling.largest(reach / unit) * row_lengths(polyhedron.normals * unit)
         ratios = np.nan_to_num(extents / reduction.slacks(probe.u))
-    return (np.log(ratios.clip(1)) / np.log(_SUSPECT)).astype(int)
+    return np.ceil(np.log((ratios / _THINNER).clip(1)) / np.log(_SUSPECT)).astype(int)
 
 
 def _restated(form: NormalForm, reduction: Reduction) -> NormalForm:

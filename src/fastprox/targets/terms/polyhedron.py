@@ -166,10 +166,10 @@ class Polyhedron:
         dim = self.dim
         stated = self.stated or self
         blame = np.array([lower_blame, lower_blame if upper_blame is None else upper_blame])
-        # Equalities are seldom what a user can loosen, so they come after the other rows.
-        rows = np.flatnonzero(blame[:, dim:].any(axis=0))
-        rows = rows[np.argsort((self.lower == self.upper)[dim + rows], kind="stable")]
-        causes = [self._row_name(row) for row in rows.tolist()]
+        is_equality = {
+            self._row_name(row): self.lower[dim + row] == self.upper[dim + row]
+            for row in np.flatnonzero(blame[:, dim:].any(axis=0)).tolist()
+        }
         single, column, ends = stated._single_rows()
         limits: dict[str, str] = {}
         sides, coordinates = np.nonzero(blame[:, :dim])
@@ -180,9 +180,11 @@ class Polyhedron:
             if bound == (stated.lower, stated.upper)[side][j]:
                 limits[f"{self.names[j]!r} {('>=', '<=')[side]} {bound:.15g}"] = f"the bounds on {self.names[j]!r}"
             else:
-                nearest = np.argmin(np.where(column == j, abs(ends[side] - bound), np.inf))
-                causes.insert(0, stated._row_name(single[nearest]))
-        causes = shortened(causes, "rows") + shortened(list(dict.fromkeys(limits.values())), "bounds")
+                row = single[np.argmin(np.where(column == j, abs(ends[side] - bound), np.inf))]
+                is_equality[stated._row_name(row)] = stated.lower[dim + row] == stated.upper[dim + row]
+        # Equalities are seldom what a user can loosen, so they come after the other rows.
+        rows = sorted(is_equality, key=is_equality.__getitem__)
+        causes = shortened(rows, "rows") + shortened(list(dict.fromkeys(limits.values())), "bounds")
         example = f", such as {' or '.join(list(limits)[:3])}" if limits else ""
         return ValueError(
             f"The constraints are infeasible, so the set is empty: no point meets {joined(causes) or 'them all'}. "
