@@ -285,10 +285,10 @@ def test_a_released_versions_file_predicts_with_its_own_model(name):
     assert "log_likelihood" in saved.to_arviz(log_likelihood=model)
 
 
-@pytest.mark.parametrize("name", ["scaled", "lasso"])
+@pytest.mark.parametrize("name", predicting_models())
 def test_a_released_versions_file_is_refused_by_another_model(name):
     with pytest.raises(ValueError, match="another model's"):
-        predicting_models(rows=20)[name].model.predict(fp.load(FILES / f"predicts_{name}.npz"))
+        predicting_models(rows=160)[name].model.predict(fp.load(FILES / f"predicts_{name}.npz"))
 
 
 def test_the_summary_names_the_success(tmp_path):

@@ -321,6 +321,7 @@ def test_what_terms_learn_is_plain_data():
         ),
         *("C(k, levels=range(10**6))", "C(x):C(z):C(k):C(y)", "g.str.contains('(a*)*b')"),
         "*".join(f"I(x + {at})" for at in range(40)),
+        "*".join(f"I(x + {at})" for at in range(13, 0, -1)),
         ":".join(f"C(x > {at})" for at in range(14)),
         "(" * 300 + "x" + ")" * 300,
         "I(" + "-" * 5000 + "x)",

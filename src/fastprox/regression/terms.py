@@ -123,10 +123,12 @@ class Terms:
         widths |= {name: len(levels) for name, levels in self.levels.items()}
         terms = [[each.name for each in term] for term in self.terms]
         products = sum(math.prod(widths.get(name, 1) for name in term) for term in terms if len(term) > 1)
-        if products > _MOST_PRODUCT_COLUMNS or any(len(widths.keys() & term) > _MOST_CODED for term in terms):
+        margins = sum(min(2 ** len(term), len(terms)) for term in terms)  # the default priors regress on these
+        is_deep = any(len(widths.keys() & term) > _MOST_CODED for term in terms)
+        if max(products, margins) > _MOST_PRODUCT_COLUMNS or is_deep:
             raise ValueError(
                 f"The formula's interactions make up to {products:,} columns from up to {max(map(len, terms))} factors "
-                "each, which is too many; keep to lower orders, or write combinations of levels as a group, (1 | a:b)."
+                "each, which is too much; keep to lower orders, or write combinations of levels as a group, (1 | a:b)."
             )
         if not self.is_sparse:
             columns = sum(math.prod(max(widths.get(name, 1) - 1, 1) for name in term) for term in terms)

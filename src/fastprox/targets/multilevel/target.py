@@ -26,6 +26,9 @@ from fastprox.targets.target import Target, as_points
 PRIOR_DRAWS = 1000  # what `simulate` makes without a fit
 _ROWS_AT_ONCE = 2**16  # so that a sum over tall data holds only a few megabytes
 _RELATIVE, _ABSOLUTE = 1e-9, 1e-6  # another CPU or order of rows rounds a log likelihood by far less
+_PRIOR_SLACK = (
+    15  # for each quantity, in the potential; the defaults of 0.2.0 differ from today's by under a quarter of it
+)
 Seeds = Sequence[Sequence[Sequence[int]]]  # for each grouping, a seed for each level that the fit never saw
 
 
@@ -242,14 +245,15 @@ class RegressionTarget(Target):
             return np.allclose(found, known.likelihood, _RELATIVE, _ABSOLUTE, equal_nan=True)
         # Only the potential is known. It must be this model's, plus any l1 penalty that a `Composite` added.
         inside = np.isfinite(known.values)
-        if (self.has_newer_defaults and source.target is None) or not inside.any():  # then it tells nothing
-            return True
         excess = known.values[inside] - self.potential(points[inside])
-        if self._model.is_plain and np.isfinite(excess).all():
+        slack = _ABSOLUTE + _RELATIVE * abs(known.values[inside]).max(initial=0)
+        if self.has_newer_defaults:
+            slack += _PRIOR_SLACK * self._model.population
+        elif self._model.is_plain and inside.any() and np.isfinite(excess).all():
             from scipy.optimize import nnls
 
             excess = nnls(abs(points[inside]), excess)[1]
-        return bool(np.all(abs(excess) <= _ABSOLUTE + _RELATIVE * abs(known.values[inside]).max()))
+        return bool(np.all(abs(excess) <= slack))
 
 
 def checked_response(family: Family, count: int, y: Array, levels: Sequence | None, **optional: Any) -> Response:
