@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from bench.search.problem import Array, Generator, log_uniform, pick
 
@@ -47,64 +47,42 @@ def _three_levels(rng: Generator, eta: Array) -> Array:
 
 
 class Family(NamedTuple):
-    """`rough` only shapes the reference's proposal, so a poor one costs time and never makes the reference wrong.
-
-    It gives a normal stand-in for the likelihood: each row's estimate of eta, that estimate's precision, and a factor
-    on all the precisions for each draw.
-    """
-
     log_likelihood: Callable[..., Array]  # of each row, up to a constant, given y, eta and the further arguments
     simulate: Callable[..., Array]  # any outcomes would do, since the priors are proper, but these are plausible
-    rough: Callable[..., tuple[Any, Any, Any]]
     parameter: str | None = None
     has_trials: bool = False
+    # These two only shape the reference's proposal, so poor ones cost time and never make the reference wrong.
+    typical: Any = 1.0  # a value of the parameter
+    information: Callable[[Array], Any] = lambda parameter: 1.0  # about eta, over that at the typical value
 
 
 FAMILIES = {
     "logistic": Family(
         lambda y, eta, trials=1: y * eta - trials * softplus(eta),
         lambda rng, eta, trials=1: rng.binomial(trials, special.expit(eta)),
-        lambda y, trials=1: (8 * (y / trials - 0.5), 0.08 * trials, 1),
         has_trials=True,
     ),
     "probit": Family(
         lambda y, eta, trials=1: y * special.log_ndtr(eta) + (trials - y) * special.log_ndtr(-eta),
         lambda rng, eta, trials=1: rng.binomial(trials, special.ndtr(eta)),
-        lambda y, trials=1: (5 * (y / trials - 0.5), 0.2 * trials, 1),
         has_trials=True,
     ),
-    "poisson": Family(
-        lambda y, eta: y * eta - np.exp(eta),
-        lambda rng, eta: rng.poisson(np.exp(eta)),
-        lambda y: (np.log(y + 0.1) - 0.4 / (y + 0.4), y + 0.1, 1),
-    ),
+    "poisson": Family(lambda y, eta: y * eta - np.exp(eta), lambda rng, eta: rng.poisson(np.exp(eta))),
     "gaussian": Family(
         lambda y, eta, sigma: -(((y - eta) / sigma) ** 2) / 2 - np.log(sigma),
         lambda rng, eta: rng.normal(eta),
-        lambda y, sigma: (y, sigma**-2, 1) if sigma.ndim == 2 else (y, 1, sigma**-2),
         "sigma",
+        information=lambda sigma: sigma**-2,
     ),
     "negative_binomial": Family(
         _negative_binomial,
         lambda rng, eta: rng.poisson(rng.gamma(2, np.exp(eta) / 2)),
-        lambda y, shape: (np.log(y + 0.1) - 0.4 / (y + 0.4), (y + 0.1) / (1 + y / 4), shape / (shape + 1)),
         "shape",
+        information=lambda shape: 3 * shape / (shape + 2),
     ),
-    "gamma": Family(
-        _gamma,
-        lambda rng, eta: rng.gamma(2, np.exp(eta) / 2),
-        lambda y, shape: (np.log(y) + 0.3, 1, shape),
-        "shape",
-    ),
-    "ordinal": Family(
-        _ordinal,
-        _three_levels,
-        lambda y, cutpoints: (3.5 * (y - 1) + cutpoints.mean(axis=0), 0.13, 1),
-        "cutpoints",
-    ),
-    "categorical": Family(
-        _categorical, _three_levels, lambda y, level: (8 * (y == level) - 4, 0.08 * np.isin(y, [0, level]), 1)
-    ),
+    "gamma": Family(_gamma, lambda rng, eta: rng.gamma(2, np.exp(eta) / 2), "shape", information=lambda shape: shape),
+    "ordinal": Family(_ordinal, _three_levels, "cutpoints", typical=np.array([[-0.7], [0.7]])),
+    "categorical": Family(_categorical, _three_levels),
 }
 LOG_CONCAVE = ("logistic", "probit", "poisson", "gaussian")  # the last with a known noise
 
@@ -141,17 +119,33 @@ class Outcomes(NamedTuple):
 
     def log_likelihood(self, eta: Array, **parameters: Any) -> Array:
         """One number for each draw."""
-        weights, offset, known = self._columns()
-        terms = FAMILIES[self.family].log_likelihood(self.y[:, None], eta + offset, **known, **parameters)
-        return weights[weights > 0] @ terms[weights > 0]
+        return self._terms(eta, **parameters).sum(axis=0)
 
-    def rough(self, **parameters: Any) -> tuple[Array, Array, Any]:
-        """The family's normal stand-in, with the weights and the offset."""
-        weights, offset, known = self._columns()
-        estimates, precisions, factor = FAMILIES[self.family].rough(self.y[:, None], **known, **parameters)
-        return estimates - offset, weights[:, None] * precisions, factor
-
-    def _columns(self) -> tuple[Array, Any, dict[str, Array]]:
-        """The weights, the offset, and the family's further arguments that are known."""
+    def _terms(self, eta: Array, **parameters: Any) -> Array:
         known = {"sigma" if name == "noise_scale" else name: each[:, None] for name, each in self.options.items()}
-        return known.pop("weights", np.ones((len(self.y), 1)))[:, 0], known.pop("offset", 0), known
+        weights = known.pop("weights", None)
+        eta = eta + known.pop("offset", 0)
+        terms = FAMILIES[self.family].log_likelihood(self.y[:, None], eta, **parameters | known)
+        return terms if weights is None else np.where(weights > 0, weights * terms, 0)
+
+    def against_first(self, level: int) -> "Outcomes":
+        """The logistic regression that a categorical one implies between one level and the first."""
+        weights = self.options.get("weights", 1.0) * np.isin(self.y, [0, level])
+        return Outcomes("logistic", self.y == level, self.options | {"weights": weights})
+
+    def stand_in(self, design: Array) -> tuple[Array, Array]:
+        """Each row's estimate of eta and its precision, from a normal likelihood that fits near the best predictors."""
+        family = FAMILIES[self.family]
+        typical = {family.parameter: family.typical} if family.parameter else {}
+        basis = linalg.orth(design / np.linalg.norm(design, axis=0))
+        start = eta = self.y * (self.family == "gaussian") * 1.0
+        for _ in range(12):
+            below, at, above = self._terms(eta[:, None] + [-0.1, 0, 0.1], **typical).T
+            precisions = np.maximum(100 * (2 * at - below - above), 1e-9)
+            estimates = eta + 5 * (above - below) / precisions
+            # The ridge holds a level that is all zeros or all ones at a few units.
+            gram = basis.T * precisions @ basis + 0.02 * np.eye(basis.shape[1])
+            best = start + basis @ np.linalg.solve(gram, basis.T @ (precisions * (estimates - start)))
+            eta = eta + (best - eta) / max(1, abs(best - eta).max())
+        # Except in the normal family the likelihood flattens far out, and too wide a proposal is the lesser evil.
+        return estimates[:, None], precisions[:, None] * (1 if self.family == "gaussian" else 0.5)

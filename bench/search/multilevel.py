@@ -1,6 +1,7 @@
 """A regression with varying effects, as the manual defines it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,8 @@ def regression(formula: str, data: dict[str, Array], outcomes: Outcomes, priors:
     return fp.Regression(formula, columns, family=outcomes.family, priors=priors, **options)
 
 
-class Multilevel(NamedTuple):
+@dataclass
+class Multilevel:
     """`priors` has a law for each coefficient, each sd and the family's parameter, by the name that a user gives.
 
     The priors of the intercept and the cutpoints apply with the columns at their `centres`.
@@ -58,6 +60,7 @@ class Multilevel(NamedTuple):
     groupings: tuple[Grouping, ...]
     priors: Callable[[str], Law]
     centres: dict[str, float]
+    _stand_ins: dict[int, tuple[Array, Array]] = field(default_factory=dict)
 
     def reference(self, rng: Generator) -> Weighted:
         def model(draw: Draw) -> tuple[list[Array], Array]:
@@ -73,12 +76,13 @@ class Multilevel(NamedTuple):
     def _evaluate(self, draw: Draw) -> tuple[dict[str, Array], Array]:
         """The quantities by name, and the log likelihood with the correction for the effects' coordinates."""
         is_categorical = self.outcomes.family == "categorical"
-        levels = {f"[{level}]": {"level": level} for level in range(1, LEVELS)} if is_categorical else {"": {}}
+        levels = {f"[{level}]": level for level in range(1, LEVELS)} if is_categorical else {"": 0}
         found = {term + level: draw(self.priors(term)) for level in levels for term in self.terms}
         shifts = {level: sum(mean * found[term + level] for term, mean in self.centres.items()) for level in levels}
         if "Intercept" in self.terms:
             found |= {"Intercept" + level: found["Intercept" + level] - shifts[level] for level in levels}
-        name = FAMILIES[self.outcomes.family].parameter
+        family = FAMILIES[self.outcomes.family]
+        name = family.parameter
         parameters = {}
         if name == "cutpoints":
             # Cutpoints that are out of order have a likelihood of NaN, and so get no weight.
@@ -92,7 +96,10 @@ class Multilevel(NamedTuple):
             eta = sum(self._column(term) * found[term + level] for term in self.terms)
             if self.groupings:
                 names, Z, root = self._prior_of_effects(draw, level, found)
-                estimates, precisions, factor = self.outcomes.rough(**parameters, **which)
+                estimates, precisions = self._stand_in(which, Z)
+                factor = family.information(parameters[name]) if parameters else 1
+                if name == "cutpoints":
+                    estimates = estimates + parameters[name].mean(axis=0)
                 gram = (Z.T @ (precisions * Z))[..., None] * factor
                 effects, log_ratio = _effects(draw, root, gram, Z.T @ (precisions * (estimates - eta)) * factor)
                 found |= dict(zip(names, effects, strict=True))
@@ -101,6 +108,12 @@ class Multilevel(NamedTuple):
             predictors.append(eta)
         eta = np.array(predictors) if is_categorical else predictors[0]
         return found, self.outcomes.log_likelihood(eta, **parameters) + correction
+
+    def _stand_in(self, level: int, Z: Array) -> tuple[Array, Array]:
+        if level not in self._stand_ins:
+            outcomes = self.outcomes.against_first(level) if level else self.outcomes
+            self._stand_ins[level] = outcomes.stand_in(np.hstack([*map(self._column, self.terms), Z]))
+        return self._stand_ins[level]
 
     def _column(self, term: str) -> Array:
         return self.data.get(term, np.ones(len(self.outcomes.y)))[:, None]

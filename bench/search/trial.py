@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -90,12 +91,17 @@ def _attempt(problem: Problem, call: Call, blank: Result, attempt: int, seconds:
     if not fit.converged:
         return replace(result, outcome="refused", detail="it did not converge")
     if fit.draws is None:
-        gap = compare_moments(fit.mean[columns], fit.variance[columns], reference, names)
+        compare = partial(compare_moments, fit.mean[columns], fit.variance[columns], names=names)
     else:
         draws = problem.read(target, fit) if problem.read else fit.draws[..., columns]
-        gap = compare_draws(draws.reshape(-1, len(names)), reference, names, rng)
+        compare = partial(compare_draws, draws.reshape(-1, len(names)), names=names, rng=rng)
         if problem.marginal is not None:
             result = replace(result, score=calibration.score(draws[..., 0], problem.marginal()))
+    gap = compare(reference)
+    if gap.ratio >= 1:
+        # An adapted proposal can overlook a region, so a miss must stand against one that was adapted afresh.
+        second = problem.reference(rng)
+        gap = min(gap, compare(second)) if second.size() >= _LEAST_REFERENCE else gap
     detail = f"{gap.about}, {gap.ratio:.2f} times the limit, by {fit.sampler.method}"
     return replace(result, outcome="right" if gap.ratio < 1 else "wrong", detail=detail, ratio=gap.ratio)
 

@@ -12,11 +12,12 @@ from bench.search.problem import DRAWS, Generator, Problem, Weighted, log_unifor
 
 
 def problem(rng: Generator) -> Problem:
-    dim = int(log_uniform(rng, 150, 2500))
+    is_sparse = rng.random() < 0.5
+    dim = int(log_uniform(rng, 150, 2500 if is_sparse else 700))
     place = np.arange(dim)
     lines = {"the first point": place == 0, "the middle point": place == dim // 2, "the mean": np.ones(dim) / dim}
     lines["the zigzag"] = (-1.0) ** place
-    if rng.random() < 0.5:
+    if is_sparse:
         length = log_uniform(rng, 1, 100)
         steps = sparse.eye_array(dim - 1, dim, k=1) - sparse.eye_array(dim - 1, dim)
         precision = sparse.csc_array(sparse.eye_array(dim) + length**2 * steps.T @ steps)
