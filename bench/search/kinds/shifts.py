@@ -17,8 +17,11 @@ _THINNING = 2  # a fit's draws are taken as independent once there are this many
 
 
 def _predictions(target: fp.Regression, fit: fp.Fit) -> Array:
-    link = target.predict(fit, link=True)
-    return link[:, :, :_ROWS, -1] if link.ndim == 4 else link[:, :, :_ROWS]
+    """An ordinal predictor has no origin of its own, so there the last level's chance stands in for it."""
+    values = target.predict(fit, link=target.family != "ordinal")[:, :, :_ROWS]
+    values = values[..., -1] if values.ndim == 4 else values
+    # Rows may be linearly dependent, and this noise hides the rounding that a shifted column adds to that relation.
+    return values + np.random.default_rng(0).normal(0, 1e-6, values.shape)
 
 
 def problem(rng: Generator) -> Problem:
