@@ -7,6 +7,7 @@ from regressions import OUTCOMES, log_probabilities, model_of, table
 from scipy import sparse, stats
 
 import fastprox as fp
+from fastprox.targets.glm.families import Weights
 
 pytestmark = pytest.mark.simd
 DATA = table(130)
@@ -147,3 +148,27 @@ def test_the_potential_is_infinite_outside_the_support():
     for name, value in (("sd(x|g)", -0.1), ("cor(Intercept,x|g)", 1.1), ("cutpoint[0]", 50)):
         assert model.potential(np.where(np.array(model.names) == name, value, inside)) == np.inf
     assert np.isfinite(model.potential(inside))
+
+
+def test_rows_with_other_outcomes_stay_apart_unless_the_family_averages_them(monkeypatch):
+    def built():
+        return model_of("logistic", "dose + (1 | h)", DATA, weights="w")
+
+    averaged = built()
+    points = averaged.prior_draws(3, rng=0)
+    expected = averaged.potential(points)
+    monkeypatch.setattr(type(averaged._model.family), "averages_outcomes", False)
+    apart = built()
+    assert len(averaged._joint.data) == 6
+    assert len(apart._joint.data) == 12
+    assert np.ptp(apart.potential(points) - expected) < 1e-8
+
+
+def test_a_softmax_weight_is_its_hessian():
+    model = model_of("categorical", "x", DATA)
+    rows, eta = model._joint.rows, np.random.default_rng(0).normal(size=(2, 3, len(DATA)))
+    weights = Weights.mean([rows.family.working_weight(rows, each, np.empty(0)) for each in eta])
+    chance = np.exp(eta) / (1 + np.exp(eta).sum(axis=1, keepdims=True))
+    hessian = np.mean(chance[:, None] * (np.eye(3)[..., None] - chance[:, :, None]), axis=0)
+    np.testing.assert_allclose([weights.column(k) for k in range(3)], hessian)
+    np.testing.assert_allclose(weights.apply(eta[0]), np.einsum("jki,ki->ji", hessian, eta[0]))

@@ -1,5 +1,6 @@
 """Regressions' draws against quadrature, their own priors and statsmodels. The false-alarm level is that of `laws`."""
 
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -92,6 +93,47 @@ def test_scales_keep_their_tails_under_awkward_priors(name):
     usual = {"coefficients": stats.norm(0, 0.3), "sd": stats.expon(0, 0.4), "sigma": stats.gamma(100, scale=0.02)}
     model = model_of("gaussian", terms, SMALL, priors=usual | priors, weights=0.5)
     assert_follows_weighted_prior(model, independent_draws(model))
+
+
+@pytest.mark.parametrize("scale", [1e15, 1e30])
+def test_counts_with_no_overdispersion_leave_a_vague_shape_as_it_was(scale):
+    """The likelihood is then Poisson's, so under a flat prior the mean has a gamma law."""
+    priors = {"Intercept": None, "shape": stats.expon(0, scale)}
+    draws = independent_draws(fp.Regression("y ~ 1", {"y": [4, 5, 6] * 10}, family="negative_binomial", priors=priors))
+    assert_uniform(stats.gamma(150, scale=1 / 30).cdf(np.exp(draws[:, 0])))
+    assert_uniform(stats.expon(0, scale).cdf(draws[:, 1]))
+
+
+def test_very_precise_gamma_outcomes_are_not_called_exact():
+    data = SMALL.assign(size=np.exp(SMALL.x + 1e-8 * SMALL.y))
+    assert 1e15 < np.median(fitted(model_of("gamma", "x", data), ess=400)["shape"]) < 1e17
+
+
+def test_noise_that_float64_cannot_resolve_is_not_called_improper():
+    data = table(30, 3).assign(y=lambda t: 10 * t.g + 1e-9 * t.x)
+    with pytest.raises(fp.ConvergenceError, match=r"^The model fits the outcomes so closely.*noise_scale"):
+        fitted(model_of("gaussian", "(1 | g)", data))
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"), [("x", "'x' separate"), ("age + I(age + 1)", "collinear"), ("I(0 * x + 3)", "collinear")]
+)
+def test_an_intercepts_centred_prior_does_not_hold_flat_slopes(terms, message):
+    data = table().assign(success=lambda t: t.x > t.x.mean())
+    slopes = model_of("logistic", terms, data).names[1:]
+    with pytest.raises(fp.ConvergenceError, match=f"improper.*{message}"):
+        fitted(model_of("logistic", terms, data, priors=dict.fromkeys(slopes)))
+
+
+def test_many_categories_take_memory_in_proportion():
+    model = fp.Regression("y ~ x", table(3000).assign(y=np.arange(3000) % 60), family="categorical")
+    tracemalloc.start()
+    model.mode()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 59**2 * 3000 / 3  # a third of one Hessian for each row
+    with pytest.raises(ValueError, match="199 effects for each level, and the most is 128"):
+        fitted(fp.Regression("y ~ (1 | g)", table(400).assign(y=np.arange(400) % 200), family="categorical"))
 
 
 def conflicting(rows):

@@ -66,13 +66,22 @@ def test_the_chain_keeps_the_posterior(monkeypatch, family, dim, every, margin):
 
 
 @pytest.mark.simd
-@pytest.mark.parametrize("factor", [0, 0.5], ids=["no test", "half the bound"])
-def test_a_bound_that_is_too_small_is_caught(monkeypatch, factor):
+def test_a_chain_without_the_test_is_caught(monkeypatch):
     keep_in_full(monkeypatch)
     target = skewed("logistic", 1)
-    expansion.expansion_of(target.form).cumulative[:] *= factor
+    expansion.expansion_of(target.form).cumulative[:] = 0
     with pytest.raises(AssertionError, match=r"Kolmogorov|mean"):
         assert_keeps_its_law(target)
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize("family", ["logistic", "probit", "poisson"])
+def test_a_bound_that_is_too_small_is_an_error(monkeypatch, family):
+    keep_in_full(monkeypatch)
+    target = skewed(family, 1)
+    expansion.expansion_of(target.form).cumulative[:] *= 0.1
+    with pytest.raises(fp.SamplingError, match=r"times the bound.*sampler=Hamiltonian\(\)"):
+        fp.evolve(target, fp.Hamiltonian(), steps=20, chains=64, tuning=forced(target), rng=0)
 
 
 @pytest.mark.simd

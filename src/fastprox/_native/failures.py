@@ -3,6 +3,7 @@
 from fastprox.errors import SamplingError
 
 DIVERGED, NOT_CONVEX, NOT_A_NUMBER, HOPELESS, FATAL_CODE, UNWRITTEN = range(2, 8)
+BROKEN_BOUND = 8  # only the subsampled accept step returns it
 
 _MESSAGES = {
     DIVERGED: (
@@ -26,6 +27,10 @@ _MESSAGES = {
     UNWRITTEN: (
         "The compiled log density returned 0 without writing logp. A Numba cfunc does that when it raises; "
         "return a positive code for a bad point instead."
+    ),
+    BROKEN_BOUND: (
+        "A row's term changed by {detail:.3g} times the bound that the subsampled accept step relies on, so its draws "
+        "would not be exact. Pass sampler=Hamiltonian() and no tuning, which reads every row."
     ),
 }
 

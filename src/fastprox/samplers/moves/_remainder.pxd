@@ -23,8 +23,8 @@ cdef class Remainder(Compiled):
     cdef int test(self, Block* block, const vec* proposal, const vec* value, vec* log_ratio,
                   vec* scratch) noexcept nogil
     cdef mask passes_subsample(self, Stream* stream, mask lanes, vec cubes, const vec* old, const vec* new,
-                               vec* scratch) noexcept nogil
+                               double* excess, vec* scratch) noexcept nogil
     cdef mask rejects(self, const Py_ssize_t* rows, mask lanes, vec share, const vec* old, const vec* new,
-                      vec* scratch) noexcept nogil
+                      double* excess, vec* scratch) noexcept nogil
     cdef void find_rows(self, Py_ssize_t count, const double* levels, Py_ssize_t* rows) noexcept nogil
-    cdef double rise(self, Py_ssize_t row, double old, double new) noexcept nogil
+    cdef double rise(self, Py_ssize_t row, double old, double new, double* excess) noexcept nogil

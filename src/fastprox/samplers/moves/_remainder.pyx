@@ -1,7 +1,10 @@
 """The factorised Metropolis test of Cornish and others (2019), which reads a few random rows of a tall regression."""
+from libc.math cimport fabs
 from libc.stdint cimport uint64_t
 
 import numpy as np
+
+from fastprox._native import failures
 
 from fastprox._native.memory cimport take
 from fastprox._native.streams cimport log_uniform, side_stream, uniform
@@ -20,6 +23,8 @@ cdef enum:
     BATCH = 8  # visits per chain whose rows are fetched together
 
 cdef double REFUSED = -800  # a log ratio whose exponential is zero, but which does not count as a divergence
+cdef double ROUNDING = 1e-12  # of a row's terms; the links are a thousand times more accurate
+cdef int BROKEN_BOUND = failures.BROKEN_BOUND
 
 
 cdef class Remainder(Compiled):
@@ -64,6 +69,7 @@ cdef class Remainder(Compiled):
         cdef mask passed, near
         cdef vec level, before, after
         cdef int status
+        cdef double excess = 0
 
         self.whiten.forward(groups, block.x, v, scratch)
         self.unwhiten.forward(groups, v, old, scratch)
@@ -81,7 +87,10 @@ cdef class Remainder(Compiled):
             near = at_most(before, splat(self.radius)) & at_most(after, splat(self.radius))
             far[0] = passed & ~near
             passed = self.passes_subsample(&stream, passed & near, before * before * before + after * after * after,
-                                           old + g * d, new + g * d, scratch)
+                                           old + g * d, new + g * d, &excess, scratch)
+            if excess:
+                block.watch.detail = excess
+                return BROKEN_BOUND
             status = spend(block.watch, self.cost * LANES)
             if flags(far[0]) and not status:
                 status = (evaluate(self.exact, &one_group, block.x + g * d, exact, NULL, scratch)
@@ -94,7 +103,7 @@ cdef class Remainder(Compiled):
         return OK
 
     cdef mask passes_subsample(self, Stream* stream, mask lanes, vec cubes, const vec* old, const vec* new,
-                               vec* scratch) noexcept nogil:
+                               double* excess, vec* scratch) noexcept nogil:
         """Those of the `lanes` whose move no row rejects. `old` and `new` are x less the centre of the expansion.
 
         Row i is visited a Poisson number of times, with mean c_i `cubes`, which bounds its rise r_i(new) - r_i(old).
@@ -119,11 +128,11 @@ cdef class Remainder(Compiled):
                 visits += 1
             self.find_rows(visits * LANES, <double*>levels, rows)
             for k in range(visits):
-                lanes &= ~self.rejects(rows + k * LANES, lanes & active[k], shares[k], old, new, scratch)
+                lanes &= ~self.rejects(rows + k * LANES, lanes & active[k], shares[k], old, new, excess, scratch)
         return lanes
 
     cdef mask rejects(self, const Py_ssize_t* rows, mask lanes, vec share, const vec* old, const vec* new,
-                      vec* scratch) noexcept nogil:
+                      double* excess, vec* scratch) noexcept nogil:
         """Those of the `lanes` in which their row's rise exceeds c_i `share`."""
         cdef const double* sources[LANES]
         cdef double* norms = <double*>scratch
@@ -142,7 +151,7 @@ cdef class Remainder(Compiled):
         for lane in range(LANES):
             if has(found, lane):
                 row = rows[lane]
-                rise = self.rise(row, (<double*>shifts)[lane], (<double*>(shifts + 1))[lane])
+                rise = self.rise(row, (<double*>shifts)[lane], (<double*>(shifts + 1))[lane], excess)
                 if rise <= (self.cumulative[row + 1] - self.cumulative[row]) * shares[lane]:
                     (<uint64_t*>found)[lane] = 0
         return found[0]
@@ -162,15 +171,24 @@ cdef class Remainder(Compiled):
             for line in range((self.dim + 14) // 8):
                 prefetch(self.matrix + rows[k] * self.dim + min(8 * line, self.dim - 1))
 
-    cdef double rise(self, Py_ssize_t row, double old, double new) noexcept nogil:
-        """r(new) - r(old), for two shifts of the row's linear predictor."""
+    cdef double rise(self, Py_ssize_t row, double old, double new, double* excess) noexcept nogil:
+        """r(new) - r(old), for two shifts of the row's linear predictor.
+
+        The test is exact only if the row's bound holds. If it does not, `excess` is set to how many times over it is.
+        """
         cdef vec eta, before = splat(0), after = splat(0)
         eta = splat(self.eta[row] + old)
         self.link.apply(row, 1, -1, &eta, &before, False)
         eta = splat(self.eta[row] + new)
         self.link.apply(row, 1, -1, &eta, &after, False)
-        after -= before
-        return (<double*>&after)[0] - (new - old) * (self.slope[row] + 0.5 * self.curvature[row] * (new + old))
+        cdef double first = (<double*>&before)[0], second = (<double*>&after)[0]
+        cdef double rise = second - first - (new - old) * (self.slope[row] + 0.5 * self.curvature[row] * (new + old))
+        cdef double cubes = (fabs(old) ** 3 + fabs(new) ** 3) / self.norm[row] ** 3
+        cdef double bound = (self.cumulative[row + 1] - self.cumulative[row]) * cubes
+        cdef double size = fabs(first) + fabs(second) + self.curvature[row] + fabs(self.slope[row] * self.eta[row])
+        if fabs(rise) > bound + ROUNDING * (size + self.cumulative[row + 1] * cubes):
+            excess[0] = fabs(rise) / bound
+        return rise
 
 
 cdef inline vec cubed(vec x) noexcept nogil:

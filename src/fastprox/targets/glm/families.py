@@ -4,8 +4,9 @@ Those with parameters of their own are in `parametric_families.py`.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -35,13 +36,16 @@ class Response:
     def take(self, rows: Any) -> Self:
         return replace(self, **{name: column[rows] for name, column in vars(self).items() if np.ndim(column)})
 
-    def merged(self, cell: Any) -> Self:
-        """One row for each cell, with its rows' total weight and mean outcome. They must share all else but trials."""
+    def merged(self, cell: Any, averages: bool) -> Self:
+        """One row for each cell, with its rows' total weight. They must share all else that it does not average.
+
+        With `averages`, it has their mean outcome and trials.
+        """
         weights: Any = np.bincount(cell, self.weights)
         member = np.empty(cell.max() + 1, np.intp)
         member[cell] = np.arange(len(cell))
         merged = replace(self.take(member), weights=weights)
-        if self.levels:
+        if not averages:
             return merged
         trials = None if self.trials is None else np.bincount(cell, self.weights * self.trials) / weights
         return replace(merged, y=np.bincount(cell, self.weights * self.y) / weights, trials=trials)
@@ -94,6 +98,40 @@ class Rows:
         return self.family.curvature(self, self.predictor(product))
 
 
+class Weights(NamedTuple):
+    """Each row's Hessian in its linear predictors, in a form whose size is linear in their number.
+
+    Attributes
+    ----------
+    diagonal : (predictors, rows) array
+    factors : tuple of such arrays
+        Off the diagonal, the Hessian is minus the sum of their outer products with themselves.
+    """
+
+    diagonal: Array
+    factors: tuple[Array, ...] = ()
+
+    @classmethod
+    def mean(cls, items: Sequence["Weights"]) -> "Weights":
+        factors = tuple(factor / np.sqrt(len(items)) for item in items for factor in item.factors)
+        return cls(np.asarray(sum(item.diagonal for item in items)) / len(items), factors)
+
+    def column(self, k: int) -> Array:
+        """The entries between predictor k and each predictor, (predictors, rows)."""
+        column = np.zeros(self.diagonal.shape)
+        for factor in self.factors:
+            column -= factor * factor[k]
+        column[k] = self.diagonal[k]
+        return column
+
+    def apply(self, eta: Array) -> Array:
+        """Each row's Hessian times its entries of a (predictors, rows) array."""
+        product = self.diagonal * eta
+        for factor in self.factors:
+            product -= factor * (np.sum(factor * eta, axis=0) - factor * eta)
+        return product
+
+
 class Family(ABC):
     """The law of an outcome given its linear predictor eta. A subclass with its own `name` and `link` is in `FAMILIES`.
 
@@ -112,6 +150,8 @@ class Family(ABC):
         Its third derivative is never larger in size than its second.
     has_third_bound : bool
         `third_bound` works, so a tall model's accept step can be subsampled.
+    averages_outcomes : bool
+        `merged` is right for rows whose outcomes differ, as it is where a row's term is linear in its outcome.
     dispersion_power : float
         The power of its one parameter that is the noise's variance; zero if it has no such parameter.
     has_levels, has_cutpoints : bool
@@ -126,6 +166,7 @@ class Family(ABC):
     is_quadratic: ClassVar[bool] = False
     is_self_concordant: ClassVar[bool] = False
     has_third_bound: ClassVar[bool] = False
+    averages_outcomes: ClassVar[bool] = False
     dispersion_power: ClassVar[float] = 0
     has_levels: ClassVar[bool] = False
     has_cutpoints: ClassVar[bool] = False
@@ -154,8 +195,11 @@ class Family(ABC):
         """Turn the outcomes into the link's constants a and b."""
 
     def merged(self, response: Response, cell: Any) -> Rows:
-        """The same terms, with one row for each cell of rows that share a linear predictor."""
-        return self.terms(response.merged(cell))
+        """The same terms, with one row for each cell of rows that share a linear predictor.
+
+        Unless the family `averages_outcomes`, they share their outcome and their trials too.
+        """
+        return self.terms(response.merged(cell, self.averages_outcomes))
 
     def weight(self, rows: Rows) -> Array:
         return rows.a
@@ -185,9 +229,8 @@ class Family(ABC):
         """A plausible size for varying effects."""
         return 1.0
 
-    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Array:
-        """Each row's Hessian in its predictors, (predictors, predictors, rows)."""
-        return self.curvature(rows, eta[0])[None, None]
+    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Weights:
+        return Weights(self.curvature(rows, eta[0])[None])
 
     def dispersion_share(self, rows: Rows, weight: Array, parameter: float) -> float:
         """How much of the working noise, one over `weight`, is proportional to the dispersion."""
@@ -226,6 +269,7 @@ class Binomial(Family):
     """a and b are the weighted successes and failures."""
 
     options = ("trials",)
+    averages_outcomes = True
 
     @abstractmethod
     def log_mean(self, eta: Array) -> Array:
@@ -345,7 +389,7 @@ class Poisson(Counts):
     """The term is the deviance a (exp(eta) - b - b eta), with eta measured from the log count and b = min(y, 1)."""
 
     name, link = "poisson", _links.PoissonLink
-    is_self_concordant = has_third_bound = True
+    is_self_concordant = has_third_bound = averages_outcomes = True
 
     def terms(self, response: Response) -> Rows:
         y, weights = response.y, response.weights

@@ -17,6 +17,7 @@ from fastprox.targets.glm.families import (
     Normal,
     Response,
     Rows,
+    Weights,
     log_mean_exp,
     logistic_density,
     special,
@@ -62,6 +63,7 @@ class NegativeBinomial(Counts):
     """a is the weighted count and b the weight."""
 
     name, link, dispersion_power = "negative_binomial", links.NegativeBinomialLink, -1
+    averages_outcomes = True
 
     def parameter_names(self, response: Response) -> tuple[str, ...]:
         return ("shape",)
@@ -92,8 +94,8 @@ class NegativeBinomial(Counts):
     def first_parameters(self, rows: Rows, eta: Array) -> Array:
         return np.ones(1)
 
-    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Array:
-        return ((rows.a + rows.b * parameters) * logistic_density(eta - np.log(parameters)))[None]
+    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Weights:
+        return Weights((rows.a + rows.b * parameters) * logistic_density(eta - np.log(parameters)))
 
     def dispersion_share(self, rows: Rows, weight: Array, parameter: float) -> float:
         return float(np.clip(weight @ (weight / rows.b) / (parameter * weight.sum() + 1e-300), 0, 0.999))
@@ -136,6 +138,7 @@ class Gamma(Family):
     """a is the weight, and eta is measured from the log outcome."""
 
     name, link, dispersion_power = "gamma", links.GammaLink, -1
+    averages_outcomes = True
 
     def parameter_names(self, response: Response) -> tuple[str, ...]:
         return ("shape",)
@@ -148,7 +151,7 @@ class Gamma(Family):
         return rows.shifted(-np.log(response.y))
 
     def merged(self, response: Response, cell: Any) -> Rows:
-        merged = response.merged(cell)
+        merged = response.merged(cell, True)
         ratio = response.y / merged.y[cell]
         return replace(self.terms(merged), extra=(float(response.weights @ (ratio - 1 - np.log(ratio))),))
 
@@ -161,8 +164,8 @@ class Gamma(Family):
     def first_spread(self, rows: Rows) -> float:
         return float(np.std(np.asarray(rows.offset)).clip(1e-3, 1))
 
-    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Array:
-        return (parameters * rows.a * np.exp(-eta))[None]
+    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Weights:
+        return Weights(parameters * rows.a * np.exp(-eta))
 
     def typical(self, response: Response) -> tuple[float, float]:
         return log_mean_exp(response, -np.asarray(self.terms(response).offset)), 1.0
@@ -212,9 +215,9 @@ class Ordinal(Labels):
         below = np.cumsum(np.bincount(rows.b.astype(np.intp), rows.a, rows.extra[0]) + 0.5)
         return np.log(below[:-1] / (below[-1] - below[:-1]))
 
-    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Array:
+    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Weights:
         edges, level = _edges(parameters), rows.b.astype(np.intp)
-        return (rows.a * (logistic_density(edges[level] - eta) + logistic_density(edges[level + 1] - eta)))[None]
+        return Weights(rows.a * (logistic_density(edges[level] - eta) + logistic_density(edges[level + 1] - eta)))
 
     def parameter_prior(self, response: Response) -> tuple[str, float, float]:
         """Twice an intercept's scale, since several cutpoints must fit within it."""
@@ -245,9 +248,9 @@ class Categorical(Labels):
     def predictors(self, response: Response) -> int:
         return response.levels - 1
 
-    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Array:
+    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Weights:
         chance = np.exp(_log_softmax(eta[None])[0, 1:])
-        return rows.a * chance * (np.eye(len(chance))[..., None] - chance[:, None])
+        return Weights(rows.a * chance * (1 - chance), (np.sqrt(rows.a) * chance,))
 
     def mean(self, eta: Array, parameters: Array) -> Array:
         return elementwise.exp(_log_softmax(eta)).transpose(0, 2, 1)

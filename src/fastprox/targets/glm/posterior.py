@@ -41,8 +41,8 @@ class GLMPosterior(Smooth):
 
     has_hessian = True
     improper_cure = (
-        "These columns are collinear, or they separate the outcomes perfectly. Give them a proper prior "
-        "(a finite prior_scale) or bounds, or drop them."
+        "These columns are collinear, or they separate the outcomes perfectly. Drop them, or give them a proper prior "
+        "through priors (or, in a GLM, a finite prior_scale)."
     )
 
     def __init__(self, design: Operator, rows: Rows, prior: Quadratic) -> None:

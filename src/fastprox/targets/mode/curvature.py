@@ -8,6 +8,7 @@ from fastprox.targets.objective import Objective
 
 _PROBES = 16  # random directions beyond that, which give each diagonal entry to about a third
 _ROUNDS = 40  # of rescaling the probes; each can change a width by 1e8, so they span all of float64
+_TOUCHING = 1e-3  # of a width; a search stops short of a wall at which V is undefined
 
 
 def curvature_at(target: Objective, mode: Array) -> Operator:
@@ -15,7 +16,26 @@ def curvature_at(target: Objective, mode: Array) -> Operator:
     if target.terms is None:
         return hessian_of(target, mode)
     gradient = target.evaluate(mode[None], terms=False)[1][0]
-    return hessian_of(target, mode).plus(Diagonal(target.terms.stiffness(mode, gradient)))
+    stiffness = Diagonal(target.terms.stiffness(mode, gradient))
+    curvature = hessian_of(target, mode).plus(stiffness)
+    if has_hessian(target) or (inside := _off_the_walls(target, mode, curvature.diagonal())) is None:
+        return curvature
+    return hessian_of(target, inside).plus(stiffness)
+
+
+def _off_the_walls(target: Objective, mode: Array, precision: Array) -> Array | None:
+    """A point one width inside the walls that the mode touches, if there are any and V is finite there.
+
+    V may be infinitely stiff along a wall, as s + x^2 / s is at s = 0, though the law is not narrow at all.
+    """
+    with np.errstate(all="ignore"):
+        width = np.where(precision > 0, np.minimum(precision**-0.5, target.upper / 2 - target.lower / 2), 0)
+    side = 1.0 * (mode - target.lower < _TOUCHING * width) - (target.upper - mode < _TOUCHING * width)
+    if not side.any():
+        return None
+    inside = mode + side * width
+    value, gradient = target.evaluate(inside[None], terms=False)
+    return inside if np.isfinite(value).all() and np.isfinite(gradient).all() else None
 
 
 def hessian_of(target: Objective, x: Array) -> Operator:
@@ -69,8 +89,11 @@ def _secant_curvature(target: Objective, x: Array) -> Operator:
     if not dense:
         return Diagonal(curvature)
     # Where V is linear up to the edge of its domain, the slope or the room between the edges sets the scale.
-    edged = (diagonal <= 0) & (lost.reshape(2, dim).any(axis=0) | np.isfinite(too_wide))
-    return Dense(_symmetric(curvature + np.diag(np.where(edged, at_x[0] ** 2 + 1 / too_wide**2, 0))))
+    is_cut = lost.reshape(2, dim).any(axis=0)
+    edged = (diagonal <= 0) & (is_cut | np.isfinite(too_wide))
+    # An edge within one width confines a coordinate by itself, however the others move.
+    walls = np.where(edged, at_x[0] ** 2 + 1 / too_wide**2, is_cut * abs(diagonal))
+    return Dense(_symmetric(curvature + np.diag(walls)))
 
 
 def _symmetric(curvature: Array) -> Array:

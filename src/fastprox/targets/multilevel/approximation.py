@@ -151,5 +151,5 @@ class Approximation:
         family, parameters = self.model.family, self.x[self.model.parameters]
         if not family.dispersion_power:
             return np.ones(1)
-        share = family.dispersion_share(self.working.joint.rows, self.curvature.weight[0, 0], parameters[0])
+        share = family.dispersion_share(self.working.joint.rows, self.curvature.weight.diagonal[0], parameters[0])
         return np.array([1 - share, share / parameters[0] ** family.dispersion_power])

@@ -83,20 +83,22 @@ def distinct_rows(model: Model) -> tuple[Data, Rows]:
     if not (informative := rows.weight > 0).all():
         data = data.take(informative)
         rows = family.terms(data.response)
-    if family.is_squares or not isinstance(data.design, Dense) or (found := _cells(data)) is None:
+    if (
+        family.is_squares
+        or not isinstance(data.design, Dense)
+        or (found := _cells(data, family.averages_outcomes)) is None
+    ):
         return data, rows
     return data.take(found[0]), family.merged(data.response, found[1])
 
 
-def _cells(data: Data) -> tuple[Index, Index] | None:
+def _cells(data: Data, averages_outcomes: bool) -> tuple[Index, Index] | None:
     """One row of each distinct kind, and every row's kind; None if too few rows repeat."""
     response = data.response
     columns = [grouping.level[:, None].astype(float) for grouping in data.groupings]
     columns += [data.design.array, *(grouping.values for grouping in data.groupings)]
-    if response.offset is not None:
-        columns.append(response.offset[:, None])
-    if response.levels:
-        columns.append(response.y[:, None])
+    shared = [response.offset, response.noise_scale, *([] if averages_outcomes else [response.y, response.trials])]
+    columns += [column[:, None] for column in shared if column is not None]
     # Rows are sorted by a hash of their bits, and then compared in full.
     multipliers = np.random.default_rng(0)
     hashes = np.zeros(len(data), np.uint64)

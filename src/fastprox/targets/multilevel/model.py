@@ -211,8 +211,11 @@ class Model(Layout):
 
     @property
     def is_plain(self) -> bool:
-        """It is a GLM with one predictor, no other parameter and a normal prior whose precision is affordable."""
-        if self.priors.centring and self.dim > MOST_DENSE:
+        """It is a GLM with one predictor, no other parameter and a normal prior whose precision is affordable.
+
+        A dense precision must not be singular, since its rounding would pass for a proper prior.
+        """
+        if self.priors.centring and (self.dim > MOST_DENSE or self.priors.flat.any()):
             return False
         if self.priors.cancellation > _MOST_CANCELLED:
             return False

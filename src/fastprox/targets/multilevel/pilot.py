@@ -27,6 +27,7 @@ from fastprox.targets.multilevel.working import Working
 _ROUNDS, _VARIATIONAL_ROUNDS = 40, 6  # at most; a round can move a scale by a factor of 50, and two or three are usual
 _OFF_CENTRE = 0.5  # standard deviations between a slope's column and zero, from which centring it saves leaps
 _NARROW = 0.1  # a prior's spread over its mean, below which it fixes an sd better than 50 levels do
+_MOST_EFFECTS = 128  # of one level; a gradient costs their cube, and the pilot their fourth power
 _FEW_ROWS = 1.5  # per level; with two, the differences within levels fix the noise by themselves
 _UPPER, _WIDE = 1.5, 5  # a normal quantile, and the factor above its mode at which an sd there counts as far
 
@@ -48,6 +49,7 @@ class Pilot(NamedTuple):
 def fit_pilot(joint: Joint) -> Pilot:
     """Raises `ConvergenceError` if the posterior is found to be improper."""
     model = joint.model
+    _check_size(model)
     propriety.check_priors(joint)
     working = Working(joint)
     propriety.check_columns(working)
@@ -73,6 +75,15 @@ def fit_pilot(joint: Joint) -> Pilot:
     if (upper := _with_upper_sds(pilot)) is not None:
         pilot = _with_marginals(*_round(working, chart, upper, x, spread, offsets)[:2])
     return pilot
+
+
+def _check_size(model: Model) -> None:
+    for block in model.blocks:
+        if block.q > _MOST_EFFECTS:
+            raise ValueError(
+                f"The grouping of {model.names[block.scales.start]!r} has {block.q} effects for each level, and the "
+                f"most is {_MOST_EFFECTS}. Let fewer columns vary by it, or merge rare levels of a categorical outcome."
+            )
 
 
 def _laplace_fit(working: Working, chart: Chart, x: Array, checks_propriety: bool = False) -> tuple[Pilot, Smoothed]:

@@ -44,6 +44,10 @@ class Law(NamedTuple):
     def lower(self) -> float:
         return self.loc if _KINDS[self.name][1] else -math.inf
 
+    @property
+    def has_heavy_tail(self) -> bool:
+        return _KINDS[self.name][0] == Kind.STUDENT
+
     def draw(self, count: int, lower: float, rng: np.random.Generator) -> Array:
         """Draws from the law cut at `lower`."""
         from scipy import stats
@@ -150,6 +154,13 @@ class Priors:
             return 0.0
         scales = np.array([0 if law is None else law.scale for law in self.laws])
         return max(abs(factors * scales[places]).max() / scales[at] for at, (places, factors) in self.centring.items())
+
+    def uncentred(self, values: Array) -> Array:
+        """The first entries of x, along the first axis, at which the quantities that have the laws have `values`."""
+        x = values.copy()
+        for at, (places, factors) in self.centring.items():
+            x[at] -= factors @ x[places]
+        return x
 
     def standardised(self, x: Array) -> Array:
         matrix, shift = self.standardiser

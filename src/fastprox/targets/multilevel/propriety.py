@@ -6,15 +6,17 @@ from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
+from fastprox.targets.glm.families import Counts
 from fastprox.targets.multilevel.joint import Joint
+from fastprox.targets.multilevel.model import Model
 from fastprox.targets.multilevel.working import Working, triangle
 
 _COLLINEAR = 1e-13  # the least singular value of unit columns; a quartic in calendar years has 1e-11
 _MOST_CHECKED = 3000  # columns with flat priors, whose factorisation is cubic
 # The noise, as a share of the outcomes' size and of the effects', below which it is rounding.
 _ROUNDING, _BESIDE_EFFECTS = 1e-13, 1e-7
-_LARGEST_SHAPE = 1e13
 _SHRINKAGE = 12  # of a log scale; much more would magnify the rounding of the residuals
+_LEVEL = 0.5  # a rise over that range that is no more than the potential varies by where it is flat
 _FAR = 1e3  # on the scale of the linear predictor
 
 
@@ -41,9 +43,15 @@ def check_columns(working: Working) -> None:
             flat[-1] = model.priors.flat[model.parameters].all()
         if not 0 < flat.sum() <= _MOST_CHECKED:
             continue
-        factor = triangle(type(columns)(columns.array[:, flat]), working.first_weight)
-        factor = np.vstack([factor, np.zeros((flat.sum(),) * 2)])
-        _, values, vectors = np.linalg.svd(factor / np.linalg.norm(factor, axis=0).clip(1e-300), full_matrices=False)
+        # A quantity with a centred prior moves with the flat ones, so as to leave that prior level.
+        moves = np.zeros((model.population, flat.sum()))
+        moves[position[flat], np.arange(flat.sum())] = 1
+        moves = model.priors.uncentred(moves)[position]
+        moved = moves.any(axis=1)
+        factor = triangle(type(columns)(columns.array[:, moved]), working.first_weight)
+        sizes = np.linalg.norm(factor[:, flat[moved]], axis=0).clip(1e-300)
+        factor = np.vstack([factor @ moves[moved], np.zeros((flat.sum(),) * 2)])
+        _, values, vectors = np.linalg.svd(factor / sizes, full_matrices=False)
         if values[-1] < _COLLINEAR:
             names = _listed([model.names[at] for at in position[flat]], vectors[-1])
             raise _improper(f"the columns of {names} are collinear or empty. Give them a proper prior, or drop one")
@@ -63,7 +71,7 @@ def check_direction(working: Working, x: Array, step: Array) -> None:
     weight[working.position] = abs(step[working.position]) * sizes * model.priors.flat[working.position]
     if working.anchor is not None:
         weight[model.parameters] = weight[working.position[-1]]
-    direction = np.where(weight > 1e-4 * weight.max(), step, 0)
+    direction = model.priors.uncentred(np.where(weight > 1e-4 * weight.max(), step, 0))
     move = abs(working.joint.products(direction)).max(initial=0) + abs(direction[model.coefficients.stop : count]).sum()
     if move > 0:
         values = evaluate_points(working.by_rows, np.stack([x, x + _FAR / move * direction]), True, False)[0]
@@ -73,47 +81,66 @@ def check_direction(working: Working, x: Array, step: Array) -> None:
 
 
 def check_noise(joint: Joint, x: Array) -> None:
-    """An exact fit lets the noise shrink for ever."""
+    """An exact fit lets the noise shrink for ever, unless its prior stops it."""
     model, rows = joint.model, joint.rows
-    if not model.family.dispersion_power:
+    if not _noise_can_vanish(joint):
         return
-    at = model.parameters.start
-    if rows.family.is_squares:
-        assert rows.offset is not None
-        effects = np.einsum("iw,iw->i", x[joint.index[0]], joint.values)
-        is_exact = x[at] <= max(_ROUNDING * (abs(rows.offset).max() or 1), _BESIDE_EFFECTS * abs(effects).max())
-    else:
-        is_exact = x[at] > _LARGEST_SHAPE
-    if is_exact:
-        raise _exact_fit(joint)
+    assert rows.offset is not None
+    size = abs(rows.offset).max() or 1
+    effects = np.einsum("iw,iw->i", x[joint.index[0]], joint.values) if model.blocks else np.zeros(1)
+    noise = x[model.parameters.start] ** (model.family.dispersion_power / 2)
+    if noise <= max(_ROUNDING * size, _BESIDE_EFFECTS * abs(effects).max()):
+        is_exact = abs(rows.predictor(joint.products(x))).max() <= _ROUNDING * size
+        raise _vanishing_noise(joint, is_improper=is_exact and not _prior_stops_noise(joint.model))
 
 
 def check_noise_is_held(joint: Joint, density: Density, centre: Array) -> None:
     """With one residual to spare, an exact fit leaves the potential of the log noise flat, so the pilot stays put.
 
-    The noise is shrunk alone, and then with every grouping's scale. In a proper posterior the potential rises at least
-    as fast as the log noise falls.
+    The noise is shrunk alone, and then with every grouping's scale. Under a prior whose density at zero is positive,
+    a proper posterior's potential rises at least as fast as the log noise falls.
     """
     model, power = joint.model, joint.model.family.dispersion_power
-    if not power or not model.family.bounds_parameter(joint.rows, 0):
+    if not _noise_can_vanish(joint):
         return
     points = np.tile(centre, (3, 1))
     points[1:, model.parameters] -= 2 * _SHRINKAGE / power
     for block in model.blocks:
         points[2, block.scales][: block.q] -= _SHRINKAGE
     values = evaluate_points(density, points, True, False)[0]
-    if (values[1:] < values[0] + _SHRINKAGE / 4).any():
-        raise _exact_fit(joint)
+    rise = np.fmin(values[1], values[2]) - values[0]
+    if rise < _SHRINKAGE / 4:
+        raise _vanishing_noise(joint, is_improper=rise < _LEVEL and not _prior_stops_noise(model))
 
 
-def _exact_fit(joint: Joint) -> ConvergenceError:
+def _noise_can_vanish(joint: Joint) -> bool:
+    """Whether the likelihood falls as the noise does, but for an exact fit. That of counts tends to a limit."""
+    family = joint.model.family
+    return bool(family.dispersion_power) and not isinstance(family, Counts)
+
+
+def _prior_stops_noise(model: Model) -> bool:
+    """Whether the prior keeps the posterior proper however exact the fit."""
+    at = model.parameters.start
+    if model.family.is_squares:
+        return bool(model.lower[at] > 0)
+    law = model.priors.laws[at]
+    return law is not None and not law.has_heavy_tail
+
+
+def _vanishing_noise(joint: Joint, is_improper: bool) -> ConvergenceError:
     name = joint.model.names[joint.model.parameters.start]
-    cure = (
-        "State the noise with noise_scale" if joint.model.family.is_squares else "Give it a prior with a lighter tail"
-    )
-    return _improper(
-        f"the model fits the outcomes exactly, so nothing stops the noise ({name!r}) from vanishing. "
-        f"{cure}, or drop the terms that determine the outcome"
+    is_squares = joint.model.family.is_squares
+    cure = "State the noise with noise_scale" if is_squares else f"Give {name!r} a prior such as expon(0, 1000)"
+    cure += ", or drop the terms that determine the outcome"
+    if is_improper:
+        return _improper(
+            f"the model fits the outcomes exactly, to within rounding, so nothing stops the noise ({name!r}) from "
+            f"vanishing. {cure}"
+        )
+    return ConvergenceError(
+        f"The model fits the outcomes so closely that its noise ({name!r}) may be too small for float64 to resolve "
+        f"beside the outcomes or the effects. {cure}."
     )
 
 

@@ -119,9 +119,7 @@ class RegressionTarget(Target):
         if priors.centring:
             matrix = priors.standardiser[0].array
             precision = Dense(np.ascontiguousarray((matrix.T @ matrix).toarray()))
-        for at, (places, factors) in priors.centring.items():
-            centre[at] -= np.sum(factors * centre[places])
-        return Quadratic(centre, precision)
+        return Quadratic(priors.uncentred(centre), precision)
 
     def potential(self, x: ArrayLike) -> Array:
         if self._model.is_plain:

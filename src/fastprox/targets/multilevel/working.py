@@ -8,6 +8,7 @@ import numpy as np
 from fastprox._geometry.operators import Dense, Diagonal, Operator, Sparse
 from fastprox._validation.checks import Array
 from fastprox.targets.glm.design import compress
+from fastprox.targets.glm.families import Weights
 from fastprox.targets.mode.curvature import DENSE_LIMIT
 from fastprox.targets.multilevel.joint import Joint, SumOfSquares
 from fastprox.targets.multilevel.model import MOST_DENSE
@@ -23,11 +24,13 @@ class Curvature(NamedTuple):
     top: Operator  # Dense, or only its Diagonal
     cross: Array  # (effects, coefficients)
     bottom: Any  # sparse, or None without effects
-    weight: Array  # (predictors, predictors, rows)
+    weight: Weights
 
     def times(self, factor: float) -> "Curvature":
+        """For one predictor."""
         bottom = None if self.bottom is None else self.bottom * factor
-        return Curvature(type(self.top)(self.top.array * factor), self.cross * factor, bottom, self.weight * factor)
+        weight = Weights(self.weight.diagonal * factor)
+        return Curvature(type(self.top)(self.top.array * factor), self.cross * factor, bottom, weight)
 
 
 class Working:
@@ -161,39 +164,47 @@ class Working:
         rows, parameters = self.joint.rows, points[0, self.model.parameters]
         if rows.family.is_squares:
             return self._unit_curvature.times(float(np.prod(parameters)) ** -2)
-        weights = (rows.family.working_weight(rows, rows.predictor(self.joint.products(x)), parameters) for x in points)
-        return self._curvature(np.asarray(sum(weights)) / len(points))
+        weights = [rows.family.working_weight(rows, rows.predictor(self.joint.products(x)), parameters) for x in points]
+        return self._curvature(Weights.mean(weights))
 
     @cached_property
     def _unit_curvature(self) -> Curvature:
-        return self._curvature(self.joint.rows.a[None, None])
+        return self._curvature(Weights(self.joint.rows.a[None]))
 
-    def _curvature(self, weight: Array) -> Curvature:
+    def _curvature(self, weight: Weights) -> Curvature:
         predictors, effects = range(self.model.predictors), self.model.dim - self.model.population
         if not self.is_dense:
-            parts = [self.columns.gram_diagonal(weight[k, k]).array * self.whitener.array**2 for k in predictors]
+            parts = [self.columns.gram_diagonal(each).array * self.whitener.array**2 for each in weight.diagonal]
             return Curvature(Diagonal(np.concatenate(parts)), np.empty((0, len(self.position))), None, weight)
-        # Between two predictors of a softmax the weights are negative.
-        grams = {(j, k): self._gram(abs(weight[j, k])) for k in predictors for j in range(k + 1)}
-        top = np.block([[grams[min(j, k), max(j, k)] * (1 if j == k else -1) for k in predictors] for j in predictors])
+        top = self._top(weight)
         if not effects:
             return Curvature(Dense(top), np.empty((0, len(top))), None, weight)
         assert self._whitened is not None
         cross, bottom = [], None
         for k in predictors:
-            weighted = self._effects_times(slice(None), weight[:, k])
+            weighted = self._effects_times(slice(None), weight.column(k))
             cross.append(weighted.T @ self._whitened.array)
             part = self._effects[k].T @ weighted
             bottom = part if bottom is None else bottom + part
         assert bottom is not None
         return Curvature(Dense(top), np.hstack(cross), bottom.T, weight)
 
-    def solve(self, weight: Array, stiffness: Array, diagonal: Array, slope: Array) -> Array:
+    def _top(self, weight: Weights) -> Array:
+        count, width = self.model.predictors, self.columns.shape[1]
+        top = np.empty((count, width, count, width))
+        for k in range(count):
+            column = weight.column(k)
+            top[k, :, k] = self._gram(column[k])
+            for j in range(k):  # between two predictors the weights are negative
+                top[j, :, k] = top[k, :, j] = -self._gram(-column[j])
+        return top.reshape(count * width, count * width)
+
+    def solve(self, weight: Weights, stiffness: Array, diagonal: Array, slope: Array) -> Array:
         """H^-1 slope, without forming the Hessian H of a regression that has no effects, whose `diagonal` is given."""
 
         def times(v: Array) -> Array:
             eta = self.columns.apply(self.whitener.apply(v.reshape(self.model.predictors, -1)))
-            pull = self.whitener.adjoint(self.columns.adjoint(np.einsum("jki,ki->ji", weight, eta)))
+            pull = self.whitener.adjoint(self.columns.adjoint(weight.apply(eta)))
             return (pull.ravel() + self.prior.adjoint(stiffness * self.prior.apply(v[:, 0])))[:, None]
 
         return conjugate_gradients(times, lambda v: v / diagonal[:, None], slope[:, None])[:, 0]
@@ -207,7 +218,7 @@ class Working:
         pull -= self.prior.adjoint(shift)
         if self.is_dense:
             return pull  # the Hessian of this problem is what was whitened
-        weight = np.eye(predictors)[..., None] * self.first_weight
+        weight = Weights(np.tile(self.first_weight, (predictors, 1)))
         return self.solve(weight, np.ones(len(shift)), np.ones(len(pull)), pull)
 
     def squares(self, x: Array) -> SumOfSquares | None:
