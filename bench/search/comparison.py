@@ -51,7 +51,7 @@ def compare_draws(draws: Array, reference: Weighted, names: Sequence[str], rng: 
     lines = {names[at]: np.arange(len(names)) == at for at in chosen}
     lines |= {label: line / spread for label, line in _combinations((points - centre) / spread, rng).items()}
     directions = np.column_stack(list(lines.values())).astype(float)
-    rounding = _ROUNDING * sizes @ abs(directions)
+    rounding = _rounding(sizes) @ abs(directions)
 
     def quantities(x: Array) -> Array:
         x = x - centre
@@ -62,6 +62,11 @@ def compare_draws(draws: Array, reference: Weighted, names: Sequence[str], rng: 
     quantity, level = np.unravel_index(errors.argmax(), errors.shape)
     label = [*lines, "the distance from the centre"][quantity]
     return Gap.of(errors, f"{label} has {found[quantity, level]:.3f} of its draws below its {LEVELS[level]} quantile")
+
+
+def _rounding(sizes: Array) -> Array:
+    """Under equalities chains move in rotated coordinates, so the largest coordinate's rounding reaches all."""
+    return _ROUNDING * (sizes + sizes.max() / 100)
 
 
 def _combinations(points: Array, rng: Generator) -> dict[str, Array]:
@@ -98,7 +103,7 @@ def compare_moments(mean: Array, variance: Array, reference: Weighted, names: Se
     values, weights = reference.normalised()
     centre = weights @ values
     squares = (values - centre) ** 2
-    rounding = _ROUNDING * abs(centre)
+    rounding = _rounding(abs(centre))
     errors = []
     for ours, terms, slack in [(mean - centre, values - centre, rounding), (variance, squares, rounding**2)]:
         theirs = weights @ terms

@@ -8,12 +8,12 @@ from bench.search.problem import DRAWS, Generator, Problem, Weighted, log_unifor
 
 
 def problem(rng: Generator) -> Problem:
-    dim = int(log_uniform(rng, 8, 120))
+    dim = int(log_uniform(rng, 10, 200))
     length = rng.uniform(0.1, 0.5)
     jitter = log_uniform(rng, 1e-10, 1e-2)
     distances = abs(np.subtract.outer(*[np.linspace(0, 1, dim)] * 2)) / length
     kernels = {"squared": np.exp(-(distances**2) / 2), "Matern": (1 + distances) * np.exp(-distances)}
-    kernel = pick(rng, list(kernels))
+    kernel = pick(rng, ["squared", "squared", "Matern"])
     covariance = kernels[kernel] + jitter * np.eye(dim)
     lower, upper = pick(rng, [(-np.inf, 0.7), (-np.inf, 2), (-np.inf, 10), (-1.5, 2)])
     rise = np.eye(dim)[-1] - np.eye(dim)[0]
