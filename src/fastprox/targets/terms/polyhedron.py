@@ -19,7 +19,7 @@ ROUNDING = 4 * np.finfo(float).eps  # of the sum of a row's terms: the error of 
 THIN = 1e-12  # of that sum: a gap which a few thousand roundings can leave where none was meant
 _NEVER_NEGLECTED = 1e-9  # a distance that counts even far from the origin, where it is a tiny share of the terms
 _SCALING_PASSES = 8
-_ENDLESS = 1e30  # a bound this large says nothing about the size of the set
+_EXTREME = 1e60  # the most that a bound counts for in scaling, so that the squares of units do not overflow
 # How far outside a user's point may be: a share of its row's terms, up to a distance, plus a share of its norm.
 _POINT_SHARE, _POINT_DISTANCE, _POINT_ROUNDING = 1e-9, 1e-6, 1e-14
 _MOST_NAMED = 8
@@ -148,9 +148,10 @@ class Polyhedron:
         links = sparse.coo_array((np.ones(coo.nnz), (coo.col, self.dim + coo.row)), shape=(len(logs), len(logs)))
         parts, part = connected_components(links, directed=False)
         ends = abs(np.array([self.lower, self.upper]))
-        telling = (ends > 1 / _ENDLESS) & (ends < _ENDLESS)
+        telling = (ends > 0) & np.isfinite(ends)
         place = np.nonzero(telling)[1]
-        typical = _medians(part[place], np.log2(ends[telling] / TYPICAL_BOUND) - logs[place], parts)
+        bounds = ends[telling].clip(1 / _EXTREME, _EXTREME)
+        typical = _medians(part[place], np.log2(bounds / TYPICAL_BOUND) - logs[place], parts)
         return Scaling(2 ** np.round(logs + typical[part]), part)
 
     @cached_property
