@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from scipy import stats
 
 import fastprox as fp
 
@@ -36,6 +37,18 @@ def ambiguous_calls():
         "given_ess": partial(fixed, ess=4000),
         "default_sampler": boxed,
         "given_sampler": partial(boxed, fp.Hamiltonian()),
+    }
+
+
+def unsaved_coordinates():
+    """A regression whose pilot in version 0.2.0 was another, and for each of its files there the call that wrote it."""
+    at = np.arange(12)
+    data = {"x": np.cos(at**2), "g": at % 3, "y": np.sin(at**2) + at % 3}
+    model = fp.Regression("y ~ x + (1 | g)", data, priors={"coefficients": stats.laplace(0, 0.5)})
+    return model, {
+        "fit": partial(fp.sample, model, draws=20, chains=16, ess=10, rng=0),
+        "moments": partial(fp.sample, model, ess=100, chains=16, keep="moments", rng=0),
+        "run": partial(fp.evolve, model, fp.MALA(1e-10), steps=3, chains=16, start=model.prior_draws(16, 0), rng=0),
     }
 
 

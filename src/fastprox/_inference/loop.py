@@ -27,6 +27,8 @@ def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpo
 
     def reported(state: RunState) -> RunState:
         """With what only a result or a file needs."""
+        if state.source.is_adrift:  # it had no step left to take, and is as it was saved
+            return state
         chains = state.chains if state.chains.step else state.chains.detached()  # they may be the caller's array
         if state.is_fit:
             positions, probes = None, plan.frame.leave(chains.take(slice(PROBES)))

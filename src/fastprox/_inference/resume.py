@@ -10,6 +10,7 @@ from fastprox._engine.chains import Chains
 from fastprox._inference.interrupts import supervised
 from fastprox._inference.loop import run_to_goal
 from fastprox._inference.plan import Plan, make_plan
+from fastprox._inference.reentry import in_own_coordinates
 from fastprox._inference.runner import Runner
 from fastprox._results import Fit, Run
 from fastprox._state.run_state import Goal, RunState
@@ -132,8 +133,12 @@ def restored(target: Target, sampler: Any, state: RunState, runner: Runner) -> t
     """What is needed to go on from an earlier state. `sampler` supplies the user's oracle, where there is one."""
     if not TRANSITIONS[state.sampler.method].trusted:
         state = replace(state, sampler=replace(state.sampler, oracle=sampler.oracle))  # type: ignore[call-arg]
-    plan = make_plan(target, state.sampler, state.tuning)
-    chains = state.chains if state.source.target is target else _evaluated_again(plan, runner, state.chains)
+    is_same = state.source.target is target and not state.source.is_adrift
+    if is_same or target.model is None or target.model.coordinates is None:
+        plan = make_plan(target, state.sampler, state.tuning)
+    else:
+        plan, state = in_own_coordinates(target.model, state, runner)
+    chains = state.chains if is_same or state.source.is_adrift else _evaluated_again(plan, runner, state.chains)
     if state.is_fit and target.labels:  # the same law may have been given other names
         state = replace(state, names=target.labels, variables=target.variables)
     return plan, replace(state, chains=chains).trimmed()

@@ -15,7 +15,10 @@ _SAME_ROWS = 1e-9  # another LAPACK rounds the basis of a null space differently
 
 
 class Fingerprint(NamedTuple):
-    """A target's potential at a few points, its box, the signature of any constraints, and any log likelihood."""
+    """A target's potential at a few points, its box, the signature of any constraints, and any log likelihood.
+
+    `coordinates` are the arrays that describe a regression's own, where it has those and they were saved.
+    """
 
     points: Array
     values: Array
@@ -23,6 +26,7 @@ class Fingerprint(NamedTuple):
     upper: Array
     constraints: Array | None = None
     likelihood: Array | None = None
+    coordinates: dict[str, Any] | None = None
 
 
 @dataclass(eq=False)
@@ -37,6 +41,8 @@ class Source:
         The call whose checkpoint this is.
     success : str or None
         A sentence that says which of a regression's two labels is the success.
+    is_adrift : bool
+        The chains are in coordinates that were not saved and are not the target's, so they cannot take a step.
     """
 
     target: Target | None
@@ -45,6 +51,7 @@ class Source:
     call: dict[str, Any] | None = None
     taken: Fingerprint | None = None
     success: str | None = None
+    is_adrift: bool = False
 
     def __post_init__(self) -> None:
         if self.target is not None and self.target.model is not None:
@@ -62,7 +69,9 @@ class Source:
                 points = np.clip(points + shifts * (1 + abs(points)), lower, upper)
             values = self._potential(self.target, points)
             likelihood = None if self.target.model is None else self.target.model.total_log_likelihood(points)
-            self.taken = Fingerprint(points, values, lower, upper, self.target.constraint_signature(), likelihood)
+            coordinates = None if self.target.model is None else self.target.model.coordinate_arrays()
+            constraints = self.target.constraint_signature()
+            self.taken = Fingerprint(points, values, lower, upper, constraints, likelihood, coordinates)
         return self.taken
 
     def difference(self, target: Target) -> str | None:
@@ -83,6 +92,12 @@ class Source:
         same = np.isclose(values, known.values, rtol=_RELATIVE, atol=slack, equal_nan=True)
         if same.all():
             return None
+        if known.likelihood is None and target.model is not None and target.model.has_newer_defaults:
+            raise ValueError(
+                "The saved result is from version 0.2.0, whose default priors for this formula depended on the origins "
+                "of its columns, and could erase an interaction or a varying slope. Its draws follow those priors, so "
+                "no more can be added to them. Sample the model afresh, with a new path for any checkpoint."
+            )
         return f"its potential at a probe point is {values[~same][0]:.12g}, not {known.values[~same][0]:.12g}"
 
     def _potential(self, target: Target, points: Array) -> Array:

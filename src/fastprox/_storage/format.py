@@ -35,7 +35,9 @@ def to_record(state: RunState) -> Record:
     record.put(success=state.source.success)
     record.put_arrays("tuning", **arrays)
     record.put_arrays("chains", **{name: getattr(chains, name) for name in _CHAIN_ARRAYS})
-    record.put_arrays("target", **state.source.fingerprint()._asdict())
+    fingerprint = state.source.fingerprint()._asdict()
+    record.put_arrays("coordinates", **fingerprint.pop("coordinates") or {})
+    record.put_arrays("target", **fingerprint)
     _put_columns(record, "chains/tally", chains.tally)
     _put_columns(record, "trace", state.trace)
     record.put_arrays(draws=state.store, centre=state.centre, positions=state.positions)
@@ -60,11 +62,13 @@ def from_record(record: Record) -> RunState:
     if state["every"] and "draws" in record.arrays:
         state["store"] = record.array("draws", len(chains), chains.step // state["every"], dim)
     points = record.array("target/points", None, dim)
-    box = (record.array(f"target/{side}", dim) for side in ("lower", "upper"))
+    lower, upper = (record.array(f"target/{side}", dim) for side in ("lower", "upper"))
     rows = record.array("target/constraints", None) if "target/constraints" in record.arrays else None
-    taken = Fingerprint(points, record.array("target/values", len(points)), *box)._replace(constraints=rows)
+    taken = Fingerprint(points, record.array("target/values", len(points)), lower, upper, rows)
     if "target/likelihood" in record.arrays:
         taken = taken._replace(likelihood=record.array("target/likelihood", len(points)))
+    saved = {name: array for name, array in record.arrays.items() if name.startswith("coordinates/")}
+    taken = taken._replace(coordinates={name.removeprefix("coordinates/"): array for name, array in saved.items()})
     success = record.get("success", str, None, default=None)
     stats, tuning = _get_stats(record, "stats"), get_tuning(record)
     require(tuning is not None or kind == "run", "tuning is null")

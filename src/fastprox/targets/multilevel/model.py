@@ -14,7 +14,7 @@ from fastprox.targets.multilevel.priors import Priors
 
 Index: TypeAlias = NDArray[np.intp]
 MOST_DENSE = 1500  # coefficients; beyond, factorising their precision takes longer than warm-up
-_MOST_CANCELLED = 1e4  # a plain model's Hessian is not whitened, and loses the square of this to rounding
+_MOST_CANCELLED = 1e6  # a plain model's prior precision is not whitened, and loses the square of this to rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,11 +211,8 @@ class Model(Layout):
 
     @property
     def is_plain(self) -> bool:
-        """It is a GLM with one predictor, no other parameter and a normal prior whose precision is affordable.
-
-        A dense precision must not be singular, since its rounding would pass for a proper prior.
-        """
-        if self.priors.centring and (self.dim > MOST_DENSE or self.priors.flat.any()):
+        """It is a GLM with one predictor, no other parameter and a normal prior whose precision is affordable."""
+        if self.priors.centring and self.dim > MOST_DENSE:
             return False
         if self.priors.cancellation > _MOST_CANCELLED:
             return False

@@ -1,5 +1,6 @@
 """A regression as the normal form that samplers see."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,6 @@ from fastprox.targets.form import NormalForm
 from fastprox.targets.glm.design import compress
 from fastprox.targets.glm.families import Rows
 from fastprox.targets.glm.posterior import GLMPosterior
-from fastprox.targets.multilevel.coordinates import Conditional
 from fastprox.targets.multilevel.joint import Joint
 from fastprox.targets.multilevel.pilot import Pilot, fit_pilot
 from fastprox.targets.quadratic import Quadratic
@@ -68,10 +68,26 @@ class ConditionalForm(NormalForm):
         return frozen(self.smooth.pilot.centre)
 
 
-def conditional_form(joint: Joint) -> tuple[NormalForm, Conditional]:
+@dataclass(frozen=True, eq=False)
+class PartlyFlatForm(NormalForm):
+    """A plain form whose prior has a dense, singular precision. Its rounding would pass for a proper prior."""
+
+    joint: Joint | None = None
+
+    @cached_property
+    def mode(self) -> Array:
+        assert self.joint is not None
+        pilot_of(self.joint)  # which raises if the posterior is improper
+        return super().mode
+
+
+def pilot_of(joint: Joint) -> Pilot:
     with serial_blas(), np.errstate(all="ignore"):
-        pilot = fit_pilot(joint)
-    return ConditionalForm(ConditionalPosterior(joint, pilot), labels=joint.model.names), pilot.coordinates
+        return fit_pilot(joint)
+
+
+def conditional_form(joint: Joint, pilot: Pilot) -> NormalForm:
+    return ConditionalForm(ConditionalPosterior(joint, pilot), labels=joint.model.names)
 
 
 def plain_form(design: Operator, rows: Rows, prior: Quadratic, labels: tuple[str, ...] | None) -> NormalForm:

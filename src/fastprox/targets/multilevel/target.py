@@ -1,12 +1,13 @@
 """What `GLM` and `Regression` share: a posterior made from rows, and what can be asked of it after a fit."""
 
+import copy
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fastprox._geometry.coordinates import Coordinates
 from fastprox._geometry.operators import Dense, Diagonal, Operator
@@ -16,10 +17,11 @@ from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array, Seed, frozen
 from fastprox.targets.form import NormalForm
 from fastprox.targets.glm.families import Family, Response, is_count
-from fastprox.targets.multilevel import prediction, recentring
+from fastprox.targets.multilevel import prediction, recentring, saving
 from fastprox.targets.multilevel.joint import Joint
 from fastprox.targets.multilevel.model import Data, Model
-from fastprox.targets.multilevel.posterior import conditional_form, plain_form
+from fastprox.targets.multilevel.pilot import Pilot
+from fastprox.targets.multilevel.posterior import PartlyFlatForm, conditional_form, pilot_of, plain_form
 from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.target import Target, as_points
 
@@ -91,11 +93,32 @@ class RegressionTarget(Target):
     def _parts(self) -> tuple[NormalForm, Coordinates | None]:
         if self._model.is_plain:
             return self._plain_form(), None
-        form, coordinates = conditional_form(self._joint)
-        return form, recentring.reported(self._model, coordinates)
+        return conditional_form(self._joint, self._pilot), recentring.reported(self._model, self._pilot.coordinates)
+
+    @cached_property
+    def _pilot(self) -> Pilot:
+        return pilot_of(self._joint)
 
     def _plain_form(self) -> NormalForm:
-        return plain_form(self._joint.data.design, self._joint.rows, self._normal_prior(), self.labels)
+        form = plain_form(self._joint.data.design, self._joint.rows, self._normal_prior(), self.labels)
+        if self._model.priors.centring and self._model.priors.flat.any():
+            return PartlyFlatForm(form.smooth, labels=form.labels, joint=self._joint)
+        return form
+
+    def coordinate_arrays(self) -> dict[str, NDArray]:
+        # What a result must save, for its chains' positions to mean the same anywhere.
+        return {} if self._model.is_plain else saving.arrays_of(self._pilot)
+
+    def in_coordinates(self, arrays: Mapping[str, NDArray]) -> Self | None:
+        # The same model in the coordinates that these arrays describe, unless they cannot be its own.
+        if (pilot := saving.with_arrays(self._pilot, arrays)) is None:
+            return None
+        if all(np.array_equal(array, arrays.get(name, ())) for name, array in self.coordinate_arrays().items()):
+            return self
+        other = copy.copy(self)
+        vars(other).pop("_parts", None)
+        vars(other)["_pilot"] = pilot
+        return other
 
     @property
     def form(self) -> NormalForm:  # type: ignore[override]
