@@ -26,11 +26,12 @@ docs: build $(VENV)/group-docs
 	$(BIN)/mkdocs build
 
 # The checked build goes ahead of the usual one on the path. Python itself is not built for leak checks.
+# With FASTPROX_SIMD set, only that instruction set is built. OPTIONS go to pytest.
 sanitize: build $(VENV)/group-test
 	FASTPROX_CHECKED=1 $(BIN)/python setup.py --quiet build --build-base $(CHECKED) --build-lib $(CHECKED)/lib
 	FASTPROX_CHECKED=1 PYTHONPATH=$(CHECKED)/lib ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-		$(BIN)/python -m pytest --capture=sys --ignore tests/packaging
+		$(BIN)/python -m pytest --capture=sys --ignore tests/packaging $(OPTIONS)
 
 mutants: build $(VENV)/group-test
 	$(BIN)/python tools/mutants.py

@@ -25,6 +25,9 @@ INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if sysconfig.get_platform().endswith("x86_64") and "arm64" not in os.environ.get("ARCHFLAGS", ""):
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
     INSTRUCTION_SETS["avx512"] = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mfma"]
+WIDE_BUILDS = len(INSTRUCTION_SETS) > 1
+if CHECKED and (only := os.environ.get("FASTPROX_SIMD")):  # the tests will then load no other
+    INSTRUCTION_SETS = {only: INSTRUCTION_SETS[only]}
 
 # Contraction is off because fused and unfused copies of one loop would round differently.
 FLAGS = ["-O2", "-g0", "-Wno-unknown-pragmas", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"]
@@ -49,7 +52,7 @@ def variants() -> Iterator[Extension]:
                 [source],
                 include_dirs=[str(SOURCE / "fastprox" / folder) for folder in ("_native/simd", "include")],
                 depends=[header.as_posix() for header in SOURCE.rglob("*.h")],
-                define_macros=[("FP_WIDE_BUILDS", str(int(len(INSTRUCTION_SETS) > 1)))],
+                define_macros=[("FP_WIDE_BUILDS", str(int(WIDE_BUILDS)))],
                 extra_compile_args=[] if MSVC else FLAGS + flags + SANITIZERS,
                 extra_link_args=list(SANITIZERS),
             )

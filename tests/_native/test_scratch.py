@@ -21,6 +21,7 @@ evaluate_points(outer, np.ones((5, 3)), True, True)
 """
 
 
+@pytest.mark.checked
 @pytest.mark.skipif(os.environ.get("FASTPROX_CHECKED") != "1", reason="needs the checked build")
 @pytest.mark.parametrize("missing", [0, 1])
 def test_a_row_of_scratch_that_was_not_declared_is_caught(missing):

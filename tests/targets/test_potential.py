@@ -50,6 +50,7 @@ def compiled():
 
 
 @each_sampler
+@pytest.mark.checked
 def test_every_form_of_a_potential_runs_the_built_in_chain(sampler, compiled):
     expected = run(fp.Gaussian([0, 0]), sampler).positions
     for vectorized in (False, True):
@@ -64,6 +65,7 @@ def test_a_compiled_potential_gives_the_same_bits_on_any_threads(compiled):
     np.testing.assert_array_equal(one, two)
 
 
+@pytest.mark.checked
 def test_return_codes_are_obeyed(compiled):
     with pytest.raises(fp.SamplingError, match="fatal code -7"):
         run(compiled, fp.MALA(1e7), start=[-0.5, 0], chains=500, steps=1, threads=2)
