@@ -26,6 +26,7 @@ _MOST_FACTORS = 16  # of a product, beyond which the whole is quicker to test th
 _BULK, _BULK_POINTS = 5, 256  # standard deviations that hold the mass, and the most that `is_refuted_about` takes
 # In standard deviations, up to a million. They overlap, since a far mode shows only beside the slope that hides it.
 _SHELLS = [(4.0**power / 2, 4.0 ** (power + 1)) for power in range(10)]
+_MOST_FOR_SHELLS = 100  # dimensions, beyond which they cost seconds and a few rays would meet nothing
 _SLACK = 0.05  # of a stated curvature, so that an exact one is not refuted by rounding
 
 
@@ -107,23 +108,22 @@ def _rays(form: NormalForm, map: AffineMap, near: float, far: float, count: int)
 
 
 def _has_counterexample(form: NormalForm, points: Array | None) -> bool:
-    maps = _maps(form, points)
-    if maps and "shells" not in form.cache:
-        form.cache["shells"] = any(_is_refuted_in_shells(form, *each) for each in maps)
-    if not maps or points is None or form.cache["shells"]:
-        return form.cache.get("shells", False)
+    if not (maps := _maps(form, points)):
+        return False
     map, rounding = maps[-1]
-    points = np.ascontiguousarray(points[:: -(-len(points) // _BULK_POINTS)])
-    tests = partial(is_refuted_at, form, points, map, rounding), partial(is_refuted_about, form, map, rounding, points)
-    return any(_refutes(form, test) for test in tests)
-
-
-def _is_refuted_in_shells(form: NormalForm, map: AffineMap, rounding: float) -> bool:
-    bulk = _rays(form, map, 0, _BULK, _BULK_POINTS if form.dim == 1 else _BATCH)
-    return _refutes(form, partial(is_refuted_about, form, map, rounding, bulk)) or any(
-        _refutes(form, partial(is_refuted_at, form, _rays(form, map, *shell, _BATCH), map, rounding))
-        for shell in _SHELLS
-    )
+    tests: list[Callable[[], bool]] = []
+    if "probed" not in form.cache:
+        count = _BULK_POINTS if form.dim == 1 else _BATCH
+        tests += [partial(is_refuted_about, form, *each, _rays(form, each[0], 0, _BULK, count)) for each in maps]
+        for shell in _SHELLS if form.dim <= _MOST_FOR_SHELLS else ():
+            tests.append(partial(is_refuted_at, form, _rays(form, map, *shell, _BATCH), map, rounding))
+    if points is not None:
+        points = np.ascontiguousarray(points[:: -(-len(points) // _BULK_POINTS)])
+        tests.append(partial(is_refuted_at, form, points, map, rounding))
+        tests.append(partial(is_refuted_about, form, map, rounding, points))
+    found = any(_refutes(form, test) for test in tests)
+    form.cache["probed"] = True
+    return found
 
 
 def _is_refuted_beside(form: NormalForm, sign: int, curvature: float) -> bool:
