@@ -17,6 +17,7 @@ from fastprox._native.density import Density
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Mask
 from fastprox._validation.variables import Axis, Variable
+from fastprox.targets.cures import PROGRAM
 from fastprox.targets.form import NormalForm
 from fastprox.targets.potential import Callback
 from fastprox.targets.target import Target
@@ -73,6 +74,7 @@ class Program(Callback):
     deterministic: list[Site]
     too_large: list[str]
     is_transformed: bool
+    cures = PROGRAM
 
     def __init__(self, initial: Array) -> None:
         if not len(initial):

@@ -111,6 +111,8 @@ class Engine:
 def read_out(readout: Readout, chains: Chains) -> Array:
     """The chains' present positions in the user's coordinates."""
     x = np.empty((len(chains), 1, readout.dim))
+    if not len(chains):
+        return x[:, 0]
     still = Chains(chains.positions, chains.streams, chains.tally)
     Engine(Kernel(), readout, 1).advance(still, 1, Recording(1, draws=x))
     return x[:, 0]

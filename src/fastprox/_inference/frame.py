@@ -58,6 +58,13 @@ class Frame:
         """The target as the chain sees it."""
         return Target(self.form) if self.changes else self.target
 
+    def untuned(self) -> tuple["Frame", AffineMap | None]:
+        """This frame before any preconditioner, and that preconditioner."""
+        if self.form.origin is None:
+            return self, None
+        form, map = self.form.origin
+        return Frame(self.target, form, self.changes[:-1]), map
+
     def mapped(self, map: AffineMap) -> "Frame":
         return Frame(self.target, self.form.mapped(map), (*self.changes, map))
 

@@ -14,6 +14,7 @@ from fastprox._inference.start import check_start
 from fastprox._inference.stopping import RESTARTS, UNFINISHED
 from fastprox._inference.warmup.exploration import WARMUP_CHAINS
 from fastprox._inference.warmup.phases import warm_up
+from fastprox._inference.warmup.request import Request
 from fastprox._native.batches import one_batch_shape, rows_for_fit
 from fastprox._native.threads import serial_blas
 from fastprox._results import Fit
@@ -73,7 +74,7 @@ def sample(
     start : (dim,) array, (chains, dim) array or Gaussian, optional
         Where warm-up and the search for the mode begin. Points deep in a tail are pulled in.
     tuning : Tuning, optional
-        Use it as it is, and only warm up.
+        Use it, and only warm up. Its step is shortened only if a divergence would otherwise deny convergence.
     keep : {"draws", "moments"}
         With "moments", no draws are stored.
     rng, threads, progress, executor, checkpoint
@@ -99,7 +100,8 @@ def sample(
     target, sampler = check_target(target), None if sampler is None else check_sampler(sampler)
     draws = None if draws is None else checks.count("draws", draws)
     wanted = (_ESS_OF_FIXED_LENGTH if draws else _ESS) if ess is None else checks.count("ess", ess)
-    restarts = RESTARTS if sampler in (None, Hamiltonian()) and tuning is None else 0
+    is_fixed = sampler is not None and (sampler.step_size or getattr(sampler, "leaps", None))
+    restarts = 0 if is_fixed else RESTARTS
     goal = Goal(ess=wanted, draws=draws, thins=thin is None and draws is None, restarts=restarts)
     spacing = 1 if thin is None else checks.count("thin", thin)
     moves = None if warmup is None else checks.count("warmup", warmup, minimum=0)
@@ -125,7 +127,7 @@ def sample(
             return run_to_goal(*restored(target, sampler, earlier, runner), runner, saver)
         runner.check_delivery(target, sampler or Hamiltonian())
         with serial_blas():
-            warm = warm_up(target, sampler, tuning, origin, count, moves, generator, runner)
+            warm = warm_up(Request(target, sampler, origin, moves, generator, runner), tuning, count)
         store, trace = (np.empty((count, 0, columns)) if stores else None for columns in (target.dim, len(TRACE)))
         state = RunState(
             warm.plan.sampler,

@@ -8,17 +8,15 @@ import numpy as np
 
 from fastprox._diagnostics._series import normal_scores
 from fastprox._engine.chains import DIVERGENCES, LONGEST
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Diagonal
+from fastprox._inference.evidence import cut_beside, is_refuted_by, missing_tail
 from fastprox._inference.plan import Plan
+from fastprox._inference.warmup.agreement import along_slowest_direction, share_between_chains
 from fastprox._inference.warmup.causes import divergence_cause, likely_cause
-from fastprox._inference.warmup.convexity import is_refuted_at
-from fastprox._native.threads import serial_blas
 from fastprox._state.batches import Assessment, Batches
 from fastprox._state.run_state import RunState
 from fastprox._state.stats import Stats
 from fastprox.errors import ConvergenceError
-from fastprox.targets.mode.precision import COARSEST_ROUNDING
+from fastprox.targets.cures import Cures
 
 UNFINISHED = "it was stopped early"
 RESTARTS, _SHORTER = 4, 0.6  # in all a step 8 times shorter, about as far as Stan's adapt_delta=0.999 goes
@@ -31,6 +29,9 @@ _HEAVY = 20  # a kurtosis from which the squares' effective size is mostly noise
 _BULKY, _MANY = 2**23, 2**17  # numbers (64 MB) and draws stored, from which thinning is worth its small loss
 _PATIENCE = 100  # times the sampler's natural correlation time, beyond which a chain is not mixing
 _SPARE = 16  # times the fewest draws that could do; thinning keeps a large run within that
+# Parts of a run, and the share of their means' variance that may lie between chains. Chance gives about a quarter, and
+# with this many changes from part to part it exceeds the limit once in 5,000 looks, which only prolongs a run.
+_STRETCHES, _FROZEN, _FEWEST_CHANGES = 8, 0.8, 12
 _WARM = 16  # moves per chain, which show that chains move and forget their starts
 
 
@@ -65,24 +66,28 @@ class UntilConverged:
         return "sample", state.goal.draws and state.goal.draws * (state.every or 1)
 
     def next_leg(self, state: RunState) -> Leg:
-        goal, batches = state.goal, state.batches
+        goal, batches, cures = state.goal, state.batches, self.plan.frame.form.smooth.cures
         assert batches is not None and state.every is not None
         ends_batch = batches.draws * state.every == state.chains.step
         is_last = state.count == goal.draws
-        if (ends_batch or is_last) and goal.restarts and _has_diverged(state) and not _is_trapped(state):
+        restarts = (ends_batch or is_last) and goal.restarts and _has_diverged(state) and not _is_trapped(state)
+        if restarts and not cut_beside(self.plan.frame, state):
             return self.next_leg(self._restarted(state))
         is_due = not goal.draws and batches.worth_a_look and state.count * len(state.chains) >= _needed(state)
         if is_last or (ends_batch and is_due):
             state = self._with_constants(state)
             found = _assess(state)
-            shortfall = _shortfall(state, found)
+            shortfall = _shortfall(state, found, cures) or missing_tail(self.plan.frame, state)
             is_final = shortfall is None or is_last or _is_hopeless(state, found, self.plan.correlation_time)
-            if is_final and state.log_concave is None and self._is_refuted(state):
+            is_explained = _has_diverged(state)
+            if (is_final or is_explained) and (cut := cut_beside(self.plan.frame, state)):
+                shortfall, is_explained = cut, True
+            elif is_final and state.log_concave is None and is_refuted_by(self.plan.frame, state):
                 return self.next_leg(replace(state, log_concave=False))
             if shortfall is None or is_last:
                 return Leg(replace(state, shortfall=shortfall), 0)
-            if is_final or _has_diverged(state):
-                cause = "" if _has_diverged(state) else likely_cause(state.chains, state.log_concave)
+            if is_final or is_explained:
+                cause = "" if is_explained else likely_cause(state.chains, cures, state.log_concave)
                 raise ConvergenceError(f"After {state.chains.step} steps {shortfall}. {cause}".strip())
         if ends_batch and batches.full:
             state = self._with_constants(state)
@@ -112,13 +117,6 @@ class UntilConverged:
             batches=Batches.first(len(state.chains)),
             warmup=state.warmup.plus(Stats.of(state.chains, 0)),
         ).trimmed()
-
-    def _is_refuted(self, state: RunState) -> bool:
-        """The last test of a user's potential, and with a given tuning and no warm-up the only one."""
-        form, points = self.plan.frame.form, state.chains.positions
-        map = AffineMap(points.mean(axis=0), Diagonal(points.std(axis=0) + 1e-300))
-        with serial_blas():
-            return form.smooth.is_callback and is_refuted_at(form, points, map, COARSEST_ROUNDING)
 
 
 def _has_diverged(state: RunState) -> bool:
@@ -155,11 +153,11 @@ def _needed(state: RunState) -> float:
     return state.goal.ess * (1 if state.goal.draws else 1 + 2 * state.finished_batches().error)
 
 
-def _shortfall(state: RunState, found: Assessment) -> str | None:
+def _shortfall(state: RunState, found: Assessment, cures: Cures) -> str | None:
     """What keeps the draws from being trusted, if anything."""
     names, steps = state.names, state.chains.step
     if _has_diverged(state):
-        return divergence_cause(state)
+        return divergence_cause(state, cures)
     if state.count == 1 and not _is_warm(state):
         return "one draw per chain, after so short a warm-up, cannot show that the chains have settled"
     if not (found.rhat < (_RHAT if state.goal.draws else _RHAT_TO_STOP)).all():
@@ -176,7 +174,19 @@ def _shortfall(state: RunState, found: Assessment) -> str | None:
         return (
             f"{names[int(sizes.argmin())]!r} has about {sizes.min():.0f} effective draws, against ess={state.goal.ess}"
         )
+    if _is_frozen(state):
+        return "the chains disagree along a combination of the coordinates, in which they hardly move"
     return None
+
+
+def _is_frozen(state: RunState) -> bool:
+    """Whether the chains' batch means stay apart along some direction, which each coordinate may hide."""
+    means = state.finished_batches().chain_means(_STRETCHES)
+    chains, stretches, _ = means.shape
+    if chains * (stretches // 2 - 1) < _FEWEST_CHANGES:
+        return False
+    means[:, :, state.fixed] = 0
+    return share_between_chains(along_slowest_direction(means)) > _FROZEN
 
 
 def _has_outliers(state: RunState, found: Assessment) -> bool:
@@ -194,7 +204,8 @@ def _is_hopeless(state: RunState, found: Assessment, natural: int) -> bool:
     pooled = max(1, chains / 32) if _is_warm(state) else 1
     slow = not ((found.rhat - 1) * steps * pooled < _PATIENCE * natural).all()
     endless = steps > _PATIENCE * max(natural, state.every or 1) * max(1000, 4 * state.goal.ess / chains)
-    return slow or endless or _has_outliers(state, found)
+    frozen = steps > _STRETCHES * _PATIENCE * natural and _is_frozen(state)
+    return slow or endless or frozen or _has_outliers(state, found)
 
 
 def _should_thin(state: RunState) -> bool:

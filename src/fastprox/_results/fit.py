@@ -80,6 +80,11 @@ class Fit(Result):
             notes.append(f"{self.sampler} is biased: these describe its own limit, not the target.")
         if self.stats.invalid:
             notes.append(f"{self.stats.invalid:,} proposals were rejected because the potential was NaN.")
+        if self.stats.divergences and self.log_concave is None:
+            notes.append(
+                f"{self.stats.divergences:,} proposals diverged. That does no harm if the potential is convex, as it "
+                "was found to be where they began."
+            )
         population = next((each.start for each in self._state.variables or () if each.is_effect), None)
         if self.draws is not None:
             return summarize(self.draws, self.names, probability=probability, notes=notes).leading_with(population)

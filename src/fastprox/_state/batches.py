@@ -107,6 +107,13 @@ class Batches:
             squares += moments[:, :, 1]
         return np.array([moments[:, :, 0] for moments in shaped]), squares.mean(axis=0) / len(shaped)
 
+    def chain_means(self, most: int) -> Array:
+        """(chain, stretch, dim) means of each chain in at most so many stretches. Short chains, being many, get one."""
+        count = 1 if self._by_whole_chains else min(most, len(self.done))
+        means = [moments[:, : moments.shape[1] // 4] for moments in self.done]
+        parts = np.array_split(np.arange(len(means)), count)
+        return np.stack([sum(means[at] for at in part) / len(part) for part in parts], axis=1)
+
     def moments(self) -> tuple[Array, Array]:
         """The mean and variance of all the draws."""
         parts = []

@@ -26,11 +26,19 @@ ctypedef int (*LogDensity)(size_t, const double*, double*, double*, void*) noexc
 
 # A NaN that no arithmetic produces: if it survives a call, the function never wrote its result.
 cdef uint64_t SENTINEL = 0x7FF8DEADBEEF0001ULL
+# Another, for a point that compiled code has declared to be outside its support. Sums keep a NaN's bits.
+cdef uint64_t BAD_BITS = 0x7FF8DEADBEEF0002ULL
+BAD_POINT = np.uint64(BAD_BITS).view(np.float64)
 
 # Each thread's Watch while it is inside a compiled log density, and otherwise NULL.
 cdef Py_tss_t* CALLER = PyThread_tss_alloc()
 if CALLER == NULL or PyThread_tss_create(CALLER):
     raise MemoryError
+
+
+def is_bad_point(values):
+    """Which of these values of V are NaN because compiled code said so, and not by a slip."""
+    return values.view(np.uint64) == BAD_BITS
 
 
 cdef const mask* worth_asking(const Query* query, Py_ssize_t dim, vec** scratch) noexcept nogil:
@@ -159,6 +167,8 @@ cdef class CDensity(Density):
             if spend(query.watch, 1e4):  # its true cost is unknown, so look at the clock often
                 return STOPPED
             if code > 0:
+                if query.value:
+                    (<uint64_t*>lane_of(query.value, 1, slot))[0] = BAD_BITS
                 continue
             if (<uint64_t*>&level)[0] == SENTINEL:
                 return UNWRITTEN

@@ -10,6 +10,9 @@ from fastprox._native.watch cimport FATAL_CODE, spend
 from fastprox._native.simd.lanes cimport LANES, finite, has, mask, splat, vec, where
 from fastprox.api cimport CAPSULE_NAME, VERSION, Block, Target
 
+from fastprox.targets._callbacks import BAD_POINT
+
+cdef double OUTSIDE = BAD_POINT  # the interface lets NaN mark a point outside the support
 API_VERSION = VERSION
 
 
@@ -58,7 +61,7 @@ cdef class Foreign(Density):
         return [numbers[j] for j in range(self.dim if numbers else 0)]
 
     cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t d = self.dim, groups = query.groups, lanes = flat_lanes(groups)
+        cdef Py_ssize_t lane, d = self.dim, groups = query.groups, lanes = flat_lanes(groups)
         cdef mask* asked = <mask*>take(&scratch, groups)
         cdef double* x = <double*>scratch
         cdef double* value = x + d * lanes
@@ -72,6 +75,9 @@ cdef class Foreign(Density):
         if code:
             query.watch.detail = code
             return FATAL_CODE
+        for lane in range(lanes if query.value else 0):
+            if value[lane] != value[lane]:
+                value[lane] = OUTSIDE
         scatter(query.value, value, asked, groups, 1)
         scatter(query.gradient, gradient, asked, groups, d)
         return spend(query.watch, 1e5)  # its true cost is unknown, so look at the clock every time

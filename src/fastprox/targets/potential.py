@@ -10,6 +10,7 @@ from fastprox._native.density import Density
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.targets._callbacks import CDensity, PythonDensity
+from fastprox.targets.cures import FUNCTION
 from fastprox.targets.form import NormalForm
 from fastprox.targets.signature import addresses
 from fastprox.targets.smooth import Smooth
@@ -88,6 +89,7 @@ class Callback(Smooth):
     """The user's own code, with what they say of its curvature."""
 
     is_callback, log_concave = True, None
+    cures = FUNCTION
 
     def __init__(self, dim: int, convexity: float, smoothness: float | None) -> None:
         self.dim, self.convexity = checks.count("dim", dim), checks.positive("convexity", convexity, zero=True)

@@ -11,6 +11,7 @@ from fastprox._native.density import Density
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets._affine import Affine
 from fastprox.targets._confined import Confined
+from fastprox.targets.cures import BUILT_IN
 
 
 class Separable(NamedTuple):
@@ -67,6 +68,8 @@ class Smooth(ABC):
         It is the user's own code: its cost is unknown, and its gradient may be wrong.
     batched : bool
         That code wants all chains at once, always in the same shape.
+    cures : Cures
+        Advice for the user if chains fail on it.
     improper_cure : str
         Advice for the user if V turns out not to rise in some direction.
     """
@@ -77,6 +80,7 @@ class Smooth(ABC):
     log_concave: bool | None = True
     constant: float = 0.0
     has_hessian = is_whitened = is_callback = batched = False
+    cures = BUILT_IN
     improper_cure = "Add a proper prior or bounds, and check the sign: the potential is minus the log density."
 
     @abstractmethod
@@ -119,6 +123,10 @@ class Smooth(ABC):
         """A point near the minimiser, if one costs much less than the search for that."""
         return None
 
+    def far_points(self, count: int, rng: np.random.Generator) -> Array | None:
+        """At least `count` points from which chains would find any other mode, for a V that may have one."""
+        return None
+
     def fallback_start(self) -> Array | None:
         """A point at which V does not overflow, for a V that may do so."""
         return None
@@ -135,6 +143,7 @@ class Wrapper(Smooth):
         self.inner, self.dim = inner, inner.dim
         self.log_concave, self.constant = inner.log_concave, inner.constant
         self.is_callback, self.batched = inner.is_callback, inner.batched
+        self.cures = inner.cures
 
     def stretch(self) -> tuple[float, float]:
         """The least and the most that `inner`'s argument moves per unit of this one's."""

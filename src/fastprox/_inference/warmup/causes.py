@@ -4,36 +4,22 @@ import numpy as np
 
 from fastprox._engine.chains import ACCEPTED, DIVERGENCES, LOST, TESTED, TRACE, Chains
 from fastprox._state.run_state import RunState
-
-_REPARAMETERISE = (
-    "If it is the scale of other coordinates, or its logarithm, write those as that scale times standard normal "
-    "ones (the non-centred form); if they are so written already, go back to the centred form"
-)
+from fastprox._validation.checks import Array
+from fastprox.targets.cures import Cures
 
 _TESTS, _CHANCE = 20, 1e-3  # proposals, and a sum of their chances of acceptance that no moving chain falls under
 
 
-def likely_cause(chains: Chains, log_concave: bool | None = None) -> str:
+def likely_cause(chains: Chains, cures: Cures, log_concave: bool | None = None) -> str:
     accepted, tested, lost = chains.tally[:, [ACCEPTED, TESTED, LOST]].sum(axis=0)
     if lost > 0.3 * tested > 0:
-        return (
-            f"The potential was NaN or infinite at {lost / tested:.0%} of the proposals. "
-            "State its support with Composite(target, lower=..., upper=...)."
-        )
+        return f"The potential was NaN or infinite at {lost / tested:.0%} of the proposals. {cures.support}."
     if log_concave is False and accepted > 0.2 * tested:
-        return (
-            "The potential is not convex, and may be improper. If it has two modes or more, restrict that coordinate "
-            f"to one at a time with Composite(target, lower=..., upper=...). {_REPARAMETERISE}."
-        )
+        return f"The potential is not convex, and may be improper. {cures.modes}. {cures.funnel}."
     if accepted < 0.2 * tested:
-        return (
-            f"Only {accepted / tested:.1%} of the proposals were accepted. Lower any step_size that you gave, "
-            "and check that the potential is continuous and repeatable."
-        )
-    return (
-        "The likely cause is a target that is improper, not log-concave, or far stiffer in some places than in "
-        "others. Tighten the prior, or check the potential."
-    )
+        return f"Only {accepted / tested:.1%} of the proposals were accepted. {cures.stiffness}."
+    others = "" if log_concave else "improper, not log-concave, or "
+    return f"The likely cause is a target that is {others}far stiffer in some places than in others. {cures.stiffness}."
 
 
 def frozen_chains(chains: Chains) -> str | None:
@@ -47,18 +33,21 @@ def frozen_chains(chains: Chains) -> str | None:
     )
 
 
-def divergence_cause(state: RunState) -> str:
+def divergences_by_point(state: RunState) -> tuple[Array, Array]:
+    """(chain, draw, dim) points, and how many divergences there were on the way to each."""
+    if state.store is None or state.trace is None:  # each chain's latest mean stands in for its draws
+        return state.finished_batches().done[-1][:, None, : len(state.names)], state.chains.tally[:, [DIVERGENCES]]
+    return state.store[:, : state.count], np.diff(state.trace[:, : state.count, TRACE.index("divergences")], prepend=0)
+
+
+def divergence_cause(state: RunState, cures: Cures) -> str:
     """Name the coordinate in which the divergences began furthest from where the chains usually are."""
     counts = state.chains.tally[:, DIVERGENCES]
-    if state.store is not None and state.trace is not None:
-        points = state.store[:, : state.count]
-        weights = np.diff(state.trace[:, : state.count, TRACE.index("divergences")], prepend=0)
-    else:  # each chain's latest mean stands in for its draws
-        points, weights = state.finished_batches().done[-1][:, None, : len(state.names)], counts[:, None]
+    points, weights = divergences_by_point(state)
     with np.errstate(all="ignore"):
         shift = (np.einsum("cn,cnd->d", weights, points) / weights.sum() - points.mean((0, 1))) / points.std((0, 1))
     worst = int(abs(np.nan_to_num(shift)).argmax())
     return (
         f"there were {counts.sum():.0f} divergences, mostly where {state.names[worst]!r} is "
-        f"{'low' if shift[worst] < 0 else 'high'}, so the chains may be missing a region. {_REPARAMETERISE}"
+        f"{'low' if shift[worst] < 0 else 'high'}, so the chains may be missing a region. {cures.funnel}"
     )

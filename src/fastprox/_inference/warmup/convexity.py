@@ -9,8 +9,9 @@ from fastprox.targets.form import NormalForm
 _PROBES = 32
 _RADII = (1, 3, 10, 30, 100)  # in standard deviations
 _KRYLOV = 12  # gradient differences per probe, which find a curvature that stands apart from the rest
-# A gap counts beyond this share of the numbers that it is a difference of, which allows for float32, plus a floor.
+# A gap counts beyond this share of the changes in V that it is a difference of, which allows for float32, plus a floor.
 _RELATIVE, _FLOOR = 1e-5, 1e-3
+_ROUNDINGS = 64  # of V's own last bit, which is all that a constant in V may add to that
 
 
 def is_refuted_about(form: NormalForm, map: AffineMap, rounding: float, further: Array) -> bool:
@@ -52,8 +53,11 @@ def _has_gap(form: NormalForm, batches: list[Array], rounding: float) -> bool:
         x, value, gradient = np.concatenate(batches), np.concatenate(values), np.concatenate(gradients)
         x, value, gradient = (part[np.isfinite(value)] for part in (x - x[0], value, gradient))
         rise = gradient @ x.T - np.sum(gradient * x, axis=1, keepdims=True)
-        size = abs(value) + abs(value)[:, None] + abs(gradient) @ abs(x).T + np.sum(abs(gradient * x), 1, keepdims=True)
-        return bool((value - value[:, None] - rise < -_RELATIVE * size - _FLOOR - 20 * rounding).any())
+        height = value - value.min(initial=np.inf)
+        size = height + height[:, None] + abs(gradient) @ abs(x).T + np.sum(abs(gradient * x), 1, keepdims=True)
+        precision = np.float32 if (value.astype(np.float32) == value).all() else np.float64
+        rounded = _ROUNDINGS * np.finfo(precision).eps * (abs(value) + abs(value)[:, None])
+        return bool((value - value[:, None] - rise < -_RELATIVE * size - rounded - _FLOOR - 20 * rounding).any())
 
 
 def _least_curved(form: NormalForm, points: Array, map: AffineMap) -> Array:

@@ -1,20 +1,21 @@
 """Adaptive Hamiltonian moves that bring chains to equilibrium and whiten the target on the way."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastprox._engine.chains import LATEST, LOST, Chains
+from fastprox._engine.chains import ACCEPTED, LATEST, LOST, TESTED, Chains
 from fastprox._engine.engine import Engine
 from fastprox._engine.pacing import Progress
 from fastprox._geometry.coordinates import AffineMap
 from fastprox._geometry.operators import Dense, Diagonal
 from fastprox._geometry.tuning import Tuning
 from fastprox._geometry.whitening import refit
+from fastprox._inference.warmup.agreement import Window, strides
 from fastprox._inference.warmup.causes import likely_cause
 from fastprox._inference.warmup.outliers import with_outliers
-from fastprox._inference.warmup.window import AGREEMENT, Window, strides
 from fastprox._native.readout import Readout
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
@@ -23,10 +24,12 @@ from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.propriety import improper
 
 WARMUP_CHAINS = 32  # however many will be kept: two threads of two vector groups, and enough to judge agreement
+OWN_CHAINS = 16  # of those, the fewest that begin at our own starts and not the user's
 ACCEPTANCE = 0.8  # above the optimum of 0.65 for a normal law, since a shorter step is safer in the tails
 _CAUTIOUS_ACCEPTANCE = 0.9  # where V is not convex, its curvature varies too much for the usual step
 _FIRST_WINDOW, _LAST_WINDOW = 8, 1024  # moves; 8 of 32 chains whiten a near-normal law, and 1,024 all that can be
 _SPLIT, _SPLIT_WINDOW = 0.8, 128  # a disagreement, in a window so long, that only separate regions explain
+_STUCK_WINDOW, _LEAST_ACCEPTANCE = 32, 0.01  # a chain whose region suits the step at all is accepted more often
 _FINAL_MOVES = 8  # to fit the step size to the last whitening
 _MOST_WORK = 30_000  # leaps per chain, after which no new window opens
 # A quarter turn makes draws independent. Short steps and rejections lose about a tenth of it.
@@ -37,6 +40,11 @@ _GAUSSIAN = 0.05  # a change so small that chains started from the first whiteni
 # On log-gamma laws, 5 v^(1/4) leaps keep the 0.1% tail's correlation time under 2, where v is the variance of the kick.
 _TAIL_LEAPS, _MOST_TAIL_LEAPS = 5, 4
 _WALLED_LEAPS = 48  # twice what the most skewed of the benchmark posteriors takes
+
+
+def spread_over(rows: NDArray[Any], count: int) -> NDArray[Any]:
+    """At most `count` evenly spaced rows."""
+    return rows[np.arange(count) * len(rows) // count] if len(rows) > count else rows
 
 
 def adapted(step_size: float, acceptance: float, goal: float, look: int) -> float:
@@ -55,12 +63,20 @@ def cheapest_leaps(leaps: int, acceptance: float, cost: float) -> int:
     return best if efficiency(best) > 1.05 * efficiency(leaps) else leaps  # some rejections are the guide's own
 
 
+class Candidate(NamedTuple):
+    """A place that may hold mass which the chains will miss: the map's centre, with the scale of its surroundings."""
+
+    map: AffineMap
+    most_log_mass: float = math.inf
+
+
 class Starts(NamedTuple):
     """A first preconditioner and chains in its coordinates. `convex` is False if V has proved not to be."""
 
     map: AffineMap
     chains: Chains
     convex: bool = True
+    candidates: tuple[Candidate, ...] = ()
 
 
 class Exploration:
@@ -77,14 +93,15 @@ class Exploration:
 
     def __init__(self, form: NormalForm, starts: Starts, threads: int, progress: Progress) -> None:
         self.form, self.threads, self.progress = form, threads, progress
-        map, self.chains, self.convex = starts
+        map, self.chains, self.convex, _ = starts
         self.tuning = Tuning(centre=0, scale=1, convex=self.convex)
         self.step_size = min(1.0, 2 * form.dim**-0.25)
         self.path = math.pi / 2
         self.reach = 1.0  # the share of the path that seldom leaves the potential's domain
         self.length = self.work = 0
-        self.last_window = Window()
-        self.meets_walls = False
+        self.last_window = Window([])  # in the coordinates of `last_map`
+        self.last_map = map
+        self.meets_walls = self.is_settled = False
         self.searched = form.smooth.is_whitened
         self.origin, self.widths = map.centre, map.widths
         self._enter(map)
@@ -99,23 +116,33 @@ class Exploration:
         """Rounding the path up instead would make draws antithetic: better means, worse variances."""
         return min(self.step_size, self.reach * self.path / self.leaps)
 
+    @property
+    def is_split(self) -> bool:
+        """Whether the chains are in regions that they do not cross between, or one of them cannot move at all."""
+        if self.form.smooth.log_concave or self.length < _STUCK_WINDOW:
+            return False
+        first, last = (self.last_window.looks[end].tally[:, [ACCEPTED, TESTED]] for end in (0, -1))
+        accepted, tested = (last - first).T
+        is_stuck = bool((accepted < _LEAST_ACCEPTANCE * tested).any())
+        return is_stuck or (self.length >= _SPLIT_WINDOW and self.last_window.agreement.disagreement > _SPLIT)
+
     def run(self, moves: int | None) -> Self:
         """Take exactly `moves`, or as many as the chains need to agree."""
         left = math.inf if moves is None else moves - min(_FINAL_MOVES, moves)
         length = _FIRST_WINDOW
         while left > 0:
             length = int(left) if left < 3 * length else length
-            settled = self._window(length) if length >= _FIRST_WINDOW else bool(self._move(length))
+            self.is_settled = self.window(length) if length >= _FIRST_WINDOW else bool(self._move(length))
             left -= length
-            is_split = not self.convex and length >= _SPLIT_WINDOW and self.last_window.disagreement() > _SPLIT
-            if moves is None and (settled or is_split or length >= _LAST_WINDOW or self.work > _MOST_WORK):
+            is_spent = length >= _LAST_WINDOW or self.work > _MOST_WORK
+            if moves is None and (self.is_settled or self.is_split or is_spent):
                 break
             length *= 2
         self._shorten_for_tails(self._move(_FINAL_MOVES if moves is None else min(_FINAL_MOVES, moves)))
         if self.frozen_step_size * self.leaps < _SHORTEST_PATH:
             raise ConvergenceError(
                 f"In warm-up the step size fell to {self.frozen_step_size:.2g} standard deviations, too short to "
-                f"explore the target. {likely_cause(self.chains)}"
+                f"explore the target. {likely_cause(self.chains, self.form.smooth.cures, self.form.smooth.log_concave)}"
             )
         return self
 
@@ -126,7 +153,7 @@ class Exploration:
         """
         if not window.looks or self.leaps >= _MOST_TAIL_LEAPS or self.form.has_walls or self.form.normal is not None:
             return
-        kicks = _rows(window.stacked("gradient") - window.stacked("positions"))
+        kicks = window.rows("gradient") - window.rows("positions")
         kicks = kicks - kicks.mean(axis=0)
         gram = kicks.T @ kicks if len(kicks) > self.form.dim else kicks @ kicks.T
         variance = np.linalg.eigvalsh(gram)[-1] / len(kicks)
@@ -138,7 +165,7 @@ class Exploration:
         self.map, self.whitened = map, self.form.mapped(map)
 
     def _move(self, moves: int) -> Window:
-        window, readout = Window(), Readout(self.form.dim)
+        looks, readout = [], Readout(self.form.dim)
         goal = ACCEPTANCE if self.convex else _CAUTIOUS_ACCEPTANCE
         for look, stride in enumerate(strides(moves)):
             leaps = min(self.leaps, 4 * max(moves, self.length))  # long paths are wasted until it is whitened
@@ -153,20 +180,20 @@ class Exploration:
             self.reach = min(1.0, adapted(self.reach, 1 - lost, 0.5, look))
             self.meets_walls |= self.length > 0 and bool(lost > 0.2)
             self.work += stride * leaps * (1 if self.convex else 2)
-            window.add(self.chains)
+            looks.append(self.chains)
             self.progress.update(stride)
-        return window
+        return Window(looks)
 
-    def _window(self, length: int) -> bool:
+    def window(self, length: int) -> bool:
         """Move, then whiten anew. True if there was little left to learn."""
         first = self.length == 0
         window = self.last_window = self._move(length)
-        self.length = length
-        u = _rows(window.stacked("positions"))
+        self.length, self.last_map = length, self.map
+        u = window.rows("positions")
         # Gradients whiten any smooth target at once. If they have not, its shape is set by walls that they miss.
         is_dense = isinstance(self.map.matrix, Dense) and self.form.is_smooth and self.convex
         self.meets_walls |= is_dense and length > 2 * _FIRST_WINDOW and self.leaps > _WALLED_LEAPS
-        gradient = None if self.form.has_walls or self.meets_walls else _rows(window.stacked("gradient"))
+        gradient = None if self.form.has_walls or self.meets_walls else window.rows("gradient")
         self._check_nearby(gradient)
         if not self.convex:  # a heavy tail has no variance to estimate
             u = u.clip(*np.quantile(u, [0.01, 0.99], axis=0))
@@ -186,7 +213,7 @@ class Exploration:
             return trusted and new.change < _GAUSSIAN and self.leaps <= 2
         if map is not new.map or (diagonal and lacks_directions and self.leaps > 8):
             return False
-        return window.disagreement() < AGREEMENT and new.change < _SETTLED
+        return new.change < _SETTLED and window.agreement.holds
 
     def _check_nearby(self, gradient: Array | None) -> None:
         """A box can hide an endless direction from the search for the mode."""
@@ -195,7 +222,3 @@ class Exploration:
         limit = _RUNAWAY if self.length >= _LATE_WINDOW and self.form.smooth.convexity == 0 else 1e100
         if distance.max() > limit or (gradient is not None and not abs(gradient).max() < 1e100):
             raise improper(self.form, np.nan_to_num(distance), "lets the chains run off")
-
-
-def _rows(looks: Array) -> Array:
-    return looks.reshape(-1, looks.shape[-1])

@@ -13,8 +13,7 @@ from fastprox._geometry.tuning import Tuning
 from fastprox._inference.frame import Frame
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.runner import Runner
-from fastprox._inference.warmup.sweeps import dependence
-from fastprox._inference.warmup.window import AGREEMENT
+from fastprox._inference.warmup.agreement import agreement
 from fastprox._native.readout import Readout
 from fastprox._validation.checks import Array
 from fastprox.samplers import Hamiltonian
@@ -47,7 +46,7 @@ def round_polytope(frame: Frame, points: Array, rng: np.random.Generator, runner
         matrix = Dense(axes * sizes)
         chains, map = chains.moved_to(matrix.solve(chains.positions - mean)), map.before(mean, matrix)
         has_enough = len(rows) >= _POINTS * form.dim
-        if (is_round and has_enough and dependence(u)[1] < AGREEMENT) or length >= _LAST_PHASE:
+        if (is_round and has_enough and agreement(u).holds) or length >= _LAST_PHASE:
             break
         length *= 2
     plan = make_plan(frame.target, BILLIARDS, frame.as_tuning(map))

@@ -1,4 +1,7 @@
-"""Starting points for warm-up: spread like the target, and never deep in a tail."""
+"""Starting points for every route through warm-up.
+
+They come from the target's curvature, so they are apart in every direction whatever move is to be judged on them.
+"""
 
 import numpy as np
 
@@ -10,31 +13,53 @@ from fastprox._inference.frame import Frame
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import Start, begin
 from fastprox._inference.warmup.convexity import is_refuted_about, is_refuted_at
-from fastprox._inference.warmup.dispersal import NEAR, dispersed_starts, proper_mode
-from fastprox._inference.warmup.exploration import WARMUP_CHAINS, Starts
+from fastprox._inference.warmup.dispersal import NEAR, dispersed_starts, proper_mode, scouted
+from fastprox._inference.warmup.exploration import OWN_CHAINS, WARMUP_CHAINS, Starts, spread_over
 from fastprox._inference.warmup.gradient_check import check_gradient
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.precision import check_precision
 from fastprox.targets.mode.search import first_point
+from fastprox.targets.quadratic import Normal
 
 _BEHIND_A_WALL = 100  # V's rise per coordinate; a typical point's is at most 1
 _MANY_BOUNDS = 30  # from which the centre is worth the import and the Newton steps that it takes
+_OFF_THE_WALLS = 0.01  # the share of the way to the centre that a start moves, since a corner can trap every line
+_RIDGE = 1e-14  # per dimension: ten times the rounding at which a precision counts as singular
 _MIRRORINGS = 500  # three find a corner of 15 square walls; the thin cone of separated outcomes takes more
 
 
 def given_points(frame: Frame, start: Start, rng: np.random.Generator) -> Array | None:
     """The user's starts in the frame's coordinates. Only a target known to be log-concave has them thinned."""
-    if isinstance(start, np.ndarray) and frame.form.smooth.log_concave and len(start) > WARMUP_CHAINS:
-        start = spread_over(start, WARMUP_CHAINS)
-    count = len(start) if isinstance(start, np.ndarray) else WARMUP_CHAINS
+    if isinstance(start, np.ndarray) and frame.form.smooth.log_concave:
+        start = spread_over(start, WARMUP_CHAINS - OWN_CHAINS)
+    count = len(start) if isinstance(start, np.ndarray) else WARMUP_CHAINS - OWN_CHAINS
     return None if start is None else np.array(begin(frame, start, count, rng).positions)
 
 
-def spread_over(rows: Array, count: int) -> Array:
-    """`count` evenly spaced rows, with repeats where there are too few. The first rows come first."""
-    return rows[np.arange(count) * len(rows) // count] if len(rows) > count else np.resize(rows, (count, rows.shape[1]))
+def spread_points(form: NormalForm, given: Array | None, rng: np.random.Generator, count: int = WARMUP_CHAINS) -> Array:
+    """Starts on a log-concave target, for a route that has no use for a whitening map."""
+    centre = _inside(form)
+    curvature = form.curvature_at(centre)
+    diagonal = curvature.diagonal()
+    with np.errstate(all="ignore"):  # the ridge leaves a flat direction long, and its points are then pulled in
+        ridge = Diagonal(np.where(diagonal > 0, _RIDGE * form.dim * diagonal, 1))
+    return _with_given(form, Normal.of(centre, curvature.plus(ridge)).draws(count, rng), given, centre)
+
+
+def _inside(form: NormalForm) -> Array:
+    """The anchor, or a cheaper point where the target is known to be proper without a search for its mode."""
+    parts = form.parts
+    if parts is None or form.has_rows or form.is_smooth:
+        return form.anchor
+    precision = parts.precision.array
+    is_held = np.isfinite(form.upper - form.lower) | (precision > 0 if precision.ndim == 1 else False)
+    if form.terms is not None:
+        is_held |= form.terms.l1 > (0 if parts.slope is None else abs(parts.slope))
+    if not (is_held.all() or isinstance(form.smooth, Normal)):
+        return form.anchor
+    return np.clip(parts.centre, form.lower, form.upper) if parts.design is None else form.inner_point
 
 
 def choose_starts(form: NormalForm, given: Array | None, rng: np.random.Generator, runner: Runner) -> Starts:
@@ -42,7 +67,8 @@ def choose_starts(form: NormalForm, given: Array | None, rng: np.random.Generato
     if not form.smooth.is_callback:
         laplace = laplace_map(*form.centre) if _is_cornered(form) else form.laplace_map(form.anchor)
         check_precision(form, laplace)
-        return _about_mode(form, laplace, given, rng)
+        starts = _about_mode(form, laplace, given, rng)
+        return starts._replace(candidates=scouted(form, starts, given, rng, runner))
     plain = AffineMap(first_point(form, None if given is None else given[0]).x, Diagonal(np.ones(form.dim)))
     nearby = form.reflected(plain.leave(np.random.default_rng(0).uniform(-NEAR, NEAR, (WARMUP_CHAINS, form.dim))))
     if is_refuted_at(form, nearby, plain):  # which spares the long search for a mode that is not there
@@ -69,21 +95,21 @@ def _is_cornered(form: NormalForm) -> bool:
 
 
 def _about_mode(form: NormalForm, laplace: AffineMap, given: Array | None, rng: np.random.Generator) -> Starts:
-    if given is None:
-        points = form.reflected(laplace.leave(rng.standard_normal((WARMUP_CHAINS, form.dim))))
-        points = _pulled_in(form, points, laplace.centre, laplace)
-    else:
-        points = _pulled_in(form, spread_over(given, max(len(given), WARMUP_CHAINS)), laplace.centre)
-    return Starts(laplace, Chains.begin(laplace.enter(points), rng))
+    points = laplace.leave(rng.standard_normal((WARMUP_CHAINS, form.dim)))
+    return Starts(laplace, Chains.begin(laplace.enter(_with_given(form, points, given, laplace.centre, laplace)), rng))
 
 
-def starts_under_tuning(form: NormalForm, given: Array | None, count: int, rng: np.random.Generator) -> Chains:
-    """For a `form` that a tuning has whitened, and whose mode can be relied on."""
+def _with_given(
+    form: NormalForm, own: Array, given: Array | None, centre: Array, whitening: AffineMap | None = None
+) -> Array:
+    """The user's points first, and then our own, since chains that all began at one point would agree too easily."""
+    own = form.reflected(own)
     if given is None:
-        points = form.reflected(form.anchor + rng.standard_normal((count, form.dim)))
-    else:
-        points = spread_over(given, max(len(given), count))
-    return Chains.begin(_pulled_in(form, points, form.anchor), rng)
+        return _pulled_in(form, own, centre, whitening)
+    if form.has_rows:
+        given = given + _OFF_THE_WALLS * (centre - given)
+    own = own[: max(len(own) - len(given), OWN_CHAINS)]
+    return np.concatenate([_pulled_in(form, given, centre), _pulled_in(form, own, centre, whitening)])
 
 
 def _pulled_in(form: NormalForm, points: Array, mode: Array, whitening: AffineMap | None = None) -> Array:

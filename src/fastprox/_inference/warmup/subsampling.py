@@ -1,17 +1,16 @@
 """Warm-up for a tall regression: tune on its cheap stand-in, then settle under the subsampled accept step."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fastprox._engine.chains import ACCEPTED
 from fastprox._inference.frame import Frame
 from fastprox._inference.plan import make_plan
-from fastprox._inference.runner import Runner
-from fastprox._inference.start import Start
+from fastprox._inference.warmup.general import tune_general
+from fastprox._inference.warmup.request import Request, Warm
 from fastprox._inference.warmup.starts import given_points
+from fastprox.errors import ConvergenceError
 from fastprox.samplers import Hamiltonian
 from fastprox.targets import Target
 from fastprox.targets.glm.expansion import expansion_of, may_pay
@@ -23,26 +22,24 @@ _FEWEST_NUMBERS = 1000  # floats in a standard deviation; with fewer, the ordina
 _MOST_BEYOND = 0.02  # the share of points beyond the radius; each makes a whole group of chains read every row twice
 
 
-def tune_subsampled(
-    target: Target, start: Start, moves: int | None, rng: np.random.Generator, runner: Runner, tune: Callable[..., Any]
-) -> Any:
-    """A `Warm` whose tuning is subsampled, or None where that would not pay. `tune` is the ordinary warm-up."""
-    if target.coordinates is not None or not may_pay(target.form):
+def tune_subsampled(request: Request) -> Warm | None:
+    """None where subsampling would not pay, or fails its checks."""
+    target, moves = request.target, request.moves
+    if request.sampler is not None or target.coordinates is not None or not may_pay(target.form):
         return None
     expansion = expansion_of(target.form)
     if not expansion.pays() or (expansion.map.widths < _FEWEST_NUMBERS * np.spacing(abs(expansion.map.centre))).any():
         return None
-    given = given_points(Frame.of(target), start, rng)
+    given = given_points(Frame.of(target), request.start, request.rng)
     stride = _MOVES_PER_LOOK if moves is None else min(_MOVES_PER_LOOK, moves // (2 * _LOOKS))
-    warm = tune(
-        Target(expansion.stand_in),
-        Hamiltonian(),
-        None if given is None else expansion.map.enter(given),
-        None if moves is None else moves - _LOOKS * stride,
-        rng,
-        runner,
-    )
-    inner = warm.plan.frame.changes[-1]
+    start = None if given is None else expansion.map.enter(given)
+    rest = None if moves is None else moves - _LOOKS * stride
+    try:
+        warm = tune_general(replace(request, target=Target(expansion.stand_in), start=start, moves=rest))
+    except ConvergenceError:
+        return None
+    inner = warm.plan.frame.untuned()[1]
+    assert inner is not None
     map = expansion.map.before(inner.centre, inner.matrix)
     tuning = replace(warm.plan.frozen_tuning, centre=map.centre, scale=map.matrix.array, subsampled=True)
     plan = make_plan(target, Hamiltonian(), tuning)
@@ -51,7 +48,7 @@ def tune_subsampled(
         beyond += np.mean(np.linalg.norm(inner.leave(chains.positions), axis=1) > expansion.radius) / _LOOKS
         if beyond > _MOST_BEYOND:
             return None
-        chains = runner.engine(plan).advance(chains, stride)
+        chains = request.runner.engine(plan).advance(chains, stride)
     if (chains.tally[:, ACCEPTED] - warm.chains.tally[:, ACCEPTED]).mean() < _LEAST_ACCEPTANCE * _LOOKS * stride:
         return None
     return warm._replace(plan=plan, chains=chains)

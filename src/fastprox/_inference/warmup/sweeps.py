@@ -12,7 +12,8 @@ from fastprox._engine.pacing import Pacer
 from fastprox._geometry.tuning import Tuning
 from fastprox._inference.plan import Plan
 from fastprox._inference.runner import Runner
-from fastprox._inference.warmup.window import AGREEMENT
+from fastprox._inference.warmup.agreement import Agreement, agreement
+from fastprox._inference.warmup.request import Warm, furthest_apart
 from fastprox._native.points import evaluate_points
 from fastprox._native.readout import Readout
 from fastprox._validation.checks import Array
@@ -29,7 +30,7 @@ _MOST_REPEATS = 3  # of a window in which it moved further, before that is put d
 
 class _Findings(NamedTuple):
     correlation: float  # the largest between neighbouring draws, of a coordinate or its distance from its mean
-    disagreement: float  # as for `Window`
+    agreement: Agreement
     arriving: bool
 
 
@@ -40,6 +41,7 @@ class SweepTuner:
         self.plan, self.chains, self.asked, self.runner = plan, chains, asked, runner
         self.stride, self.repeats, self.steps = 1, 0, 0
         self.settled = False
+        self.agreement: Agreement | None = None
         self.draws = chains.positions[:, None]
         self.density = plan.frame.form.compile()
 
@@ -55,13 +57,14 @@ class SweepTuner:
                 break
             found = self._window()
             self.repeats = self.repeats + 1 if found.arriving else 0
-            self.settled = not found.arriving and found.correlation < _CORRELATED and found.disagreement < AGREEMENT
+            self.settled = not found.arriving and found.correlation < _CORRELATED and found.agreement.holds
+            self.agreement = found.agreement
             self._adapt_step()
             if not self.settled and not 0 < self.repeats <= _MOST_REPEATS:
-                self._lengthen(4 if found.correlation > _STUCK else 2)
+                self._lengthen(4 if max(found.correlation, found.agreement.slowest) > _STUCK else 2)
         return self.settled
 
-    def finished(self, moves: int | None) -> tuple[Plan, Chains, int]:
+    def finished(self, moves: int | None) -> Warm:
         """The plan with its tuning, the chains after any `moves` that are left, and the steps that they remember."""
         chains = self._advance(max(0, (moves or 0) - self.steps), None)
         chains = chains.moved_to(chains.positions)  # V is evaluated afresh, without the rounding of a far start
@@ -72,7 +75,7 @@ class SweepTuner:
                 check_spread(self.plan.frame.form, mean, sd)
             tuning = Tuning(None, mean, sd if self.steps else np.ones(len(sd)))
         plan = replace(self.plan, transition=replace(self.plan.transition, tuning=tuning))
-        return plan, chains, WINDOW * self.stride
+        return Warm(plan, chains, WINDOW * self.stride, required=furthest_apart(self.agreement))
 
     def _advance(self, steps: int, recording: Recording | None) -> Chains:
         engine = Engine(self.plan.transition.kernel(), Readout(self.plan.frame.form.dim), self.runner.threads)
@@ -91,8 +94,8 @@ class SweepTuner:
             centred = self.draws - self.draws.mean(axis=(0, 1))
             distances = abs(centred)
             distances -= distances.mean(axis=(0, 1))
-            found = np.nan_to_num([dependence(centred), dependence(distances)], nan=1.0).max(axis=0)
-        return _Findings(found[0], found[1], bool(arriving))
+            correlation = np.nan_to_num([_correlation(centred), _correlation(distances)], nan=1.0).max()
+        return _Findings(correlation, agreement(centred, distances), bool(arriving))
 
     def _lengthen(self, factor: int) -> None:
         if self.asked.sweeps is None:
@@ -113,11 +116,9 @@ class SweepTuner:
             self.plan = self.plan.using(step_size=float(np.clip(share, 1e-12, 1e12)) ** -0.5)
 
 
-def dependence(series: Array) -> tuple[float, float]:
-    """Of centred (chain, draw, column) series: the largest correlation of neighbours, and the largest disagreement."""
-    chains, draws, _ = series.shape
-    variance = np.einsum("cdj,cdj->j", series, series) / (chains * draws)
-    neighbours = np.einsum("cdj,cdj->j", series[:, 1:], series[:, :-1]) / (chains * (draws - 1))
-    between = np.mean(series.mean(axis=1) ** 2, axis=0)
-    drift = series[:, : draws // 2].mean(axis=(0, 1)) ** 2
-    return (neighbours / variance).max(), ((between + 4 * drift) / variance).max()
+def _correlation(series: Array) -> float:
+    """The largest between neighbouring draws, of centred (chain, draw, column) series."""
+    draws = series.shape[1]
+    variance = np.einsum("cdj,cdj->j", series, series) / draws
+    neighbours = np.einsum("cdj,cdj->j", series[:, 1:], series[:, :-1]) / (draws - 1)
+    return float((neighbours / variance).max())

@@ -19,6 +19,7 @@ _LOCAL_ITERATIONS = 100  # for a V that is not convex, which down a funnel's nec
 _TOLERANCE = 1e-14  # on the Newton decrement, which is in units of V whatever the scale of x
 _LAST = 1e-7  # a decrement that one more Newton step squares to that tolerance
 _SETTLED = 1e-10  # a decrement that a new Hessian would hardly improve on
+_FAR_UP = 1e12  # a V too large to be sampled, so no mode
 _REFRESH = 40  # iterations between estimates of the curvature
 
 
@@ -69,6 +70,8 @@ def _minimise(target: Objective, guess: Array | None, iterations: int | None = N
         step = _direction(curvature, history, point.x, slope, cell)
         decrement = float(-slope @ step)
         moved = None if decrement < _TOLERANCE else _line_search(target, point, step, slope, cell)
+        if moved is None and age == 0 and not has_hessian(target) and point.value > _FAR_UP:
+            moved = _line_search(target, point, _down_an_exponential(point.value, slope), slope, cell)
         if moved is None:
             if age == 0 or (reuses and isinstance(curvature, Dense) and decrement < _SETTLED):
                 break
@@ -85,6 +88,12 @@ def _minimise(target: Objective, guess: Array | None, iterations: int | None = N
         if abs(point.x).max() > 1e150:
             raise improper(target, np.nan_to_num(last_step) / abs(point.x).max(), "falls without end")
     return point.x, last_step
+
+
+def _down_an_exponential(value: float, slope: Array) -> Array:
+    """The step of steepest descent that divides an exponential by e. Secants across one say nothing of its bend."""
+    size = abs(slope).max()
+    return -slope / size * (value / size) / np.sum((slope / size) ** 2)
 
 
 def _evaluate(target: Objective, x: Array) -> _Point:

@@ -1,7 +1,8 @@
 """A prior that the data contradict can give a posterior several modes.
 
 In one the coefficients follow the data. In the others they stay near their priors, and the noise or one grouping's
-effects grow to take up the misfit. Chains do not cross between them, so the pilot must choose.
+effects grow to take up the misfit. Chains do not cross between them, so the pilot chooses one, and warm-up
+weighs the others.
 """
 
 from collections.abc import Sequence
@@ -38,7 +39,7 @@ class Mode(NamedTuple):
         return float(np.sqrt(np.sum(move[: outer.start] ** 2) + move[outer] @ self.curvature @ move[outer]))
 
 
-def _excess(model: Model, x: Array) -> Array:
+def excess(model: Model, x: Array) -> Array:
     """How many scales of its prior each coefficient lies from it, or zero where that is not many."""
     z = np.zeros(model.population)
     z[~model.priors.flat] = model.priors.standardised(x)
@@ -47,13 +48,13 @@ def _excess(model: Model, x: Array) -> Array:
 
 def starts_near_priors(joint: Joint, x: Array) -> list[Array]:
     """Points from which a search would find the other modes, if the fit x contradicts a prior."""
-    model, excess = joint.model, _excess(joint.model, x)
-    if model.log_concave or not excess.any():
+    model, scales = joint.model, excess(joint.model, x)
+    if model.log_concave or not scales.any():
         return []
     near = x.copy()
     for at, law in enumerate(model.priors.laws[model.coefficients]):
-        if law is not None and excess[at]:
-            near[at] -= (excess[at] - np.sign(excess[at]) / 2) * law.scale
+        if law is not None and scales[at]:
+            near[at] -= (scales[at] - np.sign(scales[at]) / 2) * law.scale
     misfit = np.sqrt(np.mean(joint.products(near - x) ** 2))
     starts = [near.copy()]
     if power := model.family.dispersion_power:
@@ -72,7 +73,7 @@ def heaviest_mode(modes: Sequence[Mode]) -> int:
         is_heavy = other.log_mass > best.log_mass - _NEGLIGIBLE
         if is_heavy and other is not best and min(best.distance(other), other.distance(best)) > _APART:
             model = best.coordinates.model
-            at = int(abs(_excess(model, modes[0].point)).argmax())
+            at = int(abs(excess(model, best.point) - excess(model, other.point)).argmax())
             raise ConvergenceError(
                 f"The posterior has two separate modes, with {model.names[at]!r} near {best.point[at]:.4g} and near "
                 f"{other.point[at]:.4g}, because the data contradict its prior {model.priors.laws[at]}. Widen that "

@@ -28,17 +28,22 @@ _ROUNDS, _VARIATIONAL_ROUNDS = 40, 6  # at most; a round can move a scale by a f
 _OFF_CENTRE = 0.5  # standard deviations between a slope's column and zero, from which centring it saves leaps
 _NARROW = 0.1  # a prior's spread over its mean, below which it fixes an sd better than 50 levels do
 _MOST_EFFECTS = 128  # of one level; a gradient costs their cube, and the pilot their fourth power
+_FAINT = 1e-8  # a weight on the priors that leaves the coefficients to the data, and still holds collinear ones
 _FEW_ROWS = 1.5  # per level; with two, the differences within levels fix the noise by themselves
 _UPPER, _WIDE = 1.5, 5  # a normal quantile, and the factor above its mode at which an sd there counts as far
 
 
 class Pilot(NamedTuple):
-    """`centre` is near the mode of u, and `curvature` is the Hessian there in `coordinates.outer`."""
+    """`centre` is near the mode of u, and `curvature` is the Hessian there in `coordinates.outer`.
+
+    `other_modes` are points x at which the fit ended when it began near a prior that the data contradict.
+    """
 
     coordinates: Conditional
     squares: SumOfSquares | None
     centre: Array
     curvature: Array
+    other_modes: tuple[Array, ...] = ()
 
     @property
     def point(self) -> Array:
@@ -58,9 +63,11 @@ def fit_pilot(joint: Joint) -> Pilot:
     centrings = tuple(_centring(model, block, grouping.values) for block, grouping in pairs)
     chart = Chart(working.anchor, working.position, widths, centrings, _is_polar(joint))
     pilot, potential = _laplace_fit(working, chart, x, checks_propriety=True)
-    if starts := conflict.starts_near_priors(joint, pilot.point):
+    other_modes: tuple[Array, ...] = ()
+    if starts := _starts_in_other_modes(working, pilot.point):
         fits = [(pilot, potential), *(_laplace_fit(working, chart, start) for start in starts)]
         pilot, potential = fits[conflict.heaviest_mode([_as_mode(*fit) for fit in fits])]
+        other_modes = tuple(other.point for other, _ in fits if other is not pilot)
     propriety.check_noise_is_held(joint, potential.density, pilot.centre)
     x, spread, offsets = pilot.point, potential.offsets, potential.offsets
     if model.blocks and not model.family.is_squares:
@@ -74,7 +81,19 @@ def fit_pilot(joint: Joint) -> Pilot:
     pilot = _with_marginals(pilot, potential)
     if (upper := _with_upper_sds(pilot)) is not None:
         pilot = _with_marginals(*_round(working, chart, upper, x, spread, offsets)[:2])
-    return pilot
+    return pilot._replace(other_modes=other_modes)
+
+
+def _starts_in_other_modes(working: Working, x: Array) -> list[Array]:
+    """The fit x may have followed the data away from a prior, or stayed with a prior that the data contradict."""
+    model = working.model
+    if model.log_concave:
+        return []
+    starts = conflict.starts_near_priors(working.joint, x)
+    following_data = _first_guess(working, _FAINT)[0]
+    if ((conflict.excess(model, following_data) != 0) & (conflict.excess(model, x) == 0)).any():
+        starts += [following_data, *conflict.starts_near_priors(working.joint, following_data)]
+    return starts
 
 
 def _check_size(model: Model) -> None:
@@ -188,12 +207,12 @@ def _is_polar(joint: Joint) -> bool:
     return bool(is_intercept and joint.rows.a.sum() < _FEW_ROWS * grouping.levels)
 
 
-def _first_guess(working: Working) -> tuple[Array, Array]:
+def _first_guess(working: Working, prior_weight: float = 1.0) -> tuple[Array, Array]:
     """A point inside the support, and the units of the bounded coefficients: about their standard deviations."""
     model, joint, expand = working.model, working.joint, working.expand
     family, lower = model.family, model.lower
     x = np.zeros(model.dim)
-    x[: expand.shape[0]] = expand.apply(working.least_squares())
+    x[: expand.shape[0]] = expand.apply(working.least_squares(prior_weight))
     bounded = working.position[working.bounded]
     widths = np.linalg.norm(expand.array[bounded], axis=1) if len(bounded) else np.empty(0)
     x[bounded] = np.maximum(x[bounded], lower[bounded] + widths / 2)

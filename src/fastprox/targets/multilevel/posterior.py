@@ -10,10 +10,12 @@ from fastprox._geometry.operators import Dense, Diagonal, Operator
 from fastprox._native.density import Density
 from fastprox._native.threads import serial_blas
 from fastprox._validation.checks import Array, frozen
+from fastprox.targets.cures import REGRESSION
 from fastprox.targets.form import NormalForm
 from fastprox.targets.glm.design import compress
 from fastprox.targets.glm.families import Rows
 from fastprox.targets.glm.posterior import GLMPosterior
+from fastprox.targets.multilevel.far_points import far_points
 from fastprox.targets.multilevel.joint import Joint
 from fastprox.targets.multilevel.pilot import Pilot, fit_pilot
 from fastprox.targets.quadratic import Quadratic
@@ -26,6 +28,7 @@ class ConditionalPosterior(Smooth):
     """The potential of the coordinates u that a pilot fit chose."""
 
     has_hessian = True
+    cures = REGRESSION
 
     def __init__(self, joint: Joint, pilot: Pilot) -> None:
         self.joint, self.pilot, self.dim = joint, pilot, joint.model.dim
@@ -45,6 +48,9 @@ class ConditionalPosterior(Smooth):
     @cached_property
     def _density(self) -> Density:
         return self.pilot.coordinates.density(self.joint.compile(self.pilot.squares))
+
+    def far_points(self, count: int, rng: np.random.Generator) -> Array | None:
+        return None if self.joint.model.log_concave else far_points(self.pilot, count, rng)
 
     def hessian(self, x: Array) -> Operator:
         """The pilot's estimate at its own centre, which is as good a preconditioner anywhere else."""

@@ -209,17 +209,17 @@ class Working:
 
         return conjugate_gradients(times, lambda v: v / diagonal[:, None], slope[:, None])[:, 0]
 
-    def least_squares(self) -> Array:
+    def least_squares(self, prior_weight: float = 1.0) -> Array:
         """v for a first fit, from linear predictors that reproduce each row's outcome."""
         rows, predictors = self.joint.rows, self.model.predictors
         target = rows.family.first_fit(rows)[0] - rows.predictor(np.zeros(len(rows.a)))
         pull = np.tile(self.whitener.adjoint(self.columns.adjoint(self.first_weight * target)), predictors)
         shift = self.model.priors.standardiser[1]
-        pull -= self.prior.adjoint(shift)
-        if self.is_dense:
+        pull -= prior_weight * self.prior.adjoint(shift)
+        if self.is_dense and prior_weight == 1:
             return pull  # the Hessian of this problem is what was whitened
         weight = Weights(np.tile(self.first_weight, (predictors, 1)))
-        return self.solve(weight, np.ones(len(shift)), np.ones(len(pull)), pull)
+        return self.solve(weight, np.full(len(shift), prior_weight), np.ones(len(pull)), pull)
 
     def squares(self, x: Array) -> SumOfSquares | None:
         """The likelihood about x without its rows, if it is a sum of squares."""

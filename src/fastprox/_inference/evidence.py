@@ -1,0 +1,151 @@
+"""Evidence against a fit that its draws do not hold, from a second look at the user's own potential."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from fastprox._engine.chains import DIVERGENCES, LOST, TRACE
+from fastprox._geometry.coordinates import AffineMap
+from fastprox._geometry.operators import Diagonal
+from fastprox._inference.frame import Frame
+from fastprox._inference.warmup.causes import divergences_by_point
+from fastprox._inference.warmup.convexity import is_refuted_at
+from fastprox._native.threads import serial_blas
+from fastprox._state.run_state import RunState
+from fastprox._state.stats import Stats
+from fastprox._validation.checks import Array, Mask
+from fastprox.errors import ConvergenceError
+from fastprox.samplers.base import TRANSITIONS
+from fastprox.targets._callbacks import is_bad_point
+from fastprox.targets.form import NormalForm
+from fastprox.targets.mode.precision import COARSEST_ROUNDING, check_precision
+
+_ORIGINS, _REACH = 32, (0, 0.3, 1)  # of divergences, and the sds about them at which a path may have met its trouble
+_PROBES, _WIDER = 1024, 1.3  # wider than the chains, which a cut has made too narrow; they reach about four sds
+_EDGES, _HALVINGS = 8, 20  # probes that are followed to an edge, twice to a millionth of the distance
+_RARE = 5  # in V, above the highest chain's: the density there is under 1% of any that the chains are at
+_BARRIER = 0.5  # V's rise over the second millionth; -k log(distance) rises by 14 k
+_WIDTHS, _PER_WIDTH = 3.0 ** np.arange(6), 256  # of the normal laws that propose, in the preconditioner's sds
+_MOST_DIMENSIONS = 8  # in more, chains seldom leave a wide component that warm-up has put them in, so R-hat sees it
+_TAILS, _LEAST_FILLED = (0.03, 0.01, 0.003), 0.75  # masses beyond a level of V, and the share of each to be drawn
+_FEWEST_DUE, _CHANCE = 8, 6  # draws; and standard errors of a count, by which a run of fixed length may fall short
+_LIGHT_POWER = 4  # degrees of freedom of a t law whose tail chains explore as well as any
+
+
+def is_refuted_by(frame: Frame, state: RunState) -> bool:
+    """The last test of convexity, and with a given tuning and no warm-up the only one."""
+    form, points = frame.form, state.chains.positions
+    if not form.smooth.is_callback:
+        return False
+    map = AffineMap(points.mean(axis=0), Diagonal(points.std(axis=0) + 1e-300))
+    with serial_blas():
+        if is_refuted_at(form, points, map, COARSEST_ROUNDING):
+            return True
+        draws, counts = divergences_by_point(state)
+        if not counts.any():
+            return False
+        rng, rounding = np.random.default_rng(0), COARSEST_ROUNDING
+        origins = frame.enter(rng.choice(draws[counts > 0], _ORIGINS))
+        with suppress(ConvergenceError):
+            rounding = check_precision(form, map)
+        moves = map.matrix.apply(rng.standard_normal(origins.shape))
+        return any(is_refuted_at(form, form.reflected(origins + reach * moves), map, rounding) for reach in _REACH)
+
+
+def missing_tail(frame: Frame, state: RunState) -> str | None:
+    """Why the draws cannot be trusted yet, if importance sampling finds more mass at high values of V than they have.
+
+    Chains enter a small, wide component seldom, and a run that happens not to looks the healthier for it.
+    """
+    form, dim = frame.form, frame.form.dim
+    is_open = state.log_concave is False and form.smooth.is_callback and dim <= _MOST_DIMENSIONS
+    if not (is_open and state.trace is not None and TRANSITIONS[state.sampler.method].adjusted):
+        return None
+    noise = np.random.default_rng(0).standard_normal((len(_WIDTHS), _PER_WIDTH, dim))
+    points = (_WIDTHS[:, None, None] * noise).reshape(-1, dim)
+    squares = np.sum(points**2, axis=1, keepdims=True)
+    proposed = np.logaddexp.reduce(-squares / (2 * _WIDTHS**2) - dim * np.log(_WIDTHS), axis=1)
+    with serial_blas(), np.errstate(all="ignore"):
+        values = np.nan_to_num(form.evaluate(points)[0], nan=np.inf, posinf=np.inf)
+        weights = np.exp(-values - proposed - np.max(-values - proposed))
+        weights /= weights.sum()
+        order = np.argsort(-values)
+        drawn = state.trace[:, : state.count, TRACE.index("value")]
+        for mass in _TAILS:
+            tail = order[: np.searchsorted(np.cumsum(weights[order]), mass)]
+            error = np.sqrt(np.sum(weights[tail] ** 2) + mass**2 * np.sum(weights**2))
+            due = drawn.size * (weights[tail].sum() - 2 * error)
+            least = _LEAST_FILLED * due - (_CHANCE * np.sqrt(due) if state.goal.draws else 0)
+            is_missing = least > _FEWEST_DUE and np.sum(drawn >= values[tail[-1]]) < least
+            if is_missing and not _is_power_law(form, points[tail[-_ORIGINS:]]):
+                return f"the chains have too seldom been in the outermost {mass:.1%} of the law, which is very wide"
+    return None
+
+
+def _is_power_law(form: NormalForm, points: Array) -> bool:
+    """Such a tail has no end to reach, and is left to the ranks of the draws."""
+    rise = form.evaluate(10 * points)[0] - form.evaluate(points)[0]
+    return bool(np.median(rise) < (form.dim + _LIGHT_POWER) * np.log(10))
+
+
+def cut_beside(frame: Frame, state: RunState) -> str | None:
+    """Why the draws cannot be trusted, if the potential ends beside them in a way that states no support.
+
+    NaN may be a slip, which cuts off part of the law. An infinite V is a wall, unless V is not convex: a path that
+    crosses it then diverges, and cannot be told from one that has met a funnel.
+    """
+    form, chains = frame.form, state.chains
+    counts_walls = state.log_concave is False and bool(chains.tally[:, [LOST, DIVERGENCES]].any(axis=0).all())
+    if not form.smooth.is_callback or not (counts_walls or Stats.of(chains, 0).invalid):
+        return None
+    with serial_blas(), np.errstate(all="ignore"):
+        edge = _edge(form, chains.positions, counts_walls)
+        if edge is None:
+            return None
+        is_wall = np.isinf(form.evaluate(edge[None])[0][0])
+        place = _place(frame, state, edge, counts_walls)
+    found = "potential is infinite" if is_wall else "potential or its gradient is NaN"
+    effect = "paths diverge there" if is_wall else "part of the law may be cut off"
+    cure = form.smooth.cures.support + ("" if state.log_concave is False else ", or return +inf outside it")
+    return f"the {found} beside the draws{place}, so {effect}. {cure}"
+
+
+def _place(frame: Frame, state: RunState, edge: Array, counts_walls: bool) -> str:
+    """A clause that names the coordinate whose return to the chains' mean takes `edge` back inside, if one does."""
+    reported = frame.leave(state.chains)
+    point, mean = frame.leave(state.chains.take(slice(1)).moved_to(edge[None]))[0], reported.mean(axis=0)
+    suspects = np.argsort(-np.nan_to_num(abs(point - mean) / reported.std(axis=0)))[:_ORIGINS]
+    trials = np.tile(point, (len(suspects), 1))
+    trials[np.arange(len(suspects)), suspects] = mean[suspects]
+    culprits = suspects[~_is_past(frame.form, frame.enter(trials), counts_walls)]
+    return f", as where {state.names[culprits[0]]!r} is {point[culprits[0]]:.3g}" if len(culprits) else ""
+
+
+def _edge(form: NormalForm, chains: Array, counts_walls: bool) -> Array | None:
+    """A point just past where V ends, if the density is still substantial there.
+
+    Overflow lies far beyond the mass. A barrier such as -log(x) has taken the density to zero before it turns NaN.
+    """
+    rng, mean = np.random.default_rng(0), chains.mean(axis=0)
+    spread = chains.std(axis=0) if len(chains) >= _EDGES else np.ones(form.dim)
+    inside = chains[rng.integers(len(chains), size=_PROBES)]
+    outside = form.reflected(mean + _WIDER * (inside - mean + spread * rng.standard_normal(inside.shape)) / np.sqrt(2))
+    found = np.flatnonzero(_is_past(form, outside, counts_walls))[:_EDGES]
+    if not len(found):
+        return None
+    inside, outside, levels = inside[found], outside[found], []
+    for _ in range(2):
+        for _ in range(_HALVINGS):
+            middle = (inside + outside) / 2
+            is_past = _is_past(form, middle, counts_walls)[:, None]
+            inside, outside = np.where(is_past, inside, middle), np.where(is_past, middle, outside)
+        levels.append(form.evaluate(inside)[0])
+    is_cut = (levels[1] < form.evaluate(chains)[0].max() + _RARE) & (levels[1] - levels[0] < _BARRIER)
+    return outside[is_cut.argmax()] if is_cut.any() else None
+
+
+def _is_past(form: NormalForm, points: Array, counts_walls: bool) -> Mask:
+    """An infinite V and a compiled log density's bad point state the support, so their gradients do not matter."""
+    value, gradient = form.evaluate(points)
+    is_undefined = np.where(np.isfinite(value), np.isnan(gradient).any(axis=1), np.isnan(value) & ~is_bad_point(value))
+    return is_undefined | (counts_walls & np.isinf(value) & (not form.constraints))

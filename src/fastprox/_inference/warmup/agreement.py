@@ -1,0 +1,122 @@
+"""Whether chains have forgotten their starts. Every route through warm-up is judged here, and so are the kept draws."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprox._engine.chains import Chains
+from fastprox._validation.checks import Array
+
+LOOKS = 32  # times per window that the chains are looked at
+# The most of a series' variance that may lie between chains. The second is for the slowest direction, which is judged
+# on half the draws. In a window of 16 draws they allow correlation times of about 6 and 12 draws.
+AGREEMENT, _SLOWEST_AGREEMENT = 0.4, 0.75
+_FEWEST_DRAWS = 4  # two to find the slowest direction, and two to judge it
+_ROUNDING = 1e-10  # of the widest direction's sd; a narrower one is an equality among the columns
+
+
+class Agreement(NamedTuple):
+    """How far some chains are from agreeing.
+
+    Attributes
+    ----------
+    disagreement : float
+        The largest share of a column's variance that lies between chains, or between the halves of the window. It is
+        about the correlation time over the window's length, and one for chains that are stuck.
+    slowest : float
+        The share between chains along the slowest direction, which is seldom a column.
+    sides : (chain,) array
+        Each chain's mean in whichever of the two is further from agreement.
+    """
+
+    disagreement: float
+    slowest: float
+    sides: Array
+
+    @property
+    def holds(self) -> bool:
+        return self.disagreement < AGREEMENT and self.slowest < _SLOWEST_AGREEMENT
+
+
+def agreement(positions: Array, *further: Array) -> Agreement:
+    """Of (chain, draw, column) series. The `further` ones are judged only column by column."""
+    found = [_by_column(series) for series in (positions, *further)]
+    means, shares = (np.hstack(parts) for parts in zip(*found, strict=True))
+    along = along_slowest_direction(positions)
+    slowest = share_between_chains(along)
+    is_column_worse = shares.max() / AGREEMENT >= slowest / _SLOWEST_AGREEMENT
+    return Agreement(float(shares.max()), slowest, means[:, shares.argmax()] if is_column_worse else along.mean(axis=1))
+
+
+def _by_column(series: Array) -> tuple[Array, Array]:
+    """The chains' means, and each column's `disagreement`."""
+    chains, draws, _ = series.shape
+    series = series - series.mean(axis=(0, 1))
+    means = series.mean(axis=1)
+    drift = series[:, : max(1, draws // 2)].mean(axis=(0, 1))
+    variance = np.einsum("cdj,cdj->j", series, series) / (chains * draws)
+    with np.errstate(all="ignore"):
+        return means, np.nan_to_num((np.mean(means**2, axis=0) + 4 * drift**2) / variance, nan=1.0)
+
+
+def share_between_chains(series: Array) -> float:
+    """Of the variance of a (chain, draw) series. It is zero for a constant one."""
+    variance = series.var()
+    return float(series.mean(axis=1).var() / variance) if variance > 0 else 0.0
+
+
+def along_slowest_direction(series: Array) -> Array:
+    """The later half of (chain, draw, column) series, along the direction that sets the chains furthest apart.
+
+    That is Fisher's discriminant among the chains: it has the most variance between them for its variance within
+    them, so it does not depend on the columns' units. It is fitted to the earlier half, since in many dimensions some
+    direction separates any chains on the draws that chose it.
+    """
+    chains, draws, columns = series.shape
+    earlier, later = series[:, : draws // 2], series[:, draws // 2 :]
+    if draws < _FEWEST_DRAWS or chains < 2:
+        return np.zeros(later.shape[:2])
+    means = earlier.mean(axis=1)
+    within = (earlier - means[:, None]).reshape(-1, columns)
+    spread = np.sqrt(np.einsum("ij,ij->j", within, within))
+    inverse = np.divide(1, spread, out=np.zeros(columns), where=spread > 0)
+    if not inverse.any() or not np.isfinite(spread).all():
+        return np.zeros(later.shape[:2])
+    between = means - means.mean(axis=0)
+    # The chains' means span the only directions in which they differ.
+    basis = inverse[:, None] * np.linalg.qr((between * inverse).T)[0]
+    _, sds, axes = np.linalg.svd(np.linalg.qr(within @ basis, mode="r"))
+    whitening = axes.T / (sds + _ROUNDING * sds[0])
+    apart = between @ basis @ whitening
+    return later @ (basis @ (whitening @ np.linalg.eigh(apart.T @ apart)[1][:, -1]))
+
+
+def strides(moves: int) -> list[int]:
+    """`moves` in at most LOOKS nearly equal parts."""
+    parts = min(moves, LOOKS)
+    return [(moves + part) // parts for part in range(parts)]
+
+
+class Window:
+    """The chains at each look, less the first quarter, in which they may still be arriving.
+
+    Its memory does not grow with the number of moves.
+    """
+
+    def __init__(self, looks: list[Chains]) -> None:
+        self.looks = looks
+
+    def stacked(self, name: str) -> Array:
+        """(chain, look, column)."""
+        return np.stack([getattr(chains, name) for chains in self.looks[len(self.looks) // 4 :]], axis=1)
+
+    def rows(self, name: str) -> Array:
+        """(point, column), look after look."""
+        return np.concatenate([getattr(chains, name) for chains in self.looks[len(self.looks) // 4 :]])
+
+    @cached_property
+    def agreement(self) -> Agreement:
+        """Of the coordinates, and of V."""
+        has_values = self.looks[0].gradient is not None and np.ptp(self.rows("value")) > 1e-6
+        return agreement(*map(self.stacked, ["positions", "value"] if has_values else ["positions"]))

@@ -1,0 +1,185 @@
+"""Weigh the regions of a target that is not log-concave, so that every region with mass has a chain and no other has.
+
+Chains that agree show only that they are in one region. A region that they have left, or never found, is explored by
+chains of its own. If it has mass, some of the kept chains begin there. They must then come to agree with the others,
+and a run that is long enough for that is long enough to return there as often as it should.
+"""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprox._engine.chains import Chains
+from fastprox._geometry.coordinates import AffineMap
+from fastprox._geometry.operators import Diagonal
+from fastprox._inference.runner import Runner
+from fastprox._inference.warmup.exploration import WARMUP_CHAINS, Candidate, Exploration, Starts
+from fastprox._inference.warmup.request import furthest_apart
+from fastprox._validation.checks import Array, Mask
+from fastprox.errors import ConvergenceError
+from fastprox.targets.form import NormalForm
+
+NEGLIGIBLE = 7  # a log ratio of masses; 0.1% is four draws of a default fit
+_WINDOWS = (8, 16, 32)  # moves, which whiten a region well enough to give its log mass to about 1
+_WEIGHING_CHAINS, _MOST_WEIGHED = 16, 6  # each weighing costs about a sixth of a warm-up
+_PROPOSALS = 256  # for importance sampling: the cost of two or three moves
+_EXCESS = 2.0  # in log density over nine tenths of a region's own points, from which a point is not of that region
+_FEWEST_CHAINS = 2  # in a region; one alone moves R-hat too little
+
+
+class Explored(NamedTuple):
+    exploration: Exploration
+    required: tuple[int, ...]  # as for `Warm`
+
+
+class _Region:
+    """The normal law that an exploration has fitted, and how the target's density compares with that law's."""
+
+    def __init__(self, exploration: Exploration) -> None:
+        self.exploration, self.form, self.map = exploration, exploration.form, exploration.map
+        self.points = exploration.last_map.leave(exploration.last_window.rows("positions"))
+        self.weights = self._log_weights(self.points, exploration.last_window.rows("value")[:, 0])
+        self.ceiling = np.quantile(self.weights, 0.9) + _EXCESS
+
+    def _log_weights(self, points: Array, values: Array) -> Array:
+        """The log of the ratio of the two densities. Were the region normal, it would be its log mass everywhere."""
+        constant = self.map.matrix.log_determinant() + self.form.dim * math.log(2 * math.pi) / 2
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(constant + np.sum(self.map.enter(points) ** 2, axis=1) / 2 - values, nan=-np.inf)
+
+    def explains(self, points: Array, values: Array) -> Mask:
+        """Where the target is no denser than this region accounts for."""
+        return self._log_weights(points, values) <= self.ceiling
+
+    def weigh(self, others: "list[_Region]", rng: np.random.Generator) -> "_Weight":
+        """The mass here that the `others` do not explain."""
+        points = self.map.leave(rng.standard_normal((_PROPOSALS, self.form.dim)))
+        values = _values(self.form, points)
+        weights = np.where(_is_new(others, points, values), self._log_weights(points, values), -np.inf)
+        sampled = np.logaddexp.reduce(weights) - math.log(_PROPOSALS)
+        own = _is_new(others, self.points, self.exploration.last_window.rows("value")[:, 0])
+        has_stayed = own[-len(self.exploration.chains) :].mean() > 0.5
+        fitted = np.median(self.weights[own]) if has_stayed else -np.inf
+        drawn = points[np.argsort(-weights - rng.gumbel(size=_PROPOSALS))[: np.isfinite(weights).sum()]]
+        return _Weight(self, np.array([sampled, fitted]), self.points[own][::-1] if has_stayed else drawn, has_stayed)
+
+
+class _Weight(NamedTuple):
+    """`points` are typical of the mass that was weighed.
+
+    Of the two `log_masses`, importance sampling's errs low in many dimensions, but holds wherever the chains have
+    gone. The other takes the region to be normal, and needs chains that have stayed in it. Like is compared with like.
+    """
+
+    region: _Region
+    log_masses: Array
+    points: Array
+    has_stayed: bool
+
+    def log_ratio(self, other: "_Weight") -> float:
+        both = np.isfinite(self.log_masses) & np.isfinite(other.log_masses)
+        return float(np.max(self.log_masses[both] - other.log_masses[both], initial=-np.inf))
+
+
+def explore_regions(
+    form: NormalForm, starts: Starts, moves: int | None, rng: np.random.Generator, runner: Runner
+) -> Explored:
+    """Tune on the heaviest region, and end with chains in each region that has mass."""
+    exploration = Exploration(form, starts, runner.threads, runner.bar).run(moves)
+    candidates, is_split = list(starts.candidates), exploration.is_split
+    if not exploration.length or not (candidates or is_split):
+        return Explored(exploration, _sides(exploration))
+    if is_split:
+        points = exploration.map.leave(exploration.chains.positions)
+        narrow = exploration.map.matrix.after(Diagonal(np.full(form.dim, 0.1)))
+        candidates = [*(Candidate(AffineMap(point, narrow)) for point in points), *candidates]
+    first = [] if is_split else [_Region(exploration).weigh([], rng)]
+    weights, unweighed = _weigh_all(form, first, candidates, starts.convex, rng, runner)
+    if not weights:
+        return Explored(exploration, _sides(exploration))
+    heaviest = max(weights, key=lambda weight: (weight.has_stayed, weight.log_masses[1]))
+    if is_split or weights[0].log_ratio(heaviest) < -NEGLIGIBLE:
+        map, spent = heaviest.region.map, exploration.chains
+        chains = spent.moved_to(map.enter(np.resize(heaviest.points, spent.positions.shape)))
+        exploration = Exploration(form, Starts(map, chains, starts.convex), runner.threads, runner.bar).run(moves)
+    else:
+        heaviest = weights[0]
+    shares = np.exp([min(weight.log_ratio(heaviest), NEGLIGIBLE) for weight in weights])
+    placed = [
+        np.resize(weight.points, (max(_FEWEST_CHAINS, round(WARMUP_CHAINS * share / shares.sum())), form.dim))
+        for weight, share in zip(weights, shares, strict=True)
+        if weight is not heaviest and share > math.exp(-NEGLIGIBLE)
+    ]
+    return _with_chains_at(exploration, [*placed, *(point[None] for point in unweighed)])
+
+
+def _weigh_all(
+    form: NormalForm,
+    weights: list[_Weight],
+    candidates: list[Candidate],
+    convex: bool,
+    rng: np.random.Generator,
+    runner: Runner,
+) -> tuple[list[_Weight], Array]:
+    """Add the region of each candidate that no earlier region explains. Also returns those that were left unweighed."""
+    points = np.array([candidate.map.centre for candidate in candidates])
+    values, most = _values(form, points), np.array([candidate.most_log_mass for candidate in candidates])
+    pending, failed = np.ones(len(points), bool), np.zeros(len(points), bool)
+    for attempt in range(_MOST_WEIGHED + 1):
+        regions = [weight.region for weight in weights]
+        pending &= _is_new(regions, points, values)
+        pending &= most > max((weight.log_masses[1] for weight in weights), default=-np.inf) - NEGLIGIBLE
+        if not pending.any() or attempt == _MOST_WEIGHED:
+            break
+        at = int(pending.argmax())
+        pending[at], failed[at] = False, True
+        with suppress(ConvergenceError):
+            weights = [*weights, _weigh_about(form, candidates[at].map, regions, convex, rng, runner)]
+            failed[at] = False
+    return weights, points[pending | failed][:_FEWEST_CHAINS]
+
+
+def _weigh_about(
+    form: NormalForm, map: AffineMap, known: list[_Region], convex: bool, rng: np.random.Generator, runner: Runner
+) -> _Weight:
+    """Explore from the map's centre, for as long as the chains keep out of the `known` regions."""
+    chains = Chains.begin(np.zeros((_WEIGHING_CHAINS, form.dim)), rng)
+    exploration = Exploration(form, Starts(map, chains, convex), runner.threads, runner.bar)
+    weights = []
+    for length in _WINDOWS:
+        exploration.window(length)
+        weights.append(_Region(exploration).weigh(known, rng))
+        if not weights[-1].has_stayed:
+            # Chains that are leaving fit a poor normal law, so an earlier window may have seen more of the mass.
+            most = max(weights, key=lambda weight: weight.log_masses[0])
+            return most._replace(log_masses=np.array([most.log_masses[0], -np.inf]), has_stayed=False)
+    return weights[-1]
+
+
+def _with_chains_at(exploration: Exploration, groups: list[Array]) -> Explored:
+    """Move the last chains to these points, and at most half of them."""
+    count, total = len(exploration.chains), sum(map(len, groups))
+    groups = [group[: max(1, len(group) * (count // 2) // max(total, count // 2))] for group in groups]
+    if not groups:
+        return Explored(exploration, _sides(exploration))
+    points = np.concatenate(groups)
+    positions = np.array(exploration.chains.positions)
+    positions[-len(points) :] = exploration.map.enter(points)
+    exploration.chains = exploration.chains.moved_to(positions)
+    firsts = count - len(points) + np.cumsum([0, *map(len, groups[:-1])])
+    return Explored(exploration, (0, *firsts.tolist()))
+
+
+def _sides(exploration: Exploration) -> tuple[int, ...]:
+    return () if exploration.is_settled or not exploration.length else furthest_apart(exploration.last_window.agreement)
+
+
+def _is_new(regions: list[_Region], points: Array, values: Array) -> Mask:
+    return ~np.any([np.zeros(len(points), bool), *(region.explains(points, values) for region in regions)], axis=0)
+
+
+def _values(form: NormalForm, points: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(form.evaluate(points)[0], nan=np.inf, posinf=np.inf)

@@ -1,0 +1,47 @@
+"""Advice for chains that fail, in the terms of whatever the user wrote."""
+
+from typing import NamedTuple
+
+_NON_CENTRED = (
+    "If it is the scale of other coordinates, or its logarithm, write those as that scale times standard normal "
+    "ones (the non-centred form); if they are so written already, go back to the centred form"
+)
+
+
+class Cures(NamedTuple):
+    """Each is a sentence without its full stop. "It" is the coordinate that the error has just named."""
+
+    support: str  # for a V that is NaN or infinite where chains go
+    modes: str
+    funnel: str
+    stiffness: str
+
+
+BUILT_IN = Cures(
+    support="Lower any step_size that you gave, or leave out sampler and tuning",
+    modes="Tighten the prior",
+    funnel="Tighten the prior",
+    stiffness="Leave out any sampler and tuning that you gave; else tighten the prior, or widen the narrowest range",
+)
+FUNCTION = Cures(
+    support="State its support with Composite(target, lower=..., upper=...)",
+    modes="If it has two modes or more, restrict that coordinate to one at a time with "
+    "Composite(target, lower=..., upper=...)",
+    funnel=_NON_CENTRED,
+    stiffness="Lower any step_size that you gave, tighten the prior, and check that the potential is continuous and "
+    "repeatable",
+)
+PROGRAM = Cures(
+    support="Give each variable a distribution whose support suits its uses, such as a half-normal for a scale",
+    modes="If it has two modes or more, keep to one with an ordered or a truncated prior",
+    funnel=_NON_CENTRED,
+    stiffness="Lower any step_size that you gave, and tighten the model's vaguest priors",
+)
+REGRESSION = Cures(
+    support="Pass priors of a size that suits the columns, or leave priors out for the defaults",
+    modes="A prior that the data contradict can make a second mode: compare print(model) with the estimates in the "
+    "error's .result, and widen that prior or leave it out of priors",
+    funnel="The data say little about it: give it a tighter law in priors, or drop its term from the formula",
+    stiffness="Leave out any sampler and tuning that you gave; else tighten the vaguest of the priors that "
+    "print(model) shows",
+)
