@@ -132,11 +132,11 @@ def test_bounds_kinks_and_tails(target, mean, sd):
     assert_moments(fp.sample(target, rng=0), mean, sd, kurtosis=9)
 
 
-def test_nan_proposals_are_rejected_and_reported():
-    target = fp.Potential(lambda x: x[0] ** 2 / 2 if x[0] >= 0 else np.nan, lambda x: x, dim=1)
+def test_a_wall_of_infinite_potential_is_a_rejection():
+    target = fp.Potential(lambda x: x[0] ** 2 / 2 if x[0] >= 0 else np.inf, lambda x: x, dim=1)
     fit = fp.sample(target, start=[1], ess=2000, rng=0)
     assert_moments(fit, 0.7979, 0.6028, kurtosis=4, ess=2000)
-    assert fit.stats.invalid > 0 and "NaN" in str(fit.summary())
+    assert fit.stats.divergences > 0 and "diverged" in str(fit.summary())
 
 
 def test_a_poisson_group_of_zeros_under_a_wide_prior():

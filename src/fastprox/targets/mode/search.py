@@ -39,7 +39,8 @@ def find_mode(target: Objective, guess: Array | None = None) -> Array:
         except np.linalg.LinAlgError:
             raise ConvergenceError(
                 "The potential has no mode: its curvature became singular, as it does at the end of a funnel. "
-                "Use sample, which needs none, or give evolve a start and a sampler with no setting left None."
+                "sample needs none unless the potential is convex, and then needs a start near the mass. Give evolve a "
+                "start and a sampler with no setting left None."
             ) from None
     return x
 
@@ -67,10 +68,16 @@ def _minimise(target: Objective, guess: Array | None, iterations: int | None = N
             history.clear()
         slope = point.gradient if terms is None else terms.steepest_slope(point.x, point.gradient)
         cell = (target.lower, target.upper) if terms is None else terms.cell(point.x, slope)
-        step = _direction(curvature, history, point.x, slope, cell)
+        is_far_up = point.value > _FAR_UP and not has_hessian(target)
+        try:
+            step = _direction(curvature, history, point.x, slope, cell)
+        except np.linalg.LinAlgError:
+            if not is_far_up:
+                raise
+            step = np.zeros(target.dim)
         decrement = float(-slope @ step)
         moved = None if decrement < _TOLERANCE else _line_search(target, point, step, slope, cell)
-        if moved is None and age == 0 and not has_hessian(target) and point.value > _FAR_UP:
+        if moved is None and age == 0 and is_far_up:
             moved = _line_search(target, point, _down_an_exponential(point.value, slope), slope, cell)
         if moved is None:
             if age == 0 or (reuses and isinstance(curvature, Dense) and decrement < _SETTLED):
