@@ -158,8 +158,9 @@ def _shortfall(state: RunState, found: Assessment, cures: Cures) -> str | None:
     names, steps = state.names, state.chains.step
     if _has_diverged(state):
         return divergence_cause(state, cures)
-    if state.count == 1 and not _is_warm(state):
-        return "one draw per chain, after so short a warm-up, cannot show that the chains have settled"
+    if len(state.finished_batches().done) == 1 and not _is_warm(state):
+        draws = "one draw" if state.count == 1 else f"{state.count} draws"
+        return f"{draws} per chain, after so short a warm-up, cannot show that the chains have settled"
     if not (found.rhat < (_RHAT if state.goal.draws else _RHAT_TO_STOP)).all():
         worst = np.nan_to_num(found.rhat, nan=np.inf, posinf=np.inf).max(axis=0)
         return f"the chains disagree: R-hat is {worst.max():.3f} for {names[int(worst.argmax())]!r}"

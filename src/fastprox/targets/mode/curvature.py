@@ -100,6 +100,6 @@ def _symmetric(curvature: Array) -> Array:
     """Secants of a convex function need not form a positive semi-definite matrix; make them."""
     unit = np.sqrt(np.maximum(np.diag(curvature), 0))
     inverse = np.divide(1, unit, out=np.zeros_like(unit), where=unit > 0)
-    scaled = curvature * inverse * inverse[:, None]
+    scaled = np.nan_to_num(curvature * inverse * inverse[:, None])
     values, vectors = np.linalg.eigh(np.clip((scaled + scaled.T) / 2, -1, 1))
     return (vectors * abs(values)) @ vectors.T * unit * unit[:, None]
