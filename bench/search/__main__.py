@@ -1,8 +1,8 @@
 """Fit small random problems, and compare each fit with a reference that shares no code with fastprox.
 
-A fit is right, wrong (and marked converged), refused or slow; or it is skipped, if its reference is too rough. A right
-fit is called wrong about twice in a million. The exit status is 1 if a fit is wrong, or if the fits' Monte Carlo errors
-are not calibrated. To repeat one problem, name its kind and pass --seed.
+A fit is right, wrong (and marked converged), refused or slow; or it is skipped, if its reference is too rough. By the
+normal approximation, a right fit is called wrong under twice in a million. The exit status is 1 if a fit is wrong, or
+if the fits' Monte Carlo errors are not calibrated. To repeat one problem, name its kind and pass --seed.
 """
 
 import multiprocessing

@@ -45,7 +45,7 @@ class Problem:
     about: str
     build: Callable[[], fp.Target]
     reference: Callable[[Generator], Weighted]
-    samplers: Sequence[fp.Sampler] = (fp.Hamiltonian(),)  # those that the manual says can serve the target
+    samplers: Sequence[fp.Sampler | None] = (fp.Hamiltonian(),)  # those that the manual says can serve the target
     names: Sequence[str] | None = None  # of the reference's columns, unless they are the coordinates in order
     read: Callable[[fp.Target, fp.Fit], Array] | None = None  # those columns, where they are not coordinates
     light_tails: bool = True  # whether means and variances can be compared

@@ -19,7 +19,7 @@ class Smooth(NamedTuple):
     build: Callable[[], fp.Target]
     log_density: Callable[[Array], Array]
     draw: Callable[[Generator, int], Array] | None = None
-    samplers: tuple[fp.Sampler, ...] = ANY_TARGET
+    samplers: tuple[fp.Sampler | None, ...] = ANY_TARGET
 
     def alone(self) -> Problem:
         def reference(rng: Generator) -> Weighted:

@@ -20,7 +20,9 @@ from bench.search.problem import Generator, Problem
 OUTCOMES = ("right", "wrong", "refused", "slow", "skipped")
 SECONDS = 20.0  # of processor time for a fit, where the usual one takes a twentieth of a second
 _LEAST_REFERENCE = 1000  # effective draws; with fewer, the weights say too little of their own error
-_NARROW = 1.5  # times the limit. That is over six standard errors, which chance gives less than once in a million
+# A miss of under this many times the limit is tried again, so chance must give it twice. A wider one is over five
+# standard errors, which chance gives in under 4 of ten million comparisons.
+_NARROW = 1.5
 
 
 @dataclass(frozen=True)

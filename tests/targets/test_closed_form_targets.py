@@ -101,3 +101,11 @@ PLANE = fp.Gaussian([0, 0])
 def test_bad_arguments_are_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_a_product_is_sampled_where_its_marginal_overflows_at_the_origin():
+    log_exponential = fp.Potential(lambda x: np.exp(x[:, 0]) - x[:, 0], lambda x: np.expm1(x), dim=1, vectorized=True)
+    with np.errstate(over="ignore"):
+        fit = fp.sample(fp.Product(log_exponential, 3, loc=[-1e4, 0, 1e4]), rng=0)
+    # The sd is 1.28, so this is five Monte Carlo errors, with a false-alarm level of 2e-6.
+    np.testing.assert_allclose(fit.mean - [-1e4, 0, 1e4], -np.euler_gamma, atol=0.102)

@@ -32,14 +32,17 @@ class Terms:
         return pick(self.rng, [self.rng.normal(size=shape), self.rng.choice([-3.0, -2, -1, 1, 2, 3], shape)])
 
     def constrain(self, rows: Array, below: Array | float, above: Array | float) -> None:
-        """Keep each row within these distances of its value at `inside`. The user states it in any unit."""
+        """Keep each row within these distances of its value at `inside`."""
+        self._state(rows, below, above)
+        self.factors.append(lambda u: _within((u - self.inside) @ rows.T, -below, above))
+
+    def _state(self, rows: Array, below: Array | float, above: Array | float) -> None:
+        """The user states a constraint in any unit."""
         unit = pick(self.rng, [1, 1, log_uniform(self.rng, 1e-6, 1e6)])
         stated = unit * rows / self.units.scale
         level = stated @ self.units.leave(self.inside)
         constraint = LinearConstraint(self.layout(stated), level - unit * below, level + unit * above)
         self.arguments.setdefault("constraints", []).append(constraint)
-        if np.any(below + above):
-            self.factors.append(lambda u: _within((u - self.inside) @ rows.T, -below, above))
 
     def box(self, open_share: float = 0.4) -> None:
         """Where a side is open, the user may write a huge number for its bound."""
@@ -63,10 +66,8 @@ class Terms:
         style, sides = pick(
             self.rng, [("an", [(0, 0)]), ("a repeated", [(0, 0)] * 2), ("an implied", [(0, np.inf), (np.inf, 0)])]
         )
-        factors = list(self.factors)
         for below, above in sides:
-            self.constrain(row, below, above)
-        self.factors = factors
+            self._state(row, below, above)
         self.thin.append((row[0], 0.0))
         self.about.append(f"{style} equality")
 
@@ -101,18 +102,15 @@ class Terms:
         if self.rng.random() < 0.4:
             self.inequalities()
         for term in (self.narrow_range, self.equality):
-            if self.rng.random() < 0.3 and self._has_room():
+            if self.rng.random() < 0.3 and len(self.thin) < self.dim - 1:
                 term()
-
-    def _has_room(self) -> bool:
-        return len(self.thin) < self.dim - 1
 
     def reference(self, log_density: Callable[[Array], Array], rng: Generator) -> Weighted:
         """Draws are made in coordinates that give each thin row a width near 1."""
         basis = np.eye(self.dim)
         if self.thin:
             rows, widths = map(np.array, zip(*self.thin, strict=True))
-            if np.linalg.matrix_rank(rows) < len(rows):
+            if np.linalg.matrix_rank(rows) < len(rows):  # parallel rows are rare, and such a problem is skipped
                 return Weighted.equally(np.empty((0, self.dim)))
             basis = np.hstack([linalg.null_space(rows), (np.linalg.pinv(rows) * widths)[:, widths > 0]])
 

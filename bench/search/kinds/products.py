@@ -1,5 +1,7 @@
 """Independent coordinates with one marginal, which is named or is a target itself."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
@@ -17,7 +19,7 @@ def smooth(rng: Generator, dim: int) -> Smooth:
     return _product(rng, dim, *pick(rng, [logistic, (shape.name, own, shape.value, shape.draw)]))
 
 
-def _product(rng, dim, name, marginal, value, draw) -> Smooth:
+def _product(rng: Generator, dim: int, name: str, marginal: str | fp.Target, value: Callable, draw: Callable) -> Smooth:
     units = Units.random(rng, dim)
     return Smooth(
         f"Product of {name} in {dim} dimensions",

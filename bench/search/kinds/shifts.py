@@ -13,7 +13,7 @@ from bench.search.problem import Array, Generator, Problem, Weighted, log_unifor
 # Each of these spans the same model whatever the origin of x.
 _FORMULAS = ("x * z", "x * w", "x + I(x**2)", "x * C(h)", "x + (x | g)", "x * z + (1 | g)", "x + z + w")
 _ROWS = 6  # whose predictions are compared
-_THINNING = 2  # a fit's draws are taken as independent once there are this many effective ones for each
+_KEPT = 3000  # of the reference fit's draws, which are taken as independent since it has twice as many effective ones
 
 
 def _predictions(target: fp.Regression, fit: fp.Fit) -> Array:
@@ -36,10 +36,10 @@ def problem(rng: Generator) -> Problem:
     def reference(rng: Generator) -> Weighted:
         tame = regression(formula, data, outcomes)
         try:
-            fit = fp.sample(tame, ess=3000 * _THINNING, rng=rng, threads=1, progress=False)
+            fit = fp.sample(tame, ess=2 * _KEPT, rng=rng, threads=1, progress=False)
         except fp.SamplingError:
             return Weighted.equally(np.empty((0, _ROWS)))
-        return Weighted.equally(rng.permutation(_predictions(tame, fit).reshape(-1, _ROWS))[:3000])
+        return Weighted.equally(rng.permutation(_predictions(tame, fit).reshape(-1, _ROWS))[:_KEPT])
 
     return Problem(
         f"{formula}, {outcomes}, x shifted by {shift} and scaled by {unit:.0e}",

@@ -26,5 +26,5 @@ def problem(rng: Generator) -> Problem:
         units,
         lambda: in_units(distinct[rows], Outcomes(family, y, {}), prior_scale, units),
         lambda u: merged.log_likelihood(distinct[pairs % len(distinct)] @ u.T) - u**2 @ prior_scale**-2 / 2,
-        samplers=(None,),  # any other reads every row on every move
+        samplers=(None,),  # a named sampler reads every row on every move
     ).alone()
