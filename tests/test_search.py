@@ -4,6 +4,7 @@ A right fit is called wrong about twice in a million, and one comparison by itse
 """
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from scipy import stats
 import fastprox as fp
 from bench.search import comparison, trial
 from bench.search.__main__ import main
+from bench.search.calls import ROUTES
 from bench.search.importance import importance
 from bench.search.kinds import KINDS
 from bench.search.laws import Law, posterior
@@ -120,3 +122,21 @@ def test_a_fit_that_never_ends_is_slow(monkeypatch):
     problem = Problem("", forever, lambda rng: Weighted.equally(rng.normal(size=(9000, 1))))
     monkeypatch.setitem(KINDS, "mine", lambda rng: problem)
     assert trial.run("mine", 0, seconds=0.05).outcome == "slow"
+
+
+@cache
+def slice_of(kind):
+    """Large fields cost several times as much as the rest. Where slowness is fair, there is no point in waiting."""
+    seconds = 1 if kind == "mixtures" else trial.SECONDS
+    return [trial.run(kind, seed, seconds) for seed in range(4 if kind == "fields" else 16)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_problems_get_right_answers(kind):
+    results = slice_of(kind)
+    assert not [str(each) for each in results if each.is_failure]
+    assert any(each.outcome == "right" for each in results)
+
+
+def test_those_problems_reach_every_route():
+    assert {route for kind in KINDS for each in slice_of(kind) for route in each.routes} == set(ROUTES)
