@@ -60,11 +60,13 @@ class Hessian:
         return self.main.diagonal() + np.sum(self.long**2, axis=0)
 
     def bend(self, direction: Array) -> float:
-        """The curvature along a direction, with the ridge that `solver` adds."""
+        """The curvature along a direction. Where it is lost in rounding, it is the ridge that an unfactored sum has."""
+        ridge = RIDGE * float(direction**2 @ self.diagonal())
         if self._factor is not None:
-            return float(np.sum((self._factor @ direction) ** 2))
+            found = float(np.sum((self._factor @ direction) ** 2))
+            return found if found > 4 * RIDGE * ridge else ridge
         own = direction @ self.main.apply(direction) + np.sum((self.long @ direction) ** 2)
-        return float(own + RIDGE * direction**2 @ self.diagonal())
+        return float(own + ridge)
 
     def solver(self, gradient: Array) -> Solver:
         """By Woodbury's identity. Along a flat coordinate, the step for this gradient changes V by about one."""

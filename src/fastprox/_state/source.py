@@ -87,7 +87,10 @@ class Source:
             np.empty(0) if rows is None else rows for rows in (known.constraints, target.constraint_signature())
         )
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=_SAME_ROWS, atol=0):
-            return "its constraints differ, or are written differently"
+            return (
+                "its constraints differ, or are written differently (a file of version 0.2.0 cannot be resumed on a "
+                "very thin set, or where huge bounds made it inexact)"
+            )
         values, slack = self._potential(target, known.points), _ABSOLUTE + _RELATIVE * abs(target.form.smooth.constant)
         same = np.isclose(values, known.values, rtol=_RELATIVE, atol=slack, equal_nan=True)
         if same.all():

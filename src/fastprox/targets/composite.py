@@ -91,7 +91,8 @@ class Composite(Target):
         attributes = {"smooth": smooth, "l1": weights, "model": smooth.model, "_stated": stated}
         attributes |= {"dim": smooth.dim, "variables": smooth.variables}
         if constraints is None and (low < high).all():
-            super().__init__(replace(stated, smooth=recentred(part, terms)), **attributes)
+            terms = terms.within_range()
+            super().__init__(replace(stated, smooth=recentred(part, terms), terms=terms), **attributes)
             return
         from fastprox.targets.constrained import constrained
         from fastprox.targets.terms.arguments import check_constraints

@@ -86,9 +86,11 @@ def constrained(form: NormalForm, polyhedron: Polyhedron, found: Interior) -> Re
         probe = _probe(restated, found, reduction) if is_suspect else None
         if probe is None:
             break
-        should_move = probe.is_far and (turns or (is_large and _is_large(restated, probe.u)))
-        should_turn = _is_blurred(reduction, probe.u, abs(probe.u) + probe.widths, _BLURRED)
-        if not (should_move or should_turn or (not turns and _cancels(reduction.hull, probe))):
+        if turns:
+            loses_digits = probe.is_far
+        else:
+            loses_digits = (is_large and _is_large(restated, probe.u)) or _cancels(reduction.hull, probe)
+        if not (loses_digits or _is_blurred(reduction, probe.u, abs(probe.u) + probe.widths, _BLURRED)):
             # For a law that may be improper, the way from the first point is evidence that the centre's check needs.
             if restated.constraints and isinstance(restated.smooth, Flat | Normal):
                 restated = replace(restated, interior=probe.u)
@@ -169,7 +171,7 @@ def _restated(form: NormalForm, reduction: Reduction) -> NormalForm:
     if reduction.hull is not None:
         form = _on_hull(form, reduction.hull)
     l1 = np.zeros(dim) if form.terms is None else form.terms.l1
-    form = replace(form, terms=CoordinateTerms(l1, np.zeros(dim), walls.lower[:dim], walls.upper[:dim]))
+    form = replace(form, terms=CoordinateTerms(l1, np.zeros(dim), walls.lower[:dim], walls.upper[:dim]).within_range())
     if walls.matrix.shape[0] == 0:
         return form
     rows = Bounds(as_operator(walls.matrix), np.zeros(walls.matrix.shape[0]), walls.lower[dim:], walls.upper[dim:])

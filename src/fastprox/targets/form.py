@@ -11,7 +11,7 @@ from fastprox._geometry.operators import Operator
 from fastprox._geometry.whitening import laplace_map
 from fastprox._native.threads import serial_blas
 from fastprox._validation.checks import Array, frozen
-from fastprox.targets.mode.conditioning import conditioning_map
+from fastprox.targets.mode.conditioning import conditioning_map, has_precise_rows
 from fastprox.targets.mode.curvature import curvature_at
 from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
@@ -96,8 +96,10 @@ class NormalForm(Objective):
             if self.origin is not None:
                 outer, map = self.origin
                 mode = map.enter(outer.mode if outer.has_rows else outer.mode_near(map.centre))
-            elif self.matrix_terms:
+            elif self.has_rows:
                 mode = Barrier(self).mode(self.centre)
+                if not self.matrix_terms:  # the search lands on the walls and kinks, which the barrier only nears
+                    mode = find_mode(self, mode)
             elif self.conditioned is not None:
                 mode = self.conditioned[0].leave(self.conditioned[1].mode)
             elif self.normal is not None:
@@ -108,10 +110,18 @@ class NormalForm(Objective):
                 mode = find_mode(self, self.smooth.rough_mode() if self.is_smooth else None)
         return frozen(np.clip(mode, self.lower, self.upper))
 
-    @property
+    @cached_property
     def has_rows(self) -> bool:
-        """Whether the target as the user stated it has a penalty or a constraint that acts through a matrix."""
-        return bool(self.matrix_terms) if self.origin is None else self.origin[0].has_rows
+        """Whether the target as the user stated it has a penalty or a constraint that acts through a matrix.
+
+        Very precise observations count as constraints, unless a change of coordinates already deals with them.
+        """
+        if self.origin is not None:
+            return self.origin[0].has_rows
+        if self.matrix_terms:
+            return True
+        with serial_blas():
+            return has_precise_rows(self) and self.reduced is None and self.conditioned is None
 
     @property
     def inner_point(self) -> Array:

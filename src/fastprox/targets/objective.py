@@ -102,6 +102,6 @@ class Objective:
 
     def reflected(self, x: Array) -> Array:
         """Points outside the box, mirrored into it."""
-        with np.errstate(invalid="ignore", over="ignore"):
+        with np.errstate(invalid="ignore"):
             x = np.where(x < self.lower, 2 * self.lower - x, np.where(x > self.upper, 2 * self.upper - x, x))
         return np.clip(x, self.lower, self.upper)

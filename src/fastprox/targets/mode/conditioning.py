@@ -1,4 +1,4 @@
-"""Better coordinates for a regression whose columns are nearly collinear, as the powers of a year are.
+"""Regressions whose Hessian cannot be used: nearly collinear columns, as the powers of a year are, or precise rows.
 
 A Hessian has the square of its design's condition number, so it can be singular to rounding while the
 posterior is proper. A QR factorisation of the design itself does not square it.
@@ -7,12 +7,14 @@ posterior is proper. A QR factorisation of the design itself does not square it.
 import numpy as np
 
 from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import DENSE_LIMIT, Dense, Diagonal, Sparse, chunks
+from fastprox._geometry.hessian import Hessian
+from fastprox._geometry.operators import DENSE_LIMIT, MOST_DENSE, Dense, Diagonal, Factored, Sparse, chunks
 from fastprox.targets.objective import Objective
 
 _ILL_CONDITIONED = 1e-10  # the least eigenvalue of a Gram matrix with a unit diagonal; Newton's ridge is 1e-13
 _COLLINEAR = 3e-14  # a singular value of unit columns that rounding alone could have made
 _LARGEST = 2**24  # entries of a sparse design that may be made dense
+_PRECISE = 1e3  # the likelihood's curvature in a coordinate over its prior's, which a diagonal cannot stand for
 
 
 def conditioning_map(target: Objective) -> AffineMap | None:
@@ -41,3 +43,21 @@ def conditioning_map(target: Objective) -> AffineMap | None:
     matrix = np.eye(target.dim)
     matrix[np.ix_(free, free)] = np.linalg.inv(triangle) / unit[:, None]
     return AffineMap(np.zeros(target.dim), Dense(matrix))
+
+
+def has_precise_rows(target: Objective) -> bool:
+    """Whether observations with little noise confine a box or an l1 term to a slab, which its Hessian cannot show."""
+    parts = target.smooth.parts()
+    if parts is None or parts.design is None or target.terms is None or not parts.rows.family.is_quadratic:
+        return False
+    if target.dim > MOST_DENSE:
+        return False
+    zeros = np.zeros(target.dim)
+    prior = parts.precision.plus(Diagonal(target.terms.stiffness(zeros, zeros)))
+    weight = parts.rows.weight
+    held = prior.diagonal()
+    if not ((held > 0) & (parts.design.gram_diagonal(weight).array > _PRECISE * held)).any():
+        return False
+    if max(len(weight), DENSE_LIMIT) < target.dim:  # so wide that only the Hessian's diagonal is kept
+        return True
+    return isinstance(Hessian.of(prior).plus_rows(parts.design, weight).rough(), Factored)

@@ -1,6 +1,6 @@
 """An l1 term and a box that act on each coordinate by itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,8 @@ from fastprox._geometry.coordinates import AffineMap
 from fastprox._native import density
 from fastprox._validation.checks import Array
 from fastprox.targets.terms.linear import L1, Bounds
+
+_VAST = 1e153  # no law with a finite variance in float64 reaches further
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,12 @@ class CoordinateTerms:
 
     def take(self, index: Any) -> Self:
         return type(self)(self.l1[index], self.kink[index], self.lower[index], self.upper[index])
+
+    def within_range(self) -> Self:
+        """With bounds such as the largest float, which stand for none, brought in so that widths cannot overflow."""
+        lower = np.where(np.isfinite(self.lower) & (self.upper > -_VAST / 2), self.lower.clip(-_VAST), self.lower)
+        upper = np.where(np.isfinite(self.upper) & (self.lower < _VAST / 2), self.upper.clip(None, _VAST), self.upper)
+        return replace(self, lower=lower, upper=upper)
 
     def padded(self, dim: int) -> Self:
         """With free coordinates appended, up to `dim`."""
@@ -88,4 +96,4 @@ class CoordinateTerms:
         kinked = self.kinked
         slope = gradient + self.l1 * np.where(self.kink <= self.lower, 1, np.where(kinked, 0, -1))
         held = (mode <= self.lower) | (mode >= self.upper)
-        return kinked * self.l1**2 / 2 + 3 * (1 / (self.upper / 2 - self.lower / 2)) ** 2 + held * slope**2
+        return kinked * self.l1**2 / 2 + 12 * (self.upper - self.lower) ** -2.0 + held * slope**2

@@ -12,7 +12,7 @@ from fastprox._geometry.null_space import null_space, row_space
 from fastprox._geometry.operators import Dense, Operator, as_operator
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets.terms.interior import Interior
-from fastprox.targets.terms.polyhedron import Polyhedron
+from fastprox.targets.terms.polyhedron import ROUNDING, Polyhedron
 
 _NEGLIGIBLE = 1e-11  # of a row's length: the part along the hull, or across another row, that is only rounding
 
@@ -58,9 +58,10 @@ class Reduction:
 
     @property
     def has_room(self) -> bool:
-        """Whether `interior` is still strictly inside after rounding."""
+        """Whether `interior` is strictly inside, however its heights are rounded."""
         heights = self.walls.heights(self.interior)
-        return bool(((self.walls.lower < heights) & (heights < self.walls.upper)).all())
+        slacks = np.minimum(heights - self.walls.lower, self.walls.upper - heights)
+        return bool((slacks > ROUNDING * self.walls.terms(self.interior)).all())
 
 
 def reduce_to_interior(

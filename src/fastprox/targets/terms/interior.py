@@ -14,6 +14,7 @@ from fastprox.targets.terms.polyhedron import THIN, TYPICAL_BOUND, Polyhedron, i
 _DOUBTS = (0.0, 1e-16, 1e-13, 1e-10)
 _CORRECTIONS = 12  # each gains about ten digits, and a set needs one for each scale that its rows have
 _SOLVER_NOISE = 1e-10  # beside a typical bound of 1,024
+_CLEAR = 1e-6  # a share of the vertex's size that is a step far above its rounding
 _OUT_OF_REACH = 1e15  # times the error to be corrected; larger bounds only upset the solver
 
 
@@ -41,8 +42,8 @@ def find_interior(polyhedron: Polyhedron, origin: Array | float = 0.0) -> Interi
     # Each part goes half way to the next wall, but stays near the vertex, since that wall may stand for none.
     speed = polyhedron.heights(direction)
     gap = np.where(speed > 0, above, below)
-    rates = np.where(~flat & (gap > tolerance), 2 * abs(speed) / np.maximum(gap, 1e-300), 0)
-    rates[:dim] = np.maximum(rates[:dim], abs(direction) / np.maximum(1, 1e-6 * abs(vertex)))
+    rates = 2 * abs(speed) / np.where(~flat & (gap > tolerance), gap, np.inf)
+    rates[:dim] = np.maximum(rates[:dim], abs(direction) / np.maximum(1, _CLEAR * linked_terms[:dim]))
     return Interior(vertex, direction / scaling.largest(rates)[:dim].clip(1e-300), flat)
 
 
