@@ -72,7 +72,8 @@ def sample(
     thin : int, optional
         Steps per kept draw. By default it is doubled whenever the draws grow large and correlated.
     start : (dim,) array, (chains, dim) array or Gaussian, optional
-        Where warm-up and the search for the mode begin. Points deep in a tail are pulled in.
+        Where the search for the mode and some chains of warm-up begin; others start dispersed. Points deep in a
+        tail are pulled in.
     tuning : Tuning, optional
         Use it, and only warm up. Its step is shortened only if a divergence would otherwise deny convergence.
     keep : {"draws", "moments"}

@@ -76,7 +76,7 @@ class Potential(Target):
             Of C type `int (size_t dim, const double *x, double *grad, double *logp, void *user_data)`,
             and safe to call from several threads. It writes the log density, which is -V, and the log
             density's gradient. It returns 0 on success, a positive code at a bad point, which is
-            treated as NaN, and a negative code to stop the run.
+            outside the support, and a negative code to stop the run.
         dim, convexity, smoothness, names
             As for `Potential`.
         """
