@@ -13,7 +13,7 @@ LOOKS = 32  # times per window that the chains are looked at
 # on half the draws. In a window of 16 draws they allow correlation times of about 6 and 12 draws.
 AGREEMENT, _SLOWEST_AGREEMENT = 0.4, 0.75
 _FEWEST_DRAWS = 4  # two to find the slowest direction, and two to judge it
-_ROUNDING = 1e-10  # of the widest direction's sd; a narrower one is an equality among the columns
+_ROUNDING = 1e-10  # of a column's sd; a narrower direction is an equality among the columns
 
 
 class Agreement(NamedTuple):
@@ -85,9 +85,9 @@ def along_slowest_direction(series: Array) -> Array:
         return np.zeros(later.shape[:2])
     between = means - means.mean(axis=0)
     # The chains' means span the only directions in which they differ.
-    basis = inverse[:, None] * np.linalg.qr((between * inverse).T)[0]
-    _, sds, axes = np.linalg.svd(np.linalg.qr(within @ basis, mode="r"))
-    whitening = axes.T / (sds + _ROUNDING * sds[0])
+    basis = np.diag(inverse) if columns <= chains else inverse[:, None] * np.linalg.qr((between * inverse).T)[0]
+    within = np.vstack([within @ basis, _ROUNDING * np.eye(basis.shape[1])])
+    whitening = np.linalg.inv(np.linalg.qr(within, mode="r"))
     apart = between @ basis @ whitening
     return later @ (basis @ (whitening @ np.linalg.eigh(apart.T @ apart)[1][:, -1]))
 

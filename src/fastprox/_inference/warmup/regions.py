@@ -26,6 +26,7 @@ _WINDOWS = (8, 16, 32)  # moves, which whiten a region well enough to give its l
 _WEIGHING_CHAINS, _MOST_WEIGHED = 16, 6  # each weighing costs about a sixth of a warm-up
 _PROPOSALS = 256  # for importance sampling: the cost of two or three moves
 _EXCESS = 2.0  # in log density over nine tenths of a region's own points, from which a point is not of that region
+_NARROWER = 0.1  # than the map of split chains, which spans all their regions
 _FEWEST_CHAINS = 2  # in a region; one alone moves R-hat too little
 
 
@@ -93,9 +94,14 @@ def explore_regions(
         return Explored(exploration, _sides(exploration))
     if is_split:
         points = exploration.map.leave(exploration.chains.positions)
-        narrow = exploration.map.matrix.after(Diagonal(np.full(form.dim, 0.1)))
-        candidates = [*(Candidate(AffineMap(point, narrow)) for point in points), *candidates]
-    first = [] if is_split else [_Region(exploration).weigh([], rng)]
+        narrow = exploration.map.matrix.after(Diagonal(np.full(form.dim, _NARROWER)))
+        candidates, first = [*(Candidate(AffineMap(point, narrow)) for point in points), *candidates], []
+    else:
+        main = _Region(exploration)
+        points = np.array([candidate.map.centre for candidate in candidates])
+        if main.explains(points, _values(form, points)).all():
+            return Explored(exploration, _sides(exploration))
+        first = [main.weigh([], rng)]
     weights, unweighed = _weigh_all(form, first, candidates, starts.convex, rng, runner)
     if not weights:
         return Explored(exploration, _sides(exploration))
