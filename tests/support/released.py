@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 from scipy import stats
+from scipy.optimize import LinearConstraint
 
 import fastprox as fp
 
@@ -60,4 +61,15 @@ def predicting_models(rows=40):
         "scaled": fp.Regression("y ~ scale(x) + C(t) + (1 | g)", data),
         "interaction": fp.Regression("y ~ x * t + (x | g)", data),
         "lasso": fp.Composite(regression(rows, 3), l1=[0, 1, 2], lower=[0, -np.inf, -np.inf]),
+    }
+
+
+def constrained_targets():
+    """For each fit that version 0.2.0 saved as rows_NAME.npz, the target that it sampled."""
+    normal = fp.Gaussian([0, 1, 2])
+    return {
+        "simplex": fp.Polytope(LinearConstraint(np.ones(4), 1, 1), lower=0, upper=1e6),
+        "implied": fp.Polytope(LinearConstraint([[1, 1, 0, 0], [1, 0, 1, 2]], [2, 0], [9, 3]), lower=0, upper=1),
+        "equality": fp.Composite(normal, lower=-1e15, upper=1e15, constraints=LinearConstraint([1, 2, 1], 1, 1)),
+        "narrow": fp.Composite(normal, l1=1, constraints=LinearConstraint([1, 2, -1], 1 - 1e-6, 1 + 1e-6)),
     }

@@ -20,8 +20,9 @@ THIN = 1e-12  # of that sum: a gap which a few thousand roundings can leave wher
 _NEVER_NEGLECTED = 1e-9  # a distance that counts even far from the origin, where it is a tiny share of the terms
 _SCALING_PASSES = 8
 _EXTREME = 1e60  # the most that a bound counts for in scaling, so that the squares of units do not overflow
-# How far outside a user's point may be: a share of its row's terms, up to a distance, plus a share of its norm.
-_POINT_SHARE, _POINT_DISTANCE, _POINT_ROUNDING = 1e-9, 1e-6, 1e-14
+_POINT_SHARE = 1e-9  # of a row's terms, by which it may fail at a point that a user printed with ten digits
+_POINT_DISTANCE = 1e-6  # the most that this allows, which matters far from the origin
+_SHARED_ROUNDING = 1e-14  # fifty roundings
 _MOST_NAMED = 8
 
 
@@ -85,10 +86,14 @@ class Polyhedron:
         """For each point and each row of the matrix, whether it fails by more than rounding."""
         heights = points @ self.matrix.T
         norms = self._magnitudes.sum(axis=1)
-        largest = abs(points[:, np.unique(self.matrix.indices)]).max(axis=1, keepdims=True, initial=0)
-        slack = np.minimum(_POINT_SHARE * abs(points) @ self._magnitudes.T, _POINT_DISTANCE * norms)
-        slack += _POINT_ROUNDING * largest * norms
-        return np.asarray((heights < self.lower[self.dim :] - slack) | (heights > self.upper[self.dim :] + slack))
+        terms = abs(points) @ self._magnitudes.T
+        lower = self.lower[self.dim :]
+        upper = self.upper[self.dim :]
+        # A basis of the equalities' solutions spreads the rounding of the largest coordinate over the others.
+        shared = _SHARED_ROUNDING * abs(points).max(axis=1, keepdims=True) * norms
+        slack = 2 * ROUNDING * terms + np.minimum(_POINT_SHARE * terms + shared, _POINT_DISTANCE * norms)
+        slack += (lower == upper) * shared
+        return np.asarray((heights + slack < lower) | (heights - slack > upper))
 
     def check_contains(self, name: str, points: Array) -> None:
         if (failed := self.violated(np.atleast_2d(points))).any():
