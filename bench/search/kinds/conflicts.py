@@ -5,6 +5,7 @@ three quantities remain, and a grid of them is fine enough to serve as the propo
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 import fastprox as fp
 from bench.search.laws import Law
@@ -38,8 +39,10 @@ def problem(rng: Generator) -> Problem:
         edges = [np.arcsinh(levels) if intercept.is_heavy else levels, _FREE_SCALES, _FREE_SCALES]
         corners = np.reshape(np.meshgrid(*(each[:-1] for each in edges), indexing="ij"), (3, -1))
         widths = np.reshape(np.meshgrid(*map(np.diff, edges), indexing="ij"), (3, -1))
-        heights = evaluate(corners + widths / 2)[1]
-        # Tempering gives a share to the cells whose middle understates their mass.
+        nodes = np.array(np.meshgrid(*edges, indexing="ij"))
+        heights = evaluate(nodes.reshape(3, -1))[1].reshape(nodes.shape[1:])
+        # A cell counts as high as its highest corner, and tempering gives a share to those that hold a higher peak.
+        heights = sliding_window_view(heights, (2, 2, 2)).max(axis=(3, 4, 5)).ravel()
         heights = 0.6 * (heights - heights.max())
         masses = np.exp(heights) * widths.prod(axis=0)
         cells = rng.choice(len(masses), 3 * DRAWS, p=masses / masses.sum())
