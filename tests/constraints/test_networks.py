@@ -94,6 +94,11 @@ def test_the_centre_of_a_large_network_near_its_optimum_is_found():
     assert (positions[:, target.names.index(growth)] > 0.9999 * optimum).all()
 
 
+def test_a_demand_that_only_rounding_puts_beyond_the_optimum_keeps_every_balance():
+    target = steady_states(share=1 + 1e-11)
+    assert sorted(np.array(target.names)[~target.fixed]) == LOOP
+
+
 @pytest.mark.parametrize("share", [1 + 1e-8, 1.01, 50])
 @pytest.mark.parametrize("none", [1000, 1e12])
 def test_a_demand_beyond_the_optimum_names_the_bounds_at_fault(share, none):

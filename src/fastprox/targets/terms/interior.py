@@ -128,8 +128,8 @@ def _freeing_direction(polyhedron: Polyhedron, at_lower: Mask, at_upper: Mask) -
     The directions form a cone, so every row that can move at all reaches t = 1. The others are flat.
     """
     dim = polyhedron.dim
-    flat = at_lower & at_upper
-    tight = np.flatnonzero(at_lower ^ at_upper)
+    flat = (at_lower & at_upper) | (polyhedron.lower == polyhedron.upper)
+    tight = np.flatnonzero((at_lower | at_upper) & ~flat)
     if not len(tight):
         return np.zeros(dim), flat
     rows = sparse.vstack([sparse.eye_array(dim, format="csr"), polyhedron.scaled_matrix], format="csr")
