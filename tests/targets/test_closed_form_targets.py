@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from laws import assert_normal, assert_uniform
 from scipy import stats
+from scipy.optimize import LinearConstraint
 from specimens import COV
 
 import fastprox as fp
@@ -109,3 +110,12 @@ def test_a_product_is_sampled_where_its_marginal_overflows_at_the_origin():
         fit = fp.sample(fp.Product(log_exponential, 3, loc=[-1e4, 0, 1e4]), rng=0)
     # The sd is 1.28, so this is five Monte Carlo errors, with a false-alarm level of 2e-6.
     np.testing.assert_allclose(fit.mean - [-1e4, 0, 1e4], -np.euler_gamma, atol=0.102)
+
+
+def test_a_logistic_product_under_constraints_is_found_from_far_in_its_linear_tails():
+    rng = np.random.default_rng(0)
+    loc = rng.normal(0, 1e3, 6)
+    rows = rng.normal(size=(2, 6))
+    near = LinearConstraint(rows, rows @ loc - [np.inf, 0.3], rows @ loc + [1, 0.3])
+    fit = fp.sample(fp.Composite(fp.Product("logistic", 6, loc=loc), constraints=near), rng=0)
+    assert abs(fit.mean - loc).max() < 2

@@ -30,7 +30,8 @@ class _StandardLogistic(Smooth):
         return Logistic(dim)
 
     def hessian(self, x: Array) -> Operator:
-        decay = np.exp(-abs(x))
+        # Far out the curvature underflows, and a Newton step by it would be too long for any line search to shorten.
+        decay = np.maximum(np.exp(-abs(x)), 1e-12)
         return Diagonal(2 * decay / (1 + decay) ** 2)
 
 

@@ -70,7 +70,8 @@ class Barrier:
 
     def _first_point(self, start: Array) -> _Point:
         point = self._at(start, 1.0)
-        if not point.value < _OVERFLOWING and (safe := self.form.smooth.fallback_start()) is not None:
+        smooth = self.form.smooth
+        if not point.value < _OVERFLOWING and smooth.has_hessian and (safe := smooth.fallback_start()) is not None:
             point = self._at(self._nearest(safe, start), 1.0)
         if not np.isfinite(point.value):
             raise ConvergenceError(
