@@ -72,6 +72,7 @@ MODELS = {
     "no coefficient": ("gaussian", "0 + (1 | g)", {}),
     "only cutpoints": ("ordinal", "1", {}),
     "bounded": ("gaussian", "x + dose + (1 | g)", {"priors": {"x": stats.expon(0.2), "sd": stats.gamma(2, 0.1)}}),
+    "heavy tails": ("poisson", "x + age + dose + (x | g)", {"priors": {"coefficients": stats.cauchy(0, 0.001)}}),
     "bounded levels": ("categorical", "x", {"priors": {"x[2]": stats.halfcauchy(-1), "x[1]": stats.laplace()}}),
     "bounded cutpoints": ("ordinal", "x", {"priors": {"cutpoints": stats.halfnorm(-1, 2)}}),
 }

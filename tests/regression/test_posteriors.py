@@ -80,7 +80,7 @@ def assert_follows_weighted_prior(model, draws):
 
 
 AWKWARD_PRIORS = {
-    "coefficients on a kink": ("x + dose + (1 | g) + (1 | h)", {"coefficients": stats.laplace(0, 0.6)}),
+    "coefficients on a kink": ("x + dose + (x || g)", {"coefficients": stats.laplace(0, 0.6)}),
     "a scale on a kink": ("x + (1 | g)", {"sd": stats.laplace(0.5, 0.2), "sigma": stats.laplace(2, 0.3)}),
     "a spike with heavy tails": ("x + (1 | g)", {"sd": stats.cauchy(0.5, 0.01), "sigma": stats.t(0.7, 2, 0.01)}),
     "a pole at zero": ("x + (I(x + 3) | g)", {"sd": stats.gamma(0.1, scale=0.5)}),
@@ -93,6 +93,16 @@ def test_scales_keep_their_tails_under_awkward_priors(name):
     usual = {"coefficients": stats.norm(0, 0.3), "sd": stats.expon(0, 0.4), "sigma": stats.gamma(100, scale=0.02)}
     model = model_of("gaussian", terms, SMALL, priors=usual | priors, weights=0.5)
     assert_follows_weighted_prior(model, independent_draws(model))
+
+
+@pytest.mark.parametrize("terms", ["dose + x", "dose + (1 | g)"])
+def test_a_column_that_separates_outcomes_keeps_its_cauchy_tail(terms):
+    data = SMALL.assign(dose=np.arange(9) < 2, success=np.arange(9) % 4 < 2)
+    priors = {"coefficients": stats.norm(0, 0.5), "dose": stats.cauchy(0, 2.5)}
+    model = model_of("logistic", terms, data, priors=priors)
+    fit = fitted(model)
+    assert fp.diagnostics.ess(fit["dose"], method="tail") > fit["dose"].size / 6
+    assert_follows_weighted_prior(model, independent_draws(model)[:1024])
 
 
 @pytest.mark.parametrize("scale", [1e15, 1e30])

@@ -29,7 +29,7 @@ MODELS = {
 def with_another_pilot(monkeypatch, build):
     """As another processor or version would give, but further off."""
     first_guess = pilot._first_guess
-    monkeypatch.setattr(pilot, "_first_guess", lambda working: [1.3 * part for part in first_guess(working)])
+    monkeypatch.setattr(pilot, "_first_guess", lambda *given: [1.3 * part for part in first_guess(*given)])
     return build()
 
 

@@ -1,5 +1,5 @@
 """Stages that make coefficients and effects from standard normals, by their approximate laws given the scales."""
-from libc.math cimport sqrt
+from libc.math cimport isinf, sqrt
 
 from fastprox._native.linear cimport Linear
 from fastprox._native.memory cimport take
@@ -50,18 +50,20 @@ cdef class Coefficients(Stage):
 
     At the reference fit each of the first entries of v is standard normal, and the prior gives a share `prior`
     of its precision. The data give the rest, times shared[weights + k], and `pull` on it. The remaining
-    entries stand for coefficients with a lower bound, and are log(1 + exp(outer)).
+    entries are outer ones: as they are, or log(1 + exp(outer)) for a coefficient whose `lower` bound is finite.
     """
 
     cdef Linear basis
     cdef Py_ssize_t free, weights
     cdef const double* prior
     cdef const double* pull
+    cdef const double* lower
 
-    def __init__(self, Stage previous, Linear basis, Py_ssize_t weights, prior, pull):
+    def __init__(self, Stage previous, Linear basis, Py_ssize_t weights, prior, pull, lower):
         self.basis, self.weights, self.free = basis, weights, len(prior)
         self.prior = self.hold(prior, self.free)
         self.pull = self.hold(pull, self.free)
+        self.lower = self.hold(lower, basis.dim - self.free)
         self.cost = basis.cost + 2 * basis.dim
         self.follow(previous, basis.dim, basis.dim + basis.scratch)
 
@@ -74,6 +76,9 @@ cdef class Coefficients(Stage):
             tape[k] = splat(1) / root(self.prior[k] + (1 - self.prior[k]) * weight)
             v[k] = tape[k] * fma(tape[k], self.pull[k] * (weight - 1), point.u[k])
         for k in range(self.free, self.basis.dim):
+            if isinf(self.lower[k - self.free]):
+                v[k], tape[k] = point.outer[k], splat(1)
+                continue
             decay = exp(-magnitude(point.outer[k]))
             v[k] = larger(point.outer[k], splat(0)) + log1p(decay)
             tape[k] = where(less(point.outer[k], splat(0)), decay, splat(1)) / (1 + decay)

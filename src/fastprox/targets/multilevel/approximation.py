@@ -28,7 +28,7 @@ class Approximation:
     marginal : Operator
         The data's precision about the whitened coefficients, with the effects integrated out.
     step : (dim,) array
-        Newton's step, in which bounded coefficients stay as they are.
+        Newton's step, in which the outer coefficients stay as they are.
     """
 
     def __init__(self, working: Working, x: Array, gradient: Array, curvature: Curvature) -> None:
@@ -63,8 +63,8 @@ class Approximation:
 
     @cached_property
     def _root(self) -> Any:
-        """A square root of the free coefficients' covariance, with rows of zeros for the bounded ones."""
-        free = ~self.working.bounded
+        """A square root of the free coefficients' covariance, with rows of zeros for the outer ones."""
+        free = ~self.working.outer
         values, vectors = np.linalg.eigh((self.marginal.array + self.held)[np.ix_(free, free)])
         root = np.zeros((len(free), len(values)))
         root[free] = vectors / np.sqrt(values.clip(_LEAST_SHARE * values.max(initial=0) + 1e-300))
@@ -88,7 +88,7 @@ class Approximation:
         self.x, self.z = x, self.model.priors.standardised(x)
 
     def coefficient_law(self, widths: Array) -> tuple[CoefficientLaw, Array]:
-        """With its relative variances. A bounded coefficient is its bound plus its width times its entry of v."""
+        """With its relative variances. An outer coefficient is any bound plus its width times its entry of v."""
         working = self.working
         centre = self.x[: working.expand.shape[0]].copy()
         if working.anchor is not None:
@@ -103,14 +103,19 @@ class Approximation:
         data = np.einsum("jk,jk->k", root, self.marginal.array @ root)
         prior = np.einsum("jk,jk->k", root, self.held @ root).clip(0, 1)
         responses = {index: self.response[part] @ root for index, part in enumerate(self.parts)}
-        # The free coefficients follow the bounded ones, as they do in the normal approximation.
-        bounded = working.position[working.bounded]
-        moves = np.eye(len(root))[:, working.bounded]
-        moves *= widths / np.diag(working.expand.array[bounded][:, working.bounded])
+        # The free coefficients follow the outer ones, as they do in the normal approximation. But far out in a loose
+        # one's tail its rows have no weight, so nothing follows it.
+        outer = working.position[working.outer]
+        moves = np.eye(len(root))[:, working.outer]
+        moves *= widths / np.diag(working.expand.array[outer][:, working.outer])
         moves -= root @ (root.T @ ((self.marginal.array + self.held) @ moves))
-        basis = Dense(working.expand.array @ np.hstack([root, moves]))
-        centre -= basis.array[:, root.shape[1] :] @ ((self.x[bounded] - self.model.lower[bounded]) / widths)
-        centre[bounded] = self.model.lower[bounded]
+        columns = working.expand.array @ moves
+        for at in np.flatnonzero(working.loose[working.outer]):
+            columns[:, at] = widths[at] * (np.arange(len(columns)) == outer[at])
+        basis = Dense(np.hstack([working.expand.array @ root, columns]))
+        origins = np.nan_to_num(self.model.lower[outer], neginf=0)
+        centre -= columns @ ((self.x[outer] - origins) / widths)
+        centre[outer] = origins
         return CoefficientLaw(basis, centre, prior, pull @ root), self.relative_variances(data, responses, 1)
 
     def _axes(self) -> Array:

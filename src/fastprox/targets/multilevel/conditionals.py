@@ -63,6 +63,7 @@ def _effect_law(
     before = np.append(fit.x[: model.blocks[index].effects.start], [] if contrasts is None else contrasts)
     matrix: Any = np.zeros((len(cross), model.population))
     matrix[:, : contract.shape[1]] = -contract.adjoint(cross)
+    matrix[:, fit.working.position[fit.working.loose]] = 0  # as for the free coefficients
     if isinstance(earlier, np.ndarray):
         matrix = np.hstack([matrix, -earlier])
     elif earlier is not None:

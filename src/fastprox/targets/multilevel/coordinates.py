@@ -1,6 +1,6 @@
 """The coordinates u in which a regression's chains run, and in which its posterior is near a standard normal.
 
-u holds the free coefficients, the bounded ones, the family's parameters, the scales and the effects. From the scales
+u holds the free coefficients, the outer ones, the family's parameters, the scales and the effects. From the scales
 on, each entry has the same place as the entry of x that it makes.
 """
 
@@ -111,8 +111,8 @@ class Chart(NamedTuple):
     ----------
     position : array
         The entry of x that each coefficient is. With cutpoints, the last is cutpoint `anchor`.
-    widths : array
-        The units of the bounded coefficients.
+    outer, widths : arrays
+        The entries of x that are outer coefficients, since they are bounded or have heavy tails, and their units.
     centrings : tuple
         One for each grouping, or None.
     is_polar : bool
@@ -121,22 +121,23 @@ class Chart(NamedTuple):
 
     anchor: int | None
     position: Index
+    outer: Index
     widths: Array
     centrings: tuple[Centring | None, ...]
     is_polar: bool
 
     def enter(self, model: Model, x: Array) -> Array:
         """The outer entries at the rows of x. They are NaN where x is outside the model's support."""
-        bounded = self.position[np.isfinite(model.lower[self.position])]
         with np.errstate(all="ignore"):
             excess = x[:, : model.population] - model.lower
-            above = excess[:, bounded] / self.widths
+            above = excess[:, self.outer] / self.widths
+            coefficients = np.where(np.isinf(above), x[:, self.outer] / self.widths, above + np.log(-np.expm1(-above)))
             parameters = np.diff(x[:, model.parameters]) if model.family.has_cutpoints else excess[:, model.parameters]
-            parts = [above + np.log(-np.expm1(-above)), np.log(parameters)]
+            parts = [coefficients, np.log(parameters)]
             for block, centring in zip(model.blocks, self.centrings, strict=True):
                 enter = _enter_covariance if centring is None else centring.enter
                 parts.append(enter(block, block.covariance(x), model.lower[block.scales][: block.q]))
-            outer, noise = np.hstack(parts), len(bounded)
+            outer, noise = np.hstack(parts), len(self.outer)
             if self.is_polar:
                 outer[:, -1] -= outer[:, noise]
                 outer[:, noise] += np.logaddexp(0, 2 * outer[:, -1]) / 2
@@ -186,7 +187,8 @@ class Conditional(Coordinates):
                 stage = _scales.Uncentred(stage, at, component, block.first, centring.shift)
         stage = _conditional.Precisions(stage, laws.variances.compile(laws.constant))
         basis, centre, prior, pull = laws.coefficients
-        stage = _conditional.Coefficients(stage, basis.compile(centre), components[-1], prior, pull)
+        lower = model.lower[chart.outer]
+        stage = _conditional.Coefficients(stage, basis.compile(centre), components[-1], prior, pull, lower)
         if chart.anchor is not None:
             stage = _scales.Cutpoints(stage, start + 1, start, model.parameters.stop - start, chart.anchor)
         weights = itertools.count(components[-1] + len(prior))

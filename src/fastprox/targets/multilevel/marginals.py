@@ -20,7 +20,7 @@ _PROBES = 16, 32, 64  # how many to try in turn; they reach 21, a thousand and t
 _TAIL = 3  # probes on each side before 2.8 standard deviations, from where the potential must rise
 _FINER = 20  # grid points between two probes
 _SLOPES = 0.1, 1e3  # the least and the most, as multiples of that of a normal law's map
-_MOST_FITTED = 64  # coordinates; with more, each has so little say in the step size that a linear map will do
+MOST_FITTED = 64  # coordinates; with more, each has so little say in the step size that a linear map will do
 _FIRST = _KNOTS[0] - 2.5 * _SPACING  # where the first piece begins
 _INVERSION_STEPS = 10
 
@@ -39,7 +39,7 @@ class Marginals(NamedTuple):
         """From the potential along each outer axis through its mode `centre`, where it has about these `sds`."""
         count = len(sds)
         medians, slopes = np.zeros(count), np.ones((count, len(_KNOTS)))
-        for k in range(count if count <= _MOST_FITTED else 0):
+        for k in range(count if count <= MOST_FITTED else 0):
             quantiles = _quantiles(_profile(potential, centre, outer.start + k, sds[k]))
             medians[k] = quantiles[len(_KNOTS) // 2]
             slopes[k] = np.gradient(quantiles, _SPACING).clip(*_SLOPES)

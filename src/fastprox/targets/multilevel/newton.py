@@ -54,14 +54,14 @@ def _line_search(potential: Smoothed, x: Array, step: Array, value: float) -> fl
     return None
 
 
-def fit_scales(potential: Smoothed, start: Array, outer: slice, bounded: int) -> tuple[Array, Array, bool]:
-    """Newton's method in the outer entries of u, of which the first are `bounded` coefficients.
+def fit_scales(potential: Smoothed, start: Array, outer: slice, coefficients: int) -> tuple[Array, Array, bool]:
+    """Newton's method in the outer entries of u, of which the first so many are `coefficients`.
 
     Returns the point, the Hessian in those entries, and whether the start was already near.
     """
     u, count = start, outer.stop - outer.start
     reach = np.full(count, _REACH)
-    reach[:bounded] += abs(start[outer][:bounded])  # far from its bound, a coefficient is linear in u
+    reach[:coefficients] += abs(start[outer][:coefficients])  # far from any bound, a coefficient is linear in u
     curvature = np.eye(count)
     for _ in range(_OUTER_STEPS if count else 0):
         points = np.tile(u, (count + 1, 1))

@@ -17,7 +17,7 @@ from fastprox.targets.multilevel import conflict, propriety
 from fastprox.targets.multilevel.conditionals import conditional_laws
 from fastprox.targets.multilevel.coordinates import Centring, Chart, Conditional
 from fastprox.targets.multilevel.joint import Joint, SumOfSquares
-from fastprox.targets.multilevel.marginals import Marginals
+from fastprox.targets.multilevel.marginals import MOST_FITTED, Marginals
 from fastprox.targets.multilevel.model import Block, Model
 from fastprox.targets.multilevel.newton import fit_given_scales, fit_scales
 from fastprox.targets.multilevel.priors import Law
@@ -29,6 +29,8 @@ _OFF_CENTRE = 0.5  # standard deviations between a slope's column and zero, from
 _NARROW = 0.1  # a prior's spread over its mean, below which it fixes an sd better than 50 levels do
 _MOST_EFFECTS = 128  # of one level; a gradient costs their cube, and the pilot their fourth power
 _FAINT = 1e-8  # a weight on the priors that leaves the coefficients to the data, and still holds collinear ones
+# So many sds out, a normal potential has risen by 50, and that of Student's t by under _LOOSE if its df is 3 or less.
+_FAR, _LOOSE = 10, 7
 _FEW_ROWS = 1.5  # per level; with two, the differences within levels fix the noise by themselves
 _UPPER, _WIDE = 1.5, 5  # a normal quantile, and the factor above its mode at which an sd there counts as far
 
@@ -58,10 +60,19 @@ def fit_pilot(joint: Joint) -> Pilot:
     propriety.check_priors(joint)
     working = Working(joint)
     propriety.check_columns(working)
+    pilot = _fit(working)
+    if loose := _loose_coefficients(working, pilot):
+        pilot = _fit(Working(joint, loose))
+    return pilot
+
+
+def _fit(working: Working) -> Pilot:
+    joint, model = working.joint, working.model
     x, widths = _first_guess(working)
     pairs = zip(model.blocks, joint.data.groupings, strict=True)
     centrings = tuple(_centring(model, block, grouping.values) for block, grouping in pairs)
-    chart = Chart(working.anchor, working.position, widths, centrings, _is_polar(joint))
+    outer = working.position[working.outer]
+    chart = Chart(working.anchor, working.position, outer, widths, centrings, _is_polar(joint))
     pilot, potential = _laplace_fit(working, chart, x, checks_propriety=True)
     other_modes: tuple[Array, ...] = ()
     if starts := _starts_in_other_modes(working, pilot.point):
@@ -94,6 +105,29 @@ def _starts_in_other_modes(working: Working, x: Array) -> list[Array]:
     if ((conflict.excess(model, following_data) != 0) & (conflict.excess(model, x) == 0)).any():
         starts += [following_data, *conflict.starts_near_priors(working.joint, following_data)]
     return starts
+
+
+def _loose_coefficients(working: Working, pilot: Pilot) -> list[int]:
+    """The free coefficients that keep a heavy tail of their prior, as where a column separates the outcomes.
+
+    No linear map brings such a tail within a chain's reach, so they become outer ones, which have maps of their own.
+    """
+    model, basis = working.model, pilot.coordinates.laws.coefficients.basis
+    laws = enumerate(model.priors.laws[model.coefficients])
+    heavy = [at for at, law in laws if law is not None and law.has_heavy_tail and np.isinf(law.lower)]
+    if not heavy or not working.is_dense:
+        return []
+    x, potential = pilot.point, Smoothed(working.by_rows, np.zeros((1, model.dim)))
+    at_x, loose = potential.values(x[None])[0], []
+    for some in np.array_split(heavy, len(heavy) // MOST_FITTED + 1):
+        steps = np.zeros((len(some), model.dim))
+        steps[np.arange(len(some)), some] = _FAR * np.linalg.norm(basis.array[some], axis=1)
+        rises = np.fmin(potential.values(x + steps), potential.values(x - steps)) - at_x
+        is_loose = rises < _LOOSE
+        for other in pilot.other_modes:  # a spline suits one mode, and warm-up weighs the others
+            is_loose &= abs(other - x)[some] < steps.sum(axis=1)
+        loose += some[is_loose].tolist()
+    return loose if len(loose) + len(pilot.curvature) <= MOST_FITTED else []
 
 
 def _check_size(model: Model) -> None:
@@ -208,14 +242,14 @@ def _is_polar(joint: Joint) -> bool:
 
 
 def _first_guess(working: Working, prior_weight: float = 1.0) -> tuple[Array, Array]:
-    """A point inside the support, and the units of the bounded coefficients: about their standard deviations."""
+    """A point inside the support, and the units of the outer coefficients: about their standard deviations."""
     model, joint, expand = working.model, working.joint, working.expand
     family, lower = model.family, model.lower
     x = np.zeros(model.dim)
     x[: expand.shape[0]] = expand.apply(working.least_squares(prior_weight))
-    bounded = working.position[working.bounded]
-    widths = np.linalg.norm(expand.array[bounded], axis=1) if len(bounded) else np.empty(0)
-    x[bounded] = np.maximum(x[bounded], lower[bounded] + widths / 2)
+    outer = working.position[working.outer]
+    widths = np.linalg.norm(expand.array[outer], axis=1) if len(outer) else np.empty(0)
+    x[outer] = np.maximum(x[outer], lower[outer] + widths / 2)
     guess = family.first_parameters(joint.rows, joint.rows.predictor(joint.products(x)))
     spread = float(guess[0]) if family.is_squares and len(guess) else family.first_spread(joint.rows)
     if working.anchor is not None:

@@ -1,5 +1,6 @@
 """The normal approximation to a regression's likelihood, as a function of its coefficients and effects."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -46,15 +47,18 @@ class Working:
         The entry of x that each coefficient is.
     expand, contract : Operator
         From v to the start of x, and back.
-    bounded : (len(v),) mask
-        Coefficients that a prior bounds below. Each is a multiple of its own entry of v.
+    loose : (len(v),) mask
+        Coefficients whose prior has a heavy tail that the data do not cut off.
+    outer : (len(v),) mask
+        Those, and the ones that a prior bounds below. Each is a multiple of its own entry of v.
     prior : Operator
         From v to the standardised quantities that have priors.
     is_dense : bool
         Matrices of side len(v) are affordable. Otherwise only their diagonals are formed.
     """
 
-    def __init__(self, joint: Joint) -> None:
+    def __init__(self, joint: Joint, loose: Sequence[int] = ()) -> None:
+        """`loose` lists entries of x."""
         from scipy import sparse
 
         self.joint, self.model = joint, joint.model
@@ -69,10 +73,11 @@ class Working:
             self.position = np.append(self.position, model.parameters.start + self.anchor)
         size = len(self.position)
         self.by_rows = joint.compile(rounded=size < model.dim)  # with coefficients alone, `mode()` is the true mode
-        self.bounded = np.isfinite(model.lower[self.position])
+        self.loose = np.isin(self.position, loose)
+        self.outer = self.loose | np.isfinite(model.lower[self.position])
         affordable = size <= MOST_DENSE if isinstance(design, Dense) else size**2 <= design.entries
         is_skew = size <= _MOST_SKEW and model.priors.cancellation > _SKEW
-        self.is_dense = size <= DENSE_LIMIT or affordable or is_skew or bool(model.blocks) or bool(self.bounded.any())
+        self.is_dense = size <= DENSE_LIMIT or affordable or is_skew or bool(model.blocks) or bool(self.outer.any())
         standardiser = model.priors.standardiser[0].array
         if self.is_dense:
             prior = standardiser.toarray()[:, : len(source)] @ np.eye(size)[source]
@@ -115,15 +120,15 @@ class Working:
         return rows.family.first_fit(rows)[1]
 
     def _factor(self, prior: Array) -> Array:
-        """R, with R^T R near one predictor's Hessian. A bounded column's row is zero but on the diagonal."""
+        """R, with R^T R near one predictor's Hessian. An outer column's row is zero but on the diagonal."""
         width, predictors = self.columns.shape[1], self.model.predictors
-        bounded = self.bounded.reshape(predictors, width).any(axis=0)
-        order = np.argsort(bounded, kind="stable")
+        outer = self.outer.reshape(predictors, width).any(axis=0)
+        order = np.argsort(outer, kind="stable")
         held = prior.reshape(len(prior) * predictors, width)
         held = held[held.any(axis=1)] / np.sqrt(predictors)
         stacked = np.vstack([triangle(self.columns, self.first_weight), held, np.zeros((width, width))])
         factor = np.asarray(np.linalg.qr(stacked[:, order], mode="r"))
-        free = width - bounded.sum()
+        free = width - outer.sum()
         factor[free:, free:] = np.diag(np.linalg.norm(factor[free:, free:], axis=0))
         # Collinear columns are held by a prior too wide to register, or by a bound.
         floor = 1e-14 * np.linalg.norm(factor, axis=0)
