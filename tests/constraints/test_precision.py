@@ -180,3 +180,14 @@ def test_a_released_fit_resumes_on_the_same_set(name):
         draws = fp.resume(target, saved, draws=3).draws
     np.testing.assert_array_equal(draws[:, :-3], saved.draws)
     assert np.isfinite(target.potential(draws)).all() and (draws[:, -1] != draws[:, -4]).any()
+
+
+@pytest.mark.parametrize("offset", [1e4, 1e6])
+@pytest.mark.parametrize("rows", [None, LinearConstraint([1, 1], lb=0)], ids=["box", "rows"])
+def test_sweeps_are_not_trusted_along_a_line_that_rounding_tilts(rows, offset):
+    """The prior's pull along the observed line is far under the rounding of the observation's own."""
+    row, level = np.array([0.7, -0.3]), 0.4
+    observed = [row @ [offset, offset] + level]
+    smooth = fp.GLM([row] * 2, observed * 2, family="gaussian", noise_scale=1e-6, prior_mean=offset, prior_scale=1)
+    draws = fp.sample(fp.Composite(smooth, lower=0, constraints=rows), rng=12).draws
+    assert_moments(draws - offset, *given_row(row, level))

@@ -12,6 +12,8 @@ from fastprox.targets.smooth import Parts
 
 _KRYLOV_STEPS = 6  # enough for an eigenvalue that stands well apart, which is the only kind worth a line
 _GAP = 0.4  # of the next eigenvalue: the most that the last one kept may be
+_MOST_SHIFT = 0.01  # standard deviations, by which rounding may move the law along a line
+_SHORT = 100  # a line's length, under which that takes a law 1e11 sds from the origin; it spares a search for the mode
 _TIED = 0.1  # the partial correlation from which two blocks are joined
 
 
@@ -22,12 +24,24 @@ def extra_lines(form: NormalForm, parts: Parts) -> list[Any]:
         if isinstance(curvature, Sparse):
             found = [_blocks(curvature)]
         else:
-            found = [_soft_directions(curvature.apply, curvature.diagonal())]
+            soft = _soft_directions(curvature.apply, curvature.diagonal())
+            found = [_resolved(soft, curvature.apply, form, _rough_curvature(form, parts)[1])]
     elif parts.design is None and isinstance(parts.precision, Diagonal):
         found = []
     else:
-        found = [_soft_directions(*_rough_curvature(form, parts))]
+        apply, diagonal = _rough_curvature(form, parts)
+        found = [_resolved(_soft_directions(apply, diagonal), apply, form, diagonal)]
     return [lines for lines in found if lines.shape[0]]
+
+
+def _resolved(lines: Array, apply: Callable[[Array], Array], form: NormalForm, diagonal: Array) -> Array:
+    """The lines whose slope survives rounding. It is a sum of terms as large as the smooth part's `diagonal` makes."""
+    sds = np.sum(lines * apply(lines), axis=1).clip(1e-200) ** -0.5
+    lengths = sds * (abs(lines) @ np.sqrt(diagonal))  # in the coordinates' conditional sds
+    if not (lengths > _SHORT).any():
+        return lines
+    distance = abs(form.anchor) @ np.sqrt(diagonal)
+    return lines[np.finfo(float).eps * (lengths + distance) < _MOST_SHIFT / lengths.clip(1)]
 
 
 def _rough_curvature(form: NormalForm, parts: Parts) -> tuple[Callable[[Array], Array], Array]:

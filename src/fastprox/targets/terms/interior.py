@@ -80,12 +80,13 @@ def _nearest_point(polyhedron: Polyhedron, origin: Array | float) -> Array:
     x = np.clip(origin, *box)
     doubts = list(_DOUBTS)
     impossible = None
+    doubted: Array | float = 0.0  # the terms where rows first disagreed; a correction may shrink some without end
     for attempt in range(_CORRECTIONS + 2 * len(doubts)):
         heights = polyhedron.heights(x)
         lower = polyhedron.lower - heights
         upper = polyhedron.upper - heights
         error = np.maximum(lower, -upper)
-        tolerance = polyhedron.tolerance(x, doubts[0] * polyhedron.terms(x))
+        tolerance = polyhedron.tolerance(x, doubts[0] * np.maximum(polyhedron.terms(x), doubted))
         failed = error > tolerance
         if not failed.any():
             return x
@@ -105,6 +106,7 @@ def _nearest_point(polyhedron: Polyhedron, origin: Array | float) -> Array:
             x = np.clip(np.where(abs(x) < _SOLVER_NOISE * size * unit[:dim], 0, x), *box)
         elif attempt:
             impossible = lower, upper
+            doubted = polyhedron.terms(x)
             doubts.pop(0)
             if not doubts:
                 break
