@@ -123,10 +123,7 @@ def _loose_coefficients(working: Working, pilot: Pilot) -> list[int]:
         steps = np.zeros((len(some), model.dim))
         steps[np.arange(len(some)), some] = _FAR * np.linalg.norm(basis.array[some], axis=1)
         rises = np.fmin(potential.values(x + steps), potential.values(x - steps)) - at_x
-        is_loose = rises < _LOOSE
-        for other in pilot.other_modes:  # a spline suits one mode, and warm-up weighs the others
-            is_loose &= abs(other - x)[some] < steps.sum(axis=1)
-        loose += some[is_loose].tolist()
+        loose += some[rises < _LOOSE].tolist()
     return loose if len(loose) + len(pilot.curvature) <= MOST_FITTED else []
 
 
