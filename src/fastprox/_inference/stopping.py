@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprox._diagnostics._series import normal_scores
-from fastprox._engine.chains import DIVERGENCES, LONGEST
+from fastprox._engine.chains import DIVERGENCES, LONGEST, TRACE
 from fastprox._inference.evidence import cut_beside, is_refuted_by, missing_tail
 from fastprox._inference.plan import Plan
 from fastprox._inference.warmup.agreement import along_slowest_direction, share_between_chains
@@ -16,12 +16,14 @@ from fastprox._state.batches import Assessment, Batches
 from fastprox._state.run_state import RunState
 from fastprox._state.stats import Stats
 from fastprox.errors import ConvergenceError
+from fastprox.samplers.base import TRANSITIONS
 from fastprox.targets.cures import Cures
 
 UNFINISHED = "it was stopped early"
 RESTARTS, _SHORTER = 4, 0.6  # in all a step 8 times shorter, about as far as Stan's adapt_delta=0.999 goes
 _RHAT = 1.01  # the usual limit (Vehtari and others, 2021)
 _RHAT_TO_STOP = 1.007  # with room for the rank-based R-hat that users will compute
+_RHAT_OF_POTENTIAL = 1.05  # V mixes several times more slowly than a coordinate, but tells narrow regions from wide ones
 _SEPARATE = 3  # an R-hat at which chains do not overlap
 _DRIFT = 5.5  # standard errors, which a million healthy coordinates exceed about once in 25 fits
 _KURTOSIS = 100  # a log-concave law's is at most 9
@@ -175,8 +177,19 @@ def _shortfall(state: RunState, found: Assessment, cures: Cures) -> str | None:
         return (
             f"{names[int(sizes.argmin())]!r} has about {sizes.min():.0f} effective draws, against ess={state.goal.ess}"
         )
+    return _hidden_disagreement(state)
+
+
+def _hidden_disagreement(state: RunState) -> str | None:
+    """One that no single coordinate shows."""
     if _is_frozen(state):
         return "the chains disagree along a combination of the coordinates, in which they hardly move"
+    if state.log_concave is False and state.trace is not None and TRANSITIONS[state.sampler.method].adjusted:
+        batches = state.finished_batches()
+        values = state.trace[:, : batches.draws, [TRACE.index("value")]]
+        rhat = Batches.of(values, batches.size, values[0, 0]).assess(_is_warm(state)).rhat[0, 0]
+        if rhat > _RHAT_OF_POTENTIAL:
+            return f"the chains disagree: R-hat is {rhat:.3f} for the potential, so some are in a denser region"
     return None
 
 
@@ -205,7 +218,7 @@ def _is_hopeless(state: RunState, found: Assessment, natural: int) -> bool:
     pooled = max(1, chains / 32) if _is_warm(state) else 1
     slow = not ((found.rhat - 1) * steps * pooled < _PATIENCE * natural).all()
     endless = steps > _PATIENCE * max(natural, state.every or 1) * max(1000, 4 * state.goal.ess / chains)
-    frozen = steps > _STRETCHES * _PATIENCE * natural and _is_frozen(state)
+    frozen = steps > _STRETCHES * _PATIENCE * natural and _hidden_disagreement(state) is not None
     return slow or endless or frozen or _has_outliers(state, found)
 
 

@@ -22,7 +22,7 @@ from fastprox.errors import ConvergenceError
 from fastprox.targets.form import NormalForm
 
 NEGLIGIBLE = 7  # a log ratio of masses; 0.1% is four draws of a default fit
-_WINDOWS = (8, 16, 32)  # moves, which whiten a region well enough to give its log mass to about 1
+_WINDOWS, _LEAST_WINDOW = (8, 16, 32, 64, 128), 32  # moves; three windows give a normal region's log mass to about 1
 _WEIGHING_CHAINS, _MOST_WEIGHED = 16, 6  # each weighing costs about a sixth of a warm-up
 _PROPOSALS = 256  # for importance sampling: the cost of two or three moves
 _EXCESS = 2.0  # in log density over nine tenths of a region's own points, from which a point is not of that region
@@ -142,26 +142,33 @@ def _weigh_all(
         at = int(pending.argmax())
         pending[at], failed[at] = False, True
         with suppress(ConvergenceError):
-            weights = [*weights, _weigh_about(form, candidates[at].map, regions, convex, rng, runner)]
-            failed[at] = False
+            weight, is_sure = _weigh_about(form, candidates[at].map, weights, convex, rng, runner)
+            weights, failed[at] = [*weights, weight], not is_sure
     return weights, points[pending | failed][:_FEWEST_CHAINS]
 
 
 def _weigh_about(
-    form: NormalForm, map: AffineMap, known: list[_Region], convex: bool, rng: np.random.Generator, runner: Runner
-) -> _Weight:
-    """Explore from the map's centre, for as long as the chains keep out of the `known` regions."""
+    form: NormalForm, map: AffineMap, known: list[_Weight], convex: bool, rng: np.random.Generator, runner: Runner
+) -> tuple[_Weight, bool]:
+    """Explore from the map's centre, until the chains settle or leave for the `known` regions.
+
+    Chains that do neither have not filled their region, so it may be heavier than it seems. The weight is then not
+    sure, unless it is already plain that the region has mass.
+    """
     chains = Chains.begin(np.zeros((_WEIGHING_CHAINS, form.dim)), rng)
     exploration = Exploration(form, Starts(map, chains, convex), runner.threads, runner.bar)
-    weights = []
+    regions, weights = [weight.region for weight in known], []
     for length in _WINDOWS:
-        exploration.window(length)
-        weights.append(_Region(exploration).weigh(known, rng))
+        is_settled = exploration.window(length)
+        weights.append(_Region(exploration).weigh(regions, rng))
         if not weights[-1].has_stayed:
             # Chains that are leaving fit a poor normal law, so an earlier window may have seen more of the mass.
             most = max(weights, key=lambda weight: weight.log_masses[0])
-            return most._replace(log_masses=np.array([most.log_masses[0], -np.inf]), has_stayed=False)
-    return weights[-1]
+            return most._replace(log_masses=np.array([most.log_masses[0], -np.inf]), has_stayed=False), True
+        has_mass = all(weights[-1].log_ratio(other) > -NEGLIGIBLE for other in known)
+        if length >= _LEAST_WINDOW and (is_settled or has_mass):
+            return weights[-1], True
+    return weights[-1], False
 
 
 def _with_chains_at(exploration: Exploration, groups: list[Array]) -> Explored:
