@@ -1,9 +1,10 @@
 """Whether chains have forgotten their starts. Every route through warm-up is judged here, and so are the kept draws."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastprox._engine.chains import Chains
 from fastprox._validation.checks import Array
@@ -90,6 +91,11 @@ def along_slowest_direction(series: Array) -> Array:
     whitening = np.linalg.inv(np.linalg.qr(within, mode="r"))
     apart = between @ basis @ whitening
     return later @ (basis @ (whitening @ np.linalg.eigh(apart.T @ apart)[1][:, -1]))
+
+
+def spread_over(rows: NDArray[Any], count: int) -> NDArray[Any]:
+    """At most `count` evenly spaced rows."""
+    return rows[np.arange(count) * len(rows) // count] if len(rows) > count else rows
 
 
 def strides(moves: int) -> list[int]:

@@ -3,10 +3,12 @@
 import numpy as np
 
 from fastprox._engine.chains import ACCEPTED, DIVERGENCES, LOST, TESTED, TRACE, Chains
+from fastprox._inference.warmup.agreement import spread_over
 from fastprox._state.run_state import RunState
 from fastprox._validation.checks import Array
 from fastprox.targets.cures import Cures
 
+_MOST_ORIGINS, _MOST_RANKED = 64, 1024  # divergences, and the draws among which their origins are ranked
 _TESTS, _CHANCE = 20, 1e-3  # proposals, and a sum of their chances of acceptance that no moving chain falls under
 
 
@@ -44,9 +46,12 @@ def divergence_cause(state: RunState, cures: Cures) -> str:
     """Name the coordinate in which the divergences began furthest from where the chains usually are."""
     counts = state.chains.tally[:, DIVERGENCES]
     points, weights = divergences_by_point(state)
-    with np.errstate(all="ignore"):
-        shift = (np.einsum("cn,cnd->d", weights, points) / weights.sum() - points.mean((0, 1))) / points.std((0, 1))
-    worst = int(abs(np.nan_to_num(shift)).argmax())
+    origins = (points[weights > 0] if weights.any() else points[:, -1])[:_MOST_ORIGINS]
+    # Ranks, since a scale that is as low as it ever gets is still within one sd of its mean.
+    draws = spread_over(points.reshape(-1, points.shape[2]), _MOST_RANKED)
+    below = np.array([np.sum(draws < origin, axis=0) + np.sum(draws == origin, axis=0) / 2 for origin in origins])
+    shift = np.log((below + 0.5) / (len(draws) - below + 0.5)).sum(axis=0)
+    worst = int(abs(shift).argmax())
     return (
         f"there were {counts.sum():.0f} divergences, mostly where {state.names[worst]!r} is "
         f"{'low' if shift[worst] < 0 else 'high'}, so the chains may be missing a region. {cures.funnel}"

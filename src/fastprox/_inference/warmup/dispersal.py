@@ -14,8 +14,8 @@ from fastprox._geometry.coordinates import AffineMap
 from fastprox._geometry.operators import Diagonal
 from fastprox._geometry.tuning import Tuning
 from fastprox._inference.runner import Runner
-from fastprox._inference.warmup.agreement import Window
-from fastprox._inference.warmup.exploration import OWN_CHAINS, WARMUP_CHAINS, Candidate, Starts, spread_over
+from fastprox._inference.warmup.agreement import Window, spread_over
+from fastprox._inference.warmup.exploration import OWN_CHAINS, WARMUP_CHAINS, Candidate, Starts
 from fastprox._inference.warmup.gradient_check import check_gradient
 from fastprox._inference.warmup.regions import NEGLIGIBLE
 from fastprox._native.readout import Readout

@@ -1,10 +1,9 @@
 """Adaptive Hamiltonian moves that bring chains to equilibrium and whiten the target on the way."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastprox._engine.chains import ACCEPTED, LATEST, LOST, TESTED, Chains
 from fastprox._engine.engine import Engine
@@ -40,11 +39,6 @@ _GAUSSIAN = 0.05  # a change so small that chains started from the first whiteni
 # On log-gamma laws, 5 v^(1/4) leaps keep the 0.1% tail's correlation time under 2, where v is the variance of the kick.
 _TAIL_LEAPS, _MOST_TAIL_LEAPS = 5, 4
 _WALLED_LEAPS = 48  # twice what the most skewed of the benchmark posteriors takes
-
-
-def spread_over(rows: NDArray[Any], count: int) -> NDArray[Any]:
-    """At most `count` evenly spaced rows."""
-    return rows[np.arange(count) * len(rows) // count] if len(rows) > count else rows
 
 
 def adapted(step_size: float, acceptance: float, goal: float, look: int) -> float:

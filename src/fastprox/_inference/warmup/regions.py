@@ -27,6 +27,7 @@ _WEIGHING_CHAINS, _MOST_WEIGHED = 16, 6  # each weighing costs about a sixth of 
 _PROPOSALS = 256  # for importance sampling: the cost of two or three moves
 _EXCESS = 2.0  # in log density over nine tenths of a region's own points, from which a point is not of that region
 _NARROWER = 0.1  # than the map of split chains, which spans all their regions
+_MISSED = 0.2  # of a region's points; a region that the chains are in leaves under a tenth of its own unexplained
 _FEWEST_CHAINS = 2  # in a region; one alone moves R-hat too little
 
 
@@ -105,19 +106,22 @@ def explore_regions(
     weights, unweighed = _weigh_all(form, first, candidates, starts.convex, rng, runner)
     if not weights:
         return Explored(exploration, _sides(exploration))
-    heaviest = max(weights, key=lambda weight: (weight.has_stayed, weight.log_masses[1]))
+    heaviest = max(weights, key=lambda weight: weight.log_masses[0])
     if is_split or weights[0].log_ratio(heaviest) < -NEGLIGIBLE:
         map, spent = heaviest.region.map, exploration.chains
         chains = spent.moved_to(map.enter(np.resize(heaviest.points, spent.positions.shape)))
         exploration = Exploration(form, Starts(map, chains, starts.convex), runner.threads, runner.bar).run(moves)
-    else:
-        heaviest = weights[0]
-    shares = np.exp([min(weight.log_ratio(heaviest), NEGLIGIBLE) for weight in weights])
-    placed = [
-        np.resize(weight.points, (max(_FEWEST_CHAINS, round(WARMUP_CHAINS * share / shares.sum())), form.dim))
-        for weight, share in zip(weights, shares, strict=True)
-        if weight is not heaviest and share > math.exp(-NEGLIGIBLE)
-    ]
+    main = _Region(exploration)
+    shares = np.exp([min(weight.log_ratio(heaviest), 0) for weight in weights])
+    placed = []
+    for weight, share in zip(weights, shares, strict=True):
+        if share < math.exp(-NEGLIGIBLE) or weight.region.exploration is exploration:
+            continue
+        points = weight.points[:WARMUP_CHAINS]
+        is_missed = ~main.explains(points, _values(form, points))
+        if is_missed.mean() > _MISSED:
+            count = max(_FEWEST_CHAINS, round(WARMUP_CHAINS * share / shares.sum()))
+            placed.append(np.resize(points[is_missed], (count, form.dim)))
     return _with_chains_at(exploration, [*placed, *(point[None] for point in unweighed)])
 
 

@@ -12,9 +12,10 @@ from fastprox._geometry.whitening import laplace_map
 from fastprox._inference.frame import Frame
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import Start, begin
+from fastprox._inference.warmup.agreement import spread_over
 from fastprox._inference.warmup.convexity import is_refuted_about, is_refuted_at
 from fastprox._inference.warmup.dispersal import NEAR, dispersed_starts, proper_mode, scouted
-from fastprox._inference.warmup.exploration import OWN_CHAINS, WARMUP_CHAINS, Starts, spread_over
+from fastprox._inference.warmup.exploration import OWN_CHAINS, WARMUP_CHAINS, Starts
 from fastprox._inference.warmup.gradient_check import check_gradient
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError

@@ -10,6 +10,7 @@ from fastprox._inference.plan import make_plan
 from fastprox._inference.warmup.general import tune_general
 from fastprox._inference.warmup.request import Request, Warm
 from fastprox._inference.warmup.starts import given_points
+from fastprox._native.failures import KernelError
 from fastprox.errors import ConvergenceError
 from fastprox.samplers import Hamiltonian
 from fastprox.targets import Target
@@ -48,7 +49,10 @@ def tune_subsampled(request: Request) -> Warm | None:
         beyond += np.mean(np.linalg.norm(inner.leave(chains.positions), axis=1) > expansion.radius) / _LOOKS
         if beyond > _MOST_BEYOND:
             return None
-        chains = request.runner.engine(plan).advance(chains, stride)
+        try:
+            chains = request.runner.engine(plan).advance(chains, stride)
+        except KernelError:  # a row has broken the bound that the accept step relies on
+            return None
     if (chains.tally[:, ACCEPTED] - warm.chains.tally[:, ACCEPTED]).mean() < _LEAST_ACCEPTANCE * _LOOKS * stride:
         return None
     return warm._replace(plan=plan, chains=chains)

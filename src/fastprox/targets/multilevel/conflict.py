@@ -17,7 +17,7 @@ from fastprox.targets.multilevel.joint import Joint
 from fastprox.targets.multilevel.model import Model
 
 _CONFLICT = 3  # prior scales; leaving the prior costs under five nats before that, which no second mode can save
-_NEGLIGIBLE = np.log(1000)  # the ratio of masses beyond which a mode moves no reported quantile
+_COMPARABLE = np.log(20)  # the ratio of masses within which a second mode is refused at once; chains weigh the rest
 _APART = 7  # standard deviations; the barrier between nearer modes is under about six nats, which chains cross
 
 
@@ -69,11 +69,12 @@ def starts_near_priors(joint: Joint, x: Array) -> list[Array]:
 def heaviest_mode(modes: Sequence[Mode]) -> int:
     """Its position. Raises `ConvergenceError` if another that the chains would not reach has mass too."""
     best = max(modes, key=lambda mode: mode.log_mass)
+    model = best.coordinates.model
     for other in modes:
-        is_heavy = other.log_mass > best.log_mass - _NEGLIGIBLE
-        if is_heavy and other is not best and min(best.distance(other), other.distance(best)) > _APART:
-            model = best.coordinates.model
-            at = int(abs(excess(model, best.point) - excess(model, other.point)).argmax())
+        is_heavy = other.log_mass > best.log_mass - _COMPARABLE
+        change = excess(model, best.point) - excess(model, other.point)
+        if is_heavy and abs(change).max() > _CONFLICT and min(best.distance(other), other.distance(best)) > _APART:
+            at = int(abs(change).argmax())
             raise ConvergenceError(
                 f"The posterior has two separate modes, with {model.names[at]!r} near {best.point[at]:.4g} and near "
                 f"{other.point[at]:.4g}, because the data contradict its prior {model.priors.laws[at]}. Widen that "
