@@ -23,9 +23,7 @@ UNFINISHED = "it was stopped early"
 RESTARTS, _SHORTER = 4, 0.6  # in all a step 8 times shorter, about as far as Stan's adapt_delta=0.999 goes
 _RHAT = 1.01  # the usual limit (Vehtari and others, 2021)
 _RHAT_TO_STOP = 1.007  # with room for the rank-based R-hat that users will compute
-_RHAT_OF_POTENTIAL = (
-    1.05  # V mixes more slowly than a coordinate, but tells narrow regions from wide ones
-)
+_RHAT_OF_POTENTIAL = 1.05  # V mixes more slowly than a coordinate, but tells narrow regions from wide ones
 _SEPARATE = 3  # an R-hat at which chains do not overlap
 _DRIFT = 5.5  # standard errors, which a million healthy coordinates exceed about once in 25 fits
 _KURTOSIS = 100  # a log-concave law's is at most 9

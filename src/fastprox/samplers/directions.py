@@ -8,6 +8,7 @@ import numpy as np
 from fastprox._geometry.operators import Diagonal, Operator, Sparse
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm
+from fastprox.targets.quadratic import Normal
 from fastprox.targets.smooth import Parts
 
 _KRYLOV_STEPS = 6  # enough for an eigenvalue that stands well apart, which is the only kind worth a line
@@ -40,7 +41,11 @@ def _resolved(lines: Array, apply: Callable[[Array], Array], form: NormalForm, d
     lengths = sds * (abs(lines) @ np.sqrt(diagonal))  # in the coordinates' conditional sds
     if not (lengths > _SHORT).any():
         return lines
-    distance = abs(form.anchor) @ np.sqrt(diagonal)
+    if isinstance(form.smooth, Normal) and not form.has_rows:  # its centre is near enough, and takes no search
+        point = np.clip(form.smooth.centre, form.lower, form.upper)
+    else:
+        point = form.anchor
+    distance = abs(point) @ np.sqrt(diagonal)
     return lines[np.finfo(float).eps * (lengths + distance) < _MOST_SHIFT / lengths.clip(1)]
 
 
