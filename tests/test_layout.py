@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).parents[1] / "src" / "fastprox"
 LAYERS = [
     {"errors", "_version", "_validation", "_native"},
     {"_engine"},
-    {"_geometry"},
+    {"_numerics"},
     {"targets", "api"},
     {"samplers"},
     {"_state", "_storage", "_diagnostics", "summary", "_results"},

@@ -9,9 +9,9 @@ from scipy import stats
 from specimens import SMOOTH
 
 import fastprox as fp
-from fastprox._geometry.operators import Dense
+from fastprox._numerics.operators import Dense
+from fastprox.regression.families.family import Binomial, Response
 from fastprox.targets.form import NormalForm
-from fastprox.targets.glm.families import Binomial, Response
 from fastprox.targets.quadratic import Flat
 from fastprox.targets.terms.linear import Term
 

@@ -27,14 +27,14 @@ class Bug(NamedTuple):
 CLOSED_FORMS, INVARIANCE = "samplers/test_closed_forms.py", "samplers/test_invariance.py"
 STREAMS, GLM, STOP_RULE = "_native/test_streams.py", "targets/test_glm.py", "sample/test_stop_rule.py"
 FAR_TAILS, HARD = "sample/test_far_tails.py", "sample/test_hard_posteriors.py"
-ADJUSTED, FAMILIES, STOPPING = "samplers/moves/_adjusted.pyx", "targets/glm/families.py", "_inference/stopping.py"
+ADJUSTED, FAMILIES, STOPPING = "samplers/moves/_adjusted.pyx", "regression/families/family.py", "_inference/stopping.py"
 LAWS, BOUNDS = "theory/test_laws.py", "theory/test_bounds.py"
 REMAINDER, SUBSAMPLING = "samplers/moves/_remainder.pyx", "samplers/test_subsampling.py"
 
 GROUPS = {
     "warm-up": {
         "one_long_leap": Bug("_inference/warmup/exploration.py", "if leaps > self.leaps:", "if False:", FAR_TAILS),
-        "rare_rows_merged": Bug("targets/glm/surrogate.py", "sizes.sum() <= _TAIL_ERROR", "True", FAR_TAILS),
+        "rare_rows_merged": Bug("regression/glm/surrogate.py", "sizes.sum() <= _TAIL_ERROR", "True", FAR_TAILS),
         "starts_in_a_corner": Bug("_inference/warmup/starts.py", "if whitening is None else", "if True else", HARD),
         "columns_unconditioned": Bug("targets/mode/conditioning.py", "> _ILL_CONDITIONED:", "> -1:", HARD),
         "oracle_unchecked": Bug(
@@ -61,7 +61,7 @@ GROUPS = {
     "subsampling": {
         "no_subsampled_test": Bug(REMAINDER, "if rise <= (", "if True or rise <= (", SUBSAMPLING),
         "far_moves_untested": Bug(REMAINDER, "at_most(level, ", "at_most(level - 1e300, ", SUBSAMPLING),
-        "half_the_bound": Bug("targets/glm/expansion.py", "norm * norm / 6)", "norm * norm / 12)", SUBSAMPLING),
+        "half_the_bound": Bug("regression/glm/expansion.py", "norm * norm / 6)", "norm * norm / 12)", SUBSAMPLING),
     },
     "theory": {
         "proximal_rate_of_the_diffusion": Bug("theory/_gaussian_laws.py", "np.log1p(relative)", "relative", LAWS),

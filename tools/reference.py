@@ -24,9 +24,9 @@ whatever `numpy.asarray` does, and is never changed or kept. `rng` takes whateve
 # A public name goes under the first heading that has its module, or a package above it.
 SECTIONS = {
     "Running": ("_inference", "_load"),
-    "Targets": ("targets", "regression", "_adapters"),
-    "Samplers": ("samplers", "_geometry"),
-    "Results": ("_results", "_state", "summary"),
+    "Targets": ("targets", "regression.glm", "regression.formula", "_adapters"),
+    "Samplers": ("samplers", "_numerics"),
+    "Results": ("_results", "regression.loo", "_state", "summary"),
     "Mixing": ("_mixing",),
     "Errors and the build": ("",),
 }
@@ -38,6 +38,8 @@ INTERNAL = {
         "check_feasible",
         "constraint_signature",
         "labels",
+        "leave_one_out",
+        "predictive_figure",
         "pointwise_log_likelihood",
         "weights",
     ),

@@ -5,24 +5,24 @@ from types import ModuleType
 
 from fastprox._adapters import from_numpyro, from_pymc
 from fastprox._config import show_config
-from fastprox._geometry.tuning import Tuning
 from fastprox._inference.evolve import evolve
 from fastprox._inference.resume import resume
 from fastprox._inference.rgo import rgo
 from fastprox._inference.sample import sample
 from fastprox._load import load
 from fastprox._mixing import Cutoff, Distances, Mixing, cutoff, distances, mixing
+from fastprox._numerics.tuning import Tuning
 from fastprox._results import Fit, Run
-from fastprox._results.loo import Loo
 from fastprox._state.stats import Stats
 from fastprox._storage.archive import ArchiveError
 from fastprox._version import __version__
 from fastprox.api import get_include
 from fastprox.errors import ConvergenceError, ConvergenceWarning, ReliabilityWarning, SamplingError, TooLargeError
-from fastprox.regression import Regression
+from fastprox.regression.formula.target import Regression
+from fastprox.regression.glm.target import GLM
+from fastprox.regression.loo import Loo
 from fastprox.samplers import LMC, MALA, Gibbs, Hamiltonian, Langevin, Proximal, Sampler
 from fastprox.targets import (
-    GLM,
     CompiledTarget,
     Composite,
     Constraint,

@@ -9,7 +9,7 @@ from scipy import stats
 
 import fastprox as fp
 from fastprox._diagnostics._psis import leave_one_out
-from fastprox._results.loo import loo
+from fastprox.regression.loo import loo
 
 
 def by_arviz(terms, efficiency=1.0):

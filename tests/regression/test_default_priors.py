@@ -7,7 +7,7 @@ from regressions import OUTCOMES, fitted, model_of, table
 from scipy import special, stats
 
 import fastprox as fp
-from fastprox.regression import terms as terms_module
+from fastprox.regression.formula import terms as terms_module
 
 DATA = table(120, 4).assign(f=lambda t: np.array(list("abc"))[t.h], k=lambda t: np.array(list("uv"))[t.room], one=1)
 MOVED = DATA.assign(x=2010 + 6 * DATA.x, dose=1 + DATA.dose, age=DATA.age / 1000, w=12 * DATA.w)

@@ -7,7 +7,7 @@ from regressions import OUTCOMES, log_probabilities, model_of, table
 from scipy import sparse, stats
 
 import fastprox as fp
-from fastprox.targets.glm.families import Weights
+from fastprox.regression.families.family import Weights
 
 pytestmark = pytest.mark.simd
 DATA = table(130)

@@ -201,7 +201,7 @@ def test_any_table_gives_the_same_model(convert):
 
 def test_a_factor_with_very_many_levels_is_held_sparse(monkeypatch):
     dense = model_of("gaussian", "x + C(g)")
-    monkeypatch.setattr("fastprox.regression.terms._LARGE", 0)
+    monkeypatch.setattr("fastprox.regression.formula.terms._LARGE", 0)
     thin, points = model_of("gaussian", "x + C(g)"), dense.prior_draws(2, rng=0)
     assert hasattr(thin._model.data.design.array, "nnz") and fitted(thin).converged
     np.testing.assert_allclose(thin.potential(points), dense.potential(points))

@@ -12,7 +12,7 @@ from scipy import sparse, stats
 
 import fastprox as fp
 from fastprox._storage import archive
-from fastprox.targets.multilevel import pilot
+from fastprox.regression.reparameterisation import pilot
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastprox.ConvergenceWarning")
 FILES = Path(__file__).parents[1] / "format1"

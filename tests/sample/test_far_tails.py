@@ -8,7 +8,7 @@ import fastprox as fp
 from bench.search import calibration, trial
 from bench.search.quadrature import Marginal
 from fastprox._inference.warmup import exploration
-from fastprox.targets.glm import surrogate
+from fastprox.regression.glm import surrogate
 
 
 def events(count, family="logistic"):

@@ -10,7 +10,7 @@ from laws import Quadrature, normal_limit
 from scipy import special
 
 import fastprox as fp
-from fastprox.targets.glm import expansion, posterior
+from fastprox.regression.glm import expansion, posterior
 
 
 def data(rows=30_000, dim=4, intercept=-1.0, seed=0):

@@ -6,8 +6,8 @@ from laws import FALSE_ALARM, Quadrature, assert_means
 from scipy import stats
 
 import fastprox as fp
-from fastprox.targets.glm import expansion
-from fastprox.targets.glm.families import FAMILIES, Response
+from fastprox.regression.families.family import FAMILIES, Response
+from fastprox.regression.glm import expansion
 
 CHAINS = 60_000
 TAIL = 0.002

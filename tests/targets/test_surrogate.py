@@ -7,7 +7,7 @@ from specimens import regression, regression_data
 import fastprox as fp
 from fastprox._inference.plan import make_plan
 from fastprox._native.points import evaluate_points
-from fastprox.targets.glm import surrogate as guide
+from fastprox.regression.glm import surrogate as guide
 
 pytestmark = pytest.mark.simd
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._geometry.coordinates import Coordinates
 from fastprox._native import readout
 from fastprox._native.density import Density
+from fastprox._numerics.coordinates import Coordinates
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Mask
 from fastprox._validation.variables import Axis, Variable

@@ -5,12 +5,12 @@ from contextlib import suppress
 import numpy as np
 
 from fastprox._engine.chains import DIVERGENCES, LOST, TRACE
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Diagonal
 from fastprox._inference.frame import Frame
 from fastprox._inference.warmup.causes import divergences_by_point
 from fastprox._inference.warmup.convexity import is_refuted_at
 from fastprox._native.threads import serial_blas
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import Diagonal
 from fastprox._state.run_state import RunState
 from fastprox._state.stats import Stats
 from fastprox._validation.checks import Array, Mask

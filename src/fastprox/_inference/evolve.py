@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._geometry.tuning import Tuning, matched
 from fastprox._inference.interrupts import supervised
 from fastprox._inference.loop import run_to_goal
 from fastprox._inference.plan import make_plan
 from fastprox._inference.resume import restored
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import begin, check_start
+from fastprox._numerics.tuning import Tuning, matched
 from fastprox._results import Run
 from fastprox._state.run_state import Goal, RunState, check_room
 from fastprox._state.source import Source

@@ -7,10 +7,10 @@ import numpy as np
 
 from fastprox._engine.chains import Chains
 from fastprox._engine.engine import read_out
-from fastprox._geometry.coordinates import AffineMap, Coordinates, Subspace
-from fastprox._geometry.operators import Dense, LowRank
-from fastprox._geometry.tuning import Tuning
 from fastprox._native.readout import Chained, Clipped, Readout
+from fastprox._numerics.coordinates import AffineMap, Coordinates, Subspace
+from fastprox._numerics.operators import Dense, LowRank
+from fastprox._numerics.tuning import Tuning
 from fastprox._validation.checks import Array
 from fastprox.targets import Target
 from fastprox.targets.form import NormalForm

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastprox._engine.engine import Engine
-from fastprox._geometry.tuning import Tuning, matched
 from fastprox._inference.frame import Frame
 from fastprox._native.failures import DIVERGED, HOPELESS, KernelError
 from fastprox._native.threads import serial_blas, thread_count
+from fastprox._numerics.tuning import Tuning, matched
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError, SamplingError
 from fastprox.samplers.base import TRANSITIONS, Sampler, Transition, check_sampler

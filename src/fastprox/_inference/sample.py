@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from fastprox._engine.chains import TRACE
-from fastprox._geometry.tuning import Tuning, matched
 from fastprox._inference.interrupts import supervised
 from fastprox._inference.loop import run_to_goal
 from fastprox._inference.resume import restored
@@ -17,6 +16,7 @@ from fastprox._inference.warmup.phases import warm_up
 from fastprox._inference.warmup.request import Request
 from fastprox._native.batches import one_batch_shape, rows_for_fit
 from fastprox._native.threads import serial_blas
+from fastprox._numerics.tuning import Tuning, matched
 from fastprox._results import Fit
 from fastprox._state.batches import Batches
 from fastprox._state.run_state import Goal, RunState, check_room

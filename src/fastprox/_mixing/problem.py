@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._geometry.operators import Diagonal
-from fastprox._geometry.tuning import Tuning
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.start import begin, check_start
 from fastprox._mixing.guarantees import Guarantees, find_guarantees
+from fastprox._numerics.operators import Diagonal
+from fastprox._numerics.tuning import Tuning
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.samplers import Sampler

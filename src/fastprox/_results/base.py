@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from fastprox._geometry.tuning import Tuning
+from fastprox._numerics.tuning import Tuning
 from fastprox._state.run_state import RunState
 from fastprox._state.stats import Stats
 from fastprox._storage.format import to_record

@@ -7,9 +7,7 @@ import numpy as np
 from fastprox._native.threads import parallel_map
 from fastprox._results.base import Result
 from fastprox._results.export import Outcomes, to_arviz
-from fastprox._results.loo import Loo, loo
 from fastprox._results.plot import plot_posterior
-from fastprox._results.predictive import plot_predictive
 from fastprox._validation.checks import Array, Seed, generator
 from fastprox.samplers.base import TRANSITIONS
 from fastprox.summary import Summary, summarize
@@ -104,9 +102,9 @@ class Fit(Result):
         like predictions. If the model suits the data, about nine in ten observed values lie in their intervals.
         `target` is as for `loo`.
         """
-        return plot_predictive(self._model(target, "target"), self._stored("plot_predictive()"), generator(rng))
+        return self._model(target, "target").predictive_figure(self._stored("plot_predictive()"), generator(rng))
 
-    def loo(self, target: Target | None = None, *, threads: int | None = None) -> Loo:
+    def loo(self, target: Target | None = None, *, threads: int | None = None) -> Any:
         """Leave-one-out cross-validation of a `GLM` or `Regression`, without refitting.
 
         A `ReliabilityWarning` says if some rows' estimates cannot be trusted. A row with a weight or several
@@ -119,7 +117,7 @@ class Fit(Result):
         threads : int, optional
             As for `sample`. It does not change the result.
         """
-        return loo(self._model(target, "target"), self._stored("loo()"), threads)
+        return self._model(target, "target").leave_one_out(self._stored("loo()"), threads)
 
     def to_arviz(
         self,

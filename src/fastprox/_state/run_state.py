@@ -7,7 +7,7 @@ import numpy as np
 
 from fastprox._engine.chains import TRACE, Chains
 from fastprox._engine.engine import Recording
-from fastprox._geometry.tuning import Tuning
+from fastprox._numerics.tuning import Tuning
 from fastprox._state.batches import Batches, pool
 from fastprox._state.source import Source
 from fastprox._state.stats import Stats

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastprox._geometry.tuning import Tuning
+from fastprox._numerics.tuning import Tuning
 from fastprox._state.run_state import RunState
 from fastprox._storage import archive as _archive
 from fastprox._storage.format import from_record, to_record, tuning_fields

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastprox._engine.chains import DIVERGENCES, MET, Chains
-from fastprox._geometry.tuning import Tuning
+from fastprox._numerics.tuning import Tuning
 from fastprox._state.batches import Batches
 from fastprox._state.run_state import Goal, RunState
 from fastprox._state.source import Fingerprint, Source

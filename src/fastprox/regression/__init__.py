@@ -1,5 +1,5 @@
-"""Regressions stated by a formula and a table. It is a client of the other layers, which know nothing of it."""
+"""Everything about regressions. It is a client of the core, which imports none of it."""
 
-from fastprox.regression.model import Regression
+from fastprox._native.dispatch import variant_folders
 
-__all__ = ["Regression"]
+__path__ += variant_folders(__path__)

@@ -1,256 +1,219 @@
-"""A regression stated by a formula."""
+"""A regression as arrays, and where each of its quantities lies in the reported vector x."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastprox._geometry.operators import Dense, Operator, Sparse
-from fastprox._validation import checks
-from fastprox._validation.checks import Array, Seed
-from fastprox.regression.defaults import default_priors
-from fastprox.regression.evaluation import Factor
-from fastprox.regression.groups import Group, groups_of
-from fastprox.regression.outcome import Outcome
-from fastprox.regression.syntax import bad_formula, parse
-from fastprox.regression.table import Table, is_time, time_as_number
-from fastprox.regression.terms import Terms, formulaic, offset_of
-from fastprox.targets.glm.parametric_families import family_of
-from fastprox.targets.multilevel.model import Data, Layout, Model
-from fastprox.targets.multilevel.naming import names_of, prior_text, variables_of, with_users_priors
-from fastprox.targets.multilevel.target import RegressionTarget, Seeds, check_same_rows, check_switch, checked_response
+from fastprox._numerics.operators import Operator
+from fastprox._validation.checks import Array
+from fastprox.regression.families.family import Family, Response
+from fastprox.regression.priors import Priors
 
-_MOST_PRINTED = 60  # priors
+Index: TypeAlias = NDArray[np.intp]
+MOST_DENSE = 1500  # coefficients; beyond, factorising their precision takes longer than warm-up
+_MOST_CANCELLED = 1e6  # a plain model's prior precision is not whitened, and loses the square of this to rounding
 
 
-class Regression(RegressionTarget):
-    """The posterior of a regression, with or without varying effects.
-
-    Parameters
-    ----------
-    formula : str
-        As formulaic reads it, such as "y ~ x * group + log(z)", and also `offset(...)`, `(terms | group)`,
-        `(terms || group)` for uncorrelated effects, and the groups `a:b` and `a/b`. It is never run as Python: it may
-        call only listed functions, which include most of NumPy's.
-    data : pandas or Polars DataFrame, or a dict of columns
-    family : {"gaussian", "logistic", "probit", "poisson", "negative_binomial", "gamma", "ordinal", "categorical"}
-    priors : dict, optional
-        From a quantity's name, or "coefficients", "sd" or "cutpoints", to a frozen `scipy.stats` law or None for a
-        flat prior. `print(model)` shows every prior, the defaults too.
-    weights, trials, noise_scale : column name, (rows,) array or number, optional
-        A weight multiplies its row's log likelihood. `trials` is for counts of successes, and `noise_scale` is the
-        standard deviation of Gaussian noise, which is otherwise unknown.
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Effects that vary by one factor: row i's predictor gains values[i] . (the effects of its level).
 
     Attributes
     ----------
-    formula, family, outcome : str
-    levels : tuple or None
-        The values of an outcome that is a label, in order. Of two, the second is the success.
-
-    Examples
-    --------
-    >>> data = {"y": [1.2, 2.9, 5.3, 6.8], "x": [1, 2, 3, 4], "g": ["a", "b", "a", "b"]}
-    >>> Regression("y ~ x + (1 | g)", data).names
-    ('Intercept', 'x', 'sigma', 'sd(Intercept|g)', 'Intercept|g[a]', 'Intercept|g[b]')
+    level : (rows,) array
+        From 0 to `levels` - 1. In new rows, a greater number stands for a level that the fit never saw.
+    values : (rows, columns) array
+    first : (columns,) array
+        Column b's effects are correlated with those of columns first[b] to b - 1.
     """
 
-    formula: str
-    _outcome: Outcome
-    _terms: Terms
-    _offsets: list[Factor]
-    _groups: list[Group]
-    _options: dict[str, Any]  # for each per-row option given: its column's name, its number, or None for an array
+    level: Index
+    levels: int
+    values: Array
+    first: Index
 
-    def __init__(
-        self,
-        formula: str,
-        data: Any,
-        *,
-        family: str = "gaussian",
-        priors: Mapping[str, Any] | None = None,
-        weights: Any = None,
-        trials: Any = None,
-        noise_scale: Any = None,
-    ) -> None:
-        formulaic()
-        law, table = family_of(family, noise_scale), Table("data", data)
-        given = {"weights": weights, "trials": trials, "noise_scale": noise_scale}
-        given = {name: value for name, value in given.items() if value is not None}
-        syntax = parse(formula, table, [value for value in given.values() if isinstance(value, str)])
-        outcome = Outcome(syntax.outcome, law, table)
-        offsets = [Factor(each) for each in syntax.offsets]
-        y = outcome.fit(table)
-        if outcome.levels and trials is not None:
-            raise ValueError(f"trials was given, but {outcome.name} holds labels; it must then count successes.")
-        offset = offset_of(offsets, table)
-        response = checked_response(law, table.rows, y, outcome.levels, offset=offset, **_per_row(given, table))
-        law.check(response, outcome.name)
+    @property
+    def sizes(self) -> Array:
+        """Each column's root mean square, or one for a column of zeros."""
+        sizes = np.sqrt(np.mean(self.values**2, axis=0))
+        return np.where(sizes > 0, sizes, 1)
 
-        # Cutpoints take the intercept's place, so factors are coded as if it were there.
-        terms = Terms([(), *filter(None, syntax.terms)] if law.has_cutpoints else syntax.terms)
-        whole = terms.fit(table)
-        matrix = whole[:, int(law.has_cutpoints) :]
-        fitted = [(group, group.fit(table)) for group in groups_of(syntax.groups)]
-        fitted.sort(key=lambda pair: pair[1].levels)
-        groups = [group for group, _ in fitted]
-        layout = Layout(law, Data(_design(matrix, bool(groups)), response, tuple(each for _, each in fitted)))
-        if not layout.dim:
-            raise bad_formula(formula, "it leaves nothing to estimate")
 
-        columns, levels = terms.names[int(law.has_cutpoints) :], outcome.levels or ()
-        variables = variables_of(layout, columns, outcome.name, levels, [group.labels for group in groups])
-        names = names_of(variables, layout.dim)
-        defaults = default_priors(layout, terms, whole, groups)
-        chosen = with_users_priors(layout, names, defaults, priors)
-        slopes = [at for at in range(layout.coefficients.stop) if columns[at % len(columns)] != "Intercept"]
-        super().__init__(
-            Model(law, layout.data, chosen, names),
-            formula=formula,
-            family=family,
-            outcome=outcome.name,
-            levels=outcome.levels,
-            variables=variables,
-            has_newer_defaults=bool(defaults.effect_centring or defaults.centring.keys() & slopes),
-            _outcome=outcome,
-            _terms=terms,
-            _offsets=offsets,
-            _groups=groups,
-            _options={name: None if np.ndim(value) else value for name, value in given.items()},
-        )
+@dataclass(frozen=True, eq=False)
+class Data:
+    """The rows of a regression. New rows whose outcomes are unknown have NaN for y."""
 
-    def __repr__(self) -> str:
-        return f"Regression({self.formula!r}, family={self.family!r}, rows={len(self._model.data)}, dim={self.dim})"
+    design: Operator
+    response: Response
+    groupings: tuple[Grouping, ...] = ()
 
-    def __str__(self) -> str:
-        model = self._model
-        lines = [f"Regression: {self.formula}", f"Family: {self.family}, on {len(model.data):,} rows"]
-        if self.levels and model.family.has_cutpoints:
-            lines.append(f"Levels of {self.outcome}: {' < '.join(map(str, self.levels))}")
-        elif self.levels and model.family.has_levels:
-            lines.append(f"Levels of {self.outcome}: {self.levels[0]} (the reference), {_listed(self.levels[1:])}")
-        elif self.success_text:
-            lines.append(self.success_text)
-        if self._groups:
-            sizes = zip(self._groups, model.blocks, strict=True)
-            lines.append(f"Groups: {_listed(f'{group.name} ({block.levels:,} levels)' for group, block in sizes)}")
-        count = model.population
-        shown = [at for at in range(count) if at < _MOST_PRINTED or at >= model.coefficients.stop]
-        width = max(len(model.names[at]) for at in shown)
-        lines += ["Priors:", *(f"  {model.names[at]:{width}}  {prior_text(model, at)}" for at in shown)]
-        if len(shown) < count:
-            lines.append(f"  and those of {count - len(shown):,} more coefficients")
-        return "\n".join(lines)
+    def __len__(self) -> int:
+        return self.design.shape[0]
 
-    def predict(
-        self, fit: Any, new_data: Any = None, *, link: bool = False, groups: bool = True, rng: Seed = 0
-    ) -> Array:
-        """The mean response under each draw. For "logistic" and "probit" it is the chance of one success.
+    def take(self, rows: Any) -> Self:
+        """The rows that a slice, a mask or an array of positions selects."""
+        groupings = tuple(replace(each, level=each.level[rows], values=each.values[rows]) for each in self.groupings)
+        return type(self)(type(self.design)(self.design.array[rows]), self.response.take(rows), groupings)
 
-        Parameters
-        ----------
-        fit : Fit or (..., dim) array
-        new_data : table, optional
-            The default is the fitted rows.
-        link : bool
-            Return the linear predictor instead.
-        groups : bool
-            With False, all varying effects are zero, and `new_data` needs no columns for them.
-        rng : seed or numpy.random.Generator
-            For the effects of levels that the fit never saw. Each draw makes one for each such level.
 
-        Returns
-        -------
-        (chain, draw, row) array
-            For "ordinal" and "categorical", a last axis holds the probability of each of `levels`.
+class Block(NamedTuple):
+    """One grouping's place in x. Each level has q effects: its columns, once for each linear predictor."""
+
+    scales: slice  # q standard deviations, then the correlations of `pairs`
+    effects: slice  # level after level
+    levels: int
+    first: Index
+
+    @property
+    def q(self) -> int:
+        return len(self.first)
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        return correlated_pairs(self.first)
+
+    def correlation(self, x: Array) -> Array:
+        """(..., q, q), for x of shape (..., dim)."""
+        matrix = np.zeros((*x.shape[:-1], self.q, self.q)) + np.eye(self.q)
+        for at, (a, b) in enumerate(self.pairs, self.scales.start + self.q):
+            matrix[..., a, b] = matrix[..., b, a] = x[..., at]
+        return matrix
+
+    def covariance(self, x: Array) -> Array:
+        sds = x[..., self.scales][..., : self.q]
+        return self.correlation(x) * sds[..., None] * sds[..., None, :]
+
+
+def correlated_pairs(first: Index) -> list[tuple[int, int]]:
+    return [(a, b) for b, start in enumerate(first.tolist()) for a in range(start, b)]
+
+
+def undone(shift: Array) -> Array:
+    """The inverse of a matrix that is unit triangular in some order, with its zeros and ones exact."""
+    identity = np.eye(len(shift))
+    inverse = identity
+    for _ in shift:
+        inverse = identity - (shift - identity) @ inverse
+    return inverse
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """x holds the coefficients of each linear predictor in turn, the family's parameters, the scales and the effects.
+
+    All but the effects are the population's quantities.
+    """
+
+    family: Family
+    data: Data
+
+    @cached_property
+    def predictors(self) -> int:
+        return self.family.predictors(self.data.response)
+
+    @cached_property
+    def coefficients(self) -> slice:
+        return slice(0, self.predictors * self.data.design.shape[1])
+
+    @cached_property
+    def parameters(self) -> slice:
+        start = self.coefficients.stop
+        return slice(start, start + len(self.family.parameter_names(self.data.response)))
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        groupings, copies = self.data.groupings, np.arange(self.predictors)[:, None]
+        firsts = [(each.first + copies * len(each.first)).ravel() for each in groupings]
+        sizes = [len(first) + len(correlated_pairs(first)) for first in firsts]
+        sizes += [each.levels * len(first) for each, first in zip(groupings, firsts, strict=True)]
+        edges = np.cumsum([self.parameters.stop, *sizes]).tolist()
+        parts = list(map(slice, edges, edges[1:]))
+        levels = [each.levels for each in groupings]
+        return tuple(map(Block, parts, parts[len(groupings) :], levels, firsts))
+
+    @property
+    def population(self) -> int:
+        return self.blocks[-1].scales.stop if self.blocks else self.parameters.stop
+
+    @property
+    def dim(self) -> int:
+        return self.blocks[-1].effects.stop if self.blocks else self.population
+
+    def effects_of(self, data: Data) -> tuple[Index, Array]:
+        """The entries of x that are each row's effects, (predictors, rows, width), and their factors, (rows, width).
+
+        The effects of unseen levels are taken to follow x, grouping after grouping.
         """
-        check_switch("groups", groups, "True for each row's own effects, or False for none")
-        data, seeds = self._rows(new_data, checks.generator(rng), {}, groups=groups)
-        return self._predict(fit, data, link, seeds)
+        copies, end = np.arange(self.predictors)[:, None, None], self.dim
+        index, values = [np.empty((self.predictors, len(data), 0), np.intp)], [np.empty((len(data), 0))]
+        for grouping, block in zip(data.groupings, self.blocks, strict=False):
+            level, columns = grouping.level[:, None], len(grouping.first)
+            unseen = level - block.levels
+            starts = np.where(unseen < 0, block.effects.start + block.q * level, end + block.q * unseen)
+            end += block.q * (unseen.max(initial=-1) + 1)
+            index.append(starts + copies * columns + np.arange(columns))
+            values.append(grouping.values)
+        return np.concatenate(index, axis=2), np.hstack(values)
 
-    def simulate(
-        self, fit: Any = None, new_data: Any = None, *, rng: Seed = None, trials: Any = None, noise_scale: Any = None
-    ) -> Array:
-        """New outcomes, (chain, draw, row): one for each draw, or without a fit for each of 1,000 from the prior.
 
-        An outcome that is text is given as its position in `levels`. New rows take `trials` and `noise_scale` from the
-        same column as the fitted ones, unless they are passed here.
+@dataclass(frozen=True, eq=False)
+class Model(Layout):
+    """The groupings go from fewest levels to most, which is the order in which effects are conditioned."""
+
+    priors: Priors
+    names: tuple[str, ...]
+
+    @cached_property
+    def lower(self) -> Array:
+        """The least value of each of the population's quantities: a prior's own, and zero for a scale."""
+        lower = self.priors.lower.copy()
+        if self.family.dispersion_power:
+            lower[self.parameters] = lower[self.parameters].clip(0)
+        for block in self.blocks:
+            scales = lower[block.scales]
+            scales[: block.q] = scales[: block.q].clip(0)
+            scales[block.q :] = -1
+        return lower
+
+    @cached_property
+    def effect_shifts(self) -> tuple[Array, ...]:
+        """For each grouping, the (q, q) matrix from a level's effects to the sums of them that have the priors."""
+        shifts = []
+        for block in self.blocks:
+            start = block.scales.start
+            shifts.append(np.eye(block.q))
+            for a in range(block.q):
+                if addition := self.priors.effect_centring.get(start + a):
+                    shifts[-1][a, addition.places - start] = addition.factors
+        return tuple(shifts)
+
+    @property
+    def centred(self) -> "Model":
+        """The same model with those sums for its effects. It is the one that is fitted.
+
+        Where a column lies far from zero, the reported correlations are too near one to compute with.
         """
-        generator = checks.generator(rng)
-        data, seeds = self._rows(new_data, generator, {"trials": trials, "noise_scale": noise_scale})
-        return self._simulate(fit, data, generator, seeds)
+        if not self.priors.effect_centring:
+            return self
+        groupings = []
+        for grouping, shift in zip(self.data.groupings, self.effect_shifts, strict=True):
+            columns = len(grouping.first)
+            groupings.append(replace(grouping, values=grouping.values @ undone(shift[:columns, :columns])))
+        data = replace(self.data, groupings=tuple(groupings))
+        return replace(self, data=data, priors=replace(self.priors, effect_centring={}))
 
-    def log_likelihood(
-        self,
-        fit: Any,
-        new_data: Any = None,
-        *,
-        rng: Seed = 0,
-        weights: Any = None,
-        trials: Any = None,
-        noise_scale: Any = None,
-    ) -> Array:
-        """Each row's normalised log likelihood times its weight, (chain, draw, row). `new_data` needs the outcome.
+    @property
+    def log_concave(self) -> bool:
+        return not self.blocks and not self.family.dispersion_power and self.priors.are_log_concave
 
-        The other arguments are as for `predict` and `simulate`.
-        """
-        options = {"weights": weights, "trials": trials, "noise_scale": noise_scale}
-        data, seeds = self._rows(new_data, checks.generator(rng), options, outcomes=True)
-        return self._log_likelihood(fit, data, seeds)
-
-    def _rows(
-        self,
-        new_data: Any,
-        rng: np.random.Generator,
-        options: dict[str, Any],
-        *,
-        groups: bool = True,
-        outcomes: bool = False,
-    ) -> tuple[Data, Seeds]:
-        """The rows of `new_data`, with the per-row `options` that the caller needs."""
-        model = self._model
-        given = {name: value for name, value in options.items() if value is not None}
-        if new_data is None:
-            if given:
-                raise ValueError(f"{next(iter(given))} was given without new_data; pass the rows that it is for.")
-            return model.data if groups else replace(model.data, groupings=()), ()
-        table, family = Table("new_data", new_data), model.family
-        for name in options.keys() & self._options.keys() - given.keys():
-            given[name] = self._options[name]
-            if given[name] is None:
-                raise ValueError(f"{name} is missing, but the model has an array of them; pass the new rows' {name}.")
-        y = self._outcome.of(table) if outcomes else np.full(table.rows, np.nan)
-        offset = offset_of(self._offsets, table)
-        response = checked_response(family, table.rows, y, self.levels, offset=offset, **_per_row(given, table))
-        if outcomes:
-            family.check(response, self.outcome)
-        design = _design(self._terms.of(table)[:, int(family.has_cutpoints) :], False)
-        entropy = rng.integers(2**63, size=2).tolist()
-        found = [group.of(table, entropy) for group in self._groups if groups]
-        return Data(design, response, tuple(grouping for grouping, _ in found)), [seeds for _, seeds in found]
-
-
-def _per_row(given: dict[str, Any], table: Table) -> dict[str, Any]:
-    """Look up the options that name a column."""
-    if table.labelled.rows is not None:
-        check_same_rows(**{table.name: table.labelled}, **given)
-    for value in given.values():
-        if isinstance(value, str) and is_time(table[value]):
-            raise time_as_number(value)
-    return {name: np.asarray(table[value]) if isinstance(value, str) else value for name, value in given.items()}
-
-
-def _design(matrix: Any, has_groups: bool) -> Operator:
-    if not hasattr(matrix, "toarray"):
-        return Dense(np.array(matrix, order="C"))
-    if not has_groups:
-        return Sparse(matrix)
-    rows, columns = matrix.shape
-    checks.fits_in_memory(
-        f"{columns} coefficients for {rows} rows", 3.0 * rows * columns, "write the factor as a group"
-    )
-    return Dense(matrix.toarray())
-
-
-def _listed(items: Any) -> str:
-    return ", ".join(map(str, items))
+    @property
+    def is_plain(self) -> bool:
+        """It is a GLM with one predictor, no other parameter and a normal prior whose precision is affordable."""
+        if self.priors.centring and self.dim > MOST_DENSE:
+            return False
+        if self.priors.cancellation > _MOST_CANCELLED:
+            return False
+        return self.dim == self.data.design.shape[1] and self.priors.are_normal and not self.data.response.levels

@@ -4,7 +4,7 @@ from fastprox._engine.kernel import Kernel
 from fastprox._native.compiled import Compiled
 from fastprox._native.density import Density, Terms
 from fastprox._validation.checks import Array
-from fastprox.targets.glm._links import Link
+from fastprox.targets._link import Link
 
 PANEL_SIZE: int
 PERIOD: int

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastprox._engine.chains import Chains
 from fastprox._engine.kernel import Kernel
-from fastprox._geometry.tuning import Tuning
+from fastprox._numerics.tuning import Tuning
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._geometry.operators import Diagonal, Operator, Sparse
+from fastprox._numerics.operators import Diagonal, Operator, Sparse
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Normal

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastprox._engine.kernel import Kernel
-from fastprox._geometry.operators import Sparse
+from fastprox._numerics.operators import Sparse
 from fastprox._validation import checks
 from fastprox.samplers import _gibbs
 from fastprox.samplers.base import Sampler, Transition

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from fastprox._engine.kernel import Kernel
-from fastprox._geometry.operators import Diagonal
 from fastprox._native.points import evaluate_points
+from fastprox._numerics.operators import Diagonal
 from fastprox._validation import checks
 from fastprox.samplers import _hamiltonian
 from fastprox.samplers.base import OPTIONAL, Sampler, Transition, power_norm

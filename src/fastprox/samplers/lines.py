@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprox._geometry.operators import Dense, Diagonal, Operator, as_operator, operator_of, stacked
 from fastprox._native.linear import Linear
+from fastprox._numerics.operators import Dense, Diagonal, Operator, as_operator, operator_of, stacked
 from fastprox._validation.checks import Array
 from fastprox.samplers._gibbs import PANEL_SIZE, Panels
 from fastprox.targets.form import NormalForm

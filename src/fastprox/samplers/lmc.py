@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fastprox._engine.kernel import Kernel
-from fastprox._geometry.operators import Diagonal
+from fastprox._numerics.operators import Diagonal
 from fastprox._validation.checks import Array
 from fastprox.errors import SamplingError
 from fastprox.samplers import _lmc

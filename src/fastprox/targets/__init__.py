@@ -6,7 +6,6 @@ __path__ += variant_folders(__path__)
 
 from fastprox.targets.compiled import CompiledTarget
 from fastprox.targets.composite import Composite, Polytope
-from fastprox.targets.glm.model import GLM
 from fastprox.targets.potential import Potential
 from fastprox.targets.product import Product
 from fastprox.targets.radial import Radial
@@ -14,7 +13,6 @@ from fastprox.targets.target import Factor, Gaussian, Target
 from fastprox.targets.terms.constraint import Constraint
 
 __all__ = [
-    "GLM",
     "CompiledTarget",
     "Composite",
     "Constraint",

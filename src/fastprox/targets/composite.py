@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import as_operator
 from fastprox._native.threads import serial_blas
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import as_operator
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets.form import NormalForm

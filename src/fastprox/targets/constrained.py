@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import as_operator
 from fastprox._native.density import Density
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import as_operator
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets.form import NormalForm
-from fastprox.targets.glm.posterior import GLMPosterior
 from fastprox.targets.quadratic import Flat, Normal, Quadratic
-from fastprox.targets.smooth import Mapped, Smooth, Wrapper
+from fastprox.targets.smooth import Mapped, Parts, Smooth, Wrapper
 from fastprox.targets.terms._guarded import Guarded
 from fastprox.targets.terms.barrier import Barrier
 from fastprox.targets.terms.coordinate import CoordinateTerms
@@ -135,7 +134,7 @@ def _smooth_on(smooth: Smooth, hull: AffineMap) -> Smooth:
         return Mapped(smooth, hull)
     centre, precision, slope, design, rows = parts.mapped(hull)
     if design is not None:
-        return GLMPosterior(design, rows, Quadratic(centre, precision, slope))
+        return smooth.with_parts(Parts(centre, precision, slope, design, rows))
     if isinstance(smooth, Normal) and slope is not None:
         return Normal.of(-precision.solve_among(np.ones(len(slope), bool), slope), precision)
     return Quadratic(centre, precision, slope)

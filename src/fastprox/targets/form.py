@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._geometry.coordinates import AffineMap, Subspace
-from fastprox._geometry.operators import Operator
-from fastprox._geometry.whitening import laplace_map
 from fastprox._native.threads import serial_blas
+from fastprox._numerics.coordinates import AffineMap, Subspace
+from fastprox._numerics.operators import Operator
+from fastprox._numerics.whitening import laplace_map
 from fastprox._validation.checks import Array, frozen
 from fastprox.targets.mode.conditioning import conditioning_map, has_precise_rows
 from fastprox.targets.mode.curvature import curvature_at

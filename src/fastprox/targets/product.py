@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._geometry.operators import Diagonal, Operator
 from fastprox._native.density import Density
+from fastprox._numerics.operators import Diagonal, Operator
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Seed
 from fastprox.targets._affine import Affine

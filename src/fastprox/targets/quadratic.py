@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Dense, Diagonal, LowRank, Operator, Sparse
 from fastprox._native.density import Density
 from fastprox._native.linear import Linear
 from fastprox._native.threads import serial_blas
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import Dense, Diagonal, LowRank, Operator, Sparse
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, frozen
 from fastprox.targets import _quadratic
@@ -144,7 +144,7 @@ class LargeSparseNormal(Normal):
 
     def _factors(self) -> tuple[Any, Array]:
         """Of the precision scaled to a unit diagonal, and that scale. They are not kept, as they cannot be pickled."""
-        from fastprox._geometry.cholesky import definite_factors
+        from fastprox._numerics.cholesky import definite_factors
 
         diagonal = self.precision.diagonal()
         unit = np.sqrt(np.where(diagonal > 0, diagonal, 1))

@@ -5,9 +5,9 @@ from dataclasses import fields
 
 import numpy as np
 
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Diagonal, Operator
 from fastprox._native.density import Density
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import Diagonal, Operator
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Seed
 from fastprox.targets._radial import Power

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastprox._geometry.coordinates import AffineMap, Subspace
-from fastprox._geometry.operators import Diagonal, Operator
 from fastprox._native.density import Density
+from fastprox._numerics.coordinates import AffineMap, Subspace
+from fastprox._numerics.operators import Diagonal, Operator
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets._affine import Affine
 from fastprox.targets._confined import Confined
@@ -103,6 +103,14 @@ class Smooth(ABC):
         return None
 
     def parts(self) -> Parts | None:
+        return None
+
+    def with_parts(self, parts: Parts) -> "Smooth":
+        """For a V whose `parts` have a design, the V of the same kind that has these."""
+        raise NotImplementedError
+
+    def expansion(self, form: Any, *, if_it_pays: bool = False) -> Any:
+        """For `form`, whose smooth part this is, a cheap stand-in and the bounds that a subsampled move needs."""
         return None
 
     def separable(self) -> Separable | None:

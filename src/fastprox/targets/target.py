@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastprox._geometry.coordinates import Coordinates
-from fastprox._geometry.operators import Dense, Diagonal, Operator, Sparse, operator_of
 from fastprox._native.points import evaluate_points
+from fastprox._numerics.coordinates import Coordinates
+from fastprox._numerics.operators import Dense, Diagonal, Operator, Sparse, operator_of
 from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array, Mask, Seed, frozen
 from fastprox._validation.variables import Variable

@@ -10,11 +10,11 @@ from functools import partial
 
 import numpy as np
 
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Diagonal
 from fastprox._inference.warmup.convexity import is_refuted_about, is_refuted_at
 from fastprox._native.batches import one_batch_shape
 from fastprox._native.threads import serial_blas
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import Diagonal
 from fastprox._validation.checks import Array
 from fastprox.targets import Potential, Target
 from fastprox.targets.form import NormalForm

@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fastprox._engine.chains import Chains
-from fastprox._geometry.operators import MOST_DENSE, Dense
 from fastprox._inference.frame import Frame
 from fastprox._inference.plan import make_plan
 from fastprox._inference.warmup.general import is_large_and_sparse, is_polytope, tune_general
 from fastprox._inference.warmup.request import Request, Warm
 from fastprox._inference.warmup.starts import given_points, spread_points
 from fastprox._inference.warmup.sweeps import STEPS_PER_DRAW, WINDOW, SweepTuner
+from fastprox._numerics.operators import MOST_DENSE, Dense
 from fastprox.errors import ConvergenceError
 from fastprox.samplers import Gibbs, Hamiltonian
 from fastprox.samplers.lines import PER_LINK

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastprox._geometry.coordinates import AffineMap
+from fastprox._numerics.coordinates import AffineMap
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm
 

@@ -8,14 +8,14 @@ import numpy as np
 from fastprox._engine.chains import ACCEPTED, LATEST, LOST, TESTED, Chains
 from fastprox._engine.engine import Engine
 from fastprox._engine.pacing import Progress
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Dense, Diagonal
-from fastprox._geometry.tuning import Tuning
-from fastprox._geometry.whitening import refit
 from fastprox._inference.warmup.agreement import Window, strides
 from fastprox._inference.warmup.causes import likely_cause
 from fastprox._inference.warmup.outliers import with_outliers
 from fastprox._native.readout import Readout
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import Dense, Diagonal
+from fastprox._numerics.tuning import Tuning
+from fastprox._numerics.whitening import refit
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.samplers.hamiltonian import MOST_LEAPS, Hamiltonian, HamiltonianTransition

@@ -5,9 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from fastprox._engine.chains import ACCEPTED, LATEST
-from fastprox._geometry.operators import MOST_DENSE, Dense, Sparse
-from fastprox._geometry.tuning import Tuning
-from fastprox._geometry.whitening import with_separate_rows
 from fastprox._inference.frame import Frame
 from fastprox._inference.plan import make_plan
 from fastprox._inference.warmup.convexity import is_refuted_at
@@ -18,6 +15,9 @@ from fastprox._inference.warmup.request import Request, Warm
 from fastprox._inference.warmup.rounding import round_polytope
 from fastprox._inference.warmup.settling import settle
 from fastprox._inference.warmup.starts import choose_starts, given_points, spread_points
+from fastprox._numerics.operators import MOST_DENSE, Dense, Sparse
+from fastprox._numerics.tuning import Tuning
+from fastprox._numerics.whitening import with_separate_rows
 from fastprox.samplers import Hamiltonian
 from fastprox.samplers.base import TRANSITIONS
 from fastprox.targets.form import NormalForm

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastprox._engine.chains import Chains
-from fastprox._geometry.tuning import Tuning
 from fastprox._inference.plan import make_plan
 from fastprox._inference.start import begin
 from fastprox._inference.warmup.exploration import WARMUP_CHAINS
@@ -11,6 +10,7 @@ from fastprox._inference.warmup.regions import explore_regions
 from fastprox._inference.warmup.request import Request, Warm
 from fastprox._inference.warmup.settling import settle
 from fastprox._inference.warmup.starts import choose_starts, given_points, spread_points
+from fastprox._numerics.tuning import Tuning
 from fastprox.samplers import Gibbs, Hamiltonian
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastprox._geometry.coordinates import AffineMap
+from fastprox._numerics.coordinates import AffineMap
 from fastprox.errors import ConvergenceError
 from fastprox.targets.form import NormalForm
 

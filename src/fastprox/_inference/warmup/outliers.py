@@ -5,8 +5,8 @@ Chains diffuse along a soft direction too slowly for warm-up to notice it, so it
 
 import numpy as np
 
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import LowRank
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import LowRank
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastprox._engine.chains import Chains
-from fastprox._geometry.tuning import Tuning
 from fastprox._inference.plan import Plan
 from fastprox._inference.warmup.choice import tune_cheaper_move
 from fastprox._inference.warmup.general import tune_general
 from fastprox._inference.warmup.given import warm_under
 from fastprox._inference.warmup.request import Request, Warm
 from fastprox._inference.warmup.subsampling import tune_subsampled
+from fastprox._numerics.tuning import Tuning
 from fastprox._state.stats import Stats
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprox._engine.chains import Chains
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Diagonal
 from fastprox._inference.runner import Runner
 from fastprox._inference.warmup.exploration import WARMUP_CHAINS, Candidate, Exploration, Starts
 from fastprox._inference.warmup.request import furthest_apart
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import Diagonal
 from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 from fastprox.targets.form import NormalForm

@@ -7,14 +7,14 @@ import numpy as np
 from fastprox._engine.chains import Chains
 from fastprox._engine.engine import Engine, Recording
 from fastprox._engine.pacing import Pacer
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Dense
-from fastprox._geometry.tuning import Tuning
 from fastprox._inference.frame import Frame
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.runner import Runner
 from fastprox._inference.warmup.agreement import agreement
 from fastprox._native.readout import Readout
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import Dense
+from fastprox._numerics.tuning import Tuning
 from fastprox._validation.checks import Array
 from fastprox.samplers import Hamiltonian
 from fastprox.samplers.hamiltonian import HamiltonianTransition

@@ -6,9 +6,6 @@ They come from the target's curvature, so they are apart in every direction what
 import numpy as np
 
 from fastprox._engine.chains import Chains
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Dense, Diagonal
-from fastprox._geometry.whitening import laplace_map
 from fastprox._inference.frame import Frame
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import Start, begin
@@ -17,6 +14,9 @@ from fastprox._inference.warmup.convexity import is_refuted_about, is_refuted_at
 from fastprox._inference.warmup.dispersal import NEAR, dispersed_starts, proper_mode, scouted
 from fastprox._inference.warmup.exploration import OWN_CHAINS, WARMUP_CHAINS, Starts
 from fastprox._inference.warmup.gradient_check import check_gradient
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import Dense, Diagonal
+from fastprox._numerics.whitening import laplace_map
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.targets.form import NormalForm

@@ -14,7 +14,6 @@ from fastprox._native.failures import KernelError
 from fastprox.errors import ConvergenceError
 from fastprox.samplers import Hamiltonian
 from fastprox.targets import Target
-from fastprox.targets.glm.expansion import expansion_of, may_pay
 
 # Chains in equilibrium for the stand-in are nearly so for V, and one accepted move forgets the difference.
 _LOOKS, _MOVES_PER_LOOK = 4, 4
@@ -26,10 +25,10 @@ _MOST_BEYOND = 0.02  # the share of points beyond the radius; each makes a whole
 def tune_subsampled(request: Request) -> Warm | None:
     """None where subsampling would not pay, or fails its checks."""
     target, moves = request.target, request.moves
-    if request.sampler is not None or target.coordinates is not None or not may_pay(target.form):
+    if request.sampler is not None or target.coordinates is not None:
         return None
-    expansion = expansion_of(target.form)
-    if not expansion.pays() or (expansion.map.widths < _FEWEST_NUMBERS * np.spacing(abs(expansion.map.centre))).any():
+    expansion = target.form.smooth.expansion(target.form, if_it_pays=True)
+    if expansion is None or (expansion.map.widths < _FEWEST_NUMBERS * np.spacing(abs(expansion.map.centre))).any():
         return None
     given = given_points(Frame.of(target), request.start, request.rng)
     stride = _MOVES_PER_LOOK if moves is None else min(_MOVES_PER_LOOK, moves // (2 * _LOOKS))

@@ -9,13 +9,13 @@ import numpy as np
 from fastprox._engine.chains import Chains
 from fastprox._engine.engine import Engine, Recording
 from fastprox._engine.pacing import Pacer
-from fastprox._geometry.tuning import Tuning
 from fastprox._inference.plan import Plan
 from fastprox._inference.runner import Runner
 from fastprox._inference.warmup.agreement import Agreement, agreement
 from fastprox._inference.warmup.request import Warm, furthest_apart
 from fastprox._native.points import evaluate_points
 from fastprox._native.readout import Readout
+from fastprox._numerics.tuning import Tuning
 from fastprox._validation.checks import Array
 from fastprox.targets.mode.precision import check_spread
 

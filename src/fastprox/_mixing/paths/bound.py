@@ -9,7 +9,6 @@ import numpy as np
 from fastprox._engine.chains import Chains
 from fastprox._engine.engine import Engine
 from fastprox._engine.kernel import Kernel
-from fastprox._geometry.operators import Diagonal
 from fastprox._inference.runner import Runner
 from fastprox._mixing.bands import lower_limit_of_mean
 from fastprox._mixing.paths.backward import Dynamics, Snapshot, weighted_kernels
@@ -18,6 +17,7 @@ from fastprox._mixing.paths.normaliser import known_log_normaliser, log_normalis
 from fastprox._mixing.problem import Problem
 from fastprox._native.points import evaluate_points
 from fastprox._native.readout import Readout
+from fastprox._numerics.operators import Diagonal
 from fastprox._validation.checks import Array
 from fastprox.samplers.proximal import ProximalTransition
 from fastprox.targets.form import NormalForm

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from fastprox._geometry.operators import Diagonal
 from fastprox._mixing.bands import lower_limit_of_mean
 from fastprox._mixing.paths.linearisation import linearise, power, times
+from fastprox._numerics.operators import Diagonal
 from fastprox._validation.checks import Array
 from fastprox.targets import Target
 from fastprox.targets.form import NormalForm

@@ -4,7 +4,7 @@ from fastprox._native.linear cimport Linear
 from fastprox._native.streams cimport Stream
 from fastprox._engine.kernel cimport Block
 from fastprox._native.simd.lanes cimport mask, vec
-from fastprox.targets.glm._links cimport Link
+from fastprox.targets._link cimport Link
 
 
 cdef class Remainder(Compiled):

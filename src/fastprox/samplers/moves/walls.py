@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._geometry.operators import Dense, Diagonal, Operator, Sparse, as_operator, stacked
+from fastprox._numerics.operators import Dense, Diagonal, Operator, Sparse, as_operator, stacked
 from fastprox._validation import checks
 from fastprox.samplers.moves._walls import SlantedWalls, Walls
 from fastprox.targets.form import NormalForm

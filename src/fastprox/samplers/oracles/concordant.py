@@ -13,14 +13,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastprox._geometry.operators import DENSE_LIMIT, Diagonal
 from fastprox._native.threads import serial_blas
+from fastprox._numerics.operators import DENSE_LIMIT, Diagonal
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm
-from fastprox.targets.glm.posterior import GLMPosterior
 from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
-from fastprox.targets.quadratic import Quadratic
 
 _BATCH, _BATCHES = 16, 256  # proposals; about half are accepted where the bound is of any use
 _TURN = threading.Lock()  # the limit on BLAS is shared by all threads
@@ -34,8 +32,8 @@ class ConcordantOracle:
     @classmethod
     def of(cls, form: NormalForm, step_size: float) -> "ConcordantOracle | None":
         """None unless the bound holds for this target, and a Hessian per draw is affordable."""
-        smooth = form.smooth
-        suits = isinstance(smooth, GLMPosterior) and smooth.rows.family.is_self_concordant and form.dim <= DENSE_LIMIT
+        rows = form.parts and form.parts.rows
+        suits = rows and rows.family.is_self_concordant and form.dim <= DENSE_LIMIT
         return cls(form, step_size) if suits else None
 
     def __call__(self, y: Array, guess: Array, seed: int) -> Array | None:
@@ -44,19 +42,20 @@ class ConcordantOracle:
             return self._draw(y, guess, np.random.default_rng(seed))
 
     def _draw(self, y: Array, guess: Array, rng: np.random.Generator) -> Array | None:
-        model, terms, dim = self.form.smooth, self.form.terms, self.form.dim
-        assert isinstance(model, GLMPosterior)
-        prior_slope = model.prior.precision.apply(y - model.prior.centre)
-        if model.prior.slope is not None:
-            prior_slope = prior_slope + model.prior.slope
-        precision = model.prior.precision.plus(Diagonal(np.full(dim, 1 / self.step_size)))
-        backward = Objective(GLMPosterior(model.design, model.rows, Quadratic(y, precision, prior_slope)), terms)
+        parts, terms, dim = self.form.parts, self.form.terms, self.form.dim
+        assert parts is not None and parts.design is not None
+        prior_slope = parts.precision.apply(y - parts.centre)
+        if parts.slope is not None:
+            prior_slope = prior_slope + parts.slope
+        precision = parts.precision.plus(Diagonal(np.full(dim, 1 / self.step_size)))
+        tethered = parts._replace(centre=y, precision=precision, slope=prior_slope)
+        backward = Objective(self.form.smooth.with_parts(tethered), terms)
 
         z = find_mode(backward, guess)
         least, gradient = backward.evaluate(z[None])[0][0], backward.evaluate(z[None], terms=False)[1][0]
         root = np.linalg.inv(np.linalg.cholesky(backward.smooth.hessian(z).toarray())).T
         slope = np.linalg.norm((gradient if terms is None else terms.steepest_slope(z, gradient)) @ root)
-        longest = np.linalg.norm(model.design.array @ root, axis=1).max()
+        longest = np.linalg.norm(parts.design.array @ root, axis=1).max()
 
         touch = np.sqrt(dim) + longest * dim / 2  # near the mode of rho under the bound
         height = touch**2 / (2 + longest * touch)

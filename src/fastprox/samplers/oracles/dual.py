@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from fastprox._geometry.operators import Sparse
 from fastprox._native.density import Terms
+from fastprox._numerics.operators import Sparse
 from fastprox.samplers.oracles._dual import DualTangent
 from fastprox.targets.form import NormalForm
 from fastprox.targets.terms.rows import RowTerms

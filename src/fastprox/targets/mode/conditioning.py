@@ -6,9 +6,9 @@ posterior is proper. A QR factorisation of the design itself does not square it.
 
 import numpy as np
 
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.hessian import Hessian
-from fastprox._geometry.operators import DENSE_LIMIT, MOST_DENSE, Dense, Diagonal, Factored, Sparse, chunks
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.hessian import Hessian
+from fastprox._numerics.operators import DENSE_LIMIT, MOST_DENSE, Dense, Diagonal, Factored, Sparse, chunks
 from fastprox.targets.objective import Objective
 
 _ILL_CONDITIONED = 1e-10  # the least eigenvalue of a Gram matrix with a unit diagonal; Newton's ridge is 1e-13

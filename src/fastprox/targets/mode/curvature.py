@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastprox._geometry.operators import DENSE_LIMIT, Dense, Diagonal, Operator
+from fastprox._numerics.operators import DENSE_LIMIT, Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
 from fastprox.targets.objective import Objective
 

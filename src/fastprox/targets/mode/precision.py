@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Diagonal
 from fastprox._native.threads import serial_blas
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import Diagonal
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.targets.mode.search import find_mode

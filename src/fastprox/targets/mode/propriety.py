@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastprox._geometry.operators import Dense, Diagonal
+from fastprox._numerics.operators import Dense, Diagonal
 from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 from fastprox.targets.mode.curvature import curvature_at

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastprox._geometry.coordinates import AffineMap
 from fastprox._native import density
+from fastprox._numerics.coordinates import AffineMap
 from fastprox._validation.checks import Array
 from fastprox.targets.terms.linear import L1, Bounds
 

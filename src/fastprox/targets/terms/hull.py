@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.null_space import null_space, row_space
-from fastprox._geometry.operators import Dense, Operator, as_operator
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.null_space import null_space, row_space
+from fastprox._numerics.operators import Dense, Operator, as_operator
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets.terms.interior import Interior
 from fastprox.targets.terms.polyhedron import ROUNDING, Polyhedron

@@ -6,10 +6,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from fastprox._geometry.coordinates import AffineMap
-from fastprox._geometry.operators import Operator
 from fastprox._native.density import Density, Terms
 from fastprox._native.points import evaluate_points
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import Operator
 from fastprox._validation.checks import Array
 from fastprox.targets._affine import Affine
 from fastprox.targets.terms._penalised import Penalised

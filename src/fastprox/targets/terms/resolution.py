@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprox._geometry.whitening import laplace_map
+from fastprox._numerics.whitening import laplace_map
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.targets.objective import Objective

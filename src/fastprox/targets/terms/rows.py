@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastprox._geometry.operators import Operator, stacked
+from fastprox._numerics.operators import Operator, stacked
 from fastprox._validation.checks import Array
 from fastprox.targets.objective import Objective
 from fastprox.targets.terms.coordinate import CoordinateTerms

@@ -1,0 +1,143 @@
+"""Newton's systems for a sum of weighted rows, in memory that follows the rows' non-zeros."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from fastprox._numerics.operators import MOST_DENSE, Diagonal, Factored, Operator, Sparse
+from fastprox._validation import checks
+from fastprox._validation.checks import Array
+
+RIDGE = 1e-14  # of each diagonal entry, which keeps a singular matrix solvable
+_LONG = 64  # a row whose outer product has this many entries per coordinate is kept as a vector
+_MARGIN = 1e-10  # of the long rows' diagonal, added to the rest so that it can be solved without them
+_LEAST_EIGENVALUE = 1e-11  # on a unit diagonal; below it, the sum has kept under five digits of its softest direction
+_MOST_STACKED = 2**24  # entries of the rows that may be made dense, to be factored without forming that sum
+
+Solver = Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Hessian:
+    """main + long^T long, which is positive semi-definite. `long` has the rows that would fill a large matrix.
+
+    It is also `base` plus M^T diag(weight) M for each pair in `rows`. A narrow range or a precise observation
+    makes that sum lose the soft directions to rounding, and then the rows themselves are factored.
+    """
+
+    main: Operator
+    long: Array
+    base: Operator
+    rows: tuple[tuple[Operator, Array], ...] = ()
+
+    @classmethod
+    def of(cls, main: Operator) -> "Hessian":
+        return cls(main, np.empty((0, main.shape[1])), main)
+
+    def plus_rows(self, matrix: Operator, weight: Array) -> "Hessian":
+        """With matrix^T diag(weight) matrix added."""
+        count, dim = matrix.shape
+        lengths = np.diff(matrix.array.indptr) if isinstance(matrix, Sparse) else np.full(count, dim)
+        is_long = (lengths.astype(float) ** 2 > _LONG * dim) & (dim > MOST_DENSE)
+        if 4 * is_long.sum() > dim:
+            checks.fits_in_memory(f"the curvature of {is_long.sum()} dense rows", 4.0 * dim**2, "pass sparser rows")
+            is_long[:] = False
+        main = self.main if is_long.all() else self.main.plus(matrix.take(~is_long).own_gram(weight[~is_long]))
+        long = self.long
+        if is_long.any():
+            long = np.vstack([long, matrix.take(is_long).toarray() * np.sqrt(weight[is_long, None])])
+        return Hessian(main, long, self.base, (*self.rows, (matrix, weight)))
+
+    def rough(self) -> Operator:
+        """As one matrix, in which the long rows count only on the diagonal."""
+        if len(self.long):
+            return self.main.plus(Diagonal(np.sum(self.long**2, axis=0)))
+        return self.main if self._factor is None else Factored(self.main.toarray(), self._factor)
+
+    def diagonal(self) -> Array:
+        return self.main.diagonal() + np.sum(self.long**2, axis=0)
+
+    def bend(self, direction: Array) -> float:
+        """The curvature along a direction. Where it is lost in rounding, it is the ridge that an unfactored sum has."""
+        ridge = RIDGE * float(direction**2 @ self.diagonal())
+        if self._factor is not None:
+            found = float(np.sum((self._factor @ direction) ** 2))
+            return found if found > 4 * RIDGE * ridge else ridge
+        own = direction @ self.main.apply(direction) + np.sum((self.long @ direction) ** 2)
+        return float(own + ridge)
+
+    def solver(self, gradient: Array) -> Solver:
+        """By Woodbury's identity. Along a flat coordinate, the step for this gradient changes V by about one."""
+        if self._factor is not None:
+            from scipy.linalg import cho_solve
+
+            return partial(cho_solve, (self._factor, False), check_finite=False)
+        flat = np.where(self.diagonal() > 0, 1, np.maximum(gradient**2, 1e-200))
+
+        def solve(b: Array) -> Array:
+            return self._main_solver[0](b / flat)
+
+        if not len(self.long):
+            return solve
+        images = np.array([solve(row) for row in self.long])
+        correction = np.linalg.pinv(np.eye(len(images)) + images @ self.long.T, hermitian=True) @ images
+        return lambda b: solve(b) - (images @ b) @ correction
+
+    @cached_property
+    def _main_solver(self) -> tuple[Solver, float]:
+        diagonal = self.diagonal()
+        own = self.main.diagonal()
+        extra = np.where(own > 0, RIDGE * own, _MARGIN * diagonal)
+        return _solver(self.main.plus(Diagonal(np.where(diagonal > 0, extra, 1))))
+
+    @cached_property
+    def _factor(self) -> Array | None:
+        """A triangle R whose R^T R is the whole, if `main` is too ill-conditioned to use and R is affordable."""
+        dim = self.main.shape[1]
+        count = sum(len(weight) for _, weight in self.rows)
+        if not count or dim > MOST_DENSE or count * dim > _MOST_STACKED or self._main_solver[1] > _LEAST_EIGENVALUE:
+            return None
+        diagonal = self.diagonal()
+        if not (np.isfinite(diagonal).all() and (diagonal > 0).all() and self.base.diagonal().min() >= 0):
+            return None
+        parts = [matrix.toarray() * np.sqrt(weight[:, None]) for matrix, weight in self.rows]
+        # A root has twice the digits, so its ridge can be the square of the usual one.
+        parts.append(_root(self.base.plus(Diagonal(RIDGE**2 * diagonal))))
+        return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
+
+
+def _root(matrix: Operator) -> Array:
+    """Rows F with F^T F = matrix, up to a ridge."""
+    unit = np.sqrt(matrix.diagonal())
+    if isinstance(matrix, Diagonal):
+        return np.diag(unit)
+    values, vectors = np.linalg.eigh(matrix.toarray() / unit / unit[:, None])
+    return np.sqrt(values.clip(RIDGE))[:, None] * vectors.T * unit
+
+
+def _solver(matrix: Operator) -> tuple[Solver, float]:
+    """With an estimate of the least eigenvalue on a unit diagonal."""
+    if isinstance(matrix, Diagonal):
+        return matrix.solve, 1.0
+    from scipy import linalg
+
+    from fastprox._numerics.cholesky import sparse_cholesky
+
+    unit = np.sqrt(matrix.diagonal())
+    if isinstance(matrix, Sparse):
+        solve = sparse_cholesky(matrix.array).solve
+    else:
+        scaled = matrix.toarray() / unit / unit[:, None]
+        try:
+            inner = partial(linalg.cho_solve, linalg.cho_factor(scaled, check_finite=False), check_finite=False)
+        except linalg.LinAlgError:  # rounding made it indefinite
+            values, vectors = np.linalg.eigh(scaled)
+            inner = partial(np.matmul, vectors / np.maximum(abs(values), RIDGE) @ vectors.T)
+
+        def solve(b: Array) -> Array:
+            return inner(b / unit) / unit
+
+    # One step of inverse iteration, from a vector that has a part of about one along any given direction.
+    return solve, 1 / float(np.linalg.norm(unit * solve(unit * np.sin(np.arange(1.0, len(unit) + 1) ** 2))))

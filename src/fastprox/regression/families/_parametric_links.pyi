@@ -1,0 +1,16 @@
+from fastprox._validation.checks import Array
+from fastprox.targets._link import Link
+
+class UnknownNoiseLink(Link): ...
+
+class GammaLink(Link):
+    def __init__(self, a: Array, b: Array, spread: float) -> None: ...
+
+class NegativeBinomialLink(Link):
+    def __init__(self, a: Array, b: Array, counts: Array, weights: Array) -> None: ...
+
+class OrdinalLink(Link):
+    def __init__(self, a: Array, b: Array, levels: int) -> None: ...
+
+class CategoricalLink(Link):
+    def __init__(self, a: Array, b: Array, levels: int) -> None: ...

@@ -1,0 +1,1 @@
+"""Regressions stated by a formula and a table."""

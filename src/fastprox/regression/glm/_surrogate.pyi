@@ -1,0 +1,19 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from fastprox._native.density import Density
+from fastprox.targets._link import Link
+
+_Singles = NDArray[np.float32]
+
+class Guided(Density):
+    def __init__(
+        self,
+        exact: Density,
+        link: Link,
+        X: _Singles,
+        offset: _Singles,
+        labels: _Singles,
+        precision: _Singles,
+        slope: _Singles,
+    ) -> None: ...

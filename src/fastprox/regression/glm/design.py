@@ -1,0 +1,94 @@
+"""Design matrices, dense or sparse: checking them, and what set-up computes from them."""
+
+from typing import Any
+
+import numpy as np
+
+from fastprox._native.threads import parallel_map
+from fastprox._numerics.operators import Dense, Operator, Sparse, chunks
+from fastprox._validation import checks, tables
+from fastprox._validation.checks import Array, Mask, frozen
+
+_MOST_DIAGONALISED = 500  # rows or columns; beyond this, Lanczos iterations find one eigenvalue sooner
+
+
+def check_design(X: Any) -> Operator:
+    """A private, checked copy."""
+    is_sparse, labelled = hasattr(X, "tocsr"), tables.read(X)
+    X = labelled or X
+    if not is_sparse:
+        shape = (len(X.labels), *np.shape(next(iter(X.columns), 0))) if labelled else getattr(X, "shape", 0)
+        checks.fits_in_memory("a float64 copy of X", np.prod(shape, dtype=float), "pass fewer rows")
+    matrix = X if is_sparse else checks.floats("X", X, copy=False)
+    if matrix.ndim != 2 or 0 in matrix.shape:
+        raise ValueError(
+            f"X has shape {matrix.shape}; pass shape (rows, columns) with at least one of each. "
+            "Write one predictor as np.c_[x], and one row as [x]."
+        )
+    if is_sparse:
+        return _check_sparse(X)
+    own = np.empty(matrix.shape)
+
+    def copies_finite(part: slice) -> bool:
+        own[part] = matrix[part]
+        return bool(np.isfinite(own[part]).all())
+
+    if not all(parallel_map(copies_finite, chunks(matrix), None)):
+        row, column = np.argwhere(~np.isfinite(matrix))[0].tolist()
+        raise _not_finite(matrix[row, column], row, list(X.labels)[column] if labelled else column)
+    return Dense(frozen(own))
+
+
+def _check_sparse(X: Any) -> Sparse:
+    from scipy.sparse import csr_array
+
+    matrix = csr_array(X, copy=True)
+    matrix.check_format(full_check=True)
+    matrix.data = checks.floats("X", matrix.data, copy=False)
+    matrix.sum_duplicates()
+    if not np.isfinite(matrix.data).all():
+        at = np.argmin(np.isfinite(matrix.data))
+        raise _not_finite(matrix.data[at], np.searchsorted(matrix.indptr, at, "right") - 1, int(matrix.indices[at]))
+    return Sparse(matrix)
+
+
+def _not_finite(value: float, row: Any, column: Any) -> ValueError:
+    found = "NaN" if np.isnan(value) else value
+    return ValueError(
+        f"X is {found} in row {row}, column {column!r}; drop or impute it, since every value must be finite."
+    )
+
+
+def nonzero_rows(X: Operator) -> Mask:
+    if isinstance(X, Sparse):
+        return (X.array != 0).sum(axis=1) > 0
+    found = X.array[:, 0] != 0  # the first column seldom leaves many rows in doubt
+    doubtful = np.flatnonzero(~found)
+    for part in chunks(X.array[: len(doubtful)]):
+        found[doubtful[part]] = X.array[doubtful[part]].any(axis=1)
+    return found
+
+
+def compress(X: Array, offset: Array, weight: Array) -> tuple[Dense, Array]:
+    """R and r of dim + 1 rows, with |R x + r|^2 = sum of weight (X x + offset)^2 for every x."""
+    triangle = np.empty((0, X.shape[1] + 1))
+    for part in chunks(X):
+        scaled = np.column_stack([X[part], offset[part]]) * np.sqrt(weight[part, None])
+        triangle = np.asarray(np.linalg.qr(np.concatenate([triangle, scaled]), mode="r"))
+    return Dense(np.ascontiguousarray(triangle[:, :-1])), triangle[:, -1].copy()
+
+
+def largest_eigenvalue(X: Operator, weight: Array) -> float:
+    """Of X^T diag(weight) X."""
+    rows, columns = X.shape
+    if columns <= min(rows, _MOST_DIAGONALISED) or columns < 3:
+        return float(X.gram(weight).eigenvalues()[-1])
+    if not X.gram_diagonal(weight).array.any():
+        return 0.0
+    if isinstance(X, Dense) and rows <= _MOST_DIAGONALISED:
+        return float(Dense(X.array.T * np.sqrt(weight)).gram(np.ones(columns)).eigenvalues()[-1])
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    operator = LinearOperator((columns, columns), lambda v: X.adjoint(weight * X.apply(v.ravel())), dtype=float)
+    first = np.random.default_rng(0).standard_normal(columns)
+    return float(eigsh(operator, k=1, v0=first, tol=1e-10, return_eigenvectors=False)[0] * (1 + 1e-10))

@@ -1,0 +1,250 @@
+"""A tall GLM's potential as a cheap stand-in, plus small remainders with known bounds.
+
+In coordinates v that whiten the target near its mode, V = S + the sum over rows of r_i(z_i . v). S holds the prior,
+each row's Taylor terms up to the second, and a few rows in full. For the others, |r_i| <= c_i |v|^3 while |v| is at
+most a radius. docs/mathematics/tall.md derives the accept step that rests on this.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastprox._native.threads import parallel_map, serial_blas
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import DENSE_LIMIT, Dense
+from fastprox._numerics.whitening import laplace_map
+from fastprox._validation.checks import Array, Mask
+from fastprox.regression.families.family import Rows
+from fastprox.regression.glm._moments import whitened_sums
+from fastprox.targets.form import NormalForm
+from fastprox.targets.quadratic import Quadratic
+
+_MARGIN = 4  # of the radius over sqrt(dim); a normal law has under 1e-6 of its mass beyond
+# A row's predictor may have this standard deviation. Rows that point the same way then bend V by at most 0.9 at
+# 3.3 standard deviations, which does not yet hold a chain in that tail.
+_WIDEST = 0.15
+_TASK = 2**19  # entries of X that a thread takes at a time; they stay in cache between two products
+_NEWTON_PASSES = 3  # from the pilot's mode, before the full search takes over
+_OFF_CENTRE = 0.25, 0.15  # the squared distance to the mode, in all and per dimension, that adds little to |v|^3
+_OFF_SCALE = 1.5  # the factor by which a curvature may differ from one
+_TRUSTED = 0.02  # a curvature below which an undamped Newton step could overshoot far
+_LEAST_QUADRATIC = 0.5  # the share of the curvature that must not come from rows kept in full, in any direction
+_FLATTEST = 1e-3  # and the share assumed under a flat prior
+_MOST_REJECTION = 1.5  # the sum of the c_i, which is about minus the log of the share of moves that no row rejects
+_SETUP = 2000  # nanoseconds for each of a fit's 5,000 moves: the expansion, and the longer warm-up
+
+
+def _move_work(rows: Any, dim: int) -> Any:
+    """Rough nanoseconds of an ordinary Hamiltonian move of one chain, on so many rows."""
+    return 0.03 * rows * (dim + 24) + 0.1 * dim * (dim + 100)
+
+
+def _reading_work(bounds: Any, dim: int) -> Any:
+    """The same for the subsampled test, given the sum of the c_i. Most rows come from main memory."""
+    return 2 * (dim + 1) ** 1.5 * bounds * (30 + dim)
+
+
+def _draw_work(kept: Any, bounds: Any, dim: int) -> Any:
+    """Of an effective draw. Rows that are kept in full are far from quadratic, so they take more leaps."""
+    return (_move_work(2 * kept, dim) + _reading_work(bounds, dim)) * (2 * np.exp(bounds) - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """V about the centre of `map`, which leads from v to x.
+
+    Attributes
+    ----------
+    stand_in : NormalForm
+        S, as a function of v.
+    X, rows
+        The design, and its rows' terms with their predictors at the centre as their offset.
+    slope, curvature, norm : (rows,) arrays
+        Each term's first two derivatives there, and |z_i|.
+    cumulative : (rows + 1,) array
+        The sums of the c_i before each row. A row that S holds in full has c_i = 0.
+    kept : int
+        How many such rows there are.
+    """
+
+    map: AffineMap
+    stand_in: NormalForm
+    X: Array
+    rows: Rows
+    slope: Array
+    curvature: Array
+    norm: Array
+    cumulative: Array
+    kept: int
+
+    @property
+    def radius(self) -> float:
+        return _radius(self.X.shape[1])
+
+    @property
+    def reading_work(self) -> float:
+        return float(_reading_work(self.cumulative[-1], self.X.shape[1]))
+
+    def pays(self) -> bool:
+        return _pays(self.kept, self.cumulative[-1], *self.X.shape)
+
+
+class _Sums(NamedTuple):
+    """One pass over the rows. `gradient` and `hessian` are the likelihood's in the v of `map`; the rest is by row."""
+
+    map: AffineMap
+    gradient: Array
+    hessian: Array
+    eta: Array
+    slope: Array
+    curvature: Array
+    norm: Array
+    bound: Array
+
+
+def can_expand(form: NormalForm) -> bool:
+    posterior: Any = form.smooth
+    if not form.is_smooth or not isinstance(posterior.design, Dense):
+        return False
+    return posterior.rows.family.has_third_bound and form.dim <= DENSE_LIMIT and posterior.design.entries > 0
+
+
+def may_pay(form: NormalForm) -> bool:
+    """Whether subsampling is worth the pass over the rows that would tell. It is judged on the pilot's rows."""
+    if not can_expand(form):
+        return False
+    posterior: Any = form.smooth
+    if not _pays(0, 0, *posterior.design.shape):
+        return False
+    with serial_blas(), np.errstate(all="ignore"):
+        pilot = posterior.pilot
+        if pilot is None:
+            return posterior.design.shape[0] >= _WIDEST**-2 * form.dim
+        sums = _sum_rows(pilot.posterior, pilot.map)
+        kept = _kept_rows(sums, form.dim, 1 / pilot.share)
+        # A pilot misjudges its few rows of a rare kind, so it gets the benefit of the doubt.
+        return _pays(kept.sum() / pilot.share / 4, sums.bound[~kept].sum() / pilot.share / 2, *posterior.design.shape)
+
+
+def expansion_of(form: NormalForm) -> Expansion:
+    """For a form that `can_expand`. It depends on the target alone, and not on the threads."""
+    if "expansion" not in form.cache:
+        posterior: Any = form.smooth
+        with serial_blas(), np.errstate(all="ignore"):
+            form.cache["expansion"] = _widened(posterior, _expansion(posterior, _near_mode(form)))
+    return form.cache["expansion"]
+
+
+def _radius(dim: int) -> float:
+    return math.sqrt(dim) + _MARGIN
+
+
+def _pays(kept: float, bounds: float, rows: int, dim: int) -> bool:
+    return bool(bounds <= _MOST_REJECTION and 2 * (_draw_work(kept, bounds, dim) + _SETUP) < _move_work(rows, dim))
+
+
+def _near_mode(form: NormalForm) -> _Sums:
+    """Any centre and scale give an exact chain, so Newton's method stops as soon as they give a fast one."""
+    posterior: Any = form.smooth
+    if posterior.pilot is not None:
+        map, last = posterior.pilot.map, np.inf
+        gradient = map.matrix.adjoint(_gradient(posterior, map.centre)) + posterior.prior.substituted(map).slope
+        map = AffineMap(map.leave(-gradient), map.matrix)
+        for _ in range(_NEWTON_PASSES):
+            sums = _sum_rows(posterior, map)
+            prior = posterior.prior.substituted(sums.map)
+            hessian, gradient = sums.hessian + prior.precision.toarray(), sums.gradient + prior.slope
+            if not np.isfinite(hessian).all() or (values := np.linalg.eigvalsh(hessian))[0] < _TRUSTED:
+                break
+            step = -np.linalg.solve(hessian, gradient)
+            is_whitened = values[0] > 1 / _OFF_SCALE and values[-1] < _OFF_SCALE
+            if is_whitened and step @ step < _OFF_CENTRE[0] + _OFF_CENTRE[1] * form.dim:
+                return sums
+            if not -step @ gradient < last / 4:
+                break
+            last = -step @ gradient
+            map = sums.map.before(step, laplace_map(step, Dense(hessian)).matrix)
+    return _sum_rows(posterior, form.laplace_map(form.mode))
+
+
+def _widened(posterior: Any, expansion: Expansion) -> Expansion:
+    """The same, with v whitening only the quadratic part of S, if rows kept in full dominate some direction.
+
+    A level with no events has a long tail, which would often carry v beyond the radius, though no other row feels it.
+    """
+    stand_in: Any = expansion.stand_in.smooth
+    values, vectors = np.linalg.eigh(stand_in.prior.precision.array)
+    if values[0] > _LEAST_QUADRATIC or not expansion.pays():
+        return expansion
+    map = expansion.map.before(np.zeros(len(values)), Dense(vectors / np.sqrt(values.clip(_FLATTEST))))
+    return _expansion(posterior, _sum_rows(posterior, map))
+
+
+def _runs(length: int, size: int) -> list[slice]:
+    return [slice(first, first + size) for first in range(0, length, size)]
+
+
+def _gradient(posterior: Any, x: Array) -> Array:
+    """Of the likelihood."""
+
+    def of_rows(part: slice) -> Array:
+        X = posterior.design.array[part]
+        return posterior.rows.take(part).slope(X @ x) @ X
+
+    return np.sum(parallel_map(of_rows, _runs(posterior.design.shape[0], _TASK // len(x)), None), axis=0)
+
+
+def _sum_rows(posterior: Any, map: AffineMap) -> _Sums:
+    """Rows are whitened before they are summed, since the Gram matrix of X itself may be singular to rounding."""
+    count, dim = posterior.design.shape
+    triangle = np.transpose(np.linalg.qr(map.matrix.toarray().T, mode="r")).copy()  # the same map, up to a rotation
+    by_row = np.empty((5, count))
+
+    def of_rows(part: slice) -> tuple[Array, Array]:
+        X, rows = posterior.design.array[part], posterior.rows.take(part)
+        eta, slope, curvature, norm, bound = by_row[:, part]
+        eta[:] = rows.predictor(X @ map.centre)
+        slope[:] = rows.family.slope(rows, eta)
+        curvature[:] = rows.family.curvature(rows, eta)
+        sums = whitened_sums(X, triangle, slope, curvature, norm)
+        np.sqrt(norm, out=norm)
+        bound[:] = rows.family.third_bound(rows, eta, curvature, _radius(dim) * norm) * (norm * norm * norm / 6)
+        return sums
+
+    gradients, hessians = zip(*parallel_map(of_rows, _runs(count, _TASK // dim), None), strict=True)
+    return _Sums(AffineMap(map.centre, Dense(triangle)), np.sum(gradients, axis=0), np.sum(hessians, axis=0), *by_row)
+
+
+def _kept_rows(sums: _Sums, dim: int, copies: float = 1.0) -> Mask:
+    """The rows that S holds in full: those with a wide predictor, and those that cost less so than by their bounds.
+
+    Each row stands for so many `copies`.
+    """
+    wide = ~((sums.norm <= _WIDEST) & (sums.bound < np.inf))
+    total = copies * sums.bound.sum()
+    if not wide.any() and _draw_work(1, total - sums.bound.max(), dim) >= _draw_work(0, total, dim):
+        return wide
+    bounds = np.where(wide, 0, sums.bound)
+    octaves = bounds.view(np.int64) >> 52  # the exponent, which orders the rows well enough without a sort
+    counts, totals = np.bincount(octaves), np.bincount(octaves, bounds)
+    work = _draw_work(copies * (wide.sum() + len(bounds) - counts.cumsum()), copies * totals.cumsum(), dim)
+    return wide | (octaves > work.argmin())
+
+
+def _expansion(posterior: Any, sums: _Sums) -> Expansion:
+    X, map, dim = posterior.design.array, sums.map, posterior.dim
+    prior = posterior.prior.substituted(map)
+    assert prior.slope is not None
+    rows = replace(posterior.rows, offset=sums.eta, constant=0.0)
+    kept = np.flatnonzero(_kept_rows(sums, dim))
+    whitened = Dense(map.matrix.adjoint(X[kept]))
+    precision = prior.precision.toarray() + (sums.hessian - whitened.gram(sums.curvature[kept]).array)
+    slope = prior.slope + (sums.gradient - whitened.adjoint(sums.slope[kept]))
+    quadratic = Quadratic(np.zeros(dim), Dense(precision), slope)
+    stand_in = NormalForm(posterior.with_parts(quadratic.parts()._replace(design=whitened, rows=rows.take(kept))))
+    sums.bound[kept] = 0
+    cumulative = np.zeros(len(X) + 1)
+    np.cumsum(sums.bound, out=cumulative[1:])
+    return Expansion(map, stand_in, X, rows, sums.slope, sums.curvature, sums.norm, cumulative, len(kept))

@@ -1,0 +1,185 @@
+"""The potential of a GLM with a Gaussian prior, in any linear coordinates."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprox._native.density import Density
+from fastprox._native.points import evaluate_points
+from fastprox._native.threads import serial_blas
+from fastprox._numerics.coordinates import AffineMap, Subspace
+from fastprox._numerics.operators import DENSE_LIMIT, Dense, Diagonal, Operator, Sparse
+from fastprox._validation.checks import Array, Mask
+from fastprox.errors import ConvergenceError
+from fastprox.regression.families.family import Rows
+from fastprox.regression.glm._likelihood import DenseLikelihood, SparseLikelihood
+from fastprox.regression.glm.design import largest_eigenvalue
+from fastprox.regression.glm.expansion import Expansion, can_expand, expansion_of, may_pay
+from fastprox.regression.glm.surrogate import make_surrogate
+from fastprox.targets.form import NormalForm
+from fastprox.targets.quadratic import Normal, Quadratic
+from fastprox.targets.smooth import Parts, Smooth, Surrogate
+
+_MOST_FACTORED = 3000  # columns; beyond this a matrix factorisation costs more than it saves
+_CACHED_ENTRIES = 2**17  # a design this small stays in cache, beside a second copy
+_TALL, _LARGE = 8, 2**20  # rows per column and entries from which a map costs little, and a mapped copy of X much
+# Times sqrt(entries), the rows from whose mode one Newton step on all rows lands within sqrt(dim) / 4 of the true one.
+_PILOT_ROWS = 6
+
+
+class Pilot(NamedTuple):
+    """The posterior of a random `share` of the rows, and the Laplace map of the whole one that it suggests."""
+
+    posterior: "GLMPosterior"
+    share: float
+    map: AffineMap
+
+
+class GLMPosterior(Smooth):
+    """V(x) = the rows' terms at `design` x, plus the `prior`."""
+
+    has_hessian = True
+    improper_cure = (
+        "These columns are collinear, or they separate the outcomes perfectly. Drop them, or give them a proper prior "
+        "through priors (or, in a GLM, a finite prior_scale)."
+    )
+
+    def __init__(self, design: Operator, rows: Rows, prior: Quadratic) -> None:
+        self.design, self.rows, self.prior = design, rows, prior
+        self.dim, self.constant = prior.dim, rows.constant + prior.constant
+        # A dim x dim matrix is affordable if it costs no more than the data do.
+        budget = (1 if isinstance(design, Sparse) else 4) * design.entries
+        self.affords_hessian = self.dim <= DENSE_LIMIT or (self.dim <= _MOST_FACTORED and self.dim**2 <= budget)
+
+    @property
+    def convexity(self) -> float:  # type: ignore[override]
+        return (self.as_normal() or self.prior).convexity
+
+    @cached_property
+    def smoothness(self) -> float | None:  # type: ignore[override]
+        if (bound := self.rows.family.curvature_bound) is None:
+            return None
+        with serial_blas():
+            return bound * largest_eigenvalue(self.design, self.rows.weight) + self.prior.smoothness
+
+    def compile(self) -> Density:
+        arguments = self.prior.compile(), self.rows.link(), self.design.array, self.rows.offset
+        if isinstance(self.design, Sparse):
+            return SparseLikelihood(*arguments)
+        return DenseLikelihood(*arguments, self._by_column)
+
+    @cached_property
+    def _by_column(self) -> Array | None:
+        return np.ascontiguousarray(self.design.array.T) if self.design.entries <= _CACHED_ENTRIES else None
+
+    def with_parts(self, parts: Parts) -> "GLMPosterior":
+        assert parts.design is not None
+        return GLMPosterior(parts.design, parts.rows, Quadratic(parts.centre, parts.precision, parts.slope))
+
+    def expansion(self, form: NormalForm, *, if_it_pays: bool = False) -> Expansion | None:
+        if not (may_pay if if_it_pays else can_expand)(form):
+            return None
+        expansion = expansion_of(form)
+        return expansion if expansion.pays() or not if_it_pays else None
+
+    def parts(self) -> Parts:
+        return self.prior.parts()._replace(design=self.design, rows=self.rows)
+
+    def hessian(self, x: Array) -> Operator:
+        gram = self.design.gram if self.affords_hessian else self.design.gram_diagonal
+        return gram(self.rows.curvature(self.design.apply(x))).plus(self.prior.precision)
+
+    def flat_hessian(self, x: Array, among: Mask) -> tuple[Mask, Array] | None:
+        flat = among & (self.prior.precision.diagonal() == 0)
+        if not 0 < flat.sum() <= _MOST_FACTORED:
+            return None
+        columns = type(self.design)(self.design.array[:, flat])
+        return flat, columns.gram(self.rows.curvature(self.design.apply(x))).array
+
+    def as_normal(self) -> Normal | None:
+        return self._normal
+
+    @cached_property
+    def _normal(self) -> Normal | None:
+        if not self.rows.family.is_quadratic or not self.affords_hessian:
+            return None
+        with serial_blas():
+            mean, hessian = self.prior.centre, self.hessian(self.prior.centre).simplified()
+            try:
+                root = Normal(mean, hessian).root
+            except ValueError:  # it is improper, which the search for the mode explains better
+                return None
+            for _ in range(3):  # one Newton step is exact, and the others remove its rounding
+                gradient = evaluate_points(self.compile(), mean[None], False, True)[1][0]
+                mean = mean - root.apply(root.adjoint(gradient))
+        return Normal(mean, hessian)
+
+    @cached_property
+    def pilot(self) -> Pilot | None:
+        """None unless it is far smaller and has a mode, which proves that the whole posterior has one too."""
+        count, size = self.design.shape[0], int(_PILOT_ROWS * math.sqrt(self.design.entries))
+        if not isinstance(self.design, Dense) or self.design.entries < _LARGE or 4 * size > count:
+            return None
+        chosen, share = np.sort(np.random.default_rng(0).choice(count, size, replace=False)), size / count
+        root = Diagonal(np.full(self.dim, math.sqrt(share)))
+        slope = None if self.prior.slope is None else share * self.prior.slope
+        prior = Quadratic(self.prior.centre, self.prior.precision.congruent(root), slope)
+        posterior = GLMPosterior(Dense(self.design.array[chosen]), self.rows.take(chosen), prior)
+        form = NormalForm(posterior)
+        try:
+            with serial_blas():
+                map = form.laplace_map(form.mode)
+        except ConvergenceError:
+            return None
+        return Pilot(posterior, share, AffineMap(map.centre, Dense(map.matrix.toarray() * math.sqrt(share))))
+
+    def rough_mode(self) -> Array | None:
+        return None if self.pilot is None else self.pilot.map.centre
+
+    def fallback_start(self) -> Array | None:
+        """An exponential overflows far out, so this is a point at which the linear predictors are near zero."""
+        if self.rows.family.curvature_bound is not None:
+            return None
+        if self.rows.offset is None or self.rows.offset.max(initial=0) < 100:
+            return np.zeros(self.dim)
+        from scipy.sparse.linalg import lsqr
+
+        with serial_blas():
+            return lsqr(self.design.array, -self.rows.offset, atol=1e-12, btol=1e-12, conlim=0)[0]
+
+    def mapped(self, map: AffineMap) -> Smooth:
+        """A dense map is multiplied into a dense X, which saves two products per gradient."""
+        is_tall = self.design.shape[0] >= _TALL * self.dim and self.design.entries >= _LARGE
+        if is_tall or not (isinstance(map.matrix, Dense) and isinstance(self.design, Dense)):
+            return super().mapped(map)
+        rows = self.rows.shifted(self.design.apply(map.centre))
+        return GLMPosterior(self.design.after(map.matrix), rows, self.prior.substituted(map))
+
+    def surrogate(self, map: AffineMap | None = None) -> Surrogate | None:
+        if not isinstance(self.design, Dense) or not self.design.entries or (map and not isinstance(map.matrix, Dense)):
+            return None
+        return make_surrogate(self.design, self.rows, self.prior, map)
+
+    def subspace(self, kept: Mask) -> tuple[Subspace, Smooth, Mask] | None:
+        """With more columns than rows, the data say nothing across the row space of X.
+
+        Along the subspace the prior is standard, but for the columns with a flat one, which keep their own axes.
+        """
+        precision = self.prior.precision.diagonal()
+        axes = kept | (precision == 0)
+        count, own = self.design.shape[0], int(axes.sum())
+        if not isinstance(self.prior.precision, Diagonal) or not own < count + own < min(self.dim, _MOST_FACTORED):
+            return None
+        if (count + own) * self.dim > max(4 * self.design.entries, 1e5):  # the basis would dwarf the data
+            return None
+        scale, basis = np.where(precision == 0, 1, precision) ** -0.5, np.zeros((self.dim, count + own))
+        basis[axes, :own] = np.eye(own)
+        with serial_blas():
+            scaled = self.design.toarray() * scale
+            basis[~axes, own:], triangle = np.linalg.qr(scaled[:, ~axes].T)
+            rows = self.rows.shifted(self.design.apply(self.prior.centre))
+        design = Dense(np.ascontiguousarray(np.hstack([scaled[:, axes], triangle.T])))
+        prior = Quadratic(np.zeros(count + own), Diagonal(np.append(np.sign(precision[axes]), np.ones(count))))
+        return Subspace(self.prior.centre, scale, basis), GLMPosterior(design, rows, prior), axes

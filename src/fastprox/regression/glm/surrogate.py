@@ -1,0 +1,138 @@
+"""A cheap stand-in for a whitened GLM's gradient.
+
+Across the posterior many rows' terms are nearly quadratic: they are far from their bend, or their
+linear predictor hardly varies. Those rows merge into one quadratic. The others are kept, in single precision.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastprox._native.density import Density
+from fastprox._native.threads import parallel_map
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import Dense, Diagonal, chunks
+from fastprox._validation.checks import Array
+from fastprox.regression.families.family import Rows
+from fastprox.regression.glm._surrogate import Guided
+from fastprox.targets.quadratic import Quadratic
+
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+_WEIGHTS /= _WEIGHTS.sum()
+# The merged rows' share of the gradient's non-linear variance, and bounds on that variance itself.
+# At the upper bound they cost about two points of acceptance.
+_SHARE, _NEGLIGIBLE, _TOLERABLE = 0.3, 0.001, 0.02
+# The merged rows' error in V at any row's 0.05% quantiles, which costs a factor exp(-error) of acceptance there.
+_RADIUS, _TAIL_ERROR = 3.3, 0.5
+_SAMPLED = 8  # rows that stand for any set whose errors add up to that
+_BLOCK = 2**15  # numbers per temporary, which then stays in cache
+_LARGEST = 1e15  # whose products stay finite in single precision
+
+
+@dataclass(frozen=True, eq=False)
+class MergedRows:
+    """The gradient slope + precision u + X^T (the slopes of `rows` at X u).
+
+    `cost` is roughly the work of a leap over the rest of a move's: the exact value, the noise and the draw.
+    """
+
+    rows: Rows
+    X: NDArray[np.float32]
+    precision: NDArray[np.float32]
+    slope: NDArray[np.float32]
+    cost: float
+
+    def steering(self, exact: Density) -> Density:
+        """`exact`, with this gradient in place of its own."""
+        offset, labels = (np.asarray(column, np.float32) for column in (self.rows.offset, self.rows.a))
+        return Guided(exact, self.rows.link(), self.X, offset, labels, self.precision, self.slope)
+
+
+def make_surrogate(design: Dense, rows: Rows, prior: Quadratic, map: AffineMap | None) -> MergedRows | None:
+    """For a GLM that is near N(0, I) in the inner coordinates of `map`, or else in its own."""
+    X, dim = design.array, prior.dim
+    map = map or AffineMap(np.zeros(dim), Diagonal(np.ones(dim)))
+    rows, prior = rows.shifted(X @ map.centre), prior.substituted(map)
+    whitened = np.empty(X.shape, np.float32)  # before any sum, since the Gram matrix of X may be singular to rounding
+
+    def fit(part: slice) -> Array:
+        with np.errstate(all="ignore"):
+            whitened[part] = exact = map.matrix.adjoint(X[part])
+            return _linear_fit(rows.take(part), exact)
+
+    slope, curvature, residual, cubic, quartic = np.concatenate(parallel_map(fit, chunks(X, 1), None), axis=1)
+    if not np.isfinite(residual).all() or not max(whitened.max(), -whitened.min()) <= _LARGEST:
+        return None
+    order = np.argsort(residual)
+    budget = np.clip(_SHARE * residual.sum(), _NEGLIGIBLE, _TOLERABLE)
+    merged = order[: np.searchsorted(np.cumsum(residual[order]), budget)]
+    while (harmful := _tail_errors(whitened, merged, cubic, quartic) > _TAIL_ERROR).any():
+        merged = merged[~harmful]
+    kept = np.ones(len(X), bool)
+    kept[merged] = False
+    precision, pull = prior.precision.toarray().copy(), np.array(prior.slope)
+    for part in chunks(X[: len(merged)]):
+        some = Dense(whitened[merged[part]].astype(float))
+        precision += some.gram(curvature[merged[part]].clip(0)).array
+        pull += some.adjoint(slope[merged[part]])
+    rows = rows.take(kept)
+    if max(abs(np.asarray(part)).max(initial=0) for part in (precision, pull, rows.offset, rows.a)) > _LARGEST:
+        return None
+    cost = _relative_cost(int(kept.sum()), *X.shape)
+    return MergedRows(rows, whitened[kept], np.ascontiguousarray(precision, np.float32), pull.astype(np.float32), cost)
+
+
+def _relative_cost(kept: int, rows: int, dim: int) -> float:
+    """Both in double-precision multiply-adds. A row's link takes about 24, and a third of that if it is rough."""
+    return (kept * (dim + 8) + dim * (dim / 2 + 30)) / (rows * (dim + 24) + dim * (2 * dim + 100))
+
+
+def _linear_fit(rows: Rows, whitened: Array) -> Array:
+    """Per row, the best linear fit to its slope under N(0, I), and what that misses.
+
+    Returns five rows: the fit's level and its gradient; the variance of the missed gradient of V; and the
+    third and fourth Hermite terms of the missed V, at _RADIUS standard deviations of the row's predictor.
+    """
+    sd = np.linalg.norm(whitened, axis=1)
+    slopes = rows.slope(_NODES[:, None] * sd)
+    level, tilt = _WEIGHTS @ slopes, (_WEIGHTS * _NODES) @ slopes
+    missed = _WEIGHTS @ (slopes - level - _NODES[:, None] * tilt) ** 2
+    cubic = (_WEIGHTS * (_NODES**2 - 1)) @ slopes * (_RADIUS**3 - 3 * _RADIUS) / 6
+    quartic = (_WEIGHTS * (_NODES**3 - 3 * _NODES)) @ slopes * (_RADIUS**4 - 6 * _RADIUS**2 + 3) / 24
+    return np.stack([level, np.where(sd > 0, tilt / sd, 0), missed * sd**2, cubic * sd, quartic * sd])
+
+
+def _tail_errors(X: NDArray[np.float32], merged: NDArray[np.intp], cubic: Array, quartic: Array) -> Array:
+    """By how much merging these rows overstates V, far out along each one's own direction, on the worse side.
+
+    Only an excess traps chains: its pull gives them more energy on the way back than the true V accounts for.
+
+    Rows that point the same way, as those of a group with rare events do, err together: the sum of their small
+    errors turns an exponential tail into a normal one. At an angle t, a Hermite term of order k adds cos(t)^k
+    of itself. The sum is taken over a systematic sample of rows, chosen in proportion to their errors.
+    """
+    errors, sizes, share = np.zeros(len(merged)), abs(cubic[merged]) + abs(quartic[merged]), _TAIL_ERROR / _SAMPLED
+    if sizes.sum() <= _TAIL_ERROR:
+        return errors
+    counts = np.diff(np.round(np.cumsum(sizes) / share), prepend=0)
+    sample, weights = merged[counts > 0], share * counts[counts > 0] / sizes[counts > 0]
+    odd_weights, even_weights = (np.float32(weights * each[sample]) for each in (cubic, quartic))
+    directions = _directions(X[sample])
+
+    def along(probes: NDArray[np.float32]) -> Array:
+        cosines = probes @ directions.T
+        cubes = cosines * cosines * cosines
+        return abs(cubes @ odd_weights) - (cubes * cosines) @ even_weights
+
+    block = max(1, _BLOCK // max(len(sample), X.shape[1]))
+    # Any harmful set of rows has members in the sample, so the others are looked at only if one of those fails.
+    if all(along(directions[first : first + block]).max() <= _TAIL_ERROR for first in range(0, len(sample), block)):
+        return errors
+    for first in range(0, len(merged), block):
+        errors[first : first + block] = along(_directions(X[merged[first : first + block]]))
+    return errors
+
+
+def _directions(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + np.float32(1e-20))

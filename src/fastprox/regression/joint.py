@@ -1,0 +1,112 @@
+"""A regression's potential in the quantities that are reported."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprox._native.density import Density
+from fastprox._numerics.operators import Dense, Operator, Sparse
+from fastprox._validation.checks import Array
+from fastprox.regression import _joint
+from fastprox.regression.families.family import Rows
+from fastprox.regression.glm._likelihood import DenseLikelihood, EffectsDesign, SparseLikelihood
+from fastprox.regression.model import Data, Index, Model
+
+_WORTH_MERGING = 0.7  # distinct rows, as a share of all; merged binary rows lose the link's fastest path
+
+
+class SumOfSquares(NamedTuple):
+    """A Gaussian likelihood about the fit `reference`. `_joint.Squares` explains the rest."""
+
+    reference: Array
+    whiten: Operator
+    top: Operator
+    cross: Operator | None
+    bottom: Operator | None
+    slope: Array
+    level: float
+
+
+class Joint:
+    """Minus the log of the priors, the effects' normal laws and the likelihood.
+
+    Attributes
+    ----------
+    data : Data
+        The rows that carry information, with identical ones merged.
+    rows : Rows
+        Their terms.
+    index, values : arrays
+        Their effects, as `Layout.effects_of` gives them.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.data, self.rows = distinct_rows(model)
+        self.index, self.values = model.effects_of(self.data)
+
+    def products(self, x: Array) -> Array:
+        """The linear predictors without their offset, (predictors, rows)."""
+        coefficients = x[self.model.coefficients].reshape(self.model.predictors, -1)
+        return self.data.design.apply(coefficients) + np.einsum("kiw,iw->ki", x[self.index], self.values)
+
+    def compile(self, squares: SumOfSquares | None = None, rounded: bool = False) -> Density:
+        """With `squares` in place of a pass over the rows, and with `rounded` the priors' kinks rounded off."""
+        model = self.model
+        density = model.priors.compile(model.dim, rounded)
+        for block in model.blocks:
+            density = _joint.NormalEffects(density, block.first, block.scales.start, block.effects.start, block.levels)
+        if squares is not None:
+            return self._add_squares(density, squares)
+        effects = None
+        if model.blocks:
+            effects = EffectsDesign(self.index, None if (self.values == 1).all() else self.values)
+        arguments = density, self.rows.link(), self.data.design.array, self.rows.offset
+        if isinstance(self.data.design, Sparse):
+            return SparseLikelihood(*arguments, effects)
+        return DenseLikelihood(*arguments, None, effects)
+
+    def _add_squares(self, rest: Density, squares: SumOfSquares) -> Density:
+        model, reference = self.model, squares.reference
+        whiten = squares.whiten.compile(-squares.whiten.apply(reference[model.coefficients]))
+        blocks = (squares.top, squares.cross, squares.bottom)
+        top, cross, bottom = (None if block is None else block.compile(np.zeros(block.shape[0])) for block in blocks)
+        count = self.rows.a.sum() if model.family.dispersion_power else 0
+        effects = reference[model.population :]
+        return _joint.Squares(rest, whiten, top, cross, bottom, effects, squares.slope, squares.level, count)
+
+
+def distinct_rows(model: Model) -> tuple[Data, Rows]:
+    """Leave out rows that carry no information, and merge those that share a linear predictor."""
+    family, data = model.family, model.data
+    rows = family.terms(data.response)
+    if not (informative := rows.weight > 0).all():
+        data = data.take(informative)
+        rows = family.terms(data.response)
+    if (
+        family.is_squares
+        or not isinstance(data.design, Dense)
+        or (found := _cells(data, family.averages_outcomes)) is None
+    ):
+        return data, rows
+    return data.take(found[0]), family.merged(data.response, found[1])
+
+
+def _cells(data: Data, averages_outcomes: bool) -> tuple[Index, Index] | None:
+    """One row of each distinct kind, and every row's kind; None if too few rows repeat."""
+    response = data.response
+    columns = [grouping.level[:, None].astype(float) for grouping in data.groupings]
+    columns += [data.design.array, *(grouping.values for grouping in data.groupings)]
+    shared = [response.offset, response.noise_scale, *([] if averages_outcomes else [response.y, response.trials])]
+    columns += [column[:, None] for column in shared if column is not None]
+    # Rows are sorted by a hash of their bits, and then compared in full.
+    multipliers = np.random.default_rng(0)
+    hashes = np.zeros(len(data), np.uint64)
+    for part in columns:
+        bits = np.ascontiguousarray(part).view(np.uint64)
+        hashes += (bits ^ (bits >> 32)) @ (multipliers.integers(2**64, size=part.shape[1], dtype=np.uint64) | 1)
+    _, first, cell = np.unique(hashes, return_index=True, return_inverse=True)
+    if len(first) > _WORTH_MERGING * len(data) or not all((part == part[first[cell]]).all() for part in columns):
+        return None
+    order = np.argsort(first)  # the data's own order keeps a level's rows together
+    return first[order], np.argsort(order)[cell]

@@ -1,0 +1,139 @@
+"""The names of a regression's quantities, and the priors that a user gives by name."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastprox._validation.variables import Axis, Variable
+from fastprox.regression.model import Layout, Model
+from fastprox.regression.priors import Addition, Law, Priors, check_law
+
+_MOST_ADDED = 3  # terms that are printed of a sum that has a prior
+
+
+class GroupLabels(NamedTuple):
+    name: str
+    columns: Sequence[str]
+    levels: Sequence[str]
+    ids: Sequence[Any]  # the levels in the data's own type
+
+
+def variables_of(
+    layout: Layout, columns: Sequence[str], outcome: str, levels: Sequence[Any], groups: Sequence[GroupLabels] = ()
+) -> tuple[Variable, ...]:
+    """`levels` are the outcome's. Where each but the first has a predictor, it qualifies the columns' names."""
+    family, width = layout.family, len(columns)
+    by_level = family.has_levels and not family.has_cutpoints
+    if by_level:
+        axis = Axis.of(f"{outcome} level", levels[1:], list(map(str, levels[1:])))
+        variables = [Variable(name, at, (axis,), width) for at, name in enumerate(columns)]
+    else:
+        variables = [Variable(name, at) for at, name in enumerate(columns)]
+    start, stop = layout.parameters.start, layout.parameters.stop
+    if family.has_cutpoints:
+        variables.append(Variable("cutpoint", start, (Axis("boundary", tuple(range(stop - start))),)))
+    else:
+        variables += [Variable(name, start) for name in family.parameter_names(layout.data.response)]
+    effects = []
+    for block, (group, terms, labels, ids) in zip(layout.blocks, groups, strict=True):
+        terms = [f"{term}[{level}]" for level in levels[1:] for term in terms] if by_level else terms
+        scales = [f"sd({term}|{group})" for term in terms]
+        scales += [f"cor({terms[a]},{terms[b]}|{group})" for a, b in block.pairs]
+        variables += [Variable(name, at) for at, name in enumerate(scales, block.scales.start)]
+        axis = Axis.of(group, ids, labels)
+        for at, term in enumerate(terms, block.effects.start):
+            effects.append(Variable(f"{term}|{group}", at, (axis,), block.q, True))
+    return (*variables, *effects)
+
+
+def names_of(variables: Sequence[Variable], dim: int) -> tuple[str, ...]:
+    names = [""] * dim
+    for variable in variables:
+        names[variable.places] = variable.names
+    if len(set(names)) < dim:
+        repeated = Counter(names).most_common(1)[0][0]
+        raise ValueError(f"The model has two quantities called {repeated!r}; rename the column, or state it once.")
+    return tuple(names)
+
+
+def with_users_priors(layout: Layout, names: Sequence[str], defaults: Priors, given: Any) -> Priors:
+    """A name wins over its class. The law applies to the quantity as reported, so it is never centred."""
+    if given is None:
+        return defaults
+    if not isinstance(given, Mapping):
+        raise TypeError(f"priors is a {type(given).__name__}; pass a dict from names to scipy.stats laws.")
+    classes = {"coefficients": list(range(layout.coefficients.stop))}
+    classes["sd"] = [block.scales.start + a for block in layout.blocks for a in range(block.q)]
+    parameters = list(range(layout.parameters.start, layout.parameters.stop))
+    classes["cutpoints"] = parameters if layout.family.has_cutpoints else []
+    places = {names[at]: [at] for at in [*classes["coefficients"], *parameters, *classes["sd"]]}
+    laws: list[Law | None] = list(defaults.laws)
+    centring = dict(defaults.centring)
+    effect_centring = dict(defaults.effect_centring)
+    for key in sorted(given, key=lambda key: _unquoted(key, places) in places):
+        name = _unquoted(key, places)
+        if name not in places and name not in classes:
+            raise ValueError(_unknown_key(key, names[: layout.population], [*classes, *places]))
+        law = check_law(key, given[key])
+        for at in places.get(name) or classes[name]:
+            laws[at] = law
+            centring.pop(at, None)
+            effect_centring.pop(at, None)
+    return Priors(tuple(laws), centring, effect_centring)
+
+
+def _unquoted(key: Any, places: Mapping[str, Any]) -> Any:
+    """A column may be given in the backticks that a formula needs."""
+    return key.replace("`", "") if isinstance(key, str) and key not in places else key
+
+
+def _unknown_key(key: Any, population: Sequence[str], options: Sequence[str]) -> str:
+    if key in population:
+        return f"priors has the key {key!r}, but correlations always have the uniform LKJ(1) prior; leave it out."
+    listed = ", ".join(map(repr, options[:20])) + (", ..." if len(options) > 20 else "")
+    return f"priors has the key {key!r}, which is no quantity or class of this model; use {listed}."
+
+
+def prior_text(model: Model, at: int) -> str:
+    """The prior of one of the population's quantities, with what it applies to if that is not the quantity itself."""
+    priors = model.priors
+    if (law := priors.laws[at]) is None:
+        return _correlation_text(model, at) or "flat"
+    if at in priors.effect_centring:
+        effects = {place: model.names[place][len("sd(") :].rpartition("|")[0] for place in range(model.population)}
+        return f"{law}, for the sd of {_sum_text(effects, at, priors.effect_centring[at])}"
+    is_intercept = at < model.coefficients.stop and model.names[at].partition("[")[0] == "Intercept"
+    if at in priors.centring and (is_intercept or at >= model.coefficients.stop):
+        return f"{law}, at centred predictors"
+    if at in priors.centring:
+        return f"{law}, for {_sum_text(dict(enumerate(model.names[: model.population])), at, priors.centring[at])}"
+    return f"{law}, cut at zero" if law.lower < model.lower[at] else str(law)
+
+
+def _correlation_text(model: Model, at: int) -> str | None:
+    for block in model.blocks:
+        for place, pair in enumerate(block.pairs, block.scales.start + block.q):
+            if place == at:
+                is_centred = any(block.scales.start + a in model.priors.effect_centring for a in pair)
+                return "LKJ(1), for the sums above" if is_centred else "LKJ(1)"
+    return None
+
+
+def _sum_text(names: Mapping[int, str], at: int, addition: Addition) -> str:
+    pairs = zip(addition.places[:_MOST_ADDED].tolist(), addition.factors, strict=False)
+    terms = [f"{'-' if factor < 0 else '+'} {abs(factor):.6g} {names[place]}" for place, factor in pairs]
+    rest = len(addition.places) - len(terms)
+    return " ".join([names[at], *terms, *([f"and {rest} more"] if rest else [])])
+
+
+def with_default_parameters(layout: Layout, coefficients: Priors) -> Priors:
+    """The priors so far, and the family's own for its parameters. Like an intercept's, a cutpoint's is centred."""
+    places, data = range(layout.parameters.start, layout.parameters.stop), layout.data
+    if not places:
+        return coefficients
+    centring = dict(coefficients.centring)
+    if layout.family.has_cutpoints and (means := data.response.average(data.design.array)).any():
+        centring |= dict.fromkeys(places, Addition(np.arange(len(means)), -means))
+    return Priors((*coefficients.laws, *[Law(*layout.family.parameter_prior(data.response))] * len(places)), centring)

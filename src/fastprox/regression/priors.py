@@ -1,0 +1,179 @@
+"""The laws that a regression's quantities may have a priori."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastprox._native.density import Density
+from fastprox._numerics.operators import Sparse
+from fastprox._validation import checks
+from fastprox._validation.checks import Array
+from fastprox.regression import _joint
+from fastprox.regression._joint import Kind
+
+# By the name in scipy.stats: the compiled kind, and whether the law begins at its `loc`.
+_KINDS = {
+    "norm": (Kind.NORMAL, False),
+    "t": (Kind.STUDENT, False),
+    "cauchy": (Kind.STUDENT, False),
+    "laplace": (Kind.LAPLACE, False),
+    "halfnorm": (Kind.NORMAL, True),
+    "halfcauchy": (Kind.STUDENT, True),
+    "expon": (Kind.GAMMA, True),
+    "gamma": (Kind.GAMMA, True),
+}
+
+
+class Law(NamedTuple):
+    """A law of `scipy.stats`, held without importing it. `shape` is t's df or gamma's a."""
+
+    name: str
+    loc: float
+    scale: float
+    shape: float | None = None
+
+    def __str__(self) -> str:
+        shape = "" if self.shape is None else f"{self.shape:.4g}, "
+        return f"{self.name}({shape}{self.loc:z.4g}, {self.scale:.4g})"
+
+    @property
+    def lower(self) -> float:
+        return self.loc if _KINDS[self.name][1] else -math.inf
+
+    @property
+    def has_heavy_tail(self) -> bool:
+        return _KINDS[self.name][0] == Kind.STUDENT
+
+    def draw(self, count: int, lower: float, rng: np.random.Generator) -> Array:
+        """Draws from the law cut at `lower`."""
+        from scipy import stats
+
+        law = getattr(stats, self.name)(*[self.shape] * (self.shape is not None), self.loc, self.scale)
+        return law.isf(law.sf(lower) * (1 - rng.random(count)))
+
+
+def check_law(key: str, frozen: Any) -> Law | None:
+    """A user's frozen `scipy.stats` law, or None for a flat prior."""
+    if frozen is None:
+        return None
+    name = getattr(getattr(frozen, "dist", None), "name", None)
+    if name not in _KINDS:
+        found = f"scipy.stats.{name}" if name else f"{frozen!r:.60}"
+        raise ValueError(
+            f"priors[{key!r}] is {found}; pass None for a flat prior, or a frozen scipy.stats law such as "
+            f"norm(0, 1). The laws are {', '.join(_KINDS)}."
+        )
+    shapes = [frozen.dist.shapes] if frozen.dist.shapes else []
+    given = {"loc": 0, "scale": 1} | dict(zip([*shapes, "loc", "scale"], frozen.args, strict=False)) | frozen.kwds
+    loc = checks.number(f"the loc of priors[{key!r}]", given["loc"])
+    checks.finite(f"the loc of priors[{key!r}]", np.array(loc))
+    scale = checks.positive(f"the scale of priors[{key!r}]", given["scale"])
+    shape = checks.positive(f"the {shapes[0]} of priors[{key!r}]", given[shapes[0]]) if shapes else None
+    return Law(name, loc, scale, shape)
+
+
+class Addition(NamedTuple):
+    """The sum of some entries of x, each times its factor."""
+
+    places: NDArray[np.intp]
+    factors: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Priors:
+    """One law for each of the population's quantities, which are the first entries of x. None is flat.
+
+    Attributes
+    ----------
+    centring : dict
+        Law i applies to x[i] plus `centring[i]`, such as an intercept at centred predictors. An entry reads only
+        quantities that have no entry, or an earlier one.
+    effect_centring : dict
+        The same for sds, whose places stand for their effects: law i applies to the sd of that sum of effects, and
+        the uniform law of correlations to those of the sums. Only `Model.centred` gives them these meanings.
+    """
+
+    laws: tuple[Law | None, ...]
+    centring: dict[int, Addition] = field(default_factory=dict)
+    effect_centring: dict[int, Addition] = field(default_factory=dict)
+
+    @cached_property
+    def lower(self) -> Array:
+        """Where each law begins."""
+        return np.array([-np.inf if law is None else law.lower for law in self.laws], float)
+
+    @cached_property
+    def flat(self) -> checks.Mask:
+        return np.array([law is None for law in self.laws], bool)
+
+    @cached_property
+    def _proper(self) -> list[Law]:
+        return [law for law in self.laws if law is not None]
+
+    @cached_property
+    def _kinds(self) -> Any:
+        return np.array([_KINDS[law.name][0] for law in self._proper], np.intp)
+
+    @cached_property
+    def _shapes(self) -> Array:
+        return np.array([law.shape or 1.0 for law in self._proper], float)
+
+    @property
+    def are_normal(self) -> bool:
+        return all(law.name == "norm" for law in self._proper)
+
+    @property
+    def are_log_concave(self) -> bool:
+        return bool(((self._kinds != Kind.STUDENT) & (self._shapes >= 1)).all())
+
+    @cached_property
+    def standardiser(self) -> tuple[Sparse, Array]:
+        """F and f, such that each entry of F x + f has the standard form of one of the proper laws."""
+        from scipy.sparse import csr_array
+
+        proper = np.flatnonzero(~self.flat)
+        additions = self.centring.values()
+        centred_rows = np.repeat(np.searchsorted(proper, list(self.centring)), [len(each.places) for each in additions])
+        rows = np.append(np.arange(len(proper)), centred_rows)
+        columns = np.concatenate([proper, *(each.places for each in additions)])
+        entries = np.concatenate([np.ones(len(proper)), *(each.factors for each in additions)])
+        loc, scale = np.reshape([law[1:3] for law in self._proper], (-1, 2)).T
+        return Sparse(csr_array((entries / scale[rows], (rows, columns)), (len(loc), len(self.laws)))), -loc / scale
+
+    @cached_property
+    def cancellation(self) -> float:
+        """The largest term of a centred sum, in its prior's scales, where each quantity is one scale of its own.
+
+        It is about how many times narrower the posterior is than its marginals. An intercept alone does not count.
+        """
+        if len(self.centring) < 2:
+            return 0.0
+        scales = np.array([0 if law is None else law.scale for law in self.laws])
+        return max(abs(factors * scales[places]).max() / scales[at] for at, (places, factors) in self.centring.items())
+
+    def uncentred(self, values: Array) -> Array:
+        """The first entries of x, along the first axis, at which the quantities that have the laws have `values`."""
+        x = values.copy()
+        for at, (places, factors) in self.centring.items():
+            x[at] -= factors @ x[places]
+        return x
+
+    def standardised(self, x: Array) -> Array:
+        matrix, shift = self.standardiser
+        return matrix.array @ x[: len(self.laws)] + shift
+
+    def stiffness(self, z: Array) -> Array:
+        """For each standard law, the precision of a normal one that is centred alike and pulls about as hard at z."""
+        kinds, shapes = self._kinds, self._shapes
+        others = np.where(kinds == Kind.LAPLACE, (z**2 + 0.5) ** -0.5, 1 / shapes)
+        return np.where(kinds == Kind.STUDENT, (shapes + 1) / (shapes + z**2), others)
+
+    def compile(self, dim: int, rounded: bool = False) -> Density:
+        """With `rounded`, a Laplace law's |z| becomes sqrt(z^2 + 1/2), which has the same tails and no kink."""
+        matrix, shift = self.standardiser
+        kinds = np.where(rounded & (self._kinds == Kind.LAPLACE), Kind.ROUNDED_LAPLACE, self._kinds)
+        return _joint.Priors(dim, matrix.compile(shift), kinds, self._shapes)

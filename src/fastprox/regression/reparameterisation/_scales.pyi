@@ -1,0 +1,33 @@
+from typing import Any
+
+from fastprox._validation.checks import Array
+from fastprox.regression.reparameterisation._transform import Stage
+
+class Marginals(Stage):
+    def __init__(self, source: int, pieces: Array, first: float, spacing: float) -> None: ...
+
+class Polar(Stage):
+    def __init__(self, previous: Stage, noise: int, sd: int) -> None: ...
+
+class Elliptic(Stage):
+    def __init__(self, previous: Stage, intercept: int, slope: int, pair: int, mean: float) -> None: ...
+
+class Uncentred(Stage):
+    def __init__(self, previous: Stage, at: int, component: int, first: Any, shift: Array) -> None: ...
+
+class Given(Stage):
+    def __init__(self, count: int) -> None: ...
+
+class Shifted(Uncentred):
+    def __init__(self, previous: Stage, at: int, first: Any, shift: Array, effects: int, levels: int) -> None: ...
+
+class Dispersion(Stage):
+    def __init__(self, previous: Stage, source: int, at: int, lower: float, power: float) -> None: ...
+
+class Covariance(Stage):
+    def __init__(
+        self, previous: Stage, source: int, at: int, component: int, first: Any, lower: Array, powers: Array
+    ) -> None: ...
+
+class Cutpoints(Stage):
+    def __init__(self, previous: Stage, source: int, at: int, count: int, anchor: int) -> None: ...

@@ -1,0 +1,160 @@
+"""A normal approximation to the posterior of the coefficients and effects, given the scales."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastprox._numerics.operators import Dense, Operator, Sparse
+from fastprox._validation.checks import Array
+from fastprox.regression.model import Index
+from fastprox.regression.reparameterisation.coordinates import CoefficientLaw
+from fastprox.regression.reparameterisation.solvers import diagonal_blocks, solve_effects, times_each_level
+from fastprox.regression.reparameterisation.working import Curvature, Working
+
+_LEAST_SHARE = 1e-14  # of a precision; what is smaller is rounding
+
+
+class Approximation:
+    """The posterior of the coefficients and effects about the point x, with the other quantities held at x's.
+
+    Attributes
+    ----------
+    information, precisions : lists of arrays
+        For each grouping, the likelihood's (levels, q, q) diagonal blocks, and the prior's (q, q) one.
+    response : (effects, coefficients) array
+        How far the effects fall per unit rise of each whitened coefficient.
+    marginal : Operator
+        The data's precision about the whitened coefficients, with the effects integrated out.
+    step : (dim,) array
+        Newton's step, in which the outer coefficients stay as they are.
+    """
+
+    def __init__(self, working: Working, x: Array, gradient: Array, curvature: Curvature) -> None:
+        self.working, self.model, self.x = working, working.model, x
+        model, self.curvature = working.model, curvature
+        top, cross, bottom, weight = self.curvature
+        self.parts = [
+            slice(b.effects.start - model.population, b.effects.stop - model.population) for b in model.blocks
+        ]
+        self.covariances = [block.covariance(x) for block in model.blocks]
+        self.precisions: list[Any] = [np.linalg.inv(covariance) for covariance in self.covariances]
+        self.information = [
+            diagonal_blocks(bottom, part.start, part.start, block.levels, block.q)
+            for part, block in zip(self.parts, model.blocks, strict=True)
+        ]
+        rhs = np.column_stack([cross, gradient[model.population :]])
+        solved = solve_effects(bottom, self.information, self.precisions, rhs) if model.blocks else rhs
+        self.response = solved[:, :-1]
+        self.z = model.priors.standardised(x)
+        self.stiffness = model.priors.stiffness(self.z)
+        slope = working.expand.adjoint(gradient[: working.expand.shape[0]]) - solved[:, -1] @ cross
+        if working.is_dense:
+            self.marginal: Operator = Dense(top.array - cross.T @ self.response)
+            self.held = working.prior.array.T @ (self.stiffness[:, None] * working.prior.array)
+            move = -self._root @ (slope @ self._root)
+        else:
+            self.marginal, self.held = top, working.prior.gram_diagonal(self.stiffness).array
+            move = -working.solve(weight, self.stiffness, top.array + self.held, slope)
+        self.step = np.zeros(model.dim)
+        self.step[: working.expand.shape[0]] = working.expand.apply(move)
+        self.step[model.population :] = -solved[:, -1] - self.response @ move
+
+    @cached_property
+    def _root(self) -> Any:
+        """A square root of the free coefficients' covariance, with rows of zeros for the outer ones."""
+        free = ~self.working.outer
+        values, vectors = np.linalg.eigh((self.marginal.array + self.held)[np.ix_(free, free)])
+        root = np.zeros((len(free), len(values)))
+        root[free] = vectors / np.sqrt(values.clip(_LEAST_SHARE * values.max(initial=0) + 1e-300))
+        return root
+
+    def solve_among(self, groupings: Sequence[int], rhs: Array) -> Array:
+        """The posterior covariance of some groupings' effects, given all else, times `rhs`."""
+        among = self.entries(groupings)
+        information, precisions = ([items[at] for at in groupings] for items in (self.information, self.precisions))
+        return solve_effects(self.curvature.bottom[among][:, among], information, precisions, rhs)
+
+    def entries(self, groupings: Sequence[int]) -> Index:
+        return np.concatenate([np.r_[self.parts[at]] for at in groupings])
+
+    def by_grouping(self, groupings: Sequence[int], rows: Array) -> dict[int, Array]:
+        edges = np.cumsum([self.parts[at].stop - self.parts[at].start for at in groupings])
+        return dict(zip(groupings, np.split(rows, edges[:-1]), strict=True))
+
+    def move_to(self, x: Array) -> None:
+        """Centre the laws on x, which has the same scales and is near enough to share the curvature."""
+        self.x, self.z = x, self.model.priors.standardised(x)
+
+    def coefficient_law(self, widths: Array) -> tuple[CoefficientLaw, Array]:
+        """With its relative variances. An outer coefficient is any bound plus its width times its entry of v."""
+        working = self.working
+        centre = self.x[: working.expand.shape[0]].copy()
+        if working.anchor is not None:
+            centre[self.model.parameters] = centre[working.position[-1]]
+        pull = working.prior.adjoint(self.stiffness * self.z)
+        if not working.is_dense:
+            scale = (self.marginal.array + self.held) ** -0.5
+            basis: Operator = Sparse(working.expand.array.multiply(scale).tocsr())
+            rows = self.relative_variances(self.marginal.array * scale**2, {}, 1)
+            return CoefficientLaw(basis, centre, self.held * scale**2, pull * scale), rows
+        root = self._root @ self._axes()
+        data = np.einsum("jk,jk->k", root, self.marginal.array @ root)
+        prior = np.einsum("jk,jk->k", root, self.held @ root).clip(0, 1)
+        responses = {index: self.response[part] @ root for index, part in enumerate(self.parts)}
+        # The free coefficients follow the outer ones, as they do in the normal approximation. But far out in a loose
+        # one's tail its rows have no weight, so nothing follows it.
+        outer = working.position[working.outer]
+        moves = np.eye(len(root))[:, working.outer]
+        moves *= widths / np.diag(working.expand.array[outer][:, working.outer])
+        moves -= root @ (root.T @ ((self.marginal.array + self.held) @ moves))
+        columns = working.expand.array @ moves
+        for at in np.flatnonzero(working.loose[working.outer]):
+            columns[:, at] = widths[at] * (np.arange(len(columns)) == outer[at])
+        basis = Dense(np.hstack([working.expand.array @ root, columns]))
+        origins = np.nan_to_num(self.model.lower[outer], neginf=0)
+        centre -= columns @ ((self.x[outer] - origins) / widths)
+        centre[outer] = origins
+        return CoefficientLaw(basis, centre, prior, pull @ root), self.relative_variances(data, responses, 1)
+
+    def _axes(self) -> Array:
+        """Turn the whitened coefficients so that those whose variance depends on uncertain scales stand apart."""
+        noise = self._root.T @ self.marginal.array @ self._root
+        rows = len(self.model.data)
+        sensitivity = noise / rows
+        for block, part, precision in zip(self.model.blocks, self.parts, self.precisions, strict=True):
+            response = self.response[part] @ self._root
+            sensitivity += response.T @ times_each_level(precision, response) * (1 / block.levels - 1 / rows)
+        return np.linalg.eigh(sensitivity)[1]
+
+    def relative_variances(self, precision: Array, responses: dict[int, Array], pooled: int) -> Array:
+        """The variances of some estimates, relative to those at x, as affine functions of the variance components.
+
+        The estimates have the given `precision` at x, and `responses[t]` is how grouping t's effects answer each.
+        A linear estimate's variance is linear in the components, so this is exact for the estimates that are best
+        at x. Each row holds a constant, then a factor for the family's dispersion if it has one, then one for each
+        entry of each covariance. Runs of `pooled` estimates share a row.
+        """
+        model, count = self.model, len(precision)
+        factors, through_effects = [], np.zeros(count)
+        for index, block in enumerate(model.blocks):
+            moments = np.zeros((count, block.q, block.q))
+            if index in responses:
+                scores = times_each_level(self.precisions[index], responses[index]).reshape(
+                    block.levels, block.q, count
+                )
+                moments = np.einsum("jak,jbk->kab", scores, scores)
+            factors.append(moments.reshape(count, block.q**2))
+            through_effects += factors[-1] @ self.covariances[index].ravel()
+        noise = np.maximum(precision - through_effects, _LEAST_SHARE * through_effects + 1e-100)[:, None]
+        rows = np.hstack([noise * self._noise_factors, *factors]) / (noise + through_effects[:, None])
+        return rows.reshape(count // pooled, pooled, rows.shape[1]).mean(axis=1)
+
+    @cached_property
+    def _noise_factors(self) -> Array:
+        family, parameters = self.model.family, self.x[self.model.parameters]
+        if not family.dispersion_power:
+            return np.ones(1)
+        share = family.dispersion_share(self.working.joint.rows, self.curvature.weight.diagonal[0], parameters[0])
+        return np.array([1 - share, share / parameters[0] ** family.dispersion_power])

@@ -1,0 +1,200 @@
+"""The approximate laws of each grouping's effects, given the scales, the coefficients and the groupings before it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastprox._numerics.operators import Dense
+from fastprox._validation.checks import Array
+from fastprox.regression.model import Index
+from fastprox.regression.reparameterisation.approximation import Approximation
+from fastprox.regression.reparameterisation.coordinates import EffectLaw, GroupingLaw, Laws, to_slots
+from fastprox.regression.reparameterisation.solvers import compact, diagonal_blocks, times_each_level
+
+
+class Likelihood(NamedTuple):
+    """What the data say of one grouping once those nested in it are integrated out.
+
+    `information` is (levels, q, q). `cross` and `earlier` are the Hessian's rows against the whitened coefficients and
+    against earlier effects, and `variance` is a row of `Approximation.relative_variances`.
+    """
+
+    information: Array
+    cross: Array
+    earlier: Any
+    variance: Array
+
+
+def conditional_laws(fit: Approximation, widths: Array) -> Laws:
+    coefficients, variances = fit.coefficient_law(widths)
+    groupings = []
+    for index, block in enumerate(fit.model.blocks):
+        parents = _nested_in(fit, index)
+        likelihood = _integrate_nested(fit, index, parents)
+        variances = np.vstack([variances, likelihood.variance])
+        if len(parents) == len(fit.parts) - index - 1:
+            at_x, earlier = fit.x[block.effects], likelihood.earlier
+            law = _effect_law(fit, index, at_x, likelihood.information, likelihood.cross, earlier)
+            groupings.append(GroupingLaw((law,)))
+        else:
+            grouping, variance = _crossed_law(fit, index, likelihood)
+            groupings.append(grouping)
+            variances = np.vstack([variances, variance])
+    return Laws(coefficients, tuple(groupings), Dense(np.ascontiguousarray(variances[:, 1:])), variances[:, 0].copy())
+
+
+def _effect_law(
+    fit: Approximation,
+    index: int,
+    at_x: Array,
+    information: Array,
+    cross: Array,
+    earlier: Any,
+    low_rank: tuple[Array, Array] | None = None,
+    contrasts: Array | None = None,
+) -> EffectLaw:
+    """The law whose mean is `at_x` at the fit, and whose pull falls by `cross` and `earlier` times their moves.
+
+    `low_rank` is a pair of factors that is added to `earlier`. `contrasts` are further slots that `earlier` reads.
+    """
+    from scipy import sparse
+
+    model, contract = fit.model, fit.working.contract
+    before = np.append(fit.x[: model.blocks[index].effects.start], [] if contrasts is None else contrasts)
+    matrix: Any = np.zeros((len(cross), model.population))
+    matrix[:, : contract.shape[1]] = -contract.adjoint(cross)
+    matrix[:, fit.working.position[fit.working.loose]] = 0  # as for the free coefficients
+    if isinstance(earlier, np.ndarray):
+        matrix = np.hstack([matrix, -earlier])
+    elif earlier is not None:
+        matrix = sparse.hstack([sparse.csr_array(matrix), -earlier], "csr")
+    up, down = low_rank or (np.empty((len(cross), 0)), np.empty((0, len(before) - model.population)))
+    up, down = -up, np.hstack([np.zeros((len(down), model.population)), down])
+    pull = times_each_level(information + fit.precisions[index], at_x[:, None])[:, 0]
+    return EffectLaw(compact(matrix), pull - matrix @ before - up @ (down @ before), information, down, up)
+
+
+def _nested_in(fit: Approximation, index: int) -> dict[int, Index]:
+    """For each later grouping whose every level lies within one level of this one, those outer levels."""
+    groupings, parents = fit.working.joint.data.groupings, {}
+    for later in range(index + 1, len(groupings)):
+        parent = np.zeros(groupings[later].levels, np.intp)
+        parent[groupings[later].level] = groupings[index].level
+        if (parent[groupings[later].level] == groupings[index].level).all():
+            parents[later] = parent
+    return parents
+
+
+def _integrate_nested(fit: Approximation, index: int, parents: dict[int, Index]) -> Likelihood:
+    """Outer levels share no inner effects, so one solve gives the inner effects' response to all of them."""
+    from scipy.sparse import csc_array
+
+    blocks, part, (_, cross, bottom, _) = fit.model.blocks, fit.parts[index], fit.curvature
+    levels, q = blocks[index].levels, blocks[index].q
+    information, own = fit.information[index], cross[part]
+    rows = bottom[part, : part.stop] if index or parents else None
+    responses: dict[int, Array] = {}
+    if parents:
+        inner = fit.entries(list(parents))
+        inner_rows = bottom[inner, : part.stop]
+        solved = fit.solve_among(list(parents), inner_rows[:, part] @ _shifts(levels, q))
+        outer = np.concatenate([parent.repeat(blocks[later].q) for later, parent in parents.items()])
+        places = (outer[:, None] * q + np.arange(q)).ravel()
+        response = csc_array((solved.ravel(), places, np.arange(len(inner) + 1) * q), (levels * q, len(inner))).tocsr()
+        own, rows = own - response @ cross[inner], rows - response @ inner_rows
+        information = _semidefinite(diagonal_blocks(rows, 0, part.start, levels, q))
+        responses = fit.by_grouping(list(parents), solved)
+    variance = fit.relative_variances(np.einsum("jaa->a", information), responses, q)
+    return Likelihood(information, own, rows[:, : part.start] if rows is not None and index else None, variance)
+
+
+def _crossed_law(fit: Approximation, index: int, likelihood: Likelihood) -> tuple[GroupingLaw, Array]:
+    """For a grouping that a later one crosses, and the relative variance of its common shift.
+
+    The later grouping can take up a shift of all levels, so the data say far less of that than of any contrast between
+    levels. The contrasts are drawn first, and then the shift, with all later groupings integrated out.
+    """
+    block, part, (_, cross, bottom, _) = fit.model.blocks[index], fit.parts[index], fit.curvature
+    levels, q, later = block.levels, block.q, range(index + 1, len(fit.parts))
+    sizes = np.einsum("jaa->j", likelihood.information)
+    pivot = int(np.argmin(abs(sizes - sizes.mean())))  # every contrast has a trace of it, so it should be typical
+
+    shift = np.zeros((len(cross), q))
+    shift[part] = -_shifts(levels, q) / np.sqrt(levels)
+    response = fit.solve_among(later, (bottom @ shift)[part.stop :])
+    shift[part.stop :] = -response
+    pulled = bottom @ shift
+    own = to_slots(pulled[part], levels, pivot)
+    information = _semidefinite((own[-q:] + own[-q:].T)[None] / 2)
+    at_x = to_slots(fit.x[block.effects], levels, pivot)
+    earlier = np.vstack([pulled[: part.start], own[:-q]]).T
+    last = _effect_law(fit, index, at_x[-q:], information, shift.T @ cross, earlier, contrasts=at_x[:-q])
+    variance = fit.relative_variances(np.diag(information[0]), fit.by_grouping(later, response), q)
+
+    # The contrasts lose the information that goes with the later groupings' response, and with the shift itself.
+    direct = to_slots(times_each_level(likelihood.information, shift[part]), levels, pivot)
+    information = _reflected(likelihood.information, pivot)
+    for lost, middle in ((direct - own, direct[-q:] - own[-q:]), (own, own[-q:] + fit.precisions[index])):
+        rows = lost[:-q].reshape(levels - 1, q, q)
+        information = information - rows @ _pseudoinverse(middle, direct[-q:]) @ rows.mT
+    contrasts = _contrast_law(fit, index, likelihood, pivot, at_x[:-q], _semidefinite(information))
+    return GroupingLaw((contrasts, last), pivot), variance
+
+
+def _contrast_law(
+    fit: Approximation, index: int, likelihood: Likelihood, pivot: int, at_x: Array, information: Array
+) -> EffectLaw:
+    """Its mean answers the coefficients, and each earlier grouping's average, as the whole approximation's does."""
+    blocks, part, (_, cross, bottom, _) = fit.model.blocks, fit.parts[index], fit.curvature
+    levels, q, width = blocks[index].levels, blocks[index].q, cross.shape[1]
+
+    def pulls(response: Array) -> Array:
+        return times_each_level(information + fit.precisions[index], to_slots(response, levels, pivot)[:-q])
+
+    if not index:
+        return _effect_law(fit, index, at_x, information, pulls(fit.response[part]), None)
+    from scipy.linalg import block_diag
+
+    shifts = block_diag(*(_shifts(block.levels, block.q) for block in blocks[:index]))
+    weighted = shifts * (bottom.diagonal()[: part.start, None] + 1e-300)
+    averages = (weighted / weighted.sum(axis=0)).T
+    rhs = np.hstack([cross[part.start :], bottom[part.start :, : part.start] @ shifts])
+    answers = pulls(fit.solve_among(range(index, len(blocks)), rhs)[: levels * q])
+    # About their averages, earlier effects pull level by level. The reflection adds a matrix of rank q to that.
+    order = np.arange(levels * q).reshape(levels, q)
+    order[[pivot, -1]] = order[[-1, pivot]]
+    rows, share = likelihood.earlier[order.ravel()], levels**-0.5
+    common = (share * (rows.T @ _shifts(levels, q)).T + rows[-q:].toarray()) * (share / (1 + share))
+    through_averages = answers[:, width:] - to_slots(likelihood.earlier @ shifts, levels, pivot)[:-q]
+    low_rank = np.hstack([through_averages, -_shifts(levels - 1, q)]), np.vstack([averages, common])
+    return _effect_law(fit, index, at_x, information, answers[:, :width], rows[:-q], low_rank)
+
+
+def _shifts(levels: int, q: int) -> Array:
+    """(levels q, q): each column moves one effect of every level by one."""
+    return np.tile(np.eye(q), (levels, 1))
+
+
+def _reflected(blocks: Array, pivot: int) -> Array:
+    """The contrasts' diagonal blocks of H B H, for the block-diagonal B and the reflection H = I - v v^T."""
+    blocks, share = blocks.copy(), len(blocks) ** -0.5
+    blocks[[pivot, -1]] = blocks[[-1, pivot]]
+    square = share**2 / (1 + share)  # of v's entry for a contrast
+    return (1 - 2 * square) * blocks[:-1] + square * (square * blocks[:-1].sum(axis=0) + (1 + share) * blocks[-1])
+
+
+def _pseudoinverse(matrix: Array, reference: Array) -> Array:
+    """Directions in which `matrix` is rounding beside `reference` are left out."""
+    unit = np.sqrt(abs(np.diag(reference)) + abs(np.diag(matrix))) + 1e-150
+    values, vectors = np.linalg.eigh(matrix / unit / unit[:, None])
+    kept = vectors[:, values > 1e-9] / unit[:, None]
+    return kept / values[values > 1e-9] @ kept.T
+
+
+def _semidefinite(blocks: Array) -> Array:
+    """A difference of two large precisions can round to less than zero."""
+    if blocks.shape[-1] == 1:
+        return blocks.clip(0)
+    unit = np.sqrt(abs(np.einsum("jaa->ja", blocks)))[..., None] + 1e-150
+    values, vectors = np.linalg.eigh(blocks / unit / unit.mT)
+    return (unit * vectors * values.clip(0)[:, None]) @ (unit * vectors).mT

@@ -1,0 +1,263 @@
+"""The coordinates u in which a regression's chains run, and in which its posterior is near a standard normal.
+
+u holds the free coefficients, the outer ones, the family's parameters, the scales and the effects. From the scales
+on, each entry has the same place as the entry of x that it makes.
+"""
+
+import itertools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprox._native.density import Density
+from fastprox._native.linear import Linear
+from fastprox._numerics.coordinates import Coordinates
+from fastprox._numerics.operators import Dense, Diagonal, Operator
+from fastprox._validation.checks import Array
+from fastprox.regression.model import Block, Index, Model
+from fastprox.regression.reparameterisation import _conditional, _scales
+from fastprox.regression.reparameterisation._transform import Reparameterised, Reported, Stage
+from fastprox.regression.reparameterisation.marginals import Marginals
+
+
+class CoefficientLaw(NamedTuple):
+    """`_conditional.Coefficients` explains these."""
+
+    basis: Operator
+    centre: Array
+    prior: Array
+    pull: Array
+
+
+class EffectLaw(NamedTuple):
+    """`_conditional.Effects` explains these; its c is `matrix` x + `shift` + `up` `down` x."""
+
+    matrix: Operator
+    shift: Array
+    information: Array
+    down: Array
+    up: Array
+
+    def pulls(self) -> Linear:
+        main = self.matrix.compile(self.shift)
+        if not len(self.down):
+            return main
+        down, up = (Dense(matrix).compile(np.zeros(len(matrix))) for matrix in (self.down, self.up))
+        return _conditional.Corrected(main, down, up)
+
+
+class GroupingLaw(NamedTuple):
+    """One part for all levels; or with a `pivot`, one for their contrasts and one for their common shift."""
+
+    parts: tuple[EffectLaw, ...]
+    pivot: int | None = None
+
+
+def to_slots(effects: Array, levels: int, pivot: int | None) -> Array:
+    """Undo `_conditional.Reflection` on each column of a (levels q, columns) array."""
+    if pivot is None:
+        return effects
+    slots, share = effects.reshape(levels, -1).copy(), levels**-0.5
+    slots[[pivot, -1]] = slots[[-1, pivot]]
+    total = (share * slots.sum(axis=0) + slots[-1]) / (1 + share)
+    slots -= share * total
+    slots[-1] -= total
+    return slots.reshape(effects.shape)
+
+
+class Laws(NamedTuple):
+    """`variances` and `constant` give the relative variance of each free coefficient, then of each `EffectLaw`."""
+
+    coefficients: CoefficientLaw
+    groupings: tuple[GroupingLaw, ...]
+    variances: Operator
+    constant: Array
+
+
+class Centring(NamedTuple):
+    """A grouping whose covariance is stated at centred columns.
+
+    `shift` maps the effects there to those reported. `furthest` lists the pairs of an intercept and its slope that
+    lies furthest from zero, by their place among the grouping's pairs; these have elliptic coordinates.
+    """
+
+    shift: Array
+    furthest: tuple[int, ...]
+
+    def elliptic(self, stage: Stage, block: Block) -> Stage:
+        at = block.scales.start
+        for pair in self.furthest:
+            a, b = block.pairs[pair]
+            stage = _scales.Elliptic(stage, at + a, at + b, at + block.q + pair, -self.shift[a, b])
+        return stage
+
+    def enter(self, block: Block, covariance: Array, lower: Array) -> Array:
+        back = 2 * np.eye(block.q) - self.shift
+        covariance = np.einsum("ab,nbc,dc->nad", back, covariance, back)
+        outer = _enter_covariance(block, covariance, lower)
+        for pair in self.furthest:
+            (a, b), mean = block.pairs[pair], -self.shift[block.pairs[pair]]
+            length, angle = abs(mean) * np.exp(outer[:, b] - outer[:, a]), np.sign(mean) * outer[:, block.q + pair]
+            excess = (np.sqrt(1 - 2 * length * np.tanh(angle) + length**2) + length - 1) / 2
+            outer[:, b], outer[:, block.q + pair] = np.log(excess), angle - np.log1p(1 / excess) / 2
+        return outer
+
+
+class Chart(NamedTuple):
+    """How the outer entries are freed of their constraints.
+
+    Attributes
+    ----------
+    position : array
+        The entry of x that each coefficient is. With cutpoints, the last is cutpoint `anchor`.
+    outer, widths : arrays
+        The entries of x that are outer coefficients, since they are bounded or have heavy tails, and their units.
+    centrings : tuple
+        One for each grouping, or None.
+    is_polar : bool
+        The noise and the last quantity of the population, an sd, have polar coordinates.
+    """
+
+    anchor: int | None
+    position: Index
+    outer: Index
+    widths: Array
+    centrings: tuple[Centring | None, ...]
+    is_polar: bool
+
+    def enter(self, model: Model, x: Array) -> Array:
+        """The outer entries at the rows of x. They are NaN where x is outside the model's support."""
+        with np.errstate(all="ignore"):
+            excess = x[:, : model.population] - model.lower
+            above = excess[:, self.outer] / self.widths
+            coefficients = np.where(np.isinf(above), x[:, self.outer] / self.widths, above + np.log(-np.expm1(-above)))
+            parameters = np.diff(x[:, model.parameters]) if model.family.has_cutpoints else excess[:, model.parameters]
+            parts = [coefficients, np.log(parameters)]
+            for block, centring in zip(model.blocks, self.centrings, strict=True):
+                enter = _enter_covariance if centring is None else centring.enter
+                parts.append(enter(block, block.covariance(x), model.lower[block.scales][: block.q]))
+            outer, noise = np.hstack(parts), len(self.outer)
+            if self.is_polar:
+                outer[:, -1] -= outer[:, noise]
+                outer[:, noise] += np.logaddexp(0, 2 * outer[:, -1]) / 2
+        return outer
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional(Coordinates):
+    """Any `laws` and `marginals` give an exact change of variables. Better ones bring u nearer a standard normal."""
+
+    model: Model
+    chart: Chart
+    laws: Laws
+    marginals: Marginals
+
+    @property
+    def outer(self) -> slice:
+        """The entries of u that the laws are conditional on."""
+        return slice(len(self.laws.coefficients.prior), self.model.population)
+
+    def density(self, joint: Density) -> Density:
+        return Reparameterised(joint, self.stages(), self.shared, self.model.population)
+
+    def readout(self) -> Reported:
+        return Reported(self.model.dim, self.stages(), self.shared, self.model.population)
+
+    @property
+    def shared(self) -> int:
+        """How many numbers the stages pass on to one another."""
+        return sum(self.laws.variances.shape)
+
+    def stages(self) -> Stage:
+        model, chart, laws = self.model, self.chart, self.laws
+        start, power = model.parameters.start, model.family.dispersion_power
+        stage = self.marginals.compile(self.outer.start)
+        if chart.is_polar:
+            stage = _scales.Polar(stage, start, model.population - 1)
+        if power:
+            stage = _scales.Dispersion(stage, start, start, model.lower[start], power)
+        components = np.cumsum([int(bool(power)), *(block.q**2 for block in model.blocks)]).tolist()
+        for block, centring, component in zip(model.blocks, chart.centrings, components, strict=False):
+            at, lower = block.scales.start, model.lower[block.scales][: block.q]
+            if centring:
+                stage = centring.elliptic(stage, block)
+            stage = _scales.Covariance(stage, at, at, component, block.first, lower, _jacobian_powers(block))
+            if centring:
+                stage = _scales.Uncentred(stage, at, component, block.first, centring.shift)
+        stage = _conditional.Precisions(stage, laws.variances.compile(laws.constant))
+        basis, centre, prior, pull = laws.coefficients
+        lower = model.lower[chart.outer]
+        stage = _conditional.Coefficients(stage, basis.compile(centre), components[-1], prior, pull, lower)
+        if chart.anchor is not None:
+            stage = _scales.Cutpoints(stage, start + 1, start, model.parameters.stop - start, chart.anchor)
+        weights = itertools.count(components[-1] + len(prior))
+        for block, component, (parts, pivot) in zip(model.blocks, components, laws.groupings, strict=False):
+            kind = _conditional.SingleEffects if block.q == 1 else _conditional.Effects
+            for part in parts:
+                stage = kind(stage, part.pulls(), part.information, component, next(weights))
+            if pivot is not None:
+                stage = _conditional.Reflection(stage, block.effects.start, block.levels, block.q, pivot)
+        return stage
+
+    def enter(self, x: Array) -> Array:
+        """Given the outer entries, each stage is affine in its own, so `leave` shows how to invert it."""
+        points = np.reshape(x, (-1, self.model.dim))
+        u, free = np.zeros(points.shape), self.outer.start
+        u[:, self.outer] = self.marginals.enter(self.chart.enter(self.model, points))
+        if free:
+            at_zero = self.leave(u)
+            u[:, :free] = 1
+            per_unit = self._along_basis(self.leave(u) - at_zero)
+            u[:, :free] = self._along_basis(points - at_zero) / per_unit
+        for block, (parts, pivot) in zip(self.model.blocks, self.laws.groupings, strict=True):
+            for part in parts:
+                self._enter_levels(u, points, block, pivot, part)
+        return u.reshape(np.shape(x))
+
+    def _enter_levels(self, u: Array, x: Array, block: Block, pivot: int | None, part: EffectLaw) -> None:
+        """Fill in u for one part's levels, whose q by q systems are separate."""
+        count, start = part.matrix.shape
+        own, shape = slice(start, start + count), (len(u), count // block.q, block.q)
+
+        def slots(x: Array) -> Array:
+            rows = to_slots(x[:, block.effects].T, block.levels, pivot).T
+            return rows[:, start - block.effects.start :][:, :count].reshape(shape)
+
+        at_zero, columns = slots(self.leave(u)), []
+        for unit in np.eye(block.q):
+            u[:, own] = np.tile(unit, shape[1])
+            columns.append(slots(self.leave(u)) - at_zero)
+        u[:, own] = np.linalg.solve(np.stack(columns, axis=-1), (slots(x) - at_zero)[..., None]).reshape(len(u), -1)
+
+    def _along_basis(self, move: Array) -> Array:
+        """The free entries of v that move the coefficients so."""
+        return self._square_basis.solve(move[:, self.chart.position])[:, : self.outer.start]
+
+    @property
+    def _square_basis(self) -> Operator:
+        basis = self.laws.coefficients.basis
+        rows = basis.array[self.chart.position]
+        return Dense(rows) if isinstance(basis, Dense) else Diagonal(rows.diagonal())
+
+    @property
+    def log_volume(self) -> float:
+        """The constant part of the log Jacobian, which the compiled potential leaves out."""
+        basis = self._square_basis.array
+        return float(np.linalg.slogdet(basis)[1] if basis.ndim == 2 else np.log(basis).sum())
+
+
+def _enter_covariance(block: Block, covariance: Array, lower: Array) -> Array:
+    """The log sds, then for each pair (a, b) the inverse tanh of their correlation given the effects before a."""
+    rest, partial = covariance, np.empty_like(covariance)
+    for a in range(block.q - 1):
+        sd = np.sqrt(np.einsum("nbb->nb", rest))
+        partial[:, a] = rest[:, a] / sd / sd[:, a, None]
+        rest = rest - rest[:, :, a, None] * rest[:, None, a] / rest[:, a, a, None, None]
+    log_sds = np.log(np.sqrt(np.einsum("naa->na", covariance)) - lower)
+    return np.column_stack([log_sds, *(np.arctanh(partial[:, a, b]) for a, b in block.pairs)])
+
+
+def _jacobian_powers(block: Block) -> Array:
+    ends = np.searchsorted(block.first, block.first, "right")
+    return np.array([(ends[b] - a) / 2 for a, b in block.pairs], float)

@@ -1,0 +1,259 @@
+"""A rough fit, about which a regression's change of variables is built.
+
+It alternates two steps. Newton's method fits the coefficients and effects given the scales. Then the scales move
+to where the potential of u is least with the rest of u at zero, which is Laplace's approximation to their marginal.
+With a few binary outcomes in each level that can halve an sd, so further rounds average over the effects' spread.
+
+The priors' kinks are rounded off, since a mode often lies on one, where the curvature says nothing of the spread.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprox._validation.checks import Array
+from fastprox.regression.joint import Joint, SumOfSquares
+from fastprox.regression.model import Block, Model
+from fastprox.regression.priors import Law
+from fastprox.regression.reparameterisation import conflict, propriety
+from fastprox.regression.reparameterisation.conditionals import conditional_laws
+from fastprox.regression.reparameterisation.coordinates import Centring, Chart, Conditional
+from fastprox.regression.reparameterisation.marginals import MOST_FITTED, Marginals
+from fastprox.regression.reparameterisation.newton import fit_given_scales, fit_scales
+from fastprox.regression.reparameterisation.smoothing import Smoothed, normal_offsets
+from fastprox.regression.reparameterisation.working import Working
+
+_ROUNDS, _VARIATIONAL_ROUNDS = 40, 6  # at most; a round can move a scale by a factor of 50, and two or three are usual
+_OFF_CENTRE = 0.5  # standard deviations between a slope's column and zero, from which centring it saves leaps
+_NARROW = 0.1  # a prior's spread over its mean, below which it fixes an sd better than 50 levels do
+_MOST_EFFECTS = 128  # of one level; a gradient costs their cube, and the pilot their fourth power
+_FAINT = 1e-8  # a weight on the priors that leaves the coefficients to the data, and still holds collinear ones
+# So many sds out, a normal potential has risen by 50, and that of Student's t by under _LOOSE if its df is 3 or less.
+_FAR, _LOOSE = 10, 7
+_FEW_ROWS = 1.5  # per level; with two, the differences within levels fix the noise by themselves
+_UPPER, _WIDE = 1.5, 5  # a normal quantile, and the factor above its mode at which an sd there counts as far
+
+
+class Pilot(NamedTuple):
+    """`centre` is near the mode of u, and `curvature` is the Hessian there in `coordinates.outer`.
+
+    `other_modes` are points x at which the fit ended when it began near a prior that the data contradict.
+    """
+
+    coordinates: Conditional
+    squares: SumOfSquares | None
+    centre: Array
+    curvature: Array
+    other_modes: tuple[Array, ...] = ()
+
+    @property
+    def point(self) -> Array:
+        """The centre, as x."""
+        return self.coordinates.leave(self.centre[None])[0]
+
+
+def fit_pilot(joint: Joint) -> Pilot:
+    """Raises `ConvergenceError` if the posterior is found to be improper."""
+    model = joint.model
+    _check_size(model)
+    propriety.check_priors(joint)
+    working = Working(joint)
+    propriety.check_columns(working)
+    pilot = _fit(working)
+    if loose := _loose_coefficients(working, pilot):
+        pilot = _fit(Working(joint, loose))
+    return pilot
+
+
+def _fit(working: Working) -> Pilot:
+    joint, model = working.joint, working.model
+    x, widths = _first_guess(working)
+    pairs = zip(model.blocks, joint.data.groupings, strict=True)
+    centrings = tuple(_centring(model, block, grouping.values) for block, grouping in pairs)
+    outer = working.position[working.outer]
+    chart = Chart(working.anchor, working.position, outer, widths, centrings, _is_polar(joint))
+    pilot, potential = _laplace_fit(working, chart, x, checks_propriety=True)
+    other_modes: tuple[Array, ...] = ()
+    if starts := _starts_in_other_modes(working, pilot.point):
+        fits = [(pilot, potential), *(_laplace_fit(working, chart, start) for start in starts)]
+        pilot, potential = fits[conflict.heaviest_mode([_as_mode(*fit) for fit in fits])]
+        other_modes = tuple(other.point for other, _ in fits if other is not pilot)
+    propriety.check_noise_is_held(joint, potential.density, pilot.centre)
+    x, spread, offsets = pilot.point, potential.offsets, potential.offsets
+    if model.blocks and not model.family.is_squares:
+        offsets = normal_offsets(model.dim, model.population)
+        for _ in range(_VARIATIONAL_ROUNDS):
+            spread = pilot.coordinates.leave(pilot.centre + offsets) - x
+            pilot, potential, is_settled = _round(working, chart, x, x, spread, offsets)
+            x = pilot.point
+            if is_settled:
+                break
+    pilot = _with_marginals(pilot, potential)
+    if (upper := _with_upper_sds(pilot)) is not None:
+        pilot = _with_marginals(*_round(working, chart, upper, x, spread, offsets)[:2])
+    return pilot._replace(other_modes=other_modes)
+
+
+def _starts_in_other_modes(working: Working, x: Array) -> list[Array]:
+    """The fit x may have followed the data away from a prior, or stayed with a prior that the data contradict."""
+    model = working.model
+    if model.log_concave:
+        return []
+    starts = conflict.starts_near_priors(working.joint, x)
+    following_data = _first_guess(working, _FAINT)[0]
+    if ((conflict.excess(model, following_data) != 0) & (conflict.excess(model, x) == 0)).any():
+        starts += [following_data, *conflict.starts_near_priors(working.joint, following_data)]
+    return starts
+
+
+def _loose_coefficients(working: Working, pilot: Pilot) -> list[int]:
+    """The free coefficients that keep a heavy tail of their prior, as where a column separates the outcomes.
+
+    No linear map brings such a tail within a chain's reach, so they become outer ones, which have maps of their own.
+    """
+    model, basis = working.model, pilot.coordinates.laws.coefficients.basis
+    laws = enumerate(model.priors.laws[model.coefficients])
+    heavy = [at for at, law in laws if law is not None and law.has_heavy_tail and np.isinf(law.lower)]
+    if not heavy or not working.is_dense:
+        return []
+    x, potential = pilot.point, Smoothed(working.by_rows, np.zeros((1, model.dim)))
+    at_x, loose = potential.values(x[None])[0], []
+    for some in np.array_split(heavy, len(heavy) // MOST_FITTED + 1):
+        steps = np.zeros((len(some), model.dim))
+        steps[np.arange(len(some)), some] = _FAR * np.linalg.norm(basis.array[some], axis=1)
+        rises = np.fmin(potential.values(x + steps), potential.values(x - steps)) - at_x
+        loose += some[rises < _LOOSE].tolist()
+    return loose if len(loose) + len(pilot.curvature) <= MOST_FITTED else []
+
+
+def _check_size(model: Model) -> None:
+    for block in model.blocks:
+        if block.q > _MOST_EFFECTS:
+            raise ValueError(
+                f"The grouping of {model.names[block.scales.start]!r} has {block.q} effects for each level, and the "
+                f"most is {_MOST_EFFECTS}. Let fewer columns vary by it, or merge rare levels of a categorical outcome."
+            )
+
+
+def _laplace_fit(working: Working, chart: Chart, x: Array, checks_propriety: bool = False) -> tuple[Pilot, Smoothed]:
+    none = np.zeros((1, len(x)))
+    for round_ in range(_ROUNDS):
+        pilot, potential, is_settled = _round(working, chart, x, x, none, none, checks_propriety and round_ == 0)
+        x = pilot.point
+        propriety.check_noise(working.joint, x)
+        if is_settled:
+            break
+    propriety.check_finite(*potential.evaluate(pilot.centre[None]))
+    return pilot, potential
+
+
+def _as_mode(pilot: Pilot, potential: Smoothed) -> conflict.Mode:
+    volume = pilot.coordinates.log_volume - np.linalg.slogdet(pilot.curvature)[1] / 2
+    log_mass = volume - potential.values(pilot.centre[None])[0]
+    return conflict.Mode(pilot.coordinates, pilot.centre, pilot.curvature, log_mass)
+
+
+def _round(
+    working: Working,
+    chart: Chart,
+    x: Array,
+    guess: Array,
+    spread: Array,
+    offsets: Array,
+    checks_propriety: bool = False,
+) -> tuple[Pilot, Smoothed, bool]:
+    """Build the laws at x's scales, and seek the mode from those of `guess`. It is settled if that is near.
+
+    The potentials are averaged over the same few points, which are `spread` in x and `offsets` in u.
+    """
+    joint, model = working.joint, working.model
+    x, approximation = fit_given_scales(working, x, spread, checks_propriety)
+    outer, squares = chart.enter(model, guess[None])[0], working.squares(x)
+    laws = conditional_laws(approximation, chart.widths)
+    coordinates = Conditional(model, chart, laws, Marginals.identity(len(outer)))
+    start = np.zeros(model.dim)
+    start[coordinates.outer] = outer
+    potential = Smoothed(coordinates.density(joint.compile(squares, rounded=True)), offsets)
+    centre, curvature, is_settled = fit_scales(potential, start, coordinates.outer, len(chart.widths))
+    return Pilot(coordinates, squares, centre, curvature), potential, is_settled
+
+
+def _with_marginals(pilot: Pilot, potential: Smoothed) -> Pilot:
+    outer, centre, unit = pilot.coordinates.outer, pilot.centre.copy(), np.sqrt(np.diag(pilot.curvature))
+    marginals = Marginals.fitted(potential, centre, outer, 1 / unit)
+    centre[outer] = 0
+    coordinates = replace(pilot.coordinates, marginals=marginals)
+    return Pilot(coordinates, pilot.squares, centre, pilot.curvature / unit / unit[:, None])
+
+
+def _with_upper_sds(pilot: Pilot) -> Array | None:
+    """A point whose sds are high in their range, if any may be far above its mode.
+
+    Estimates that allow for large effects stay good when those are small, but not the other way round.
+    """
+    coordinates = pilot.coordinates
+    sds = [block.scales.start + a for block in coordinates.model.blocks for a in range(block.q)]
+    if not sds:
+        return None
+    points = np.tile(pilot.centre, (2, 1))
+    points[1, sds] = _UPPER
+    centre, upper = coordinates.leave(points)
+    return upper if (upper[sds] > _WIDE * centre[sds]).any() else None
+
+
+def _centring(model: Model, block: Block, columns: Array) -> Centring | None:
+    """Where slopes' columns lie far from zero, the data fix the covariance only about the columns' means."""
+    if not block.pairs or model.lower[block.scales][: block.q].any():
+        return None
+    if not all(map(_suits_centring, model.priors.laws[block.scales])):
+        return None
+    values = np.tile(columns, block.q // columns.shape[1])
+    means, sds = values.mean(axis=0), values.std(axis=0)
+    shift, furthest = np.eye(block.q), {}
+    for pair, (a, b) in sorted(enumerate(block.pairs), key=lambda item: abs(means / sds)[item[1][1]]):
+        if a == block.first[a] and (values[:, a] == 1).all() and abs(means[b]) > _OFF_CENTRE * sds[b] > 0:
+            shift[a, b], furthest[a] = -means[b], pair
+    return Centring(shift, tuple(furthest.values())) if furthest else None
+
+
+def _suits_centring(law: Law | None) -> bool:
+    """Whether this prior on an sd leaves the posterior simple at centred columns.
+
+    A narrow one is a thin, curved ridge there. And undoing the centring rounds away an sd under 1e-8 of the others,
+    where a gamma law of shape below a half has mass.
+    """
+    if law is not None and law.name == "gamma":
+        return 0.5 <= (law.shape or 1) <= _NARROW**-2
+    return law is None or law.scale >= _NARROW * law.loc
+
+
+def _is_polar(joint: Joint) -> bool:
+    """Whether the last grouping's varying intercept can hardly be told from the noise."""
+    model = joint.model
+    if not (model.blocks and model.family.is_squares and model.family.dispersion_power):
+        return False
+    grouping = joint.data.groupings[-1]
+    is_intercept = grouping.values.shape[1] == 1 and (grouping.values == 1).all()
+    return bool(is_intercept and joint.rows.a.sum() < _FEW_ROWS * grouping.levels)
+
+
+def _first_guess(working: Working, prior_weight: float = 1.0) -> tuple[Array, Array]:
+    """A point inside the support, and the units of the outer coefficients: about their standard deviations."""
+    model, joint, expand = working.model, working.joint, working.expand
+    family, lower = model.family, model.lower
+    x = np.zeros(model.dim)
+    x[: expand.shape[0]] = expand.apply(working.least_squares(prior_weight))
+    outer = working.position[working.outer]
+    widths = np.linalg.norm(expand.array[outer], axis=1) if len(outer) else np.empty(0)
+    x[outer] = np.maximum(x[outer], lower[outer] + widths / 2)
+    guess = family.first_parameters(joint.rows, joint.rows.predictor(joint.products(x)))
+    spread = float(guess[0]) if family.is_squares and len(guess) else family.first_spread(joint.rows)
+    if working.anchor is not None:
+        x[model.parameters] = x[working.position[-1]] + guess - guess[working.anchor]
+    else:
+        x[model.parameters] = lower[model.parameters] + guess
+    for grouping, block in zip(joint.data.groupings, model.blocks, strict=True):
+        sds = slice(block.scales.start, block.scales.start + block.q)
+        x[sds] = lower[sds] + spread / 2 / np.tile(grouping.sizes, model.predictors)
+    return x, widths

@@ -1,0 +1,106 @@
+"""A regression as the normal form that samplers see."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastprox._native.density import Density
+from fastprox._native.threads import serial_blas
+from fastprox._numerics.operators import Dense, Diagonal, Operator
+from fastprox._validation.checks import Array, frozen
+from fastprox.regression.families.family import Rows
+from fastprox.regression.glm.design import compress
+from fastprox.regression.glm.posterior import GLMPosterior
+from fastprox.regression.joint import Joint
+from fastprox.regression.reparameterisation.far_points import far_points
+from fastprox.regression.reparameterisation.pilot import Pilot, fit_pilot
+from fastprox.targets.cures import REGRESSION
+from fastprox.targets.form import NormalForm
+from fastprox.targets.quadratic import Quadratic
+from fastprox.targets.smooth import Smooth
+
+_MOST_WHITENED = 100  # dimensions up to which a dense preconditioner costs less than the leaps that it saves
+
+
+class ConditionalPosterior(Smooth):
+    """The potential of the coordinates u that a pilot fit chose."""
+
+    has_hessian = True
+    cures = REGRESSION
+
+    def __init__(self, joint: Joint, pilot: Pilot) -> None:
+        self.joint, self.pilot, self.dim = joint, pilot, joint.model.dim
+        outer = pilot.coordinates.outer
+        self.log_concave = joint.model.log_concave and outer.start == outer.stop  # u is then linear in x
+        laws = pilot.coordinates.laws
+        self.is_whitened = isinstance(laws.coefficients.basis, Dense) and all(
+            len(law.parts) == 1 for law in laws.groupings
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_density"}
+
+    def compile(self) -> Density:
+        return self._density
+
+    @cached_property
+    def _density(self) -> Density:
+        return self.pilot.coordinates.density(self.joint.compile(self.pilot.squares))
+
+    def far_points(self, count: int, rng: np.random.Generator) -> Array | None:
+        return None if self.joint.model.log_concave else far_points(self.pilot, count, rng)
+
+    def hessian(self, x: Array) -> Operator:
+        """The pilot's estimate at its own centre, which is as good a preconditioner anywhere else."""
+        outer = self.pilot.coordinates.outer
+        diagonal = np.ones(self.dim)
+        diagonal[outer] = np.diag(self.pilot.curvature)
+        if self.dim > _MOST_WHITENED:
+            return Diagonal(diagonal)
+        matrix = np.diag(diagonal)
+        matrix[outer, outer] = self.pilot.curvature
+        return Dense(matrix)
+
+
+class ConditionalForm(NormalForm):
+    """The pilot has already found the mode, closely enough to start from, and checked that it is proper."""
+
+    smooth: ConditionalPosterior
+
+    @cached_property
+    def mode(self) -> Array:
+        return frozen(self.smooth.pilot.centre)
+
+
+@dataclass(frozen=True, eq=False)
+class PartlyFlatForm(NormalForm):
+    """A plain form whose prior has a dense, singular precision. Its rounding would pass for a proper prior."""
+
+    joint: Joint | None = None
+
+    @cached_property
+    def mode(self) -> Array:
+        assert self.joint is not None
+        pilot_of(self.joint)  # which raises if the posterior is improper
+        return super().mode
+
+
+def pilot_of(joint: Joint) -> Pilot:
+    with serial_blas(), np.errstate(all="ignore"):
+        return fit_pilot(joint)
+
+
+def conditional_form(joint: Joint, pilot: Pilot) -> NormalForm:
+    return ConditionalForm(ConditionalPosterior(joint, pilot), labels=joint.model.names)
+
+
+def plain_form(design: Operator, rows: Rows, prior: Quadratic, labels: tuple[str, ...] | None) -> NormalForm:
+    """For one predictor, no other parameter and a normal prior. Its chains run on the coefficients themselves."""
+    if rows.family.is_quadratic and isinstance(design, Dense) and design.shape[0] > 4 * prior.dim:
+        assert rows.offset is not None
+        with serial_blas():  # a sum of squares needs only dim + 1 rows, however many it came from
+            design, shift = compress(design.array, rows.offset, rows.a)
+        rows = Rows(rows.family, np.ones(prior.dim + 1), np.zeros(prior.dim + 1), shift)
+    return NormalForm(GLMPosterior(design, rows, prior), labels=labels)

@@ -1,0 +1,162 @@
+"""The ways in which a regression's posterior can be improper, each found before any chain runs."""
+
+import numpy as np
+
+from fastprox._native.density import Density
+from fastprox._native.points import evaluate_points
+from fastprox._validation.checks import Array
+from fastprox.errors import ConvergenceError
+from fastprox.regression.families.family import Counts
+from fastprox.regression.joint import Joint
+from fastprox.regression.model import Model
+from fastprox.regression.reparameterisation.working import Working, triangle
+
+_COLLINEAR = 1e-13  # the least singular value of unit columns; a quartic in calendar years has 1e-11
+_MOST_CHECKED = 3000  # columns with flat priors, whose factorisation is cubic
+# The noise, as a share of the outcomes' size and of the effects', below which it is rounding.
+_ROUNDING, _BESIDE_EFFECTS = 1e-13, 1e-7
+_SHRINKAGE = 12  # of a log scale; much more would magnify the rounding of the residuals
+_LEVEL = 0.5  # a rise over that range that is no more than the potential varies by where it is flat
+_FAR = 1e3  # on the scale of the linear predictor
+
+
+def check_priors(joint: Joint) -> None:
+    """A flat prior on a scale needs a likelihood that falls fast enough as the scale grows."""
+    model, flat = joint.model, joint.model.priors.flat
+    coefficients = int(flat[model.coefficients].sum())
+    at = model.parameters.start
+    if model.family.dispersion_power and flat[at] and not model.family.bounds_parameter(joint.rows, coefficients):
+        raise _improper(f"the data do not bound {model.names[at]!r} above. Give it a proper prior")
+    for grouping, block in zip(joint.data.groupings, model.blocks, strict=True):
+        # One level goes to each flat coefficient that the effects can stand in for, and the sd needs two more.
+        spare = len(np.unique(grouping.level)) - min(coefficients, 1)
+        for at in range(block.scales.start, block.scales.start + block.q):
+            if flat[at] and spare < 2:
+                raise _improper(f"so few levels do not bound {model.names[at]!r} above. Give it a proper prior")
+
+
+def check_columns(working: Working) -> None:
+    model, columns = working.model, working.columns
+    for position in working.position.reshape(model.predictors, -1):
+        flat = model.priors.flat[position]
+        if working.anchor is not None:
+            flat[-1] = model.priors.flat[model.parameters].all()
+        if not 0 < flat.sum() <= _MOST_CHECKED:
+            continue
+        # A quantity with a centred prior moves with the flat ones, so as to leave that prior level.
+        moves = np.zeros((model.population, flat.sum()))
+        moves[position[flat], np.arange(flat.sum())] = 1
+        moves = model.priors.uncentred(moves)[position]
+        moved = moves.any(axis=1)
+        factor = triangle(type(columns)(columns.array[:, moved]), working.first_weight)
+        sizes = np.linalg.norm(factor[:, flat[moved]], axis=0).clip(1e-300)
+        factor = np.vstack([factor @ moves[moved], np.zeros((flat.sum(),) * 2)])
+        _, values, vectors = np.linalg.svd(factor / sizes, full_matrices=False)
+        if values[-1] < _COLLINEAR:
+            names = _listed([model.names[at] for at in position[flat]], vectors[-1])
+            raise _improper(f"the columns of {names} are collinear or empty. Give them a proper prior, or drop one")
+    if working.anchor is not None:
+        response = model.data.response
+        counts = np.bincount(response.y.astype(np.intp), response.weights, response.levels)
+        for level, at in ((0, model.parameters.start), (-1, model.parameters.stop - 1)):
+            if counts[level] == 0 and model.priors.flat[at]:
+                raise _improper(f"no outcome lies beyond {model.names[at]!r}. Give it a proper prior")
+
+
+def check_direction(working: Working, x: Array, step: Array) -> None:
+    """Once the rest has converged, Newton's step points along any direction in which the outcomes are separated."""
+    model, count = working.model, working.expand.shape[0]
+    sizes = np.tile(np.sqrt(working.columns.gram_diagonal(np.ones(working.columns.shape[0])).array), model.predictors)
+    weight = np.zeros(model.dim)
+    weight[working.position] = abs(step[working.position]) * sizes * model.priors.flat[working.position]
+    if working.anchor is not None:
+        weight[model.parameters] = weight[working.position[-1]]
+    direction = model.priors.uncentred(np.where(weight > 1e-4 * weight.max(), step, 0))
+    move = abs(working.joint.products(direction)).max(initial=0) + abs(direction[model.coefficients.stop : count]).sum()
+    if move > 0:
+        values = evaluate_points(working.by_rows, np.stack([x, x + _FAR / move * direction]), True, False)[0]
+        if values[1] < values[0] + 1e-2:
+            names = _listed(list(model.names[:count]), weight[:count])
+            raise _improper(f"{names} separate the outcomes perfectly. Give them a proper prior, or drop them")
+
+
+def check_noise(joint: Joint, x: Array) -> None:
+    """An exact fit lets the noise shrink for ever, unless its prior stops it."""
+    model, rows = joint.model, joint.rows
+    if not _noise_can_vanish(joint):
+        return
+    assert rows.offset is not None
+    size = abs(rows.offset).max() or 1
+    effects = np.einsum("iw,iw->i", x[joint.index[0]], joint.values) if model.blocks else np.zeros(1)
+    noise = x[model.parameters.start] ** (model.family.dispersion_power / 2)
+    if noise <= max(_ROUNDING * size, _BESIDE_EFFECTS * abs(effects).max()):
+        is_exact = abs(rows.predictor(joint.products(x))).max() <= _ROUNDING * size
+        raise _vanishing_noise(joint, is_improper=is_exact and not _prior_stops_noise(joint.model))
+
+
+def check_noise_is_held(joint: Joint, density: Density, centre: Array) -> None:
+    """With one residual to spare, an exact fit leaves the potential of the log noise flat, so the pilot stays put.
+
+    The noise is shrunk alone, and then with every grouping's scale. Under a prior whose density at zero is positive,
+    a proper posterior's potential rises at least as fast as the log noise falls.
+    """
+    model, power = joint.model, joint.model.family.dispersion_power
+    if not _noise_can_vanish(joint):
+        return
+    points = np.tile(centre, (3, 1))
+    points[1:, model.parameters] -= 2 * _SHRINKAGE / power
+    for block in model.blocks:
+        points[2, block.scales][: block.q] -= _SHRINKAGE
+    values = evaluate_points(density, points, True, False)[0]
+    rise = np.fmin(values[1], values[2]) - values[0]
+    if rise < _SHRINKAGE / 4:
+        raise _vanishing_noise(joint, is_improper=rise < _LEVEL and not _prior_stops_noise(model))
+
+
+def _noise_can_vanish(joint: Joint) -> bool:
+    """Whether the likelihood falls as the noise does, but for an exact fit. That of counts tends to a limit."""
+    family = joint.model.family
+    return bool(family.dispersion_power) and not isinstance(family, Counts)
+
+
+def _prior_stops_noise(model: Model) -> bool:
+    """Whether the prior keeps the posterior proper however exact the fit."""
+    at = model.parameters.start
+    if model.family.is_squares:
+        return bool(model.lower[at] > 0)
+    law = model.priors.laws[at]
+    return law is not None and not law.has_heavy_tail
+
+
+def _vanishing_noise(joint: Joint, is_improper: bool) -> ConvergenceError:
+    name = joint.model.names[joint.model.parameters.start]
+    is_squares = joint.model.family.is_squares
+    cure = "State the noise with noise_scale" if is_squares else f"Give {name!r} a prior such as expon(0, 1000)"
+    cure += ", or drop the terms that determine the outcome"
+    if is_improper:
+        return _improper(
+            f"the model fits the outcomes exactly, to within rounding, so nothing stops the noise ({name!r}) from "
+            f"vanishing. {cure}"
+        )
+    return ConvergenceError(
+        f"The model fits the outcomes so closely that its noise ({name!r}) may be too small for float64 to resolve "
+        f"beside the outcomes or the effects. {cure}."
+    )
+
+
+def check_finite(value: Array, gradient: Array) -> None:
+    if not (np.isfinite(value).all() and np.isfinite(gradient).all()):
+        raise ConvergenceError(
+            "The likelihood overflows at the best first guess that the priors allow. Check the offset, which is on "
+            "the scale of the linear predictor, and the priors' locations; and rescale any column beyond 1e50."
+        )
+
+
+def _listed(names: list[str], direction: Array) -> str:
+    size = abs(direction)
+    involved = [names[index] for index in np.argsort(-size) if size[index] >= 0.02 * size.max()]
+    return ", ".join(map(repr, involved[:8])) + (f" and {len(involved) - 8} more" if len(involved) > 8 else "")
+
+
+def _improper(reason: str) -> ConvergenceError:
+    return ConvergenceError(f"The posterior is improper: {reason}.")

@@ -1,0 +1,64 @@
+"""Between a model's reported effects and scales, and those of `Model.centred`, which is the one that is fitted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastprox._engine.chains import Chains
+from fastprox._engine.engine import read_out
+from fastprox._native.density import Density
+from fastprox._numerics.coordinates import Coordinates
+from fastprox._validation.checks import Array
+from fastprox.regression.model import Model, undone
+from fastprox.regression.reparameterisation import _scales
+from fastprox.regression.reparameterisation._transform import Reparameterised, Reported, Stage
+from fastprox.regression.reparameterisation.coordinates import Conditional
+
+
+@dataclass(frozen=True, eq=False)
+class Recentred(Coordinates):
+    """The coordinates `inner` of the centred model, as coordinates of `model` itself."""
+
+    model: Model
+    inner: Conditional
+
+    def enter(self, x: Array) -> Array:
+        return self.inner.enter(_moved(self.model, x, to_centred=True))
+
+    def readout(self) -> Reported:
+        stages = _stages(self.model, self.inner.stages(), to_centred=False)
+        return Reported(self.model.dim, stages, self.inner.shared, self.model.population)
+
+
+def reported(model: Model, inner: Conditional) -> Coordinates:
+    return Recentred(model, inner) if model.priors.effect_centring else inner
+
+
+def density(model: Model, centred: Density) -> Density:
+    """The potential of the reported quantities, given that of the centred model's."""
+    if not model.priors.effect_centring:
+        return centred
+    return Reparameterised(centred, _stages(model, _scales.Given(model.dim), to_centred=True), _shared(model), 0)
+
+
+def uncentre(model: Model, x: Array) -> Array:
+    """The reported quantities, given the centred model's."""
+    return _moved(model, x, to_centred=False) if model.priors.effect_centring else x
+
+
+def _moved(model: Model, x: Array, to_centred: bool) -> Array:
+    readout = Reported(model.dim, _stages(model, _scales.Given(model.dim), to_centred), _shared(model), 0)
+    points = np.ascontiguousarray(x).reshape(-1, model.dim)
+    return read_out(readout, Chains.begin(points, np.random.default_rng(0))).reshape(np.shape(x))
+
+
+def _stages(model: Model, stage: Stage, to_centred: bool) -> Stage:
+    for block, shift in zip(model.blocks, model.effect_shifts, strict=True):
+        if (shift != np.eye(block.q)).any():
+            matrix = shift if to_centred else undone(shift)
+            stage = _scales.Shifted(stage, block.scales.start, block.first, matrix, block.effects.start, block.levels)
+    return stage
+
+
+def _shared(model: Model) -> int:
+    return max(block.q for block in model.blocks) ** 2

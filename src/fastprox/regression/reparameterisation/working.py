@@ -1,0 +1,259 @@
+"""The normal approximation to a regression's likelihood, as a function of its coefficients and effects."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastprox._numerics.operators import Dense, Diagonal, Operator, Sparse
+from fastprox._validation.checks import Array
+from fastprox.regression.families.family import Weights
+from fastprox.regression.glm.design import compress
+from fastprox.regression.joint import Joint, SumOfSquares
+from fastprox.regression.model import MOST_DENSE
+from fastprox.regression.reparameterisation.solvers import compact, conjugate_gradients
+from fastprox.targets.mode.curvature import DENSE_LIMIT
+
+# A diagonal preconditioner costs about as many leaps as the priors' `cancellation`, so beyond _SKEW a dense one pays.
+_SKEW, _MOST_SKEW = 100, 5000
+
+
+class Curvature(NamedTuple):
+    """The likelihood's Hessian in the whitened coefficients and the effects, and the rows' weights that gave it."""
+
+    top: Operator  # Dense, or only its Diagonal
+    cross: Array  # (effects, coefficients)
+    bottom: Any  # sparse, or None without effects
+    weight: Weights
+
+    def times(self, factor: float) -> "Curvature":
+        """For one predictor."""
+        bottom = None if self.bottom is None else self.bottom * factor
+        weight = Weights(self.weight.diagonal * factor)
+        return Curvature(type(self.top)(self.top.array * factor), self.cross * factor, bottom, weight)
+
+
+class Working:
+    """Coefficients are handled in whitened coordinates v, so that no product of the design is ill-conditioned.
+
+    Cutpoints move together as one more coefficient, whose column is -1: the value of cutpoint `anchor`.
+
+    Attributes
+    ----------
+    columns : Operator
+        The design, with that column.
+    position : (len(v),) array
+        The entry of x that each coefficient is.
+    expand, contract : Operator
+        From v to the start of x, and back.
+    loose : (len(v),) mask
+        Coefficients whose prior has a heavy tail that the data do not cut off.
+    outer : (len(v),) mask
+        Those, and the ones that a prior bounds below. Each is a multiple of its own entry of v.
+    prior : Operator
+        From v to the standardised quantities that have priors.
+    is_dense : bool
+        Matrices of side len(v) are affordable. Otherwise only their diagonals are formed.
+    """
+
+    def __init__(self, joint: Joint, loose: Sequence[int] = ()) -> None:
+        """`loose` lists entries of x."""
+        from scipy import sparse
+
+        self.joint, self.model = joint, joint.model
+        model, design = joint.model, joint.data.design
+        self.columns, self.position = design, np.arange(model.coefficients.stop)
+        self.anchor = self._anchor() if model.family.has_cutpoints else None
+        source = self.position  # the coefficient behind each entry at the start of x
+        if self.anchor is not None:
+            stacked = np.hstack if isinstance(design, Dense) else lambda parts: sparse.hstack(parts, "csr")
+            self.columns = type(design)(stacked([design.array, np.full((len(joint.data), 1), -1.0)]))
+            source = np.arange(model.parameters.stop).clip(max=len(source))
+            self.position = np.append(self.position, model.parameters.start + self.anchor)
+        size = len(self.position)
+        self.by_rows = joint.compile(rounded=size < model.dim)  # with coefficients alone, `mode()` is the true mode
+        self.loose = np.isin(self.position, loose)
+        self.outer = self.loose | np.isfinite(model.lower[self.position])
+        affordable = size <= MOST_DENSE if isinstance(design, Dense) else size**2 <= design.entries
+        is_skew = size <= _MOST_SKEW and model.priors.cancellation > _SKEW
+        self.is_dense = size <= DENSE_LIMIT or affordable or is_skew or bool(model.blocks) or bool(self.outer.any())
+        standardiser = model.priors.standardiser[0].array
+        if self.is_dense:
+            prior = standardiser.toarray()[:, : len(source)] @ np.eye(size)[source]
+            factor = self._factor(prior)
+            self.whitener: Operator = Dense(np.linalg.inv(factor))
+            expand = np.kron(np.eye(model.predictors), self.whitener.array)
+            self.expand: Operator = Dense(expand[source])
+            self.contract: Operator = Dense(np.zeros((size, len(source))))
+            self.contract.array[:, self.position] = np.kron(np.eye(model.predictors), factor)
+            self.prior: Operator = Dense(prior @ expand)
+        else:
+            prior = standardiser[:, : len(source)] @ sparse.eye_array(size, format="csr")[source]
+            held = prior.power(2).sum(axis=0).reshape(model.predictors, -1).mean(axis=0)
+            scale = (self.columns.gram_diagonal(self.first_weight).array + held).clip(1e-300) ** -0.5
+            self.whitener = Diagonal(scale)
+            scale = np.tile(scale, model.predictors)
+            self.expand = Sparse(sparse.diags_array(scale, format="csr")[source])
+            self.contract = Sparse(sparse.csr_array((1 / scale, (np.arange(size), self.position)), (size, len(source))))
+            self.prior = Sparse(prior @ sparse.diags_array(scale, format="csr"))
+
+    def _anchor(self) -> int:
+        """The cutpoint that a prior bounds, if any; else the one nearest the median, which the data fix best."""
+        model, response = self.model, self.model.data.response
+        lower = model.lower[model.parameters]
+        if np.isfinite(lower).any():
+            anchor = int(np.argmax(np.isfinite(lower)))
+            if lower.max() > lower[anchor]:
+                raise ValueError(
+                    f"priors bounds {model.names[model.parameters.start + int(lower.argmax())]!r} more tightly than an "
+                    "earlier cutpoint; bound only one cutpoint, or all alike."
+                )
+            return anchor
+        below = np.cumsum(np.bincount(response.y.astype(np.intp), response.weights, response.levels))
+        return int(np.argmin(abs(below[:-1] - below[-1] / 2)))
+
+    @cached_property
+    def first_weight(self) -> Array:
+        """The rows' weights before anything has been fitted."""
+        rows = self.joint.rows
+        return rows.family.first_fit(rows)[1]
+
+    def _factor(self, prior: Array) -> Array:
+        """R, with R^T R near one predictor's Hessian. An outer column's row is zero but on the diagonal."""
+        width, predictors = self.columns.shape[1], self.model.predictors
+        outer = self.outer.reshape(predictors, width).any(axis=0)
+        order = np.argsort(outer, kind="stable")
+        held = prior.reshape(len(prior) * predictors, width)
+        held = held[held.any(axis=1)] / np.sqrt(predictors)
+        stacked = np.vstack([triangle(self.columns, self.first_weight), held, np.zeros((width, width))])
+        factor = np.asarray(np.linalg.qr(stacked[:, order], mode="r"))
+        free = width - outer.sum()
+        factor[free:, free:] = np.diag(np.linalg.norm(factor[free:, free:], axis=0))
+        # Collinear columns are held by a prior too wide to register, or by a bound.
+        floor = 1e-14 * np.linalg.norm(factor, axis=0)
+        factor += np.diag(np.where(abs(np.diag(factor)) <= floor, floor + (floor == 0), 0))
+        back = np.argsort(order)
+        return factor[np.ix_(back, back)]
+
+    @cached_property
+    def _whitened(self) -> Operator | None:
+        """A sparse design would not stay sparse, so its products are whitened afterwards."""
+        dense = self.is_dense and isinstance(self.columns, Dense)
+        return Dense(self.columns.array @ self.whitener.array) if dense else None
+
+    @cached_property
+    def _effects(self) -> list[Any]:
+        """For each predictor, the sparse design of the effects."""
+        ones = np.ones((1, len(self.joint.data)))
+        return [self._effects_times(slice(k, k + 1), ones) for k in range(self.model.predictors)]
+
+    def _effects_times(self, predictors: slice, weight: Array) -> Any:
+        """The sum of those predictors' designs, each with its rows times a row of `weight`."""
+        from scipy.sparse import csr_array
+
+        model, index, rows = self.model, self.joint.index[predictors].swapaxes(0, 1), len(self.joint.data)
+        entries = weight.T[..., None] * self.joint.values[:, None]
+        parts = entries.ravel(), index.ravel() - model.population, np.arange(rows + 1) * index[0].size
+        return csr_array(parts, (rows, model.dim - model.population))
+
+    def _gram(self, weight: Array) -> Array:
+        if not self.columns.shape[1]:
+            return np.empty((0, 0))
+        if self._whitened is not None:
+            return self._whitened.gram(weight).array
+        return self.columns.gram(weight).congruent(self.whitener).array
+
+    def curvature(self, points: Array) -> Curvature:
+        """The mean over some points, which share the family's parameters."""
+        rows, parameters = self.joint.rows, points[0, self.model.parameters]
+        if rows.family.is_squares:
+            return self._unit_curvature.times(float(np.prod(parameters)) ** -2)
+        weights = [rows.family.working_weight(rows, rows.predictor(self.joint.products(x)), parameters) for x in points]
+        return self._curvature(Weights.mean(weights))
+
+    @cached_property
+    def _unit_curvature(self) -> Curvature:
+        return self._curvature(Weights(self.joint.rows.a[None]))
+
+    def _curvature(self, weight: Weights) -> Curvature:
+        predictors, effects = range(self.model.predictors), self.model.dim - self.model.population
+        if not self.is_dense:
+            parts = [self.columns.gram_diagonal(each).array * self.whitener.array**2 for each in weight.diagonal]
+            return Curvature(Diagonal(np.concatenate(parts)), np.empty((0, len(self.position))), None, weight)
+        top = self._top(weight)
+        if not effects:
+            return Curvature(Dense(top), np.empty((0, len(top))), None, weight)
+        assert self._whitened is not None
+        cross, bottom = [], None
+        for k in predictors:
+            weighted = self._effects_times(slice(None), weight.column(k))
+            cross.append(weighted.T @ self._whitened.array)
+            part = self._effects[k].T @ weighted
+            bottom = part if bottom is None else bottom + part
+        assert bottom is not None
+        return Curvature(Dense(top), np.hstack(cross), bottom.T, weight)
+
+    def _top(self, weight: Weights) -> Array:
+        count, width = self.model.predictors, self.columns.shape[1]
+        top = np.empty((count, width, count, width))
+        for k in range(count):
+            column = weight.column(k)
+            top[k, :, k] = self._gram(column[k])
+            for j in range(k):  # between two predictors the weights are negative
+                top[j, :, k] = top[k, :, j] = -self._gram(-column[j])
+        return top.reshape(count * width, count * width)
+
+    def solve(self, weight: Weights, stiffness: Array, diagonal: Array, slope: Array) -> Array:
+        """H^-1 slope, without forming the Hessian H of a regression that has no effects, whose `diagonal` is given."""
+
+        def times(v: Array) -> Array:
+            eta = self.columns.apply(self.whitener.apply(v.reshape(self.model.predictors, -1)))
+            pull = self.whitener.adjoint(self.columns.adjoint(weight.apply(eta)))
+            return (pull.ravel() + self.prior.adjoint(stiffness * self.prior.apply(v[:, 0])))[:, None]
+
+        return conjugate_gradients(times, lambda v: v / diagonal[:, None], slope[:, None])[:, 0]
+
+    def least_squares(self, prior_weight: float = 1.0) -> Array:
+        """v for a first fit, from linear predictors that reproduce each row's outcome."""
+        rows, predictors = self.joint.rows, self.model.predictors
+        target = rows.family.first_fit(rows)[0] - rows.predictor(np.zeros(len(rows.a)))
+        pull = np.tile(self.whitener.adjoint(self.columns.adjoint(self.first_weight * target)), predictors)
+        shift = self.model.priors.standardiser[1]
+        pull -= prior_weight * self.prior.adjoint(shift)
+        if self.is_dense and prior_weight == 1:
+            return pull  # the Hessian of this problem is what was whitened
+        weight = Weights(np.tile(self.first_weight, (predictors, 1)))
+        return self.solve(weight, np.full(len(shift), prior_weight), np.ones(len(pull)), pull)
+
+    def squares(self, x: Array) -> SumOfSquares | None:
+        """The likelihood about x without its rows, if it is a sum of squares."""
+        rows = self.joint.rows
+        if not (rows.family.is_squares and self.is_dense):
+            return None
+        residual = rows.predictor(self.joint.products(x)[0])
+        pull = rows.a * residual
+        if self._whitened is None:
+            slopes = [self.whitener.adjoint(self.columns.adjoint(pull))]
+        else:
+            slopes = [self._whitened.adjoint(pull)]
+        if self.model.blocks:
+            slopes.append(pull @ self._effects[0])
+        return SumOfSquares(x, self.contract, *self._unit_blocks, np.concatenate(slopes), float(pull @ residual) / 2)
+
+    @cached_property
+    def _unit_blocks(self) -> tuple[Operator, Operator | None, Operator | None]:
+        top, cross, bottom, _ = self._unit_curvature
+        return (top, None, None) if bottom is None else (top, Dense(cross), compact(bottom))
+
+
+def triangle(design: Operator, weight: Array) -> Array:
+    """R, with R^T R = X^T diag(weight) X."""
+    if not design.entries:
+        return np.zeros((0, design.shape[1]))
+    if isinstance(design, Dense):
+        return compress(design.array, 0 * weight, weight)[0].array
+    gram = design.gram(weight).array
+    unit = np.sqrt(np.diag(gram)).clip(1e-300)
+    values, vectors = np.linalg.eigh(gram / unit / unit[:, None])
+    return (vectors * np.sqrt(np.where(values > 1e-13 * len(values), values, 0))).T * unit
