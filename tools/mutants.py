@@ -64,8 +64,8 @@ GROUPS = {
         "half_the_bound": Bug("regression/glm/expansion.py", "norm * norm / 6)", "norm * norm / 12)", SUBSAMPLING),
     },
     "theory": {
-        "proximal_rate_of_the_diffusion": Bug("theory/_gaussian_laws.py", "np.log1p(relative)", "relative", LAWS),
-        "lmc_bias_to_first_order": Bug("theory/_gaussian_laws.py", "/ (2 - relative)", "/ (2 + 0 * relative)", LAWS),
+        "proximal_rate_of_the_diffusion": Bug("theory/_gaussian.py", "np.log1p(relative)", "relative", LAWS),
+        "lmc_bias_to_first_order": Bug("theory/_gaussian.py", "/ (2 - relative)", "/ (2 + 0 * relative)", LAWS),
         "poincare_grows_too_slowly": Bug(
             "theory/bounds.py", "zero=True) + 2 * elapsed", "zero=True) + elapsed", BOUNDS
         ),
@@ -76,10 +76,10 @@ GROUPS = {
             "_mixing/paths/backward.py", "float(np.linalg.slogdet(first)[1].sum())", "0.0", "_mixing/test_paths.py"
         ),
         "counted_where_learned": Bug(
-            "_mixing/learned/discriminant.py", "np.s_[0:fold]", "np.s_[0 : fold + 1]", "_mixing/test_estimate.py"
+            "_mixing/discriminant.py", "np.s_[0:fold]", "np.s_[0 : fold + 1]", "_mixing/test_estimate.py"
         ),
         "one_dimension_too_many": Bug(
-            "theory/_radial_kernels.py", "dim / 2 - 1,", "dim / 2 - 0.5,", "theory/test_radial_laws.py"
+            "theory/_radial_chain.py", "dim / 2 - 1,", "dim / 2 - 0.5,", "theory/test_radial_laws.py"
         ),
     },
     "kernels": {

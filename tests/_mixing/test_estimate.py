@@ -14,7 +14,7 @@ from scipy import stats
 from specimens import regression
 
 import fastprox as fp
-from fastprox._mixing.learned.discriminant import Discriminant
+from fastprox._mixing.discriminant import Discriminant
 from fastprox.diagnostics import mixing_from_draws
 from fastprox.theory import Bracket
 

@@ -13,8 +13,7 @@ from specimens import SMOOTH, TUNINGS
 
 import fastprox as fp
 from fastprox._inference.runner import Runner
-from fastprox._mixing.paths.bound import PathBound
-from fastprox._mixing.paths.normaliser import known_log_normaliser, log_normaliser_limit
+from fastprox._mixing.paths.bound import PathBound, known_log_normaliser, log_normaliser_limit
 from fastprox._mixing.problem import make_problem
 
 SURE = 0.9999

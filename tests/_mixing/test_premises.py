@@ -8,7 +8,7 @@ from scipy import special
 from scipy.optimize import LinearConstraint
 
 import fastprox as fp
-from fastprox._mixing.paths.normaliser import log_normaliser_limit
+from fastprox._mixing.paths.bound import log_normaliser_limit
 from fastprox.diagnostics import mixing_from_draws
 from fastprox.theory import poincare_constant
 

@@ -8,7 +8,7 @@ import pytest
 
 from fastprox import theory
 from fastprox.theory._crossing import first_time
-from fastprox.theory._gaussian_laws import GaussianLaws
+from fastprox.theory._gaussian import GaussianLaws
 
 ROUNDING = 1 + 1e-9
 

@@ -8,8 +8,7 @@ from scipy import linalg, stats
 
 import fastprox as fp
 from fastprox.theory._crossing import first_time
-from fastprox.theory._gaussian_laws import GaussianLaws
-from fastprox.theory._gaussian_pair import GaussianPair
+from fastprox.theory._gaussian import GaussianLaws, GaussianPair
 
 FIELDS = ("tv", "kl", "wasserstein", "chi2", "poincare")
 

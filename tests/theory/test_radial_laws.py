@@ -7,7 +7,7 @@ import pytest
 from laws import FALSE_ALARM
 
 import fastprox as fp
-from fastprox.theory._radial_laws import RadialLaws
+from fastprox.theory._radial import RadialLaws
 
 
 @pytest.mark.parametrize("dim", [1, 2, 9, 100_000])

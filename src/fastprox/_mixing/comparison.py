@@ -6,10 +6,8 @@ import numpy as np
 
 from fastprox._diagnostics.total_variation import Statistic, dkw_margin
 from fastprox._engine.chains import Chains
-from fastprox._mixing.learned.curve import has_settled, share_risk
-from fastprox._mixing.learned.discriminant import FEWEST, Discriminant, Gap
-from fastprox._mixing.learned.features import Features, with_statistics
-from fastprox._mixing.learned.standardiser import Standardiser
+from fastprox._mixing.discriminant import FEWEST, Discriminant, Gap, has_settled, share_risk
+from fastprox._mixing.features import Features, Standardiser, with_statistics
 from fastprox._mixing.reference import Reference, design_size
 from fastprox._mixing.simulator import Simulator, time_grid
 from fastprox._validation.checks import Array

@@ -1,6 +1,7 @@
 """What `mixing` returns."""
 
 import math
+import textwrap
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,16 +9,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastprox._diagnostics._table import as_text as table_text
 from fastprox._mixing.guarantees import Guarantees
 from fastprox._mixing.plot import Band, plot_mixing
-from fastprox._mixing.report import at_most, estimate_of, report
 from fastprox._mixing.saving import SAVED_LEVELS, can_save, put_curve
 from fastprox._storage.record import Path, Record
 from fastprox._validation.checks import frozen
 from fastprox._validation.levels import level, window_level
 from fastprox.samplers import Sampler
 from fastprox.theory._crossing import first_time, interpolated_time
-from fastprox.theory._laws import Laws, OutOfReach
+from fastprox.theory._laws import ExactLaws, OutOfReach
 from fastprox.theory.bracket import Bracket, as_text
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Mixing:
     _continuous: bool
     _monotone: bool  # the distance is known never to increase
     _guarantees: Guarantees | str  # or the reason why there are none
-    _laws: Laws | None = None
+    _laws: ExactLaws | None = None
     _exact_times: dict[float, float] = field(default_factory=dict)  # mixing times found so far, by level
 
     def __post_init__(self) -> None:
@@ -250,3 +251,20 @@ class Mixing:
         if isinstance(self._guarantees, str):
             return Bracket(0, math.inf)
         return self._guarantees.cutoff_ratio(self._crossing(eps))
+
+
+def at_most(bound: float) -> str:
+    if bound == math.inf:
+        return "none"
+    # Rounded up, so that what is printed is still a bound.
+    unit = min(1.0, 10.0 ** (math.floor(math.log10(bound)) - 3)) if bound else 1.0
+    return f"<= {math.ceil(bound / unit - 1e-9) * unit:.10g}"
+
+
+def estimate_of(bracket: Bracket) -> str:
+    return "none" if bracket.estimate is None else as_text(bracket.estimate, 3)
+
+
+def report(title: str, rows: list[list[str]], notes: list[str]) -> str:
+    remarks = [textwrap.fill(note, 100, initial_indent="- ", subsequent_indent="  ") for note in notes if note]
+    return "\n".join([title, "", table_text(rows), "", *remarks])

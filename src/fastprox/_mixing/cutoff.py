@@ -1,20 +1,115 @@
 """Mixing along a family of problems of growing size."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastprox._inference.interrupts import wants_result
-from fastprox._mixing.curve import Mixing
-from fastprox._mixing.family import Cutoff
+from fastprox._mixing.curve import Mixing, at_most, report
 from fastprox._mixing.mixing import mixing
+from fastprox._mixing.plot import plot_cutoff
+from fastprox._storage.record import Path, Record
 from fastprox._validation import checks
 from fastprox._validation.checks import Seed
 from fastprox._validation.levels import window_level
 from fastprox.samplers import Sampler
 from fastprox.targets import Target
+from fastprox.theory.bracket import Bracket, as_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cutoff:
+    """Mixing times and windows along a family of problems. Each tuple has one entry per size.
+
+    Attributes
+    ----------
+    sizes : tuple
+    eps : float
+    curves : tuple of Mixing
+    """
+
+    sizes: tuple[float, ...]
+    eps: float
+    curves: tuple[Mixing, ...]
+
+    @property
+    def mixing_times(self) -> tuple[Bracket, ...]:
+        """The mixing times at level `eps`."""
+        return tuple(curve._crossing(self.eps) for curve in self.curves)
+
+    @property
+    def windows(self) -> tuple[Bracket, ...]:
+        """The times taken to fall from ``1 - eps`` to `eps`."""
+        return tuple(curve.window(self.eps) for curve in self.curves)
+
+    @property
+    def ratios(self) -> tuple[Bracket, ...]:
+        """Window over mixing time, which tends to zero under cutoff."""
+        ratios = []
+        for curve, end in zip(self.curves, self.mixing_times, strict=True):
+            opening = curve._crossing(1 - self.eps)
+            low = 1 - opening.high / end.low if opening.high < end.low < math.inf else 0.0
+            high = 1 - opening.low / end.high if 0 < end.high < math.inf else 1.0
+            estimate = None
+            if opening.estimate is not None and end.estimate and end.estimate < math.inf:
+                estimate = 1 - opening.estimate / end.estimate
+            ratios.append(Bracket(low, high, estimate))
+        return tuple(ratios)
+
+    @property
+    def product_ratios(self) -> tuple[Bracket, ...]:
+        """`fastprox.theory.cutoff_ratio`, whose divergence implies cutoff; 0 to ``inf`` where it does not apply."""
+        return tuple(curve._cutoff_ratio(self.eps) for curve in self.curves)
+
+    @property
+    def window_bounds(self) -> tuple[float, ...]:
+        """The sharp form of `fastprox.theory.window_bound`; ``inf`` where it does not apply."""
+        return tuple(curve._window_bound(self.eps) for curve in self.curves)
+
+    def summary(self) -> str:
+        """A table with one row per size."""
+        rows = [["size", "mixing time", "window", "window/time", "product ratio", "window bound", "basis"]]
+        columns = (self.mixing_times, self.windows, self.ratios, self.product_ratios)
+        for size, *brackets, bound, curve in zip(self.sizes, *columns, self.window_bounds, self.curves, strict=True):
+            rows.append([f"{size:,}", *map(_cell, brackets), at_most(bound), curve._quality])
+        notes = [
+            "Under cutoff, window/time tends to 0. It is enough that the product ratio tends to infinity. "
+            "A finite table can suggest either limit, and proves neither."
+        ]
+        if any("~" in cell for row in rows for cell in row):
+            notes.append("A figure after ~ is an estimate, and the brackets beside it hold its bounds.")
+        goal = self.curves[0]._goal if self.curves else "the target"
+        return report(f"Mixing to {goal} at eps = {self.eps:g}", rows, notes)
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Figure":
+        """Plot the curves on time rescaled by each one's mixing time, or its estimate, on `ax` if given."""
+        return plot_cutoff([curve._band for curve in self.curves], self.sizes, self.mixing_times, self.eps, ax)
+
+    def save(self, path: Path) -> None:
+        """Write it to a file that `fastprox.load` reads. See `Mixing.save`."""
+        record = Record.new("cutoff")
+        record.put(sizes=list(self.sizes), eps=self.eps)
+        for index, curve in enumerate(self.curves):
+            curve._put(record, f"curve{index}", self.eps, 1 - self.eps)
+        record.write(path)
+
+    def __repr__(self) -> str:
+        return f"<Cutoff at eps = {self.eps:g}, sizes {', '.join(map(str, self.sizes))}>"
+
+
+def _cell(bracket: Bracket) -> str:
+    low, high = (as_text(end, 4) for end in bracket)
+    if low == high:
+        return low
+    return f"[{low}, {high}]" if bracket.estimate is None else f"~{as_text(bracket.estimate, 3)} [{low}, {high}]"
 
 
 def cutoff(

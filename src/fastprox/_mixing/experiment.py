@@ -10,7 +10,7 @@ from fastprox._inference.plan import Plan
 from fastprox._mixing.bands import lagged_upper, share_not_met
 from fastprox._mixing.comparison import Comparison
 from fastprox._mixing.curve import Mixing
-from fastprox._mixing.learned.curve import falling_estimate, never_rising
+from fastprox._mixing.discriminant import falling_estimate, never_rising
 from fastprox._mixing.paths.bound import PathBound, has_path_bound
 from fastprox._mixing.problem import Problem, default_start
 from fastprox._mixing.reference import Reference, exact_reference, long_run_reference

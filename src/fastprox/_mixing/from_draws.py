@@ -7,10 +7,8 @@ from numpy.typing import ArrayLike
 
 from fastprox._diagnostics.total_variation import Statistic, checked_statistics
 from fastprox._mixing.curve import Mixing
-from fastprox._mixing.learned.curve import has_settled, share_risk
-from fastprox._mixing.learned.discriminant import Discriminant
-from fastprox._mixing.learned.features import Features, with_statistics
-from fastprox._mixing.learned.standardiser import Standardiser
+from fastprox._mixing.discriminant import Discriminant, has_settled, share_risk
+from fastprox._mixing.features import Features, Standardiser, with_statistics
 from fastprox._mixing.reference import checked_reference, design_size, reference_note
 from fastprox._mixing.simulator import EVERY_STEP, time_grid
 from fastprox._native.threads import serial_blas, thread_count

@@ -11,12 +11,10 @@ from fastprox._validation.checks import Array
 from fastprox.targets import Target
 from fastprox.targets.radial import radial_part
 from fastprox.theory._exact import gaussian_laws
-from fastprox.theory._gaussian_laws import GaussianLaws
-from fastprox.theory._laws import Laws, Process
-from fastprox.theory._poincare_from_draws import FEWEST_DRAWS
-from fastprox.theory._start import Start
+from fastprox.theory._gaussian import GaussianLaws
+from fastprox.theory._laws import ExactLaws, Process, Start
 from fastprox.theory.bracket import Bracket
-from fastprox.theory.poincare import poincare_bracket
+from fastprox.theory.poincare import FEWEST_DRAWS, poincare_bracket
 
 _NARROW = 1.2  # the ratio of a Poincare bracket's ends, below which draws could not improve on it
 
@@ -70,7 +68,7 @@ class Guarantees:
 
 
 def find_guarantees(
-    target: Target, process: Process, step_size: float, start: Start, laws: Laws | None, draws: Array | None
+    target: Target, process: Process, step_size: float, start: Start, laws: ExactLaws | None, draws: Array | None
 ) -> Guarantees | str:
     """The constants, or the reason why the bounds do not apply. For LMC they are those of its own limit."""
     options: dict[str, Any] = {"process": process}

@@ -10,7 +10,7 @@ from fastprox._diagnostics.total_variation import Statistic, checked_statistics
 from fastprox._inference.interrupts import wants_result
 from fastprox._inference.runner import Runner
 from fastprox._mixing.curve import Mixing
-from fastprox._mixing.exact_curve import MOST_BLOCKS, exact_curve
+from fastprox._mixing.exact import MOST_BLOCKS, exact_curve
 from fastprox._mixing.experiment import Experiment
 from fastprox._mixing.problem import make_problem
 from fastprox._mixing.reference import checked_reference, given_reference, reference_note

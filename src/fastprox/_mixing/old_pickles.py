@@ -15,7 +15,7 @@ from fastprox._storage.archive import ArchiveError
 from fastprox._storage.record import Record, require
 from fastprox.samplers.base import SAMPLERS
 from fastprox.samplers.oracles.custom import unsaved_oracle
-from fastprox.theory._gaussian_laws import GaussianLaws
+from fastprox.theory._gaussian import GaussianLaws
 from fastprox.theory.bracket import Bracket
 
 _OLD_MODULE = "fastprox.convergence.results"

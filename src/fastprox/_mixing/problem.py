@@ -17,9 +17,8 @@ from fastprox.samplers import Sampler
 from fastprox.targets import Gaussian
 from fastprox.targets.target import Target, check_target
 from fastprox.theory._exact import exact_laws
-from fastprox.theory._laws import Laws, OutOfReach, Process
+from fastprox.theory._laws import ExactLaws, OutOfReach, Process, Start
 from fastprox.theory._premises import false_constant, is_log_concave, why_not_log_concave
-from fastprox.theory._start import Start
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +69,11 @@ class Problem:
         """Whether a chain is standing in for the diffusion."""
         return self.simulated and self.continuous and self.plan.frame.inner.as_gaussian() is None
 
-    def laws(self, most_blocks: int) -> Laws:
+    def laws(self, most_blocks: int) -> ExactLaws:
         """The exact laws, or `OutOfReach` with the reason why there are none."""
         return exact_laws(self.plan.frame.inner, self._process(), self.step_size, self.start_law, most_blocks)
 
-    def guarantees(self, *, laws: Laws | None = None, draws: Array | None = None) -> Guarantees | str:
+    def guarantees(self, *, laws: ExactLaws | None = None, draws: Array | None = None) -> Guarantees | str:
         """What the theory's bounds need, or why they do not apply. `draws` are from the chain's stationary law."""
         if self.discretised:
             return "the bounds are for the diffusion, not its discretisation"

@@ -10,9 +10,9 @@ from fastprox._storage.format import get_sampler
 from fastprox._storage.record import Record, require
 from fastprox._validation import checks
 from fastprox.samplers.base import saved_fields
-from fastprox.theory._gaussian_laws import GaussianLaws
-from fastprox.theory._laws import Laws, Process
-from fastprox.theory._radial_laws import RadialLaws
+from fastprox.theory._gaussian import GaussianLaws
+from fastprox.theory._laws import ExactLaws, Process
+from fastprox.theory._radial import RadialLaws
 from fastprox.theory.bounds import relaxation_time
 from fastprox.theory.bracket import Bracket
 
@@ -30,7 +30,7 @@ _PLAIN: dict[str, tuple[type | None, ...]] = {
 }
 
 
-def can_save(laws: Laws) -> bool:
+def can_save(laws: ExactLaws) -> bool:
     """The laws on a product need its marginals, which may be the user's code."""
     return isinstance(laws, GaussianLaws | RadialLaws)
 
@@ -110,7 +110,7 @@ def _get_guarantees(record: Record) -> Guarantees | str:
     return Guarantees(options, bracket("poincare"), start_poincare, bracket("wasserstein"))
 
 
-def _get_laws(record: Record) -> Laws | None:
+def _get_laws(record: Record) -> ExactLaws | None:
     if record.get("laws", dict, None) is None:
         return None
     process: Any = checks.choice("process", record.get("laws/process", str), get_args(Process))

@@ -1,6 +1,5 @@
 """Inequalities for mixing times and windows, and Poincare constants."""
 
-from fastprox.theory._poincare_from_draws import estimate_poincare_constant
 from fastprox.theory.bounds import (
     chi2_bound,
     cutoff_ratio,
@@ -15,7 +14,7 @@ from fastprox.theory.bounds import (
     window_bound,
 )
 from fastprox.theory.bracket import Bracket
-from fastprox.theory.poincare import poincare_constant
+from fastprox.theory.poincare import estimate_poincare_constant, poincare_constant
 
 __all__ = [
     "Bracket",

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastprox.theory._laws import Laws, OutOfReach
+from fastprox.theory._laws import ExactLaws, OutOfReach
 
 _MOST_SCANS = 50_000  # of LMC's steps, at about a millisecond each
 _SETTLED = 1e-10  # the accuracy of the closed forms
 
 
-def first_time(laws: Laws, eps: float, *, to_limit: bool, precision: float = 0.0) -> float:
+def first_time(laws: ExactLaws, eps: float, *, to_limit: bool, precision: float = 0.0) -> float:
     """The mixing time at level `eps`, to the target or to the process's own stationary law.
 
     A positive `precision` lets the answer be off by that share of itself.
@@ -52,7 +52,7 @@ def _first_hit(distance: Callable[[float], float], eps: float, guess: float, dis
     return brentq(lambda time: distance(time) - eps, early, late, xtol=1e-300, rtol=precision)
 
 
-def _first_hit_of_biased_chain(laws: Laws, eps: float) -> float:
+def _first_hit_of_biased_chain(laws: ExactLaws, eps: float) -> float:
     """Scan the steps of LMC, whose distance to the target can dip and rise again.
 
     Steps are skipped only where the triangle inequality rules a hit out: no later step moves the law

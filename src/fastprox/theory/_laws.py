@@ -1,6 +1,8 @@
-"""What every family of exactly computed laws offers."""
+"""What every family of exactly computed laws starts from, and what it offers."""
 
 from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
 
 Process = Literal["langevin", "lmc", "proximal"]
 
@@ -19,7 +21,7 @@ class Measures(NamedTuple):
     poincare: float
 
 
-class Laws(Protocol):
+class ExactLaws(Protocol):
     """The laws of one process from one start. A time of ``inf`` means the stationary law."""
 
     process: Process
@@ -34,3 +36,40 @@ class Laws(Protocol):
 
     def measures(self, time: float) -> Measures:
         """Every distance from the law at `time` to the target."""
+
+
+class Start(NamedTuple):
+    """`spread` is its covariance: a vector if diagonal, else a matrix. It is zero for a point."""
+
+    mean: np.ndarray
+    spread: np.ndarray
+
+    @property
+    def variances(self) -> np.ndarray:
+        """The eigenvalues of the covariance."""
+        return self.spread if self.spread.ndim == 1 else np.linalg.eigvalsh(self.spread)
+
+    def turned(self, centre: np.ndarray, axes: np.ndarray | None) -> "Start":
+        """In the coordinates along orthonormal `axes` through `centre`."""
+        mean, spread = self.mean - centre, self.spread
+        if axes is None:
+            return Start(mean, spread)
+        if spread.ndim == 2:
+            spread = axes.T @ spread @ axes
+        elif np.ptp(spread) > 0:
+            spread = axes.T * spread @ axes
+        return Start(mean @ axes, spread)
+
+    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The covariance must be zero or positive definite."""
+        if not self.spread.any():
+            return np.broadcast_to(self.mean, (count, len(self.mean)))
+        noise = rng.standard_normal((count, len(self.mean)))
+        if self.spread.ndim == 1:
+            return self.mean + noise * np.sqrt(self.spread)
+        return self.mean + noise @ np.linalg.cholesky(self.spread).T
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        offsets = x - self.mean
+        scaled = offsets / self.spread if self.spread.ndim == 1 else np.linalg.solve(self.spread, offsets.T).T
+        return -(np.einsum("ij,ij->i", offsets, scaled) + np.log(2 * np.pi * self.variances).sum()) / 2

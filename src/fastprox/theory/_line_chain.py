@@ -1,17 +1,26 @@
-"""The law of a one-dimensional process on one grid, at any time."""
+"""The law of a one-dimensional process on one grid, at any time.
+
+A transition is a sparse stochastic matrix. Every entry is positive and computed directly, so far tails keep their
+relative accuracy, which a Fourier convolution or an eigenvector expansion would lose.
+"""
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprox.theory import _line_kernels as kernels
 from fastprox.theory._laws import OutOfReach, Process
-from fastprox.theory._line import Cells, Line
+from fastprox.theory._line import Cells, Line, jump_rates
 
 _MOST_WORK = 2e10  # matrix entries used, which is about half a minute
 _CACHED_VALUES = 1 << 21  # masses kept from earlier times, for the search to go on from
+
+Matrix = Any  # scipy.sparse.csr_array, which is imported on use
+
+REACH = 12.0  # standard deviations, beyond which a normal density is below 1e-31
+_NEGLIGIBLE = 1e-34  # smaller entries are dropped, to keep a product banded
+_MOST_ENTRIES = 30_000_000  # about 1 GB, with the temporaries
 
 
 class LineProcess(NamedTuple):
@@ -30,7 +39,7 @@ def base_cells(dynamics: LineProcess, horizon: float) -> Cells:
     sd = math.sqrt(variance)
     spacing = min(line.scale / 8, sd / 2 if sd else math.inf)
     left, right = line.span(45 + 6 * math.sqrt(float(line.potential(mean))) + float(line.potential(mean)))
-    margin = kernels.REACH * (sd + (math.sqrt(2 * step_size) if process == "lmc" else 0))
+    margin = REACH * (sd + (math.sqrt(2 * step_size) if process == "lmc" else 0))
     if process == "lmc":
         # LMC's own limit is wider than the target.
         left, right = line.span(1.5 * float(max(line.potential(left), line.potential(right))))
@@ -41,7 +50,7 @@ def base_cells(dynamics: LineProcess, horizon: float) -> Cells:
     drift = abs(float(line.slope(mean)))
     spacing = min(spacing, 0.5 / drift if drift else math.inf)
     if horizon < math.inf:
-        reach = kernels.REACH * math.sqrt(2 * horizon) + drift * horizon
+        reach = REACH * math.sqrt(2 * horizon) + drift * horizon
         left, right = max(left, mean - reach), min(right, mean + reach)
         spacing = min(spacing, math.sqrt(horizon) / 12)
     return line.cells(left, right, spacing, marks=[] if sd else [mean])
@@ -58,12 +67,12 @@ class LineChain:
         self.cells = cells = base.split(parts)
         self.entries, self.tick = entries, 1.0
         centres = cells.centres
-        rows = kernels.lmc_rows if process == "lmc" else kernels.proximal_rows
+        rows = lmc_rows if process == "lmc" else proximal_rows
         if process == "langevin":
-            self.rates = kernels.langevin_rates(line, cells)
+            self.rates = langevin_rates(line, cells)
             # The same multiple of the squared spacing on every grid, as extrapolation requires.
-            self.tick = 1 / (3 * sum(rate.max() for rate in kernels.langevin_rates(line, base)) * parts**2)
-            transition = kernels.langevin_rows(*self.rates, self.tick)
+            self.tick = 1 / (3 * sum(rate.max() for rate in langevin_rates(line, base)) * parts**2)
+            transition = langevin_rows(*self.rates, self.tick)
         else:
             transition = rows(line, cells, step_size, centres)
         self.powers = [transition]
@@ -102,7 +111,7 @@ class LineChain:
             ticks, rest = divmod(time, self.tick)
             masses = self._after(int(ticks))
             if rest:
-                masses = masses @ kernels.langevin_rows(*self.rates, rest)
+                masses = masses @ langevin_rows(*self.rates, rest)
         if self.dynamics.process == "lmc" and max(masses[0], masses[-1]) > 1e-13:
             raise OutOfReach("LMC spreads far beyond the target at this step_size; take a smaller one")
         return masses
@@ -113,7 +122,7 @@ class LineChain:
         count = len(masses)
         # A squaring costs about as much as a hundred products with a vector; a full matrix grows no more.
         while ticks - done > 32 << len(powers) and min(1.5 * powers[-1].nnz, count**2) <= self.entries:
-            powers.append(kernels.compose(powers[-1], powers[-1]))
+            powers.append(compose(powers[-1], powers[-1]))
         if ((ticks - done) >> (len(powers) - 1)) * (powers[-1].nnz + 30_000) > _MOST_WORK:
             raise OutOfReach("the grid law would need too many steps; take a larger step_size or earlier times")
         for order in reversed(range(len(powers))):
@@ -124,3 +133,77 @@ class LineChain:
             del self.known[list(self.known)[1]]
         self.known[ticks] = masses
         return masses
+
+
+def gaussian_rows(
+    means: np.ndarray, variance: float, points: np.ndarray, log_weights: np.ndarray, peaks: np.ndarray
+) -> Matrix:
+    """Row i is proportional to weights x N(means[i], variance) on `points`, and peaks near ``peaks[i]``."""
+    from scipy.sparse import csr_array
+
+    reach = REACH * math.sqrt(variance)
+    firsts = np.searchsorted(points, peaks - reach)
+    width = max(1, int((np.searchsorted(points, peaks + reach) - firsts).max()))
+    if width * len(means) > _MOST_ENTRIES:
+        raise OutOfReach("the transition matrix on the grid is too large")
+    columns = np.minimum(firsts, len(points) - width)[:, None] + np.arange(width)
+    logs = log_weights[columns] - (points[columns] - means[:, None]) ** 2 / (2 * variance)
+    values = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -200))
+    values /= values.sum(axis=1, keepdims=True)
+    offsets = width * np.arange(len(means) + 1)
+    return csr_array((values.ravel(), columns.ravel(), offsets), shape=(len(means), len(points)))
+
+
+def compose(first: Matrix, second: Matrix) -> Matrix:
+    """The product of two banded stochastic matrices, by dense blocks."""
+    from scipy.sparse import csr_array, vstack
+
+    blocks = []
+    height = max(128, first.nnz // first.shape[0])
+    for top in range(0, first.shape[0], height):
+        rows = first[top : top + height]
+        inner = slice(rows.indices.min(), rows.indices.max() + 1)
+        right = second[inner]
+        outer = slice(right.indices.min(), right.indices.max() + 1)
+        dense = rows[:, inner].toarray() @ right[:, outer].toarray()
+        dense[dense < _NEGLIGIBLE] = 0
+        block = csr_array(dense / dense.sum(axis=1, keepdims=True))
+        parts = (block.data, block.indices + outer.start, block.indptr)
+        blocks.append(csr_array(parts, shape=(len(dense), second.shape[1])))
+    return vstack(blocks, format="csr")
+
+
+def lmc_rows(line: Line, cells: Cells, step_size: float, origins: np.ndarray) -> Matrix:
+    means = origins - step_size * line.slope(origins)
+    if not np.all((cells.faces[0] < means) & (means < cells.faces[-1])):
+        raise OutOfReach(f"LMC with step_size {step_size:g} is unstable in the tails; take a smaller one")
+    return gaussian_rows(means, 2 * step_size, cells.centres, np.log(cells.widths), means)
+
+
+def proximal_rows(line: Line, cells: Cells, step_size: float, origins: np.ndarray) -> Matrix:
+    root, centres = math.sqrt(step_size), cells.centres
+    spacing = min(root / 2, 4 * float(cells.widths.max()))
+    noisy = np.arange(origins.min() - REACH * root, origins.max() + REACH * root, spacing)
+    forward = gaussian_rows(origins, step_size, noisy, np.zeros(len(noisy)), origins)
+    potential = np.minimum(line.potential(centres), 1e300)
+    # The oracle's density peaks at the prox point, the x with x + h V'(x) = y.
+    images = cells.faces[1:-1] + step_size * np.diff(potential) / np.diff(centres)
+    peaks = centres[np.searchsorted(np.maximum.accumulate(images), noisy)]
+    return compose(forward, gaussian_rows(noisy, step_size, centres, np.log(cells.widths) - potential, peaks))
+
+
+def langevin_rates(line: Line, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    # Beyond this slope a cell holds no mass, and its exit rate would only shorten the tick.
+    centres, faces = line.potential(cells.centres), line.potential(cells.faces[1:-1])
+    with np.errstate(over="ignore", invalid="ignore"):
+        right, left = jump_rates(cells, centres, faces)
+    most = 1e3 / cells.widths.min() ** 2
+    return np.fmin(right, most), np.fmin(left, most)
+
+
+def langevin_rows(right: np.ndarray, left: np.ndarray, tick: float) -> Matrix:
+    """One explicit step of the jump process. With `tick` of order spacing squared, so is its error."""
+    from scipy.sparse import diags_array
+
+    stay = 1 - tick * (np.append(right, 0) + np.append(0, left))
+    return diags_array([tick * left, stay, tick * right], offsets=[-1, 0, 1], format="csr")

@@ -1,17 +1,23 @@
-"""Exact distances from a process to its target."""
+"""Distances to the target, and the total-variation curve, of a process whose law can be computed."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._mixing.exact_curve import MOST_BLOCKS
-from fastprox._mixing.problem import make_problem
+from fastprox._mixing.curve import Mixing
+from fastprox._mixing.problem import Problem, make_problem
 from fastprox._validation import checks
 from fastprox.samplers import Sampler
 from fastprox.targets import Target
+from fastprox.theory._crossing import first_time
 from fastprox.theory._laws import Measures, OutOfReach
+
+MOST_BLOCKS = 1024  # distinct grids of a product, at about a second each
+_INTERVALS = 128  # enough for a smooth picture; mixing times do not depend on them
+_LAST_LEVEL = 0.005  # the distance at which a curve of automatic length ends
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,3 +93,38 @@ def distances(target: Target, sampler: Sampler, *, start: Any, times: ArrayLike)
         ) from None
     tv, kl, wasserstein, chi2, poincare = (column[places].reshape(moments.shape) for column in table.T)
     return Distances(moments, tv, kl, wasserstein, chi2, poincare, problem.plan.sampler)
+
+
+def exact_curve(problem: Problem, steps: int | None, most_blocks: int) -> Mixing:
+    laws = problem.laws(most_blocks)
+    biased = problem.plan.sampler.biased
+    if steps is None:
+        end = first_time(laws, _LAST_LEVEL, to_limit=True, precision=0.02) or laws.time_scale
+    else:
+        end = steps * problem.step_size if problem.continuous else steps
+    times: np.ndarray
+    if problem.continuous:
+        times = np.linspace(0, end, _INTERVALS + 1)
+    else:
+        end = math.ceil(end)
+        times = np.arange(end + 1) if end <= 2 * _INTERVALS else np.linspace(0, float(end), _INTERVALS + 1).round()
+        times = times.astype(np.int64 if end < 2**62 else float)
+    other = math.inf if biased and problem.against == "limit" else None
+    tv = np.array([laws.tv(time, other) for time in times.tolist()])
+    return Mixing(
+        times=times,
+        lower=tv,
+        upper=tv,
+        estimate=tv,
+        method="exact",
+        against=problem.against,
+        certified=True,
+        confidence=1.0,
+        bias=laws.tv(math.inf) if biased else 0.0,
+        sampler=problem.plan.sampler,
+        notes=(f"The distances come from {laws.basis}.",),
+        _continuous=problem.continuous,
+        _monotone=problem.monotone,
+        _guarantees=problem.guarantees(laws=laws),
+        _laws=laws,
+    )
