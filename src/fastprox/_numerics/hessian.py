@@ -6,7 +6,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fastprox._numerics.operators import MOST_DENSE, Diagonal, Factored, Operator, Sparse
+from fastprox._numerics.limits import EIGEN_LIMIT, ENTRY_LIMIT
+from fastprox._numerics.operators import Diagonal, Factored, Operator, Sparse
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 
@@ -14,7 +15,6 @@ RIDGE = 1e-14  # of each diagonal entry, which keeps a singular matrix solvable
 _LONG = 64  # a row whose outer product has this many entries per coordinate is kept as a vector
 _MARGIN = 1e-10  # of the long rows' diagonal, added to the rest so that it can be solved without them
 _LEAST_EIGENVALUE = 1e-11  # on a unit diagonal; below it, the sum has kept under five digits of its softest direction
-_MOST_STACKED = 2**24  # entries of the rows that may be made dense, to be factored without forming that sum
 
 Solver = Callable[[Array], Array]
 
@@ -40,7 +40,7 @@ class Hessian:
         """With matrix^T diag(weight) matrix added."""
         count, dim = matrix.shape
         lengths = np.diff(matrix.array.indptr) if isinstance(matrix, Sparse) else np.full(count, dim)
-        is_long = (lengths.astype(float) ** 2 > _LONG * dim) & (dim > MOST_DENSE)
+        is_long = (lengths.astype(float) ** 2 > _LONG * dim) & (dim > EIGEN_LIMIT)
         if 4 * is_long.sum() > dim:
             checks.fits_in_memory(f"the curvature of {is_long.sum()} dense rows", 4.0 * dim**2, "pass sparser rows")
             is_long[:] = False
@@ -97,7 +97,7 @@ class Hessian:
         """A triangle R whose R^T R is the whole, if `main` is too ill-conditioned to use and R is affordable."""
         dim = self.main.shape[1]
         count = sum(len(weight) for _, weight in self.rows)
-        if not count or dim > MOST_DENSE or count * dim > _MOST_STACKED or self._main_solver[1] > _LEAST_EIGENVALUE:
+        if not count or dim > EIGEN_LIMIT or count * dim > ENTRY_LIMIT or self._main_solver[1] > _LEAST_EIGENVALUE:
             return None
         diagonal = self.diagonal()
         if not (np.isfinite(diagonal).all() and (diagonal > 0).all() and self.base.diagonal().min() >= 0):

@@ -9,11 +9,10 @@ import numpy as np
 
 from fastprox._native import linear
 from fastprox._native.threads import parallel_map, thread_count
+from fastprox._numerics.limits import EIGEN_LIMIT
 from fastprox._validation.checks import Array
 
-DENSE_LIMIT = 400  # dimensions up to which a dense matrix costs little to measure, factor and apply
 _SPARSE_SHARE = 0.125  # of entries, below which a sparse product beats a dense one
-MOST_DENSE = 2000  # rows of a sparse matrix that may be treated as dense: 32 MB, and a second to factor
 _MOST_HELD = 2**22  # entries of the partial sums that wait to be added
 _CHUNK = 2**18  # entries per temporary: 2 MB stays in the second-level cache
 
@@ -296,7 +295,7 @@ class Sparse(Operator):
     @property
     def is_large(self) -> bool:
         """Whether it must never be made dense."""
-        return self.shape[1] > MOST_DENSE
+        return self.shape[1] > EIGEN_LIMIT
 
     def eigenvalues(self) -> Array:
         """For a large matrix, stand-ins: the diagonal, with estimates of the two extremes at its ends."""

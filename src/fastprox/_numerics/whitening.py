@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprox._numerics.coordinates import AffineMap
-from fastprox._numerics.operators import DENSE_LIMIT, Dense, Diagonal, Factored, LowRank, Operator, Sparse
+from fastprox._numerics.limits import DENSE_LIMIT, ENTRY_LIMIT
+from fastprox._numerics.operators import Dense, Diagonal, Factored, LowRank, Operator, Sparse
 from fastprox._validation.checks import Array, Mask
 
 _MOST_DIRECTIONS = 128  # of a low-rank map; at 256 products per coordinate it costs as much as a dense one nearly would
@@ -106,7 +107,7 @@ def _covariance_root(u: Array, gradient: Array | None, ridge: float) -> tuple[Ar
 
 def _notable_directions(u: Array, gradient: Array | None) -> tuple[Array, Array]:
     """Orthonormal directions, within the span of the points, and the factor by which each is off."""
-    stride = -(-len(u) // max(16, min(256, 10**7 // u.shape[1]))) | 1  # odd, so that every chain is heard
+    stride = -(-len(u) // max(16, min(256, ENTRY_LIMIT // (2 * u.shape[1])))) | 1  # odd, so that every chain is heard
     u, gradient = u[::stride], None if gradient is None else gradient[::stride]
     basis = np.linalg.qr((u if gradient is None else np.concatenate([u, gradient])).T)[0]
     root, _ = _covariance_root(u @ basis, None if gradient is None else gradient @ basis, u.shape[1] / (2 * len(u)))

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from fastprox._numerics.limits import EIGEN_LIMIT
 from fastprox._numerics.operators import Operator
 from fastprox._validation.checks import Array
 from fastprox.regression.families.family import Family, Response
 from fastprox.regression.priors import Priors
 
 Index: TypeAlias = NDArray[np.intp]
-MOST_DENSE = 1500  # coefficients; beyond, factorising their precision takes longer than warm-up
 _MOST_CANCELLED = 1e6  # a plain model's prior precision is not whitened, and loses the square of this to rounding
 
 
@@ -212,7 +212,7 @@ class Model(Layout):
     @property
     def is_plain(self) -> bool:
         """It is a GLM with one predictor, no other parameter and a normal prior whose precision is affordable."""
-        if self.priors.centring and self.dim > MOST_DENSE:
+        if self.priors.centring and self.dim > EIGEN_LIMIT:
             return False
         if self.priors.cancellation > _MOST_CANCELLED:
             return False

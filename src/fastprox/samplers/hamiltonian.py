@@ -8,6 +8,7 @@ import numpy as np
 
 from fastprox._engine.kernel import Kernel
 from fastprox._native.points import evaluate_points
+from fastprox._numerics.limits import FACTOR_LIMIT
 from fastprox._numerics.operators import Diagonal
 from fastprox._validation import checks
 from fastprox.samplers import _hamiltonian
@@ -19,7 +20,6 @@ from fastprox.targets.terms.rows import RowTerms
 
 MOST_LEAPS = 256  # that the library chooses; a target that needs more is better served by whitening it
 _VARIED_PERIOD = 64  # of the path lengths, where the target is not convex
-_MOST_AXES = 2048  # dimensions in which a dense precision is worth diagonalising for the sake of pairs
 
 
 @dataclass(frozen=True)
@@ -107,6 +107,6 @@ class HamiltonianTransition(Transition):
 class _PairedHamiltonian(HamiltonianTransition):
     def coupling(self) -> MomentumCoupling:
         normal, dim = self.form.normal, self.form.dim
-        if normal is None or (dim > _MOST_AXES and not isinstance(normal.precision, Diagonal)):
+        if normal is None or (dim > FACTOR_LIMIT and not isinstance(normal.precision, Diagonal)):
             return MomentumCoupling(dim, None, None)
         return MomentumCoupling(dim, 1 / normal.eigen[0], normal.eigen[1])

@@ -15,7 +15,8 @@ from fastprox._inference.warmup.general import is_large_and_sparse, is_polytope,
 from fastprox._inference.warmup.request import Request, Warm
 from fastprox._inference.warmup.starts import given_points, spread_points
 from fastprox._inference.warmup.sweeps import STEPS_PER_DRAW, WINDOW, SweepTuner
-from fastprox._numerics.operators import MOST_DENSE, Dense
+from fastprox._numerics.limits import EIGEN_LIMIT
+from fastprox._numerics.operators import Dense
 from fastprox.errors import ConvergenceError
 from fastprox.samplers import Gibbs, Hamiltonian
 from fastprox.samplers.lines import PER_LINK
@@ -96,7 +97,7 @@ def _likely_work(form: NormalForm) -> float:
     if is_large_and_sparse(form):  # with no more than a diagonal preconditioner
         leaps *= 10
     elif form.separable is None:  # a dense preconditioner makes every row dense
-        leap += 0.03 * min(form.dim, MOST_DENSE) * (2 * kinks + 6 * walls)
+        leap += 0.03 * min(form.dim, EIGEN_LIMIT) * (2 * kinks + 6 * walls)
     is_uniform = isinstance(form.smooth, Flat) and not kinks
     return STEPS_PER_DRAW * ((1 if is_uniform else leaps) * leap + _bounces_work(form))
 

@@ -15,7 +15,8 @@ from fastprox._inference.warmup.request import Request, Warm
 from fastprox._inference.warmup.rounding import round_polytope
 from fastprox._inference.warmup.settling import settle
 from fastprox._inference.warmup.starts import choose_starts, given_points, spread_points
-from fastprox._numerics.operators import MOST_DENSE, Dense, Sparse
+from fastprox._numerics.limits import EIGEN_LIMIT
+from fastprox._numerics.operators import Dense, Sparse
 from fastprox._numerics.tuning import Tuning
 from fastprox._numerics.whitening import with_separate_rows
 from fastprox.samplers import Hamiltonian
@@ -66,7 +67,7 @@ def is_polytope(form: NormalForm) -> bool:
 def is_large_and_sparse(form: NormalForm) -> bool:
     """Whether a Hamiltonian move would have to do with a diagonal preconditioner."""
     assert form.parts is not None
-    if form.dim <= MOST_DENSE:
+    if form.dim <= EIGEN_LIMIT:
         return False
     return not isinstance(form.centre.curvature, Dense) if form.has_rows else isinstance(form.parts.precision, Sparse)
 

@@ -6,12 +6,12 @@ Chains diffuse along a soft direction too slowly for warm-up to notice it, so it
 import numpy as np
 
 from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.limits import ENTRY_LIMIT
 from fastprox._numerics.operators import LowRank
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm
 
 _BLOCK, _ROUNDS = 8, 20  # a vector group of probes; 160 vectors find the few dozen outliers that matter
-_LARGEST_BASIS = 10**7  # numbers, or 80 MB
 _OUTLYING = 25  # times the median curvature, or as many times less: a factor of 5 in width
 
 
@@ -22,7 +22,7 @@ def with_outliers(form: NormalForm, map: AffineMap) -> AffineMap:
     radius = 1e-2 if form.smooth.has_hessian else np.sqrt(dim)
     basis, images = np.empty((0, dim)), np.empty((0, dim))
     rng, image = np.random.default_rng(0), np.zeros((_BLOCK, dim))
-    for _ in range(min(_ROUNDS, dim // (2 * _BLOCK), _LARGEST_BASIS // (_BLOCK * dim))):
+    for _ in range(min(_ROUNDS, dim // (2 * _BLOCK), ENTRY_LIMIT // (2 * _BLOCK * dim))):
         # A trace of noise starts the search, and restarts it once it has found an invariant subspace.
         image = image + 1e-9 * (abs(image).max() or 1) * rng.standard_normal(image.shape)
         for _ in range(2):  # twice, since little may be left after the first

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastprox._native.threads import parallel_map
+from fastprox._numerics.limits import DENSE_LIMIT
 from fastprox._numerics.operators import Dense, Operator, Sparse, chunks
 from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array, Mask, frozen
-
-_MOST_DIAGONALISED = 500  # rows or columns; beyond this, Lanczos iterations find one eigenvalue sooner
 
 
 def check_design(X: Any) -> Operator:
@@ -81,11 +80,11 @@ def compress(X: Array, offset: Array, weight: Array) -> tuple[Dense, Array]:
 def largest_eigenvalue(X: Operator, weight: Array) -> float:
     """Of X^T diag(weight) X."""
     rows, columns = X.shape
-    if columns <= min(rows, _MOST_DIAGONALISED) or columns < 3:
+    if columns <= min(rows, DENSE_LIMIT) or columns < 3:
         return float(X.gram(weight).eigenvalues()[-1])
     if not X.gram_diagonal(weight).array.any():
         return 0.0
-    if isinstance(X, Dense) and rows <= _MOST_DIAGONALISED:
+    if isinstance(X, Dense) and rows <= DENSE_LIMIT:
         return float(Dense(X.array.T * np.sqrt(weight)).gram(np.ones(columns)).eigenvalues()[-1])
     from scipy.sparse.linalg import LinearOperator, eigsh
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from fastprox._native.threads import parallel_map, serial_blas
 from fastprox._numerics.coordinates import AffineMap
-from fastprox._numerics.operators import DENSE_LIMIT, Dense
+from fastprox._numerics.limits import DENSE_LIMIT
+from fastprox._numerics.operators import Dense
 from fastprox._numerics.whitening import laplace_map
 from fastprox._validation.checks import Array, Mask
 from fastprox.regression.families.family import Rows

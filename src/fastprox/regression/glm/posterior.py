@@ -10,7 +10,8 @@ from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.coordinates import AffineMap, Subspace
-from fastprox._numerics.operators import DENSE_LIMIT, Dense, Diagonal, Operator, Sparse
+from fastprox._numerics.limits import DENSE_LIMIT, FACTOR_LIMIT
+from fastprox._numerics.operators import Dense, Diagonal, Operator, Sparse
 from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 from fastprox.regression.families.family import Rows
@@ -22,7 +23,6 @@ from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Normal, Quadratic
 from fastprox.targets.smooth import Parts, Smooth, Surrogate
 
-_MOST_FACTORED = 3000  # columns; beyond this a matrix factorisation costs more than it saves
 _CACHED_ENTRIES = 2**17  # a design this small stays in cache, beside a second copy
 _TALL, _LARGE = 8, 2**20  # rows per column and entries from which a map costs little, and a mapped copy of X much
 # Times sqrt(entries), the rows from whose mode one Newton step on all rows lands within sqrt(dim) / 4 of the true one.
@@ -51,7 +51,7 @@ class GLMPosterior(Smooth):
         self.dim, self.constant = prior.dim, rows.constant + prior.constant
         # A dim x dim matrix is affordable if it costs no more than the data do.
         budget = (1 if isinstance(design, Sparse) else 4) * design.entries
-        self.affords_hessian = self.dim <= DENSE_LIMIT or (self.dim <= _MOST_FACTORED and self.dim**2 <= budget)
+        self.affords_hessian = self.dim <= DENSE_LIMIT or (self.dim <= FACTOR_LIMIT and self.dim**2 <= budget)
 
     @property
     def convexity(self) -> float:  # type: ignore[override]
@@ -93,7 +93,7 @@ class GLMPosterior(Smooth):
 
     def flat_hessian(self, x: Array, among: Mask) -> tuple[Mask, Array] | None:
         flat = among & (self.prior.precision.diagonal() == 0)
-        if not 0 < flat.sum() <= _MOST_FACTORED:
+        if not 0 < flat.sum() <= FACTOR_LIMIT:
             return None
         columns = type(self.design)(self.design.array[:, flat])
         return flat, columns.gram(self.rows.curvature(self.design.apply(x))).array
@@ -170,7 +170,7 @@ class GLMPosterior(Smooth):
         precision = self.prior.precision.diagonal()
         axes = kept | (precision == 0)
         count, own = self.design.shape[0], int(axes.sum())
-        if not isinstance(self.prior.precision, Diagonal) or not own < count + own < min(self.dim, _MOST_FACTORED):
+        if not isinstance(self.prior.precision, Diagonal) or not own < count + own < min(self.dim, FACTOR_LIMIT):
             return None
         if (count + own) * self.dim > max(4 * self.design.entries, 1e5):  # the basis would dwarf the data
             return None

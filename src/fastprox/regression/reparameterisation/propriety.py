@@ -4,6 +4,7 @@ import numpy as np
 
 from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
+from fastprox._numerics.limits import FACTOR_LIMIT
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.regression.families.family import Counts
@@ -12,7 +13,6 @@ from fastprox.regression.model import Model
 from fastprox.regression.reparameterisation.working import Working, triangle
 
 _COLLINEAR = 1e-13  # the least singular value of unit columns; a quartic in calendar years has 1e-11
-_MOST_CHECKED = 3000  # columns with flat priors, whose factorisation is cubic
 # The noise, as a share of the outcomes' size and of the effects', below which it is rounding.
 _ROUNDING, _BESIDE_EFFECTS = 1e-13, 1e-7
 _SHRINKAGE = 12  # of a log scale; much more would magnify the rounding of the residuals
@@ -41,7 +41,7 @@ def check_columns(working: Working) -> None:
         flat = model.priors.flat[position]
         if working.anchor is not None:
             flat[-1] = model.priors.flat[model.parameters].all()
-        if not 0 < flat.sum() <= _MOST_CHECKED:
+        if not 0 < flat.sum() <= FACTOR_LIMIT:
             continue
         # A quantity with a centred prior moves with the flat ones, so as to leave that prior level.
         moves = np.zeros((model.population, flat.sum()))

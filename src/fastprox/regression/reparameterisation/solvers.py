@@ -10,7 +10,7 @@ from fastprox._validation.checks import Array
 
 # The solutions only shape a change of variables, which is exact whatever they are.
 _TOLERANCE, _ITERATIONS = 1e-7, 300
-_MOST_FACTORED = 200  # effects; beyond, a dense solve takes longer than the iterations
+_MOST_DIRECT = 200  # effects; beyond, a dense solve takes longer than the iterations
 _DENSE_SHARE = 0.25  # a sparse product costs about four times a dense one per entry
 
 
@@ -54,7 +54,7 @@ def solve_effects(bottom: Any, information: Sequence[Any], precisions: Sequence[
         parts = zip(matrices, edges, edges[1:], strict=False)
         return np.vstack([times_each_level(matrix, v[start:stop]) for matrix, start, stop in parts])
 
-    if len(information) > 1 and len(rhs) <= _MOST_FACTORED:
+    if len(information) > 1 and len(rhs) <= _MOST_DIRECT:
         whole = bottom.toarray() + by_level(precisions, np.eye(len(rhs)))
         whole += np.diag(1e-14 * np.diag(whole))  # the data leave some sums of effects to the prior alone
         return np.linalg.solve(whole, rhs)

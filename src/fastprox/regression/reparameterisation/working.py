@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastprox._numerics.limits import DENSE_LIMIT, EIGEN_LIMIT
 from fastprox._numerics.operators import Dense, Diagonal, Operator, Sparse
 from fastprox._validation.checks import Array
 from fastprox.regression.families.family import Weights
 from fastprox.regression.glm.design import compress
 from fastprox.regression.joint import Joint, SumOfSquares
-from fastprox.regression.model import MOST_DENSE
 from fastprox.regression.reparameterisation.solvers import compact, conjugate_gradients
-from fastprox.targets.mode.curvature import DENSE_LIMIT
 
 # A diagonal preconditioner costs about as many leaps as the priors' `cancellation`, so beyond _SKEW a dense one pays.
 _SKEW, _MOST_SKEW = 100, 5000
@@ -75,7 +74,7 @@ class Working:
         self.by_rows = joint.compile(rounded=size < model.dim)  # with coefficients alone, `mode()` is the true mode
         self.loose = np.isin(self.position, loose)
         self.outer = self.loose | np.isfinite(model.lower[self.position])
-        affordable = size <= MOST_DENSE if isinstance(design, Dense) else size**2 <= design.entries
+        affordable = size <= EIGEN_LIMIT if isinstance(design, Dense) else size**2 <= design.entries
         is_skew = size <= _MOST_SKEW and model.priors.cancellation > _SKEW
         self.is_dense = size <= DENSE_LIMIT or affordable or is_skew or bool(model.blocks) or bool(self.outer.any())
         standardiser = model.priors.standardiser[0].array

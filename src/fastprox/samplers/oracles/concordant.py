@@ -14,7 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastprox._native.threads import serial_blas
-from fastprox._numerics.operators import DENSE_LIMIT, Diagonal
+from fastprox._numerics.limits import DENSE_LIMIT
+from fastprox._numerics.operators import Diagonal
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.search import find_mode

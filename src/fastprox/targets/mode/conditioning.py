@@ -8,12 +8,12 @@ import numpy as np
 
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.hessian import Hessian
-from fastprox._numerics.operators import DENSE_LIMIT, MOST_DENSE, Dense, Diagonal, Factored, Sparse, chunks
+from fastprox._numerics.limits import DENSE_LIMIT, EIGEN_LIMIT, ENTRY_LIMIT
+from fastprox._numerics.operators import Dense, Diagonal, Factored, Sparse, chunks
 from fastprox.targets.objective import Objective
 
 _ILL_CONDITIONED = 1e-10  # the least eigenvalue of a Gram matrix with a unit diagonal; Newton's ridge is 1e-13
 _COLLINEAR = 3e-14  # a singular value of unit columns that rounding alone could have made
-_LARGEST = 2**24  # entries of a sparse design that may be made dense
 _PRECISE = 1e3  # the likelihood's curvature in a coordinate over its prior's, which a diagonal cannot stand for
 
 
@@ -23,7 +23,7 @@ def conditioning_map(target: Objective) -> AffineMap | None:
     if parts is None or parts.design is None or not isinstance(parts.precision, Diagonal) or target.matrix_terms:
         return None
     free = np.ones(target.dim, bool) if target.terms is None else ~target.terms.restricted
-    is_large = isinstance(parts.design, Sparse) and np.prod(parts.design.shape) > _LARGEST
+    is_large = isinstance(parts.design, Sparse) and np.prod(parts.design.shape) > ENTRY_LIMIT
     if free.sum() < 2 or target.dim > DENSE_LIMIT or is_large:
         return None
     weight = parts.rows.weight
@@ -50,7 +50,7 @@ def has_precise_rows(target: Objective) -> bool:
     parts = target.smooth.parts()
     if parts is None or parts.design is None or target.terms is None or not parts.rows.family.is_quadratic:
         return False
-    if target.dim > MOST_DENSE:
+    if target.dim > EIGEN_LIMIT:
         return False
     zeros = np.zeros(target.dim)
     prior = parts.precision.plus(Diagonal(target.terms.stiffness(zeros, zeros)))

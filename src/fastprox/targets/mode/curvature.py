@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fastprox._numerics.operators import DENSE_LIMIT, Dense, Diagonal, Operator
+from fastprox._numerics.limits import DENSE_LIMIT
+from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
 from fastprox.targets.objective import Objective
 

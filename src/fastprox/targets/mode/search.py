@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprox._numerics.operators import DENSE_LIMIT, Dense, Diagonal, Operator
+from fastprox._numerics.limits import DENSE_LIMIT
+from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.targets.mode.curvature import has_hessian, hessian_of

@@ -13,7 +13,8 @@ import numpy as np
 
 from fastprox._native.points import evaluate_points
 from fastprox._numerics.hessian import Hessian
-from fastprox._numerics.operators import DENSE_LIMIT, Dense, Diagonal, Operator
+from fastprox._numerics.limits import DENSE_LIMIT
+from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.targets.mode.curvature import hessian_of
