@@ -9,8 +9,8 @@ import pytest
 from scipy.optimize import LinearConstraint
 
 import fastprox as fp
-from fastprox._inference.warmup import subsampling
 from fastprox._inference.warmup.agreement import agreement
+from fastprox._inference.warmup.routes import hamiltonian
 
 ROW = np.array([2.0, -1, 2, 1, -3])
 ALONG_SLAB = np.eye(5) - np.outer(ROW, ROW) / (ROW @ ROW)  # the covariance of N(0, I) in a thin slab across ROW
@@ -93,7 +93,7 @@ def test_a_stand_in_that_cannot_be_tuned_hands_over(monkeypatch):
     def fail(request):
         raise fp.ConvergenceError("the stand-in failed")
 
-    monkeypatch.setattr(subsampling, "tune_general", fail)
+    monkeypatch.setattr(hamiltonian, "tune", fail)  # the list of routes keeps the true one
     fit = fp.sample(target, ess=400, rng=0)
     assert fit.converged and not fit.tuning.subsampled
 
@@ -101,3 +101,10 @@ def test_a_stand_in_that_cannot_be_tuned_hands_over(monkeypatch):
 def test_one_batch_after_no_warm_up_is_not_converged():
     with pytest.warns(fp.ConvergenceWarning, match="20 draws per chain, after so short a warm-up"):
         fp.sample(fp.Gaussian([0, 0]), draws=20, ess=50, warmup=0, rng=0)
+
+
+@pytest.mark.parametrize("target", [fp.Polytope(LinearConstraint([1, 2, 3], 0, 1), lower=0), slab()], ids=str)
+def test_a_setting_that_leaves_the_path_open_takes_the_same_route(target):
+    usual, other = (fp.sample(target, fp.Hamiltonian(period=period), ess=400, rng=0) for period in (8, 4))
+    assert other.sampler.period == 4 and other.stats.warmup.trials == usual.stats.warmup.trials
+    assert (other.sampler.step_size == 3.5) == (usual.sampler.step_size == 3.5) == isinstance(target, fp.Polytope)

@@ -55,8 +55,8 @@ class Plan:
     def frozen_tuning(self) -> Tuning:
         """The tuning that gives this very chain to a sampler of the same method with no settings of its own."""
         used = self.sampler
-        leaps = getattr(used, "leaps", getattr(used, "sweeps", None))
-        return replace(self.transition.tuning, step_size=used.step_size, leaps=leaps, method=used.method)
+        counts = {name: getattr(used, name, None) for name in ("leaps", "sweeps")}
+        return replace(self.transition.tuning, step_size=used.step_size, method=used.method, **counts)  # type: ignore[arg-type]
 
     def engine(self, threads: int | None = None) -> Engine:
         with serial_blas() if self.frame.changes else nullcontext():

@@ -8,8 +8,8 @@ import numpy as np
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.runner import Runner
 from fastprox._inference.stopping import UNFINISHED, FixedSteps, UntilConverged
-from fastprox._inference.warmup.phases import warm_up
 from fastprox._inference.warmup.request import Request
+from fastprox._inference.warmup.warm_up import warm_up
 from fastprox._native.threads import serial_blas
 from fastprox._state.run_state import RunState
 from fastprox._validation.checks import Array
@@ -54,7 +54,7 @@ def _entered_again(plan: Plan, state: RunState, runner: Runner) -> tuple[Plan, R
         sampler = replace(sampler, step_size=None, leaps=None)
     rng = np.random.default_rng(state.chains.streams.ravel())
     with serial_blas():
-        warm = warm_up(Request(target, sampler, None, None, rng, runner), None, len(state.chains))
+        warm = warm_up(Request(target, len(state.chains), rng, runner, sampler))
     plan = make_plan(target, warm.plan.sampler, warm.tuning)
     # Without stored draws only a few chains' points are known, and warm-up's chains stand in for the rest.
     positions = np.array(warm.chains.positions)

@@ -12,8 +12,8 @@ from fastprox._inference.runner import Runner
 from fastprox._inference.start import check_start
 from fastprox._inference.stopping import RESTARTS, UNFINISHED
 from fastprox._inference.warmup.exploration import WARMUP_CHAINS
-from fastprox._inference.warmup.phases import warm_up
 from fastprox._inference.warmup.request import Request
+from fastprox._inference.warmup.warm_up import warm_up
 from fastprox._native.batches import one_batch_shape, rows_for_fit
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.tuning import Tuning, matched
@@ -128,7 +128,7 @@ def sample(
             return run_to_goal(*restored(target, sampler, earlier, runner), runner, saver)
         runner.check_delivery(target, sampler or Hamiltonian())
         with serial_blas():
-            warm = warm_up(Request(target, sampler, origin, moves, generator, runner), tuning, count)
+            warm = warm_up(Request(target, count, generator, runner, sampler, tuning, origin, moves))
         store, trace = (np.empty((count, 0, columns)) if stores else None for columns in (target.dim, len(TRACE)))
         state = RunState(
             warm.plan.sampler,

@@ -28,8 +28,8 @@ class Tuning:
         A, or its diagonal. It whitens the target if A A^T is the target's covariance.
     directions, stretch : (dim, rank) and (rank, rank) arrays, optional
         Orthonormal columns Q that make A = diag(scale) (I + Q (stretch - I) Q^T).
-    leaps : int, optional
-        Used where a `Hamiltonian`'s own is None.
+    leaps, sweeps : int, optional
+        Used where a `Hamiltonian`'s or a `Gibbs`'s own is None.
     guided : bool
         A `Hamiltonian` on a GLM leaps with a cheaper gradient, in single precision and with the
         nearly quadratic rows merged. The accept step uses the true potential, so the chain stays exact.
@@ -55,6 +55,7 @@ class Tuning:
     directions: Any = None
     stretch: Any = None
     leaps: int | None = None
+    sweeps: int | None = None
     guided: bool = False
     subsampled: bool = False
     convex: bool = True
@@ -64,8 +65,9 @@ class Tuning:
         checked: dict[str, Any] = {"_labels": {}}
         if self.step_size is not None:
             checked["step_size"] = checks.positive("step_size", self.step_size)
-        if self.leaps is not None:
-            checked["leaps"] = checks.count("leaps", self.leaps)
+        for name in ("leaps", "sweeps"):
+            if getattr(self, name) is not None:
+                checked[name] = checks.count(name, getattr(self, name))
         for name in ("centre", "scale", "directions", "stretch"):
             if (value := getattr(self, name)) is not None:
                 checked[name] = checks.frozen(checks.finite(name, checks.floats(name, value)))
@@ -80,7 +82,8 @@ class Tuning:
 
     def __repr__(self) -> str:
         step = "None" if self.step_size is None else f"{self.step_size:.3g}"
-        return f"Tuning(step_size={step}, {f'leaps={self.leaps}, ' if self.leaps else ''}{self.kind} preconditioner)"
+        counts = "".join(f"{name}={getattr(self, name)}, " for name in ("leaps", "sweeps") if getattr(self, name))
+        return f"Tuning(step_size={step}, {counts}{self.kind} preconditioner)"
 
     @property
     def kind(self) -> str:

@@ -156,7 +156,7 @@ def _get_labels(record: Record, name: str) -> tuple[str | int, ...]:
 
 def tuning_fields(tuning: Tuning) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its plain values and its arrays."""
-    plain = {name: getattr(tuning, name) for name in ("step_size", "leaps", "method")}
+    plain = {"step_size": tuning.step_size, "leaps": tuning.leaps or tuning.sweeps, "method": tuning.method}
     plain |= {"guided": bool(tuning.guided)} | ({} if tuning.convex else {"convex": False})
     plain |= {"subsampled": True} if tuning.subsampled else {}
     return plain, {name: getattr(tuning, name) for name in _PRECONDITIONER}
@@ -177,9 +177,12 @@ def get_sampler(record: Record) -> Sampler:
 def get_tuning(record: Record) -> Tuning | None:
     if record.get("tuning", dict, None) is None:
         return None
+    count = record.count("tuning/leaps", 1, optional=True)
+    is_gibbs = record.get("tuning/method", str, None) == "gibbs"
     return Tuning(
         record.get("tuning/step_size", float, int, None),
-        leaps=record.count("tuning/leaps", 1, optional=True),
+        leaps=None if is_gibbs else count,
+        sweeps=count if is_gibbs else None,
         guided=record.get("tuning/guided", bool),
         subsampled=record.get("tuning/subsampled", bool, default=False),
         convex=record.get("tuning/convex", bool, default=True),

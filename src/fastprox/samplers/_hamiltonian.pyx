@@ -33,7 +33,7 @@ cdef class Hamiltonian(AdjustedKernel):
     cdef Remainder remainder
     cdef Move short
     cdef MomentumCoupling coupling
-    cdef double step_size
+    cdef double step_size, move_cost, leap_cost
     cdef Py_ssize_t leaps, period
     cdef bint rotates, reflects, varies
 
@@ -41,23 +41,34 @@ cdef class Hamiltonian(AdjustedKernel):
                  bint varies=False, Py_ssize_t period=8, MomentumCoupling coupling=None, Remainder remainder=None):
         AdjustedKernel.__init__(self, density)
         self.reflects, self.varies, self.period, self.coupling = reflects, varies, period, coupling
-        self.walls, self.step_size, self.leaps, self.rotates = walls, step_size, leaps, rotates
-        cdef double e = step_size / 2
-        if walls is not None:  # the short leap cannot reflect, so it must seldom reach a wall
-            e /= max(1, walls.count / 2)
-            self.uses(walls, 3 * self.dim + 7, leaps)
-        if rotates:
-            self.short = Move(density, None, keep=cos(e) + sin(e) * e / 2, drift=sin(e) * e / 2, sd=sin(e))
-        else:
-            self.short = Move(density, None, drift=e * e / 2, sd=e)
-        self.cost += (1 + leaps) * self.dim
-        self.uses(density, 3 * self.dim + 8, leaps)
+        self.walls, self.rotates = walls, rotates
+        self.short = Move(density, None, drift=0, sd=0)
+        self.uses(density, 3 * self.dim + 8, 1)
+        self.cost += self.dim
+        if walls is not None:
+            self.uses(walls, 3 * self.dim + 7, 1)
+        self.leap_cost = self.cost
+        self.cost = self.dim
         self.uses(self.short, 0, 1.0 / period)
         if coupling is not None:
             self.uses(coupling, 3 * self.dim + 8, 1)
         if remainder is not None:
             self.remainder = self.short.remainder = remainder
             self.uses(remainder, 4 * self.dim + 8, 1 + 1.0 / period)
+        self.move_cost = self.cost
+        self.set_path(step_size, leaps)
+
+    def set_path(self, double step_size, Py_ssize_t leaps):
+        """Warm-up calls this between jobs, so that it needs only one kernel for a window."""
+        self.step_size, self.leaps = step_size, leaps
+        self.cost = self.move_cost + leaps * self.leap_cost
+        cdef double e = step_size / 2
+        if self.walls is not None:  # the short leap cannot reflect, so it must seldom reach a wall
+            e /= max(1, self.walls.count / 2)
+        if self.rotates:
+            self.short.keep, self.short.drift, self.short.sd = cos(e) + sin(e) * e / 2, sin(e) * e / 2, sin(e)
+        else:
+            self.short.drift, self.short.sd = e * e / 2, e
 
     cdef int step(self, Block* block, vec* scratch) noexcept nogil:
         cdef int status = self.trajectory(block, scratch)

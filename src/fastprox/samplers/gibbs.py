@@ -72,8 +72,7 @@ class GibbsTransition(Transition):
         return 1.0 if rows is None else float((rows.family.curvature_bound or 1) ** -0.5)
 
     def completed(self) -> Self:
-        tuned = self.tuning.leaps if self.tuning.method == self.name else None
-        return super().completed().using(sweeps=self.sampler.sweeps or tuned or 1)
+        return super().completed().using(sweeps=self.sampler.sweeps or self.tuning.sweeps or 1)
 
     def diffusion_time(self) -> float:
         return 0.25  # warm-up adds sweeps until a few steps make an effective draw

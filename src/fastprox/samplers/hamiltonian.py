@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from fastprox._engine.kernel import Kernel
 from fastprox._native.points import evaluate_points
 from fastprox._numerics.limits import FACTOR_LIMIT
 from fastprox._numerics.operators import Diagonal
@@ -86,7 +85,7 @@ class HamiltonianTransition(Transition):
     def diffusion_time(self) -> float:
         return (self.step_size * self.sampler.leaps) ** 2 / 2
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> _hamiltonian.Hamiltonian:
         walls, whitened = walls_of(self.form), self.tuning.whitens
         form, remainder = split(self.form) if self.tuning.subsampled else (self.form, None)
         density = form.compile(leap_size=self.step_size, guided=whitened and self.tuning.guided)

@@ -39,6 +39,11 @@ class Agreement(NamedTuple):
     def holds(self) -> bool:
         return self.disagreement < AGREEMENT and self.slowest < _SLOWEST_AGREEMENT
 
+    @property
+    def furthest_apart(self) -> tuple[int, ...]:
+        """The chains on the two sides of a disagreement, if there is one."""
+        return () if self.holds else (int(self.sides.argmin()), int(self.sides.argmax()))
+
 
 def agreement(positions: Array, *further: Array) -> Agreement:
     """Of (chain, draw, column) series. The `further` ones are judged only column by column."""

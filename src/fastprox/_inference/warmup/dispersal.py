@@ -15,6 +15,7 @@ from fastprox._inference.warmup.agreement import Window, spread_over
 from fastprox._inference.warmup.exploration import OWN_CHAINS, WARMUP_CHAINS, Candidate, Starts
 from fastprox._inference.warmup.gradient_check import check_gradient
 from fastprox._inference.warmup.regions import NEGLIGIBLE
+from fastprox._inference.warmup.request import Request
 from fastprox._native.readout import Readout
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Diagonal
@@ -36,9 +37,7 @@ _SCOUTS, _SCOUTING_MOVES, _SCOUTING_LEAPS, _SCOUTING_WINDOWS = 6, 8, 4, 3
 _SEARCHES = 4  # for a mode near a lagging chain; each may take as long as the rest of this phase
 
 
-def dispersed_starts(
-    form: NormalForm, given: Array | None, laplace: AffineMap | None, rng: np.random.Generator, runner: Runner
-) -> Starts:
+def dispersed_starts(form: NormalForm, given: Array | None, laplace: AffineMap | None, request: Request) -> Starts:
     """A diagonal preconditioner, and chains in its coordinates that have run into the regions with most mass.
 
     The first chains are from the `given` points, and are not replaced. `laplace` whitens a mode, if one was found.
@@ -46,12 +45,12 @@ def dispersed_starts(
     """
     given = np.empty((0, form.dim)) if given is None else given
     anchor = first_point(form, given[0] if len(given) else None).x
-    own = _scattered(form, anchor, laplace, max(WARMUP_CHAINS - len(given), OWN_CHAINS), rng)
+    own = _scattered(form, anchor, laplace, max(WARMUP_CHAINS - len(given), OWN_CHAINS), request.rng)
     points = np.concatenate([given, own])
     map = AffineMap(np.zeros(form.dim), Diagonal(np.ones(form.dim)))
-    chains, level, visits = Chains.begin(points, rng), np.inf, []
+    chains, level, visits = Chains.begin(points, request.rng), np.inf, []
     for _ in range(_MOST_WINDOWS):
-        window = _move_apart(form.mapped(map), chains, _MOVES, _LEAPS, runner)
+        window = _move_apart(form.mapped(map), chains, _MOVES, _LEAPS, request.runner)
         visits.append(_Visit(map, window.looks[-1], _log_masses(window) + np.log(map.widths).sum()))
         u, gradient, masses = window.stacked("positions"), window.stacked("gradient"), visits[-1].log_masses
         leaders = masses >= np.median(masses)
@@ -71,28 +70,27 @@ def dispersed_starts(
     modes = filter(None, [laplace, *(proper_mode(form, points[chain]) for chain in searched)])
     candidates = [Candidate(mode, _most_log_mass(form, mode)) for mode in modes]
     candidates += [candidate for visit in visits[::-1] for candidate in visit.candidates(least)]
-    points[lagging] = points[rng.choice(np.flatnonzero(kept), len(lagging))]
+    points[lagging] = points[request.rng.choice(np.flatnonzero(kept), len(lagging))]
     typical = AffineMap(points[masses.argmax()], Diagonal(0.3 * map.widths))
     check_gradient(form, typical, check_precision(form, typical))
     chains = replace(chains.cleared(), counts=chains.counts).moved_to(map.enter(points))
     return Starts(map, chains, False, tuple(candidates))
 
 
-def scouted(
-    form: NormalForm, starts: Starts, given: Array | None, rng: np.random.Generator, runner: Runner
-) -> tuple[Candidate, ...]:
+def scouted(form: NormalForm, starts: Starts, given: Array | None, request: Request) -> tuple[Candidate, ...]:
     """Where a few chains end that begin at the user's points, and at those that the target itself calls far.
 
     Two more begin at the `starts`, to give the mass that the others are measured against.
     """
-    far = form.smooth.far_points(_SCOUTS, rng)
+    far = form.smooth.far_points(_SCOUTS, request.rng)
     if far is None:
         return ()
     points = starts.map.enter(far if given is None else np.concatenate([far, given]))
     whitened = form.mapped(starts.map)
-    chains = Chains.begin(np.concatenate([starts.chains.positions[-2:], _finite(whitened, 0 * points[0], points)]), rng)
+    points = _finite(whitened, np.zeros(form.dim), points)
+    chains = Chains.begin(np.concatenate([starts.chains.positions[-2:], points]), request.rng)
     for _ in range(_SCOUTING_WINDOWS):
-        window = _move_apart(whitened, chains, _SCOUTING_MOVES, _SCOUTING_LEAPS, runner)
+        window = _move_apart(whitened, chains, _SCOUTING_MOVES, _SCOUTING_LEAPS, request.runner)
         chains, masses = window.looks[-1], _log_masses(window)
         if masses.min() >= _least_log_mass(masses, form.dim):
             break

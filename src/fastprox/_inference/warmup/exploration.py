@@ -7,7 +7,7 @@ import numpy as np
 
 from fastprox._engine.chains import ACCEPTED, LATEST, LOST, TESTED, Chains
 from fastprox._engine.engine import Engine
-from fastprox._engine.pacing import Progress
+from fastprox._inference.runner import Runner
 from fastprox._inference.warmup.agreement import Window, strides
 from fastprox._inference.warmup.causes import likely_cause
 from fastprox._inference.warmup.outliers import with_outliers
@@ -30,7 +30,7 @@ _FIRST_WINDOW, _LAST_WINDOW = 8, 1024  # moves; 8 of 32 chains whiten a near-nor
 _SPLIT, _SPLIT_WINDOW = 0.8, 128  # a disagreement, in a window so long, that only separate regions explain
 _STUCK_WINDOW, _LEAST_ACCEPTANCE = 32, 0.01  # a chain whose region suits the step at all is accepted more often
 _FINAL_MOVES = 8  # to fit the step size to the last whitening
-_MOST_WORK = 30_000  # leaps per chain, after which no new window opens
+_MOST_LEAPS_TAKEN = 30_000  # leaps per chain, after which no new window opens
 # A quarter turn makes draws independent. Short steps and rejections lose about a tenth of it.
 _PATH, _SHORTEST_PATH = 1.1 * math.pi / 2, 0.02
 _SETTLED = 0.45  # the largest change of whitening at which warm-up may end
@@ -44,17 +44,6 @@ _WALLED_LEAPS = 48  # twice what the most skewed of the benchmark posteriors tak
 def adapted(step_size: float, acceptance: float, goal: float, look: int) -> float:
     """A Robbins-Monro update towards the `goal`, whose gain falls with the number of looks so far."""
     return step_size * math.exp(1.5 * (acceptance - goal) / math.sqrt(1 + look))
-
-
-def cheapest_leaps(leaps: int, acceptance: float, cost: float) -> int:
-    """How to divide a path that has this acceptance in `leaps`, if a leap takes `cost` times a move's own work."""
-
-    def efficiency(count: int) -> float:
-        accepted = 1 - (1 - acceptance) * (leaps / count) ** 2
-        return accepted / (2 - accepted) / (1 + count * cost)
-
-    best = max(range(leaps, min(2 * leaps, MOST_LEAPS) + 1), key=efficiency)
-    return best if efficiency(best) > 1.05 * efficiency(leaps) else leaps  # some rejections are the guide's own
 
 
 class Candidate(NamedTuple):
@@ -81,44 +70,49 @@ class Exploration:
     map : AffineMap
     chains : Chains
         In the map's coordinates.
-    length : int
-        The last window's, which is several correlation times.
+    path : float
+        The length of a path, in whitened standard deviations.
+    path_share : float
+        The share of that length which seldom leaves the potential's domain.
+    last_window : Window
+        In the coordinates of `last_map`. Once the chains agree, its `window_length` is several correlation times.
     """
 
-    def __init__(self, form: NormalForm, starts: Starts, threads: int, progress: Progress) -> None:
-        self.form, self.threads, self.progress = form, threads, progress
-        map, self.chains, self.convex, _ = starts
-        self.tuning = Tuning(centre=0, scale=1, convex=self.convex)
+    def __init__(self, form: NormalForm, starts: Starts, runner: Runner) -> None:
+        self.form = form
+        self.runner = runner
+        self.convex = starts.convex
+        self.chains = starts.chains
+        self.map = self.last_map = self.first_map = starts.map
+        self.last_window = Window([])
+        self.window_length = 0
         self.step_size = min(1.0, 2 * form.dim**-0.25)
         self.path = math.pi / 2
-        self.reach = 1.0  # the share of the path that seldom leaves the potential's domain
-        self.length = self.work = 0
-        self.last_window = Window([])  # in the coordinates of `last_map`
-        self.last_map = map
-        self.meets_walls = self.is_settled = False
-        self.searched = form.smooth.is_whitened
-        self.origin, self.widths = map.centre, map.widths
-        self._enter(map)
+        self.path_share = 1.0
+        self.leaps_taken = 0
+        self.is_settled = False
+        self.meets_walls = False
+        self.has_sought_directions = form.smooth.is_whitened
 
     @property
     def leaps(self) -> int:
         """A path may fall a little short rather than take one more leap."""
-        return max(1, min(math.ceil(self.reach * self.path / self.step_size - 0.2), MOST_LEAPS))
+        return max(1, min(math.ceil(self.path_share * self.path / self.step_size - 0.2), MOST_LEAPS))
 
     @property
     def frozen_step_size(self) -> float:
         """Rounding the path up instead would make draws antithetic: better means, worse variances."""
-        return min(self.step_size, self.reach * self.path / self.leaps)
+        return min(self.step_size, self.path_share * self.path / self.leaps)
 
     @property
     def is_split(self) -> bool:
         """Whether the chains are in regions that they do not cross between, or one of them cannot move at all."""
-        if self.form.smooth.log_concave or self.length < _STUCK_WINDOW:
+        if self.form.smooth.log_concave or self.window_length < _STUCK_WINDOW:
             return False
         first, last = (self.last_window.looks[end].tally[:, [ACCEPTED, TESTED]] for end in (0, -1))
         accepted, tested = (last - first).T
         is_stuck = bool((accepted < _LEAST_ACCEPTANCE * tested).any())
-        return is_stuck or (self.length >= _SPLIT_WINDOW and self.last_window.agreement.disagreement > _SPLIT)
+        return is_stuck or (self.window_length >= _SPLIT_WINDOW and self.last_window.agreement.disagreement > _SPLIT)
 
     def run(self, moves: int | None) -> Self:
         """Take exactly `moves`, or as many as the chains need to agree."""
@@ -126,9 +120,9 @@ class Exploration:
         length = _FIRST_WINDOW
         while left > 0:
             length = int(left) if left < 3 * length else length
-            self.is_settled = self.window(length) if length >= _FIRST_WINDOW else bool(self._move(length))
+            self.is_settled = self.run_window(length) if length >= _FIRST_WINDOW else bool(self._move(length))
             left -= length
-            is_spent = length >= _LAST_WINDOW or self.work > _MOST_WORK
+            is_spent = length >= _LAST_WINDOW or self.leaps_taken > _MOST_LEAPS_TAKEN
             if moves is None and (self.is_settled or self.is_split or is_spent):
                 break
             length *= 2
@@ -153,36 +147,40 @@ class Exploration:
         variance = np.linalg.eigvalsh(gram)[-1] / len(kicks)
         leaps = min(math.ceil(_TAIL_LEAPS * abs(variance) ** 0.25), _MOST_TAIL_LEAPS)
         if leaps > self.leaps:
-            self.step_size = self.reach * self.path / leaps
-
-    def _enter(self, map: AffineMap) -> None:
-        self.map, self.whitened = map, self.form.mapped(map)
+            self.step_size = self.path_share * self.path / leaps
 
     def _move(self, moves: int) -> Window:
-        looks, readout = [], Readout(self.form.dim)
+        """Adapt the step size and the path at each look, under one preconditioner."""
+        if not moves:
+            return Window([])
+        tuning = Tuning(centre=0, scale=1, convex=self.convex)
+        sampler = Hamiltonian(self.frozen_step_size, leaps=self.leaps)
+        kernel = HamiltonianTransition(sampler, self.form.mapped(self.map), tuning).kernel()
+        engine = Engine(kernel, Readout(self.form.dim), self.runner.threads)
         goal = ACCEPTANCE if self.convex else _CAUTIOUS_ACCEPTANCE
+        looks = []
         for look, stride in enumerate(strides(moves)):
-            leaps = min(self.leaps, 4 * max(moves, self.length))  # long paths are wasted until it is whitened
-            sampler = Hamiltonian(self.frozen_step_size, leaps=leaps)
-            kernel = HamiltonianTransition(sampler, self.whitened, self.tuning).kernel()
+            leaps = min(self.leaps, 4 * max(moves, self.window_length))  # long paths are wasted until it is whitened
+            kernel.set_path(self.frozen_step_size, leaps)
             before = self.chains.tally[:, LOST].sum()
-            self.chains = Engine(kernel, readout, self.threads).advance(self.chains, stride)
+            self.chains = engine.advance(self.chains, stride)
             lost = (self.chains.tally[:, LOST].sum() - before) / (stride * len(self.chains))
             # A path that leaves the domain is too long, whatever its step size.
             acceptance = self.chains.tally[:, LATEST].mean() / (1 - 0.9 * lost)
             self.step_size = min(math.pi / 2, adapted(self.step_size, min(acceptance, 1), goal, look))
-            self.reach = min(1.0, adapted(self.reach, 1 - lost, 0.5, look))
-            self.meets_walls |= self.length > 0 and bool(lost > 0.2)
-            self.work += stride * leaps * (1 if self.convex else 2)
+            self.path_share = min(1.0, adapted(self.path_share, 1 - lost, 0.5, look))
+            self.meets_walls |= self.window_length > 0 and bool(lost > 0.2)
+            self.leaps_taken += stride * leaps * (1 if self.convex else 2)
             looks.append(self.chains)
-            self.progress.update(stride)
+            self.runner.bar.update(stride)
         return Window(looks)
 
-    def window(self, length: int) -> bool:
+    def run_window(self, length: int) -> bool:
         """Move, then whiten anew. True if there was little left to learn."""
-        first = self.length == 0
+        first = self.window_length == 0
         window = self.last_window = self._move(length)
-        self.length, self.last_map = length, self.map
+        self.window_length = length
+        self.last_map = self.map
         u = window.rows("positions")
         # Gradients whiten any smooth target at once. If they have not, its shape is set by walls that they miss.
         is_dense = isinstance(self.map.matrix, Dense) and self.form.is_smooth and self.convex
@@ -194,14 +192,17 @@ class Exploration:
         separable = self.form.separable is not None
         diagonal = separable or length <= 2 * _FIRST_WINDOW
         new = refit(self.map, u, gradient, diagonal=diagonal)
-        map, lacks_directions = new.map, isinstance(new.map.matrix, Diagonal) and not separable
-        if lacks_directions and not first and gradient is not None and self.form.is_smooth and not self.searched:
-            map, self.searched = with_outliers(self.form, map), True
+        map = new.map
+        lacks_directions = isinstance(new.map.matrix, Diagonal) and not separable
+        has_gradients = gradient is not None and self.form.is_smooth
+        if lacks_directions and has_gradients and not first and not self.has_sought_directions:
+            map = with_outliers(self.form, map)
+            self.has_sought_directions = True
         self.chains = self.chains.moved_to(map.enter(self.map.leave(self.chains.positions)))
         # Along a funnel, the draws spread much further than the gradients suggest.
         spread = np.sqrt(np.mean(new.spread**2)) if self.convex else new.spread.max()
         self.path = _PATH * (max(1, spread) if map is new.map else 1)
-        self._enter(map)
+        self.map = map
         if first:
             trusted = self.form.smooth.has_hessian and gradient is not None and not lacks_directions
             return trusted and new.change < _GAUSSIAN and self.leaps <= 2
@@ -211,8 +212,8 @@ class Exploration:
 
     def _check_nearby(self, gradient: Array | None) -> None:
         """A box can hide an endless direction from the search for the mode."""
-        moves = self.map.leave(self.chains.positions) - self.origin
-        distance = np.nan_to_num(abs(moves / self.widths), nan=np.inf).max(axis=0)
-        limit = _RUNAWAY if self.length >= _LATE_WINDOW and self.form.smooth.convexity == 0 else 1e100
+        moves = self.map.leave(self.chains.positions) - self.first_map.centre
+        distance = np.nan_to_num(abs(moves / self.first_map.widths), nan=np.inf).max(axis=0)
+        limit = _RUNAWAY if self.window_length >= _LATE_WINDOW and self.form.smooth.convexity == 0 else 1e100
         if distance.max() > limit or (gradient is not None and not abs(gradient).max() < 1e100):
             raise improper(self.form, np.nan_to_num(distance), "lets the chains run off")

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprox._engine.chains import Chains
-from fastprox._inference.runner import Runner
 from fastprox._inference.warmup.exploration import WARMUP_CHAINS, Candidate, Exploration, Starts
-from fastprox._inference.warmup.request import furthest_apart
+from fastprox._inference.warmup.request import Request
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Diagonal
 from fastprox._validation.checks import Array, Mask
@@ -85,13 +84,11 @@ class _Weight(NamedTuple):
         return float(np.max(self.log_masses[both] - other.log_masses[both], initial=-np.inf))
 
 
-def explore_regions(
-    form: NormalForm, starts: Starts, moves: int | None, rng: np.random.Generator, runner: Runner
-) -> Explored:
+def explore_regions(form: NormalForm, starts: Starts, moves: int | None, request: Request) -> Explored:
     """Tune on the heaviest region, and end with chains in each region that has mass."""
-    exploration = Exploration(form, starts, runner.threads, runner.bar).run(moves)
+    exploration = Exploration(form, starts, request.runner).run(moves)
     candidates, is_split = list(starts.candidates), exploration.is_split
-    if not exploration.length or not (candidates or is_split):
+    if not exploration.window_length or not (candidates or is_split):
         return Explored(exploration, _sides(exploration))
     if is_split:
         points = exploration.map.leave(exploration.chains.positions)
@@ -102,15 +99,15 @@ def explore_regions(
         points = np.array([candidate.map.centre for candidate in candidates])
         if main.explains(points, _values(form, points)).all():
             return Explored(exploration, _sides(exploration))
-        first = [main.weigh([], rng)]
-    weights, unweighed = _weigh_all(form, first, candidates, starts.convex, rng, runner)
+        first = [main.weigh([], request.rng)]
+    weights, unweighed = _weigh_all(form, first, candidates, starts.convex, request)
     if not weights:
         return Explored(exploration, _sides(exploration))
     heaviest = max(weights, key=lambda weight: weight.log_masses[0])
     if is_split or weights[0].log_ratio(heaviest) < -NEGLIGIBLE:
         map, spent = heaviest.region.map, exploration.chains
         chains = spent.moved_to(map.enter(np.resize(heaviest.points, spent.positions.shape)))
-        exploration = Exploration(form, Starts(map, chains, starts.convex), runner.threads, runner.bar).run(moves)
+        exploration = Exploration(form, Starts(map, chains, starts.convex), request.runner).run(moves)
     main = _Region(exploration)
     shares = np.exp([min(weight.log_ratio(heaviest), 0) for weight in weights])
     placed = []
@@ -130,8 +127,7 @@ def _weigh_all(
     weights: list[_Weight],
     candidates: list[Candidate],
     convex: bool,
-    rng: np.random.Generator,
-    runner: Runner,
+    request: Request,
 ) -> tuple[list[_Weight], Array]:
     """Add the region of each candidate that no earlier region explains. Also returns those that were left unweighed."""
     points = np.array([candidate.map.centre for candidate in candidates])
@@ -146,25 +142,25 @@ def _weigh_all(
         at = int(pending.argmax())
         pending[at], failed[at] = False, True
         with suppress(ConvergenceError):
-            weight, is_sure = _weigh_about(form, candidates[at].map, weights, convex, rng, runner)
+            weight, is_sure = _weigh_about(form, candidates[at].map, weights, convex, request)
             weights, failed[at] = [*weights, weight], not is_sure
     return weights, points[pending | failed][:_FEWEST_CHAINS]
 
 
 def _weigh_about(
-    form: NormalForm, map: AffineMap, known: list[_Weight], convex: bool, rng: np.random.Generator, runner: Runner
+    form: NormalForm, map: AffineMap, known: list[_Weight], convex: bool, request: Request
 ) -> tuple[_Weight, bool]:
     """Explore from the map's centre, until the chains settle or leave for the `known` regions.
 
     Chains that do neither have not filled their region, so it may be heavier than it seems. The weight is then not
     sure, unless it is already plain that the region has mass.
     """
-    chains = Chains.begin(np.zeros((_WEIGHING_CHAINS, form.dim)), rng)
-    exploration = Exploration(form, Starts(map, chains, convex), runner.threads, runner.bar)
+    chains = Chains.begin(np.zeros((_WEIGHING_CHAINS, form.dim)), request.rng)
+    exploration = Exploration(form, Starts(map, chains, convex), request.runner)
     regions, weights = [weight.region for weight in known], []
     for length in _WINDOWS:
-        is_settled = exploration.window(length)
-        weights.append(_Region(exploration).weigh(regions, rng))
+        is_settled = exploration.run_window(length)
+        weights.append(_Region(exploration).weigh(regions, request.rng))
         if not weights[-1].has_stayed:
             # Chains that are leaving fit a poor normal law, so an earlier window may have seen more of the mass.
             most = max(weights, key=lambda weight: weight.log_masses[0])
@@ -190,7 +186,8 @@ def _with_chains_at(exploration: Exploration, groups: list[Array]) -> Explored:
 
 
 def _sides(exploration: Exploration) -> tuple[int, ...]:
-    return () if exploration.is_settled or not exploration.length else furthest_apart(exploration.last_window.agreement)
+    is_unsettled = exploration.window_length and not exploration.is_settled
+    return exploration.last_window.agreement.furthest_apart if is_unsettled else ()
 
 
 def _is_new(regions: list[_Region], points: Array, values: Array) -> Mask:

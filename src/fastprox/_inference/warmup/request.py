@@ -6,33 +6,56 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprox._engine.chains import Chains
+from fastprox._engine.engine import Engine, Recording
+from fastprox._engine.pacing import Pacer
 from fastprox._inference.plan import Plan
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import Start
-from fastprox._inference.warmup.agreement import Agreement
-from fastprox.samplers import Sampler
+from fastprox._native.readout import Readout
+from fastprox._numerics.tuning import Tuning
+from fastprox._validation.checks import Array
+from fastprox.samplers import Hamiltonian, Sampler
+from fastprox.samplers.base import Transition
 from fastprox.targets import Target
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """`sampler` and `moves` are None unless the user chose them."""
+    """`count` chains are wanted. `sampler`, `tuning`, `start` and `moves` are None unless the user gave them."""
 
     target: Target
-    sampler: Sampler | None
-    start: Start
-    moves: int | None
+    count: int
     rng: np.random.Generator
     runner: Runner
+    sampler: Sampler | None = None
+    tuning: Tuning | None = None
+    start: Start = None
+    moves: int | None = None
+
+    @property
+    def tunable_hamiltonian(self) -> Hamiltonian | None:
+        """The sampler, if it is a Hamiltonian move whose path the user has left to warm-up."""
+        sampler = self.sampler or Hamiltonian()
+        is_tunable = isinstance(sampler, Hamiltonian) and sampler.step_size is None and sampler.leaps is None
+        return sampler if is_tunable else None  # type: ignore[return-value]
+
+    def record(self, transition: Transition, chains: Chains, draws: int, stride: int = 1) -> tuple[Chains, Array]:
+        """The chains after so many draws, and those (chain, draw, dim) but the first quarter, when they may arrive."""
+        dim = transition.form.dim
+        engine = Engine(transition.kernel(), Readout(dim), self.runner.threads)
+        positions = np.empty((len(chains), draws, dim))
+        pacer = Pacer(engine, engine.kernel.cost, self.runner.bar)
+        chains = pacer.advance(chains, draws * stride, Recording(stride, chains.step, positions))
+        return chains.without_moments(), positions[:, draws // 4 :]
 
 
-class Warm(NamedTuple):
-    """Tuned chains in the plan's coordinates.
+class TunedChains(NamedTuple):
+    """Chains in equilibrium, in the plan's coordinates.
 
     Attributes
     ----------
-    memory : int
-        Steps in which a chain forgets where it was.
+    decorrelation_steps : int
+        Steps after which two copies of a chain are unrelated.
     convex : bool
         False if a user's potential proved not to be.
     required : tuple of int
@@ -41,13 +64,6 @@ class Warm(NamedTuple):
 
     plan: Plan
     chains: Chains
-    memory: int
+    decorrelation_steps: int
     convex: bool = True
     required: tuple[int, ...] = ()
-
-
-def furthest_apart(found: Agreement | None) -> tuple[int, ...]:
-    """The chains on the two sides of a disagreement, if there is one."""
-    if found is None or found.holds:
-        return ()
-    return int(found.sides.argmin()), int(found.sides.argmax())

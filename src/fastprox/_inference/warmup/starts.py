@@ -7,13 +7,13 @@ import numpy as np
 
 from fastprox._engine.chains import Chains
 from fastprox._inference.frame import Frame
-from fastprox._inference.runner import Runner
-from fastprox._inference.start import Start, begin
+from fastprox._inference.start import begin
 from fastprox._inference.warmup.agreement import spread_over
 from fastprox._inference.warmup.convexity import is_refuted_about, is_refuted_at
 from fastprox._inference.warmup.dispersal import NEAR, dispersed_starts, proper_mode, scouted
 from fastprox._inference.warmup.exploration import OWN_CHAINS, WARMUP_CHAINS, Starts
 from fastprox._inference.warmup.gradient_check import check_gradient
+from fastprox._inference.warmup.request import Request
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Dense, Diagonal
 from fastprox._numerics.whitening import laplace_map
@@ -31,12 +31,13 @@ _RIDGE = 1e-14  # per dimension: ten times the rounding at which a precision cou
 _MIRRORINGS = 500  # three find a corner of 15 square walls; the thin cone of separated outcomes takes more
 
 
-def given_points(frame: Frame, start: Start, rng: np.random.Generator) -> Array | None:
+def given_points(frame: Frame, request: Request) -> Array | None:
     """The user's starts in the frame's coordinates. Only a target known to be log-concave has them thinned."""
+    start = request.start
     if isinstance(start, np.ndarray) and frame.form.smooth.log_concave:
         start = spread_over(start, WARMUP_CHAINS - OWN_CHAINS)
     count = len(start) if isinstance(start, np.ndarray) else WARMUP_CHAINS - OWN_CHAINS
-    return None if start is None else np.array(begin(frame, start, count, rng).positions)
+    return None if start is None else np.array(begin(frame, start, count, request.rng).positions)
 
 
 def spread_points(form: NormalForm, given: Array | None, rng: np.random.Generator, count: int = WARMUP_CHAINS) -> Array:
@@ -63,18 +64,18 @@ def _inside(form: NormalForm) -> Array:
     return np.clip(parts.centre, form.lower, form.upper) if parts.design is None else form.inner_point
 
 
-def choose_starts(form: NormalForm, given: Array | None, rng: np.random.Generator, runner: Runner) -> Starts:
+def choose_starts(form: NormalForm, given: Array | None, request: Request) -> Starts:
     """About the mode, unless a user's potential proves not to be convex. Chain i is from any given point i."""
     if not form.smooth.is_callback:
         laplace = laplace_map(*form.centre) if _is_cornered(form) else form.laplace_map(form.anchor)
         check_precision(form, laplace)
-        starts = _about_mode(form, laplace, given, rng)
-        return starts._replace(candidates=scouted(form, starts, given, rng, runner))
+        starts = _about_mode(form, laplace, given, request.rng)
+        return starts._replace(candidates=scouted(form, starts, given, request))
     plain = AffineMap(first_point(form, None if given is None else given[0]).x, Diagonal(np.ones(form.dim)))
     nearby = form.reflected(plain.leave(np.random.default_rng(0).uniform(-NEAR, NEAR, (WARMUP_CHAINS, form.dim))))
     if is_refuted_at(form, nearby, plain):  # which spares the long search for a mode that is not there
         check_gradient(form, plain)
-        return dispersed_starts(form, given, proper_mode(form, plain.centre), rng, runner)
+        return dispersed_starts(form, given, proper_mode(form, plain.centre), request)
     try:
         laplace = form.laplace_map(form.mode_near(None if given is None else given[0]))
         rounding = check_precision(form, laplace)
@@ -83,10 +84,10 @@ def choose_starts(form: NormalForm, given: Array | None, rng: np.random.Generato
         check_gradient(form, plain)
         if not is_refuted_about(form, plain, 0, nearby):
             raise
-        return dispersed_starts(form, given, None, rng, runner)
+        return dispersed_starts(form, given, None, request)
     if is_refuted_about(form, laplace, rounding, nearby if given is None else np.concatenate([nearby, given])):
-        return dispersed_starts(form, given, laplace, rng, runner)
-    return _about_mode(form, laplace, given, rng)
+        return dispersed_starts(form, given, laplace, request)
+    return _about_mode(form, laplace, given, request.rng)
 
 
 def _is_cornered(form: NormalForm) -> bool:

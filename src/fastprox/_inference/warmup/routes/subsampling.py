@@ -1,4 +1,4 @@
-"""Warm-up for a tall regression: tune on its cheap stand-in, then settle under the subsampled accept step."""
+"""The route for a tall regression: tune on its cheap stand-in, then settle under the subsampled accept step."""
 
 from dataclasses import replace
 
@@ -7,8 +7,8 @@ import numpy as np
 from fastprox._engine.chains import ACCEPTED
 from fastprox._inference.frame import Frame
 from fastprox._inference.plan import make_plan
-from fastprox._inference.warmup.general import tune_general
-from fastprox._inference.warmup.request import Request, Warm
+from fastprox._inference.warmup.request import Request, TunedChains
+from fastprox._inference.warmup.routes import hamiltonian
 from fastprox._inference.warmup.starts import given_points
 from fastprox._native.failures import KernelError
 from fastprox.errors import ConvergenceError
@@ -22,7 +22,7 @@ _FEWEST_NUMBERS = 1000  # floats in a standard deviation; with fewer, the ordina
 _MOST_BEYOND = 0.02  # the share of points beyond the radius; each makes a whole group of chains read every row twice
 
 
-def tune_subsampled(request: Request) -> Warm | None:
+def tune(request: Request) -> TunedChains | None:
     """None where subsampling would not pay, or fails its checks."""
     target, moves = request.target, request.moves
     if request.sampler is not None or target.coordinates is not None:
@@ -30,20 +30,20 @@ def tune_subsampled(request: Request) -> Warm | None:
     expansion = target.form.smooth.expansion(target.form, if_it_pays=True)
     if expansion is None or (expansion.map.widths < _FEWEST_NUMBERS * np.spacing(abs(expansion.map.centre))).any():
         return None
-    given = given_points(Frame.of(target), request.start, request.rng)
+    given = given_points(Frame.of(target), request)
     stride = _MOVES_PER_LOOK if moves is None else min(_MOVES_PER_LOOK, moves // (2 * _LOOKS))
     start = None if given is None else expansion.map.enter(given)
     rest = None if moves is None else moves - _LOOKS * stride
     try:
-        warm = tune_general(replace(request, target=Target(expansion.stand_in), start=start, moves=rest))
+        tuned = hamiltonian.tune(replace(request, target=Target(expansion.stand_in), start=start, moves=rest))
     except ConvergenceError:
         return None
-    inner = warm.plan.frame.untuned()[1]
+    inner = tuned.plan.frame.untuned()[1]
     assert inner is not None
     map = expansion.map.before(inner.centre, inner.matrix)
-    tuning = replace(warm.plan.frozen_tuning, centre=map.centre, scale=map.matrix.array, subsampled=True)
+    tuning = replace(tuned.plan.frozen_tuning, centre=map.centre, scale=map.matrix.array, subsampled=True)
     plan = make_plan(target, Hamiltonian(), tuning)
-    chains, beyond = warm.chains.moved_to(warm.chains.positions), 0.0
+    chains, beyond = tuned.chains.moved_to(tuned.chains.positions), 0.0
     for _ in range(_LOOKS):
         beyond += np.mean(np.linalg.norm(inner.leave(chains.positions), axis=1) > expansion.radius) / _LOOKS
         if beyond > _MOST_BEYOND:
@@ -52,6 +52,6 @@ def tune_subsampled(request: Request) -> Warm | None:
             chains = request.runner.engine(plan).advance(chains, stride)
         except KernelError:  # a row has broken the bound that the accept step relies on
             return None
-    if (chains.tally[:, ACCEPTED] - warm.chains.tally[:, ACCEPTED]).mean() < _LEAST_ACCEPTANCE * _LOOKS * stride:
+    if (chains.tally[:, ACCEPTED] - tuned.chains.tally[:, ACCEPTED]).mean() < _LEAST_ACCEPTANCE * _LOOKS * stride:
         return None
-    return warm._replace(plan=plan, chains=chains)
+    return tuned._replace(plan=plan, chains=chains)

@@ -1,0 +1,232 @@
+"""The route among walls and kinks: Gibbs sweeps, if they take less work for an effective draw than Hamiltonian moves.
+
+Work is counted in the kernels' own estimates of their cost, which depend on the target's sizes and never on the
+clock, so one `rng` always makes the same choice.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastprox._engine.chains import Chains
+from fastprox._inference.frame import Frame
+from fastprox._inference.plan import Plan, make_plan
+from fastprox._inference.warmup.agreement import agreement
+from fastprox._inference.warmup.request import Request, TunedChains
+from fastprox._inference.warmup.routes import hamiltonian, polytope
+from fastprox._inference.warmup.routes.polytope import is_large_and_sparse, is_polytope
+from fastprox._inference.warmup.starts import given_points, spread_points
+from fastprox._native.points import evaluate_points
+from fastprox._numerics.limits import EIGEN_LIMIT
+from fastprox._numerics.operators import Dense
+from fastprox._numerics.tuning import Tuning
+from fastprox._validation.checks import Array
+from fastprox.errors import ConvergenceError
+from fastprox.samplers import Gibbs
+from fastprox.samplers.gibbs import GibbsTransition
+from fastprox.samplers.lines import PER_LINK
+from fastprox.targets.form import NormalForm
+from fastprox.targets.mode.precision import check_spread
+from fastprox.targets.quadratic import Flat
+from fastprox.targets.terms.rows import RowTerms
+
+_WINDOW = 16  # draws per chain
+_STEPS_PER_DRAW = 3  # that a tuned chain of either kind takes for an effective draw
+_MOST_SWEEPS = 2**14  # for each draw, beyond which the stop rule is left to give up
+_CORRELATED = 0.55  # between neighbouring draws, above which further sweeps repay their cost
+_STUCK = 0.93  # a correlation above which twice as many sweeps would surely be too few
+_MOST_ARRIVALS = 3  # windows in which the chains' mean V moves by over its sd, before that is put down to slow mixing
+_KERNEL_SHARE = 0.5  # of a density's stated cost, which is generous, that it takes on the scale of a sweep's
+_ASKED_FOR = 16  # times a Hamiltonian's likely work, which a user's Gibbs may take before it gets better lines
+_FEW = 12  # dimensions, beyond which billiards beat sweeps on every polytope with dense walls that was tried
+
+
+def tune(request: Request) -> TunedChains | None:
+    """Sweeps get the work that Hamiltonian moves are likely to take, and then the work that those turn out to take."""
+    form = request.target.form
+    if isinstance(request.sampler, Gibbs):
+        return _tune_as_asked(request, request.sampler)
+    is_too_short = request.moves is not None and request.moves < _WINDOW
+    if request.sampler is not None or is_too_short or not _suits_gibbs(form):
+        return None
+    budget = _likely_work(form)
+    if _least_sweep_work(form) > budget:
+        return None
+    try:
+        tuner = _SweepTuner.along_coordinates(request, Gibbs())
+        if tuner.settles_within(budget):
+            return tuner.finished()
+    except ConvergenceError:
+        return None
+    general = _by_hamiltonian_moves(request)
+    return tuner.finished() if tuner.settles_within(_measured_work(general)) else general
+
+
+def _tune_as_asked(request: Request, sampler: Gibbs) -> TunedChains:
+    """Where the coordinates make poor lines, those are the columns of the map that Hamiltonian moves find."""
+    form = request.target.form
+    tuner = _SweepTuner.along_coordinates(request, sampler)
+    is_slow = not tuner.settles_within(_ASKED_FOR * _likely_work(form))
+    if is_slow and request.moves is None and not is_large_and_sparse(form):
+        general = _by_hamiltonian_moves(request)
+        plan = make_plan(request.target, sampler, general.plan.transition.tuning)
+        positions = general.chains.positions
+        if plan.frame.form.origin is None or plan.frame.form.dim != general.plan.frame.form.dim:
+            positions = plan.frame.enter(general.plan.frame.leave(general.chains))
+        tuner = _SweepTuner(request, sampler, plan, general.chains.moved_to(positions))
+    tuner.settles_within(math.inf)
+    return tuner.finished()
+
+
+def _by_hamiltonian_moves(request: Request) -> TunedChains:
+    request = replace(request, sampler=None)
+    return polytope.tune(request) or hamiltonian.tune(request)
+
+
+class _SweepTuner:
+    """It adds sweeps to a step until a few steps make an effective draw, or steps to a draw if the user fixed those."""
+
+    def __init__(self, request: Request, asked: Gibbs, plan: Plan, chains: Chains) -> None:
+        self.request = request
+        self.asked = asked
+        self.plan = plan
+        self.chains = chains
+        self.draws = chains.positions[:, None]  # of the last window
+        self.required: tuple[int, ...] = ()
+        self.stride = 1
+        self.steps = 0
+        self.arrivals = 0
+        self.is_settled = False
+
+    @classmethod
+    def along_coordinates(cls, request: Request, sampler: Gibbs) -> "_SweepTuner":
+        plan = make_plan(request.target, sampler)
+        points = spread_points(plan.frame.form, given_points(Frame.of(request.target), request), request.rng)
+        return cls(request, sampler, plan, Chains.begin(points, request.rng))
+
+    @property
+    def transition(self) -> GibbsTransition:
+        assert isinstance(self.plan.transition, GibbsTransition)
+        return self.plan.transition
+
+    def settles_within(self, budget: float) -> bool:
+        """Tune until the chains settle, or an effective draw would take more nanoseconds than the budget."""
+        while not self.is_settled:
+            sweeps = self.plan.sampler.sweeps
+            work = _STEPS_PER_DRAW * self.stride * self.transition.table.cost(sweeps)
+            is_out_of_moves = self.request.moves is not None and self.steps + _WINDOW * self.stride > self.request.moves
+            if work > budget or self.stride * sweeps > _MOST_SWEEPS or is_out_of_moves:
+                break
+            self._run_window()
+        return self.is_settled
+
+    def finished(self) -> TunedChains:
+        """After any moves that the user asked for and tuning has left over."""
+        form = self.plan.frame.form
+        chains = self.chains
+        if (self.request.moves or 0) > self.steps:
+            chains = self.request.record(self.transition, chains, 1, (self.request.moves or 0) - self.steps)[0]
+        tuning = self.transition.tuning
+        if not tuning.whitens:  # Gibbs has no use for the scales, but a sampler that borrows this tuning has
+            mean = self.draws.mean(axis=(0, 1))
+            sd = self.draws.std(axis=(0, 1)) if self.steps else np.ones(form.dim)
+            if self.steps:
+                check_spread(form, mean, sd)
+            tuning = Tuning(None, mean, sd)
+        plan = replace(self.plan, transition=replace(self.transition, tuning=tuning))
+        # Moving the chains to where they are has V evaluated afresh, without the rounding of a far start.
+        return TunedChains(plan, chains.moved_to(chains.positions), _WINDOW * self.stride, required=self.required)
+
+    def _run_window(self) -> None:
+        self.chains, self.draws = self.request.record(self.transition, self.chains, _WINDOW, self.stride)
+        self.steps += _WINDOW * self.stride
+        self.arrivals = self.arrivals + 1 if self._is_arriving() else 0
+        centred = self.draws - self.draws.mean(axis=(0, 1))
+        distances = abs(centred)
+        distances -= distances.mean(axis=(0, 1))
+        correlation = max(_correlation(centred), _correlation(distances))
+        found = agreement(centred, distances)
+        self.required = found.furthest_apart
+        self.is_settled = not self.arrivals and correlation < _CORRELATED and found.holds
+        self._adapt_step()
+        if self.is_settled or 0 < self.arrivals <= _MOST_ARRIVALS:
+            return
+        factor = 4 if max(correlation, found.slowest) > _STUCK else 2
+        if self.asked.sweeps is None:
+            self.plan = self.plan.using(sweeps=factor * self.plan.sampler.sweeps)
+        else:
+            self.stride *= factor
+
+    def _is_arriving(self) -> bool:
+        density = self.plan.frame.form.compile()
+        first, last = (evaluate_points(density, self.draws[:, end].copy(), True, False)[0] for end in (0, -1))
+        with np.errstate(all="ignore"):
+            return bool(abs(first.mean() - last.mean()) > last.std() + 1e-9 * (1 + abs(last.mean())))
+
+    def _adapt_step(self) -> None:
+        """Match the proposals' curvature to the likelihood's mean curvature where the chains are."""
+        table = self.transition.table
+        if table.likelihood is None or table.predictors is None or self.asked.step_size is not None:
+            return
+        with np.errstate(all="ignore"):
+            curvatures = table.likelihood.curvature(table.predictors[0].apply(self.chains.positions)).sum(axis=1)
+            share = float(np.median(curvatures) / table.likelihood.weight.sum())
+        if math.isfinite(share):
+            self.plan = self.plan.using(step_size=float(np.clip(share, 1e-12, 1e12)) ** -0.5)
+
+
+def _correlation(series: Array) -> float:
+    """The largest between neighbouring draws, of centred (chain, draw, column) series. It is one for a constant."""
+    draws = series.shape[1]
+    variance = np.einsum("cdj,cdj->j", series, series) / draws
+    neighbours = np.einsum("cdj,cdj->j", series[:, 1:], series[:, :-1]) / (draws - 1)
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num((neighbours / variance).max(), nan=1.0))
+
+
+def _suits_gibbs(form: NormalForm) -> bool:
+    """Without kinks or walls, whitened Hamiltonian moves are as good as can be, if a whitening is affordable."""
+    if is_polytope(form) and form.dim > _FEW and isinstance(form.constraints[0].matrix, Dense):
+        return False
+    if form.parts is None or form.has_curved_penalty:
+        return False
+    return form.reduced is None and (not form.is_smooth or is_large_and_sparse(form))
+
+
+def _least_sweep_work(form: NormalForm) -> float:
+    """A likelihood that is not quadratic is evaluated once for each entry of its design."""
+    parts = form.parts
+    assert parts is not None
+    is_adjusted = parts.design is not None and not parts.rows.family.is_quadratic
+    return _STEPS_PER_DRAW * PER_LINK * parts.design.entries if parts.design and is_adjusted else 0.0
+
+
+def _likely_work(form: NormalForm) -> float:
+    """What Hamiltonian moves will probably take for an effective draw. The numbers were fitted to two dozen targets.
+
+    A leap errs at first order across a wall and at second order across a kink, whose slope it smooths.
+    """
+    terms = RowTerms.of(form)
+    kinks, walls = int(terms.kinked.sum()), int(terms.bounded.sum())
+    leap, leaps = _KERNEL_SHARE * form.compile().cost + 2 * form.dim, 2 + 0.8 * math.sqrt(walls) + 2 * kinks**0.25
+    if is_large_and_sparse(form):  # with no more than a diagonal preconditioner
+        leaps *= 10
+    elif form.separable is None:  # a dense preconditioner makes every row dense
+        leap += 0.03 * min(form.dim, EIGEN_LIMIT) * (2 * kinks + 6 * walls)
+    is_uniform = isinstance(form.smooth, Flat) and not kinks
+    return _STEPS_PER_DRAW * ((1 if is_uniform else leaps) * leap + _bounces_work(form))
+
+
+def _measured_work(tuned: TunedChains) -> float:
+    """The same once they are tuned. A chain that warm-up had to watch for longer needs more steps."""
+    plan = tuned.plan
+    windows = 0 if is_polytope(plan.frame.target.form) else tuned.decorrelation_steps / _WINDOW
+    steps = max(_STEPS_PER_DRAW, windows)
+    return steps * (_KERNEL_SHARE * plan.transition.kernel().cost + _bounces_work(plan.frame.form))
+
+
+def _bounces_work(form: NormalForm) -> float:
+    """A path meets up to two walls for each dimension, and each bounce looks at them all."""
+    walls = 0 if form.separable else int(RowTerms.of(form).bounded.sum())
+    return min(walls, 2 * form.dim) * (40 + 0.3 * walls)

@@ -1,0 +1,137 @@
+"""The route that serves any target: Hamiltonian moves explore and whiten it, and the sampler then takes over."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastprox._engine.chains import ACCEPTED
+from fastprox._engine.pacing import Pacer
+from fastprox._inference.frame import Frame
+from fastprox._inference.plan import make_plan
+from fastprox._inference.warmup.agreement import Window, strides
+from fastprox._inference.warmup.convexity import is_refuted_at
+from fastprox._inference.warmup.dispersal import dispersed_starts
+from fastprox._inference.warmup.exploration import adapted
+from fastprox._inference.warmup.regions import Explored, explore_regions
+from fastprox._inference.warmup.request import Request, TunedChains
+from fastprox._inference.warmup.starts import choose_starts, given_points
+from fastprox._numerics.tuning import Tuning
+from fastprox._numerics.whitening import with_separate_rows
+from fastprox.samplers import Hamiltonian
+from fastprox.samplers.base import TRANSITIONS
+from fastprox.samplers.hamiltonian import MOST_LEAPS
+from fastprox.targets.mode.precision import check_precision
+
+_TRIAL_MOVES = 4  # in which 32 chains know their mean acceptance to about 4%
+_ADJUSTMENTS = 8  # of another sampler's step, each after such a trial
+_LEAST_ACCEPTANCE = 0.65  # below this, the guide's rejections outweigh its cheap gradients
+_DOUBLINGS = 7  # by then a chain has run 500 times its natural correlation time, and the stop rule takes over
+
+
+def tune(request: Request) -> TunedChains:
+    sampler = request.sampler or Hamiltonian()
+    kind = type(TRANSITIONS[sampler.method](sampler, request.target.form, Tuning()).checked())
+    frame = Frame.of(request.target, reduced=kind.reducible)
+    form = frame.form
+    exploration, required = _explore(frame, request)
+
+    # The sampler takes the preconditioner, as far as it can use one.
+    map = exploration.map
+    if kind.needs_separate_terms and form.terms is not None and not form.matrix_terms:
+        map = with_separate_rows(map, form.terms.restricted)
+    whitens = kind.takes_preconditioner(form)
+    path = {"step_size": exploration.frozen_step_size, "leaps": exploration.leaps, "method": "hamiltonian"}
+    tuning = replace(frame.as_tuning(map) if whitens else Tuning(), convex=exploration.convex, **path)  # type: ignore[arg-type]
+    plan = make_plan(request.target, sampler, tuning)
+    positions = exploration.chains.positions
+    if map is not exploration.map or not whitens:
+        x = exploration.map.leave(positions)
+        positions = np.clip(map.enter(x) if whitens else x, plan.frame.form.lower, plan.frame.form.upper)
+    chains = exploration.chains.moved_to(positions)
+    tuned = TunedChains(plan, chains, max(16, exploration.window_length), exploration.convex, required)
+
+    if request.tunable_hamiltonian:
+        return tuned if request.moves == 0 else _try_guide(tuned, exploration.path, request)
+    if sampler.step_size is None:
+        tuned = _adapt_step(tuned, request)
+    return settle(tuned, None if request.moves is None else 0, request)
+
+
+def settle(tuned: TunedChains, moves: int | None, request: Request) -> TunedChains:
+    """Run a chain whose settings are frozen for `moves` steps, or in doubling windows until the chains agree."""
+    engine = request.runner.engine(tuned.plan)
+    pacer = Pacer(engine, engine.kernel.cost, request.runner.bar)
+    chains = tuned.chains
+    shortest = 4 * tuned.plan.correlation_time
+    if moves is not None:
+        steps = max(moves, tuned.decorrelation_steps, shortest)
+        return tuned._replace(chains=pacer.advance(chains, moves), decorrelation_steps=steps)
+    for length in shortest << np.arange(_DOUBLINGS):
+        looks = []
+        for stride in strides(int(length)):
+            with tuned.plan.advising(chains.positions[0]):
+                chains = pacer.advance(chains, stride)
+            looks.append(chains)
+        found = Window(looks).agreement
+        if found.holds:
+            break
+    required = found.furthest_apart + tuned.required
+    return tuned._replace(chains=chains, decorrelation_steps=int(length), required=required)
+
+
+def _explore(frame: Frame, request: Request) -> Explored:
+    """A user's potential that proves not to be convex at the chains' own points is explored again."""
+    form = frame.form
+    given = given_points(frame, request)
+    starts = choose_starts(form, given, request)
+    explored = explore_regions(form, starts, request.moves, request)
+    if form.smooth.is_callback and starts.convex:
+        map = explored.exploration.map
+        points = map.leave(explored.exploration.chains.positions)
+        if is_refuted_at(form, points, map, check_precision(form, starts.map)):
+            return explore_regions(form, dispersed_starts(form, given, starts.map, request), request.moves, request)
+    return explored
+
+
+def _trial(tuned: TunedChains, request: Request) -> tuple[TunedChains, float]:
+    """After a few moves, and their mean acceptance."""
+    chains = tuned.plan.engine(request.runner.threads).advance(tuned.chains, _TRIAL_MOVES)
+    accepted = chains.tally[:, ACCEPTED] - tuned.chains.tally[:, ACCEPTED]
+    return tuned._replace(chains=chains), float(accepted.mean() / _TRIAL_MOVES)
+
+
+def _try_guide(tuned: TunedChains, path: float, request: Request) -> TunedChains:
+    """Keep a regression's cheaper gradient if moves are still accepted. It makes further leaps worth their cost."""
+    guide = tuned.plan.frame.form.surrogate
+    if guide is None:
+        return tuned
+    guided = tuned.plan.with_tuning(guided=True)
+    leaps = max(2, guided.sampler.leaps)
+    path = min(path, leaps * guided.sampler.step_size)
+    tried, acceptance = _trial(tuned._replace(plan=guided.using(step_size=path / leaps, leaps=leaps)), request)
+    leaps = _cheapest_leaps(leaps, acceptance, guide.cost)
+    plan = guided.using(step_size=path / leaps, leaps=leaps) if acceptance > _LEAST_ACCEPTANCE else tuned.plan
+    return tuned._replace(plan=plan, chains=tried.chains.moved_to(tried.chains.positions))
+
+
+def _cheapest_leaps(leaps: int, acceptance: float, cost: float) -> int:
+    """How to divide a path that has this acceptance in `leaps`, if a leap takes `cost` times a move's own work."""
+
+    def efficiency(count: int) -> float:
+        accepted = 1 - (1 - acceptance) * (leaps / count) ** 2
+        return accepted / (2 - accepted) / (1 + count * cost)
+
+    best = max(range(leaps, min(2 * leaps, MOST_LEAPS) + 1), key=efficiency)
+    # Some rejections come from the guide itself, which more leaps would not cure, so a small gain is not trusted.
+    return best if efficiency(best) > 1.05 * efficiency(leaps) else leaps
+
+
+def _adapt_step(tuned: TunedChains, request: Request) -> TunedChains:
+    """A step size that suits a whitened target, for a sampler other than the one that explored."""
+    step = tuned.plan.transition.whitened_step()
+    goal = tuned.plan.transition.acceptance_goal
+    for adjustment in range(0 if goal is None else _ADJUSTMENTS):
+        tuned, acceptance = _trial(tuned._replace(plan=tuned.plan.using(step_size=step)), request)
+        # A trial knows the acceptance twice as well as one move does, so it earns twice the gain.
+        step = min(16.0, adapted(step, 2 * acceptance, 2 * (goal or 0), adjustment))
+    return tuned._replace(plan=tuned.plan.using(step_size=step))

@@ -1,0 +1,89 @@
+"""The route for a uniform law: billiard paths, and between them a change of coordinates that rounds the polytope."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastprox._engine.chains import Chains
+from fastprox._inference.frame import Frame
+from fastprox._inference.plan import make_plan
+from fastprox._inference.warmup.agreement import agreement
+from fastprox._inference.warmup.request import Request, TunedChains
+from fastprox._inference.warmup.starts import given_points, spread_points
+from fastprox._numerics.limits import EIGEN_LIMIT
+from fastprox._numerics.operators import Dense, Sparse
+from fastprox._numerics.tuning import Tuning
+from fastprox._validation.checks import Array
+from fastprox.samplers.hamiltonian import HamiltonianTransition
+from fastprox.targets.form import NormalForm
+from fastprox.targets.quadratic import Flat
+
+# A path this many standard deviations long gave the most effective draws per bounce on simplices, Birkhoff's
+# polytopes and metabolic networks. The optimum is flat from 2.5 to 5.
+_PATH = 3.5
+_FIRST_WINDOW, _LAST_WINDOW = 16, 2048  # paths per chain
+_POINTS = 4  # per dimension, from which a covariance has its axes to within a factor of two
+_ROUND = 2.0  # the most that the variance along any direction may exceed what chance explains
+
+
+def tune(request: Request) -> TunedChains | None:
+    """Begin with the barrier's ellipsoid at the centre, and whiten by the chains' covariance in longer windows."""
+    frame = Frame.of(request.target)
+    form = frame.form
+    if request.tunable_hamiltonian is None or request.moves is not None or not is_polytope(form):
+        return None
+    billiards = replace(request.tunable_hamiltonian, step_size=_PATH, leaps=1)
+    map = form.laplace_map(form.anchor)
+    chains = Chains.begin(map.enter(spread_points(form, given_points(frame, request), request.rng)), request.rng)
+    length = _FIRST_WINDOW
+    while True:
+        rounded = form.mapped(map)
+        transition = HamiltonianTransition(billiards, rounded, Tuning())
+        chains, u = request.record(transition, _inside(rounded, chains), length)
+        mean = u.mean(axis=(0, 1))
+        u -= mean
+        matrix, was_round = _rounding(u.reshape(-1, form.dim))
+        chains = chains.moved_to(matrix.solve(chains.positions - mean))
+        map = map.before(mean, matrix)
+        if (was_round and agreement(u).holds) or length >= _LAST_WINDOW:
+            break
+        length *= 2
+    plan = make_plan(request.target, billiards, frame.as_tuning(map))
+    return TunedChains(plan, _inside(plan.frame.form, chains), length)
+
+
+def is_polytope(form: NormalForm) -> bool:
+    """Whether it is uniform on a set with slanted walls, and small enough for a dense preconditioner."""
+    is_uniform = isinstance(form.smooth, Flat) and not form.penalties and not (form.terms and form.terms.l1.any())
+    return is_uniform and bool(form.constraints) and not is_large_and_sparse(form)
+
+
+def is_large_and_sparse(form: NormalForm) -> bool:
+    """Whether a Hamiltonian move would have to do with a diagonal preconditioner."""
+    assert form.parts is not None
+    if form.dim <= EIGEN_LIMIT:
+        return False
+    return not isinstance(form.centre.curvature, Dense) if form.has_rows else isinstance(form.parts.precision, Sparse)
+
+
+def _rounding(points: Array) -> tuple[Dense, bool]:
+    """A root of the covariance of centred (point, dim) draws, and whether they show the set to be round already."""
+    count, dim = points.shape
+    variances, axes = np.linalg.eigh(points.T @ points / count)
+    noise = 2 * dim / count  # neighbouring points are correlated, so about half of them count
+    is_round = variances[-1] < _ROUND * (1 + math.sqrt(noise)) ** 2 and np.median(variances) > 1 / _ROUND**2
+    # Few points make a round set look stretched, so the estimate is shrunk towards a ball.
+    sds = np.sqrt((variances.clip(0) + noise * np.median(variances[-count // 2 :])) / (1 + noise))
+    return Dense(axes * sds), bool(is_round and count >= _POINTS * dim)
+
+
+def _inside(form: NormalForm, chains: Chains) -> Chains:
+    """A change of coordinates can round a point beside a wall to its far side, where no path would be accepted."""
+    points = chains.positions
+    for share in 10.0 ** np.arange(-9, 1):
+        outside = ~np.isfinite(form.evaluate(points)[0])
+        if not outside.any():
+            break
+        points = np.where(outside[:, None], (1 - share) * points, points)
+    return chains.moved_to(points)
