@@ -74,11 +74,12 @@ def score_table(Py_ssize_t count):
     return result[: 2 * count - 1]
 
 
-def scores(const double[:, ::1] ordered, const Py_ssize_t[:, ::1] order, const double[::1] table):
-    """Each value's entry of `score_table`, given the sorted values and where each came from. Ties share a rank."""
+def scores(const double[:, ::1] ordered, const Py_ssize_t[:, ::1] order, const double[::1] table, double[:, ::1] out):
+    """Fill `out` with each value's entry of `score_table`, given the sorted values and where each came from.
+
+    Tied values share their mean rank.
+    """
     cdef Py_ssize_t quantity, first, end, i, count = ordered.shape[1]
-    result = np.empty((ordered.shape[0], count))
-    cdef double[:, ::1] out = result
     cdef const double* x
     with nogil:
         for quantity in range(ordered.shape[0]):
@@ -91,15 +92,15 @@ def scores(const double[:, ::1] ordered, const Py_ssize_t[:, ::1] order, const d
                 for i in range(first, end):
                     out[quantity, order[quantity, i]] = table[first + end - 1]
                 first = end
-    return result
 
 
-def folded(const double[:, ::1] ordered, const Py_ssize_t[:, ::1] order):
-    """The same two arrays for the distances from the median: a merge of the two sides, from their far ends."""
+def fold(const double[:, ::1] ordered, const Py_ssize_t[:, ::1] order, double[:, ::1] distance,
+         Py_ssize_t[:, ::1] place):
+    """Fill `distance` with the sorted distances from the median, and `place` with where each came from.
+
+    The values on each side of the median are in order already, so the two sides are merged from their far ends.
+    """
     cdef Py_ssize_t quantity, low, high, i, count = ordered.shape[1]
-    distances, places = np.empty((ordered.shape[0], count)), np.empty((ordered.shape[0], count), np.intp)
-    cdef double[:, ::1] distance = distances
-    cdef Py_ssize_t[:, ::1] place = places
     cdef const double* x
     cdef double median, left, right
     cdef bint takes_low
@@ -115,7 +116,6 @@ def folded(const double[:, ::1] ordered, const Py_ssize_t[:, ::1] order):
                 place[quantity, i] = order[quantity, high + takes_low * (low - high)]
                 low += takes_low
                 high -= 1 - takes_low
-    return distances, places
 
 
 def geyer_times(const double[:, :, ::1] series, const double[:, ::1] means, const double[::1] within,
@@ -161,7 +161,7 @@ def geyer_times(const double[:, :, ::1] series, const double[:, ::1] means, cons
 
 
 cdef struct Autocorrelation:
-    const double* deviation  # draw after draw, so that a lag is one shift for all chains; then zeros
+    const double* deviation  # (draw, chain), so that a lag is the same shift for every chain; zeros follow it
     const double* products
     Py_ssize_t chains, length
     double within, pooled

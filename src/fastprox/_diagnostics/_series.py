@@ -16,6 +16,7 @@ Floats = NDArray[np.float64]
 _BATCH_VALUES = 1 << 16  # a batch's few working arrays fit in the second-level cache
 # A chain that stood still while the average chain moved this often is stuck, not unlucky.
 _STUCK_MOVES = 50
+_WORKING_ARRAYS = ("scaled", "sorted", "scores", "distances", "places", "folded_scores")
 
 
 class _once:
@@ -32,8 +33,12 @@ class Series:
     """A batch of quantities, and whatever several estimators need of it. Each of those is computed once."""
 
     def __init__(self, values: Floats, score_table: Callable[[int], Floats] = _passes.score_table) -> None:
-        self.values, self.score_table = values, score_table
+        self.values = values
+        self.score_table = score_table
         self.flat = values.reshape(len(values), -1)
+        # The working arrays are one block, which the allocator hands on to the next batch. Separate arrays would go
+        # back to the system after each batch, and faulting them in again nearly doubles the time of a summary.
+        self._work = dict(zip(_WORKING_ARRAYS, np.empty((len(_WORKING_ARRAYS), *self.flat.shape)), strict=True))
 
     @_once
     def extremes(self) -> tuple[Floats, Floats]:
@@ -67,9 +72,9 @@ class Series:
     def scaled(self) -> Floats:
         """The values, shifted and scaled so that their squares cannot overflow, underflow or cancel."""
         factor, origin = self._units
-        scaled = self.values * factor[:, None, None]
-        scaled -= origin[:, None, None]
-        return scaled
+        scaled = np.multiply(self.flat, factor[:, None], out=self._work["scaled"])
+        scaled -= origin[:, None]
+        return scaled.reshape(self.values.shape)
 
     @_once
     def moments(self) -> tuple[Floats, Floats]:
@@ -81,8 +86,11 @@ class Series:
 
     @_once
     def _sorted(self) -> tuple[Floats, NDArray[np.intp]]:
+        """Each quantity's values in order, and the place that each came from."""
         order = self.flat.argsort(axis=1)
-        return self.flat.take(order + np.arange(0, order.size, order.shape[1])[:, None]), order
+        row_starts = np.arange(0, order.size, order.shape[1])[:, None]
+        # Under its default mode, `take` would fill a temporary array first.
+        return self.flat.take(order + row_starts, out=self._work["sorted"], mode="clip"), order
 
     def quantiles(self, levels: ArrayLike) -> Floats:
         """(level, quantity), as `numpy.quantile` rounds them."""
@@ -96,15 +104,19 @@ class Series:
     @_once
     def scores(self) -> Floats:
         """Each value replaced by the normal quantile of its rank in its series."""
-        return self._scored(*self._sorted)
+        return self._scored(*self._sorted, out=self._work["scores"])
 
     @_once
     def folded_scores(self) -> Floats:
         """The scores of the distances from the median."""
-        return self._scored(*_passes.folded(*self._sorted))
+        distances = self._work["distances"]
+        places = self._work["places"].view(np.intp)
+        _passes.fold(*self._sorted, distances, places)
+        return self._scored(distances, places, out=self._work["folded_scores"])
 
-    def _scored(self, ordered: Floats, order: NDArray[np.intp]) -> Floats:
-        return _passes.scores(ordered, order, self.score_table(order.shape[1])).reshape(self.values.shape)
+    def _scored(self, ordered: Floats, order: NDArray[np.intp], out: Floats) -> Floats:
+        _passes.scores(ordered, order, self.score_table(order.shape[1]), out)
+        return out.reshape(self.values.shape)
 
     def without_middle(self) -> "Series":
         """With the draws that `halves` keeps."""

@@ -12,7 +12,6 @@ from importlib.machinery import PathFinder
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fastprox._native.cpu import has_openmp
@@ -22,10 +21,6 @@ MOST_THREADS = 1024
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _of_this_call: ContextVar[int | None] = ContextVar("threads", default=None)
-
-# glibc gives freed memory back to the system unless it has seen a larger block freed. Faulting it in again for each
-# item of `parallel_map` would double the time of `loo`.
-np.empty(2**24, np.uint8)
 
 
 @functools.cache

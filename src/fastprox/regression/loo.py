@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastprox._diagnostics._passes import series_of
 from fastprox._diagnostics._psis import leave_one_out
 from fastprox._diagnostics.effective_size import ess
 from fastprox._native.threads import parallel_map
@@ -156,7 +155,9 @@ def loo(model: Any, draws: Array, threads: int | None) -> Loo:
     width -= width % _FEWEST_ROWS  # whole cache lines
 
     def estimate(first: int) -> Array:
-        terms = series_of(model.pointwise_log_likelihood(points, slice(first, first + width))[None])[:, 0]
+        # The terms are sorted where they were computed. With a transposed copy as well, each chunk would free enough
+        # memory for the allocator to give it back to the system, which doubles the time.
+        terms = model.pointwise_log_likelihood(points, slice(first, first + width), order="F").T
         terms.partition(most, axis=1)
         terms[:, :most].sort(axis=1)
         return leave_one_out(terms, most)

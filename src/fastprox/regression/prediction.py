@@ -42,13 +42,18 @@ def linear_predictor(layout: Layout, data: Data, draws: Array, index: Index, val
     return eta if layout.predictors > 1 else eta[:, 0]
 
 
-def tabulate(layout: Layout, data: Data, draws: Array, statistic: Statistic, depth: int, threads: int | None) -> Array:
-    """`statistic` for every draw and row: (draws, rows), or (draws, rows, depth) unless `depth` is zero."""
+def tabulate(
+    layout: Layout, data: Data, draws: Array, statistic: Statistic, depth: int, threads: int | None, order: Any = "C"
+) -> Array:
+    """`statistic` for every draw and row: (draws, rows), or (draws, rows, depth) unless `depth` is zero.
+
+    With the `order` "F", the draws of a row are next to each other in memory.
+    """
     count, rows = len(draws), len(data)
     checks.fits_in_memory(
         f"{count} draws for {rows} rows", float(count) * rows * (depth or 1), "pass fewer draws or rows"
     )
-    table = np.empty((count, rows, depth) if depth else (count, rows))
+    table = np.empty((count, rows, depth) if depth else (count, rows), order=order)
     index, values = layout.effects_of(data)
     width = max(1, min(rows, _TILE_ROWS))
     height = max(1, _TILE_ENTRIES // (width * (depth or layout.predictors)))

@@ -208,9 +208,9 @@ class RegressionTarget(Target):
                 total += self.pointwise_log_likelihood(points, slice(start, start + _ROWS_AT_ONCE)).sum(axis=1)
         return total
 
-    def pointwise_log_likelihood(self, draws: Array, rows: Any, threads: int | None = 1) -> Array:
+    def pointwise_log_likelihood(self, draws: Array, rows: Any, order: str = "C") -> Array:
         """(draws, rows) weighted log likelihoods of the fitted rows in a slice or index, for (draws, dim) draws."""
-        return prediction.tabulate(self._model, self._model.data.take(rows), draws, self._log_terms, 0, threads)
+        return prediction.tabulate(self._model, self._model.data.take(rows), draws, self._log_terms, 0, 1, order)
 
     def _log_terms(self, response: Response, eta: Array, parameters: Array, tile: int) -> Array:
         terms = self._model.family.log_probability(response, eta, parameters)
