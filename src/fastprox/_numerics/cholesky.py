@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-_INVERSE_ITERATIONS = 30
+from fastprox._numerics.krylov import softest_direction
+
+_INVERSE_ITERATIONS = 30  # they cost less than the one more factorisation that a poor estimate takes
 
 
 def sparse_cholesky(matrix: Any) -> Any:
@@ -31,10 +33,7 @@ def least_eigenvalue(matrix: Any) -> float:
     """
     if (factors := definite_factors(matrix)) is None:
         return 0.0
-    vector = np.random.default_rng(0).standard_normal(matrix.shape[0])
-    for _ in range(_INVERSE_ITERATIONS):
-        vector = factors.solve(vector / np.linalg.norm(vector))
-    bound = 0.9 / float(np.linalg.norm(vector))
+    bound = 0.9 * softest_direction(factors.solve, np.ones(matrix.shape[0]), _INVERSE_ITERATIONS)[1]
     while definite_factors(matrix - bound * sparse.eye_array(matrix.shape[0])) is None:
         bound /= 2
     return bound

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from fastprox._numerics.krylov import softest_direction
 from fastprox._numerics.limits import EIGEN_LIMIT, ENTRY_LIMIT
 from fastprox._numerics.operators import Diagonal, Factored, Operator, Sparse
 from fastprox._validation import checks
@@ -139,5 +140,4 @@ def _solver(matrix: Operator) -> tuple[Solver, float]:
         def solve(b: Array) -> Array:
             return inner(b / unit) / unit
 
-    # One step of inverse iteration, from a vector that has a part of about one along any given direction.
-    return solve, 1 / float(np.linalg.norm(unit * solve(unit * np.sin(np.arange(1.0, len(unit) + 1) ** 2))))
+    return solve, softest_direction(solve, unit, 1)[1]

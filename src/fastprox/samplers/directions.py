@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fastprox._numerics.krylov import lanczos
 from fastprox._numerics.operators import Diagonal, Operator, Sparse
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Normal
 from fastprox.targets.smooth import Parts
 
-_KRYLOV_STEPS = 6  # enough for an eigenvalue that stands well apart, which is the only kind worth a line
+_LANCZOS_STEPS = 6  # enough for an eigenvalue that stands well apart, which is the only kind worth a line
 _GAP = 0.4  # of the next eigenvalue: the most that the last one kept may be
 _MOST_SHIFT = 0.01  # standard deviations, by which rounding may move the law along a line
 _SHORT = 100  # a line's length, under which that takes a law 1e11 sds from the origin; it spares a search for the mode
@@ -70,29 +71,14 @@ def _soft_directions(apply: Callable[[Array], Array], diagonal: Array) -> Array:
     dim = len(diagonal)
     unit = np.where(diagonal > 0, diagonal, 1) ** -0.5
     width = int(np.clip(dim // 32, 4, 16))
-    if dim <= width * _KRYLOV_STEPS:
-        basis, images = np.eye(dim), apply(np.diag(unit)) * unit
+    if dim <= width * _LANCZOS_STEPS:
+        basis = np.eye(dim)
+        projected = apply(np.diag(unit)) * unit
     else:
-        basis, images = _krylov_basis(lambda v: apply(v * unit) * unit, width, dim)
-    values, vectors = np.linalg.eigh(basis @ images.T)
+        basis, projected = lanczos(lambda block: apply(block * unit) * unit, (width, dim), _LANCZOS_STEPS)
+    values, vectors = np.linalg.eigh(projected.T)
     apart = np.flatnonzero((values[:-1] < _GAP * np.minimum(values[1:], 1))[: width - 1])
     return vectors[:, : apart.max(initial=-1) + 1].T @ basis * unit
-
-
-def _krylov_basis(apply: Callable[[Array], Array], width: int, dim: int) -> tuple[Array, Array]:
-    """Block Lanczos iterations: orthonormal rows, and their images."""
-    basis, images = np.empty((0, dim)), np.empty((0, dim))
-    noise = np.random.default_rng(0).standard_normal((_KRYLOV_STEPS, width, dim))
-    block = noise[0]
-    for step in range(_KRYLOV_STEPS):
-        block = block + 1e-9 * (1 + abs(block).max()) * noise[step]  # in case the images hold nothing new
-        for _ in range(2):
-            block -= block @ basis.T @ basis
-        block = np.linalg.qr(block.T)[0].T
-        basis = np.vstack([basis, block])
-        block = apply(block)
-        images = np.vstack([images, block])
-    return basis, images
 
 
 def _blocks(curvature: Operator) -> Any:

@@ -3,14 +3,17 @@
 import numpy as np
 
 from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.krylov import lanczos
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm
 
-_PROBES = 32
+_PROBES = 32  # points at each radius, which keeps a test to a few hundred gradients
 _RADII = (1, 3, 10, 30, 100)  # in standard deviations
-_KRYLOV = 12  # gradient differences per probe, which find a curvature that stands apart from the rest
+_LANCZOS_STEPS = 12  # for each probe; they find a curvature that stands apart from the rest
+_STEP = 0.01  # of a difference of gradients, in standard deviations
 # A gap counts beyond this share of the changes in V that it is a difference of, which allows for float32, plus a floor.
-_RELATIVE, _FLOOR = 1e-5, 1e-3
+_RELATIVE = 1e-5
+_FLOOR = 1e-3
 _ROUNDINGS = 64  # of V's own last bit, which is all that a constant in V may add to that
 
 
@@ -62,17 +65,12 @@ def _has_gap(form: NormalForm, batches: list[Array], rounding: float) -> bool:
 
 def _least_curved(form: NormalForm, points: Array, map: AffineMap) -> Array:
     """For each point, a unit vector in the map's inner coordinates, from Lanczos steps on gradient differences."""
-    step, at_points = 0.01, form.evaluate(points, terms=False)[1]
-    basis, images = np.empty((len(points), 0, form.dim)), np.empty((len(points), 0, form.dim))
-    rng, image = np.random.default_rng(0), np.zeros(points.shape)
-    for _ in range(min(_KRYLOV, form.dim)):
-        image = image / (1e-300 + abs(image).max(axis=1, keepdims=True)) + 1e-6 * rng.standard_normal(image.shape)
-        for _ in range(2):  # twice, since little may be left after the first
-            image = image - np.einsum("pk,pkj->pj", np.einsum("pkj,pj->pk", basis, image), basis)
-            image /= np.linalg.norm(image, axis=1, keepdims=True)
-        basis = np.concatenate([basis, image[:, None]], axis=1)
-        change = form.evaluate(points + step * map.matrix.apply(image), terms=False)[1] - at_points
-        image = np.nan_to_num(map.matrix.adjoint(change) / step, posinf=0, neginf=0).clip(-1e100, 1e100)
-        images = np.concatenate([images, image[:, None]], axis=1)
-    projected = basis @ images.mT
+    gradients = form.evaluate(points, terms=False)[1]
+
+    def curvature_times(block: Array) -> Array:
+        change = form.evaluate(points + _STEP * map.matrix.apply(block[:, 0]), terms=False)[1] - gradients
+        # A probe that leaves V's domain tells nothing, and must not end the steps of the other points.
+        return np.nan_to_num(map.matrix.adjoint(change) / _STEP, posinf=0, neginf=0).clip(-1e100, 1e100)[:, None]
+
+    basis, projected = lanczos(curvature_times, (len(points), 1, form.dim), min(_LANCZOS_STEPS, form.dim))
     return np.einsum("pk,pkj->pj", np.linalg.eigh(projected + projected.mT)[1][:, :, 0], basis)

@@ -10,7 +10,7 @@ from fastprox._engine.engine import Engine
 from fastprox._inference.runner import Runner
 from fastprox._inference.warmup.agreement import Window, strides
 from fastprox._inference.warmup.causes import likely_cause
-from fastprox._inference.warmup.outliers import with_outliers
+from fastprox._inference.warmup.extreme_directions import with_extreme_directions
 from fastprox._native.readout import Readout
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Dense, Diagonal
@@ -196,7 +196,7 @@ class Exploration:
         lacks_directions = isinstance(new.map.matrix, Diagonal) and not separable
         has_gradients = gradient is not None and self.form.is_smooth
         if lacks_directions and has_gradients and not first and not self.has_sought_directions:
-            map = with_outliers(self.form, map)
+            map = with_extreme_directions(self.form, map)
             self.has_sought_directions = True
         self.chains = self.chains.moved_to(map.enter(self.map.leave(self.chains.positions)))
         # Along a funnel, the draws spread much further than the gradients suggest.

@@ -1,36 +1,16 @@
 """Linear algebra on the sparse, block-structured precision of varying effects."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from fastprox._numerics.krylov import conjugate_gradients
 from fastprox._numerics.operators import Dense, Diagonal, Operator, Sparse
 from fastprox._validation.checks import Array
 
-# The solutions only shape a change of variables, which is exact whatever they are.
-_TOLERANCE, _ITERATIONS = 1e-7, 300
 _MOST_DIRECT = 200  # effects; beyond, a dense solve takes longer than the iterations
 _DENSE_SHARE = 0.25  # a sparse product costs about four times a dense one per entry
-
-
-def conjugate_gradients(times: Callable[[Array], Array], precondition: Callable[[Array], Array], rhs: Array) -> Array:
-    """Solve for every column of `rhs` at once."""
-    solution, residual = np.zeros_like(rhs), rhs.copy()
-    direction = precondition(residual)
-    size = first = np.einsum("ij,ij->j", residual, direction)
-    for _ in range(_ITERATIONS):
-        if not (active := size > _TOLERANCE**2 * first).any():
-            break
-        image = times(direction)
-        bend = np.einsum("ij,ij->j", direction, image)
-        length = np.divide(size, bend, out=np.zeros_like(size), where=active & (bend > 0))
-        solution += length * direction
-        residual -= length * image
-        preconditioned = precondition(residual)
-        before, size = size, np.einsum("ij,ij->j", residual, preconditioned)
-        direction = preconditioned + np.divide(size, before, out=np.zeros_like(size), where=active) * direction
-    return solution
 
 
 def diagonal_blocks(matrix: Any, row: int, column: int, levels: int, q: int) -> Array:

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastprox._numerics.krylov import conjugate_gradients
 from fastprox._numerics.limits import DENSE_LIMIT, EIGEN_LIMIT
 from fastprox._numerics.operators import Dense, Diagonal, Operator, Sparse
 from fastprox._validation.checks import Array
 from fastprox.regression.families.family import Weights
 from fastprox.regression.glm.design import compress
 from fastprox.regression.joint import Joint, SumOfSquares
-from fastprox.regression.reparameterisation.solvers import compact, conjugate_gradients
+from fastprox.regression.reparameterisation.solvers import compact
 
 # A diagonal preconditioner costs about as many leaps as the priors' `cancellation`, so beyond _SKEW a dense one pays.
 _SKEW, _MOST_SKEW = 100, 5000
