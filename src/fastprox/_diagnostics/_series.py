@@ -104,14 +104,16 @@ class Series:
     @_once
     def scores(self) -> Floats:
         """Each value replaced by the normal quantile of its rank in its series."""
-        return self._scored(*self._sorted, out=self._work["scores"])
+        ordered, order = self._sorted
+        return self._scored(ordered, order, out=self._work["scores"])
 
     @_once
     def folded_scores(self) -> Floats:
         """The scores of the distances from the median."""
         distances = self._work["distances"]
         places = self._work["places"].view(np.intp)
-        _passes.fold(*self._sorted, distances, places)
+        ordered, order = self._sorted
+        _passes.fold(ordered, order, distances, places)
         return self._scored(distances, places, out=self._work["folded_scores"])
 
     def _scored(self, ordered: Floats, order: NDArray[np.intp], out: Floats) -> Floats:
