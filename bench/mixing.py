@@ -14,6 +14,7 @@ from bench import console, data
 from bench.timing import median_of
 from fastprox._engine.chains import Chains
 from fastprox._inference.plan import make_plan
+from fastprox._prepare.prepared import prepare
 
 DIM = 1_000_000
 CHAINS, STEPS = 2048, 8
@@ -28,7 +29,7 @@ def exact_answer(sampler: fp.Sampler, product: bool) -> tuple[object, object]:
 
 def step_costs(target: fp.Target, sampler: fp.Sampler) -> list[float]:
     """Microseconds per step of one chain, and of one coupled pair."""
-    engine, rng = make_plan(target, sampler).engine(), np.random.default_rng(0)
+    engine, rng = make_plan(prepare(target), sampler).engine(), np.random.default_rng(0)
     spread = fp.evolve(target, fp.MALA(), steps=200, chains=2 * CHAINS, rng=rng).positions
     states = Chains.begin(spread[:CHAINS], rng), Chains.begin(spread, rng, coupled=True)
     return [1e6 * median_of(partial(engine.advance, state, STEPS))[0] / (CHAINS * STEPS) for state in states]
@@ -79,7 +80,7 @@ def pairs(folder: Path | None) -> None:
     for name, target in targets.items():
         for sampler in (fp.LMC(), fp.MALA(), fp.Proximal(), fp.Proximal(oracle="metropolis")):
             plain, pair = step_costs(target, sampler)
-            label = f"{name}, {make_plan(target, sampler).sampler.method}"
+            label = f"{name}, {make_plan(prepare(target), sampler).sampler.method}"
             console.row(label, f"{plain:.3f}", f"{pair:.3f}", f"{pair / plain:.2f}", console.outcome(pair <= 3 * plain))
 
 

@@ -17,6 +17,7 @@ LAYERS = [
     {"_engine"},
     {"_numerics"},
     {"targets", "api"},
+    {"_prepare"},
     {"samplers"},
     {"_state", "_storage", "_diagnostics", "summary", "_results"},
     {"_inference"},

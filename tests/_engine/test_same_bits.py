@@ -10,6 +10,7 @@ from fastprox._engine import engine as engine_module
 from fastprox._engine.chains import Chains
 from fastprox._engine.engine import Recording
 from fastprox._inference.plan import make_plan
+from fastprox._prepare.prepared import prepare
 
 pytestmark = pytest.mark.simd
 
@@ -27,7 +28,8 @@ def threads_for_small_jobs(monkeypatch):
 
 
 def outcome(name, *, coupled, threads=1, width=None, cuts=(20,)):
-    plan = make_plan(*CASES[name])
+    target, *settings = CASES[name]
+    plan = make_plan(prepare(target), *settings)
     start = np.random.default_rng(0).uniform(0, 1, (74, plan.frame.target.dim))
     chains = Chains.begin(plan.frame.enter(start), np.random.default_rng(1), coupled=coupled)
     engine, recording = replace(plan.engine(threads), width=width), Recording(3, draws=np.empty((74, 6, len(start.T))))

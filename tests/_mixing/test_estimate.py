@@ -149,9 +149,10 @@ def test_a_posterior_gets_an_estimated_poincare_constant_that_is_labelled():
 
 
 def test_a_target_that_is_not_log_concave_gets_no_theory_and_no_certificate():
-    target = fp.Potential(lambda x: np.sum(x**2, axis=1) / 2, lambda x: x, dim=1, convexity=1, vectorized=True)
-    target.form.cache["log_concave"] = False  # as a run that refutes it leaves it
-    curve = fp.mixing(target, fp.Proximal(0.5), start=[3], reference=normal_draws(1, 500), rng=0)
+    target = fp.Potential(
+        lambda x: np.sum(x**2 / 2 + np.cos(2 * x), 1), lambda x: x - 2 * np.sin(2 * x), dim=1, vectorized=True
+    )
+    curve = fp.mixing(target, fp.MALA(0.5), start=[3], reference=normal_draws(1, 500), rng=0)
     assert not curve.certified and curve.poincare is None and "not log-concave" in curve.summary()
     assert not mixing_from_draws(autoregression([3], chains=64), normal_draws(1, 64), target=target).certified
     for refused in (

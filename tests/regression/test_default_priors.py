@@ -7,6 +7,7 @@ from regressions import OUTCOMES, fitted, model_of, table
 from scipy import special, stats
 
 import fastprox as fp
+from fastprox._prepare.prepared import prepare
 from fastprox.regression.formula import terms as terms_module
 
 DATA = table(120, 4).assign(f=lambda t: np.array(list("abc"))[t.h], k=lambda t: np.array(list("uv"))[t.room], one=1)
@@ -144,7 +145,9 @@ def test_the_printed_priors_are_those_of_the_draws():
 
 def test_the_potential_has_the_jacobian_of_the_centred_scales():
     model = model_of("poisson", "(age | g)", DATA.assign(age=np.resize([2, 4], 120)), priors={"Intercept": None})
-    points = model.coordinates.leave(model.form.mode + 0.4 * np.random.default_rng(0).normal(size=(3, model.dim)))
+    points = prepare(model).coordinates.leave(
+        prepare(model).form.mode + 0.4 * np.random.default_rng(0).normal(size=(3, model.dim))
+    )
 
     def by_hand(x):
         covariance = np.outer(x[1:3], x[1:3]) * [[1, x[3]], [x[3], 1]]

@@ -7,6 +7,7 @@ from regressions import OUTCOMES, log_probabilities, model_of, table
 from scipy import sparse, stats
 
 import fastprox as fp
+from fastprox._prepare.prepared import prepare
 from fastprox.regression.families.family import Weights
 
 pytestmark = pytest.mark.simd
@@ -26,7 +27,7 @@ def priors_for(family):
 
 
 def near_the_mode(model, count=3, spread=0.4):
-    return model.form.mode + spread * np.random.default_rng(1).standard_normal((count, model.dim))
+    return prepare(model).form.mode + spread * np.random.default_rng(1).standard_normal((count, model.dim))
 
 
 def by_hand(family, model, x, column):
@@ -52,7 +53,7 @@ def by_hand(family, model, x, column):
 @pytest.mark.parametrize("family", OUTCOMES)
 def test_the_potential_is_the_model_written_out(family, column):
     model = model_of(family, f"{column} + ({column} | g) + (1 | h)", DATA, priors=priors_for(family), weights="w")
-    points = model.coordinates.leave(near_the_mode(model))
+    points = prepare(model).coordinates.leave(near_the_mode(model))
     likelihoods, priors = zip(*(by_hand(family, model, x, column) for x in points), strict=True)
     np.testing.assert_allclose(model.log_likelihood(points), likelihoods, rtol=1e-9, atol=1e-10)
     assert np.ptp(model.potential(points) + np.sum(likelihoods, axis=1) + priors) < 1e-8
@@ -83,19 +84,19 @@ def test_the_change_of_variables_is_exact(name):
     family, terms, options = MODELS[name]
     model = model_of(family, terms, DATA, **options)
     points, steps = near_the_mode(model), 1e-5 * np.eye(model.dim)
-    values, gradients = model.form.evaluate(points)
-    reported = model.coordinates.leave(points)
-    np.testing.assert_allclose(model.coordinates.enter(reported), points, atol=1e-7)
+    values, gradients = prepare(model).form.evaluate(points)
+    reported = prepare(model).coordinates.leave(points)
+    np.testing.assert_allclose(prepare(model).coordinates.enter(reported), points, atol=1e-7)
     constants = []
     for u, value, gradient, x in zip(points, values, gradients, reported, strict=True):
-        jacobian = (model.coordinates.leave(u + steps) - model.coordinates.leave(u - steps)) / 2e-5
+        jacobian = (prepare(model).coordinates.leave(u + steps) - prepare(model).coordinates.leave(u - steps)) / 2e-5
         constants.append(value - model.potential(x) + np.linalg.slogdet(jacobian)[1])
-        slopes = (model.form.evaluate(u + steps)[0] - model.form.evaluate(u - steps)[0]) / 2e-5
+        slopes = (prepare(model).form.evaluate(u + steps)[0] - prepare(model).form.evaluate(u - steps)[0]) / 2e-5
         np.testing.assert_allclose(gradient, slopes, atol=1e-5)
         along = 1e-5 * jacobian
         slopes = (model.potential(x + along) - model.potential(x - along)) / 2e-5
         np.testing.assert_allclose(jacobian @ model.gradient(x), slopes, atol=1e-4)
-    np.testing.assert_allclose(constants, model.form.smooth.pilot.coordinates.log_volume, atol=1e-4)
+    np.testing.assert_allclose(constants, prepare(model).form.smooth.pilot.coordinates.log_volume, atol=1e-4)
     assert np.ptp(constants) < 1e-5
 
 
@@ -105,8 +106,8 @@ def test_a_sparse_design_gives_the_same_potential(family, width):
     X = sparse.random_array((len(DATA), width), density=min(0.5, 5 / width), rng=0)
     dense, thin = (fp.GLM(each, DATA[OUTCOMES[family]], family=family, prior_scale=1) for each in (X.toarray(), X))
     u = near_the_mode(thin)
-    x = thin.coordinates.leave(u)
-    np.testing.assert_allclose(thin.coordinates.enter(x), u, atol=1e-8)
+    x = prepare(thin).coordinates.leave(u)
+    np.testing.assert_allclose(prepare(thin).coordinates.enter(x), u, atol=1e-8)
     np.testing.assert_allclose(thin.potential(x), dense.potential(x), rtol=1e-12)
     np.testing.assert_allclose(thin.gradient(x), dense.gradient(x), atol=1e-9)
     np.testing.assert_allclose(thin.log_likelihood(x), dense.log_likelihood(x), atol=1e-10)

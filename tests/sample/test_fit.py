@@ -12,6 +12,7 @@ from specimens import regression
 
 import fastprox as fp
 from fastprox._inference.plan import make_plan
+from fastprox._prepare.prepared import prepare
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +107,7 @@ def test_memory_does_not_grow_with_warm_up():
 def test_guided_leaps_leave_the_target_invariant(family):
     target = regression(family, rows=100)
     law, tuning = Quadrature.of(target, 10), fp.sample(target, ess=500, rng=0).tuning
-    guide = make_plan(target, fp.Hamiltonian(), tuning).frame.form.surrogate
+    guide = make_plan(prepare(target), fp.Hamiltonian(), tuning).frame.form.surrogate
     assert tuning.guided and len(guide.X) < 100  # some rows are merged, so the gradient is inexact
     start = law.draw(50_000, np.random.default_rng(0))
     run = fp.evolve(target, fp.Hamiltonian(), tuning=tuning, start=start, steps=8, rng=0)

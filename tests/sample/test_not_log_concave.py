@@ -78,7 +78,7 @@ def test_a_funnel_is_named_with_a_cure_that_works():
     target = groups(half_cauchy, centred=False)
     assert target.log_concave is None
     fit = fp.sample(target, rng=0)
-    assert fit.converged and fit.stats.divergences == 0 and fit.log_concave is target.log_concave is False
+    assert fit.converged and fit.stats.divergences == 0 and fit.log_concave is False and target.log_concave is None
     assert errors_off(np.exp(fit["log_tau"]), exact_tau(half_cauchy)) < 5
     np.testing.assert_array_equal(fp.sample(target, rng=0).draws, fit.draws)
 

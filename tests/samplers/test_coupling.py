@@ -10,6 +10,7 @@ from specimens import CHAINS, TARGETS, TUNINGS
 import fastprox as fp
 from fastprox._engine.chains import Chains
 from fastprox._inference.plan import make_plan
+from fastprox._prepare.prepared import prepare
 
 pytestmark = pytest.mark.simd
 LEADER = np.array([0.9, -0.5])
@@ -25,7 +26,8 @@ CHAINS = CHAINS | ANY_MOVE
 
 
 def begin(name, points, count, *, coupled, seed):
-    plan = make_plan(*CHAINS[name])
+    target, *settings = CHAINS[name]
+    plan = make_plan(prepare(target), *settings)
     positions = np.tile(plan.frame.enter(np.array(points)), (count, 1))
     return replace(plan, transition=plan.transition.for_pairs()).engine(1), Chains.begin(
         positions, np.random.default_rng(seed), coupled=coupled

@@ -8,6 +8,7 @@ from specimens import RESTRICTED, SMOOTH, TARGETS, quartic, regression
 
 import fastprox as fp
 from fastprox._inference.plan import make_plan
+from fastprox._prepare.prepared import prepare
 
 pytestmark = pytest.mark.simd
 DRAWS = 40_000
@@ -21,7 +22,7 @@ def check_oracle(target, y, step_size, oracle="auto", draws=DRAWS):
 
 def natural_step(target, oracle):
     if oracle == "approximate":
-        return make_plan(target, fp.Proximal(oracle=oracle)).sampler.step_size
+        return make_plan(prepare(target), fp.Proximal(oracle=oracle)).sampler.step_size
     return (0.5 if oracle == "inner" else 2) / (target.form.smooth.smoothness or 20)
 
 

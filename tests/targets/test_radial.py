@@ -10,6 +10,7 @@ from scipy import integrate, stats
 import fastprox as fp
 from fastprox._engine.chains import Chains
 from fastprox._inference.plan import make_plan
+from fastprox._prepare.prepared import prepare
 
 POWERS = [1, 1.5, 4, 30, math.inf]
 
@@ -64,7 +65,7 @@ def test_the_oracle_needs_few_trials_in_high_dimension(power):
 
 def test_coupled_pairs_keep_the_law_and_meet():
     target = fp.Radial(5, 1.5)
-    engine = make_plan(target, fp.Proximal(1.0)).engine(1)
+    engine = make_plan(prepare(target), fp.Proximal(1.0)).engine(1)
     pairs = Chains.begin(target.exact_draws(20_000, rng=0), np.random.default_rng(1), coupled=True)
     pairs = engine.advance(pairs, 3)
     assert_radial(target, pairs.positions[1::2])

@@ -7,6 +7,7 @@ from specimens import regression, regression_data
 import fastprox as fp
 from fastprox._inference.plan import make_plan
 from fastprox._native.points import evaluate_points
+from fastprox._prepare.prepared import prepare
 from fastprox.regression.glm import surrogate as guide
 
 pytestmark = pytest.mark.simd
@@ -26,7 +27,7 @@ MODELS = {
 
 def guided(name):
     tuning = fp.sample(MODELS[name], ess=200, rng=0).tuning
-    plan = make_plan(MODELS[name], fp.Hamiltonian(), tuning)
+    plan = make_plan(prepare(MODELS[name]), fp.Hamiltonian(), tuning)
     return plan.frame.form, plan.frame.form.compile(guided=True), tuning
 
 

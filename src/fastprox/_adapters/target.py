@@ -176,10 +176,6 @@ class ProgramTarget(Target):
         return False if self.coordinates else super().log_concave
 
     @property
-    def declared_log_concave(self) -> bool | None:
-        return False if self.coordinates else None
-
-    @property
     def fixed(self) -> Mask:
         return self._fixed.copy()
 

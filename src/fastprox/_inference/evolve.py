@@ -12,6 +12,7 @@ from fastprox._inference.resume import restored
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import begin, check_start
 from fastprox._numerics.tuning import Tuning, matched
+from fastprox._prepare.prepared import prepare
 from fastprox._results import Run
 from fastprox._state.run_state import Goal, RunState, check_room
 from fastprox._state.source import Source
@@ -93,13 +94,14 @@ def evolve(
         counts = {"steps": steps, "chains": count, "every": every, "keep": keep}
         call = describe_call("evolve", check_sampler(sampler), origin, tuning, rng, generator, **counts)
         saver = Checkpoint(checkpoint, call)
-    plan = make_plan(target, sampler, tuning)
+    prepared = prepare(target)
+    plan = make_plan(prepared, sampler, tuning)
     needed = runner.engine(plan).doubles_needed(count)
     checks.fits_in_memory(f"chains={count} in {target.dim} dimensions", needed, "lower chains")
     if stores:
         check_room(count, steps // (every or 1), target.dim, False, needed)
     first = begin(plan.frame, origin, count, generator)  # even when picking up, to leave `rng` in the same state
-    store, source = np.empty((count, 0, target.dim)) if stores else None, Source(target, first.positions, count)
+    store, source = np.empty((count, 0, target.dim)) if stores else None, Source.of(prepared, first.positions, count)
     state = RunState(
         plan.sampler, tuning, first, Goal(steps), source, every, store, seconds=time.perf_counter() - began
     )

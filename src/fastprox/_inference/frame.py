@@ -11,6 +11,7 @@ from fastprox._native.readout import Chained, Clipped, Readout
 from fastprox._numerics.coordinates import AffineMap, Coordinates, Subspace
 from fastprox._numerics.operators import Dense, LowRank
 from fastprox._numerics.tuning import Tuning
+from fastprox._prepare.prepared import Prepared
 from fastprox._validation.checks import Array
 from fastprox.targets import Target
 from fastprox.targets.form import NormalForm
@@ -20,30 +21,30 @@ from fastprox.targets.form import NormalForm
 class Frame:
     """`form` is the target's potential in the chain's coordinates. `changes` lead there from the reported ones."""
 
-    target: Target
+    prepared: Prepared
     form: NormalForm
     changes: tuple[Coordinates, ...]
 
     @classmethod
-    def of(cls, target: Target, *, reduced: bool = False) -> "Frame":
+    def of(cls, prepared: Prepared, *, reduced: bool = False) -> "Frame":
         """With no preconditioner. If `reduced`, the chain leaves out any directions that can be drawn exactly."""
-        changes = () if target.coordinates is None else (target.coordinates,)
-        if reduced and target.form.reduced is not None:
-            subspace, form = target.form.reduced
-            return cls(target, form, (*changes, subspace))
-        return cls(target, target.form, changes)
+        changes = () if prepared.coordinates is None else (prepared.coordinates,)
+        if reduced and prepared.form.reduced is not None:
+            subspace, form = prepared.form.reduced
+            return cls(prepared, form, (*changes, subspace))
+        return cls(prepared, prepared.form, changes)
 
     @classmethod
-    def tuned(cls, target: Target, tuning: Tuning, *, reducible: bool) -> "Frame":
+    def tuned(cls, prepared: Prepared, tuning: Tuning, *, reducible: bool) -> "Frame":
         """A low-rank preconditioner whose directions are those of the reduced form confines the chain to them."""
-        if (map := tuning.map_for(target.form.dim)) is None:
-            return cls.of(target)
-        if reducible and isinstance(map.matrix, LowRank) and target.form.reduced is not None:
-            subspace = target.form.reduced[0]
+        if (map := tuning.map_for(prepared.form.dim)) is None:
+            return cls.of(prepared)
+        if reducible and isinstance(map.matrix, LowRank) and prepared.form.reduced is not None:
+            subspace = prepared.form.reduced[0]
             if _same(map.matrix.array, subspace.scale) and _same(map.matrix.directions, subspace.basis):
                 inner = AffineMap(subspace.enter(map.centre), Dense(map.matrix.stretch))
-                return cls.of(target, reduced=True).mapped(inner)
-        return cls.of(target).mapped(map)
+                return cls.of(prepared, reduced=True).mapped(inner)
+        return cls.of(prepared).mapped(map)
 
     def as_tuning(self, map: AffineMap) -> Tuning:
         """The preconditioner from which `tuned` makes `self.mapped(map)`."""
@@ -52,6 +53,10 @@ class Frame:
         low_rank = map.matrix if isinstance(map.matrix, LowRank) else None
         directions, stretch = (low_rank.directions, low_rank.stretch) if low_rank else (None, None)
         return Tuning(None, map.centre, map.matrix.array, directions=directions, stretch=stretch)
+
+    @property
+    def target(self) -> Target:
+        return self.prepared.target
 
     @property
     def inner(self) -> Target:
@@ -63,10 +68,10 @@ class Frame:
         if self.form.origin is None:
             return self, None
         form, map = self.form.origin
-        return Frame(self.target, form, self.changes[:-1]), map
+        return Frame(self.prepared, form, self.changes[:-1]), map
 
     def mapped(self, map: AffineMap) -> "Frame":
-        return Frame(self.target, self.form.mapped(map), (*self.changes, map))
+        return Frame(self.prepared, self.form.mapped(map), (*self.changes, map))
 
     def enter(self, x: Array) -> Array:
         for change in self.changes:
@@ -81,7 +86,7 @@ class Frame:
         if not self.changes:
             return Readout(self.form.dim)
         readout = reduce(Chained, [change.readout() for change in reversed(self.changes)])
-        return Clipped(readout, self.target.lower, self.target.upper) if self.target.form.has_walls else readout
+        return Clipped(readout, self.target.lower, self.target.upper) if self.prepared.form.has_walls else readout
 
 
 def _same(given: Array, own: Array) -> bool:

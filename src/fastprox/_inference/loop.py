@@ -35,11 +35,9 @@ def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpo
         else:
             positions = plan.frame.leave(chains) if plan.frame.changes else chains.positions
             probes = positions[:PROBES].copy()
-        if state.log_concave is False and plan.frame.form.smooth.is_callback:
-            plan.frame.target.form.cache["log_concave"] = False
         is_held = plan.frame.target.fixed
         state = replace(state, unvaried=tuple(index for index in state.fixed if not is_held[index]))
-        source = Source(plan.frame.target, probes, len(chains))
+        source = Source.of(plan.frame.prepared, probes, len(chains))
         return replace(state, chains=chains, positions=positions, source=source, seconds=time.perf_counter() - began)
 
     runner.bar.restart(*policy.label_and_length(state), state.chains.step)

@@ -13,10 +13,10 @@ from fastprox._inference.frame import Frame
 from fastprox._native.failures import DIVERGED, HOPELESS, KernelError
 from fastprox._native.threads import serial_blas, thread_count
 from fastprox._numerics.tuning import Tuning, matched
+from fastprox._prepare.prepared import Prepared
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError, SamplingError
 from fastprox.samplers.base import TRANSITIONS, Sampler, Transition, check_sampler
-from fastprox.targets.target import Target, check_target
 
 _SLOWEST = 1e6  # steps per effective draw; a default fit would then take four billion
 
@@ -77,20 +77,20 @@ class Plan:
             raise KernelError(error.status, error.detail, advice) from None
 
 
-def make_plan(target: Target, sampler: Sampler, tuning: Tuning | None = None) -> Plan:
+def make_plan(prepared: Prepared, sampler: Sampler, tuning: Tuning | None = None) -> Plan:
     if not isinstance(tuning, Tuning | None):
         raise TypeError(f"tuning is a {type(tuning).__name__}; pass a Tuning, such as fit.tuning.")
-    target, kind = check_target(target), TRANSITIONS[check_sampler(sampler).method]
-    if target.coordinates and not kind.trusted:
+    kind = TRANSITIONS[check_sampler(sampler).method]
+    if prepared.coordinates and not kind.trusted:
         raise ValueError(
             "oracle is a function, but this target's chains move in coordinates of their own, as under equality "
             "constraints, which it cannot know. Use Proximal() or Hamiltonian()."
         )
     with nullcontext() if tuning is None else serial_blas():
-        tuning = matched(tuning, target.labels) or _UNTUNED
-        tuning.map_for(target.form.dim)  # which checks it, even for a sampler that has no use for it
+        tuning = matched(tuning, prepared.target.labels) or _UNTUNED
+        tuning.map_for(prepared.form.dim)  # which checks it, even for a sampler that has no use for it
         frame = Frame.tuned(
-            target, tuning if tuning.kind in kind.preconditioners else _UNTUNED, reducible=kind.reducible
+            prepared, tuning if tuning.kind in kind.preconditioners else _UNTUNED, reducible=kind.reducible
         )
         return Plan(frame, kind(sampler, frame.form, tuning).checked().completed())
 

@@ -11,6 +11,7 @@ from fastprox._inference.stopping import UNFINISHED, FixedSteps, UntilConverged
 from fastprox._inference.warmup.request import Request
 from fastprox._inference.warmup.warm_up import warm_up
 from fastprox._native.threads import serial_blas
+from fastprox._prepare.prepared import Prepared
 from fastprox._state.run_state import RunState
 from fastprox._validation.checks import Array
 from fastprox.samplers import Hamiltonian
@@ -18,17 +19,15 @@ from fastprox.samplers import Hamiltonian
 _OF_SPREAD, _OF_SIZE = 1e-6, 1e-12  # a move of a chain that no statistic could notice, and one that is rounding
 
 
-def in_own_coordinates(model: Any, state: RunState, runner: Runner) -> tuple[Plan, RunState]:
+def in_own_coordinates(prepared: Prepared, state: RunState, runner: Runner) -> tuple[Plan, RunState]:
     """In the coordinates that were saved with the result, if it has them, and else in the model's."""
-    if as_saved := model.in_coordinates(state.source.fingerprint().coordinates or {}):
-        return make_plan(as_saved, state.sampler, state.tuning), state
-    plan = make_plan(model, state.sampler, state.tuning)
+    plan = make_plan(prepared, state.sampler, state.tuning)
     is_adrift = not _is_in_place(plan, state)
     # A finished result is left as it is, since a checkpoint knows it by its chains' positions.
     if is_adrift and not _is_finished(plan, state):
         plan, state = _entered_again(plan, state, runner)
         is_adrift = False
-    return plan, replace(state, source=replace(state.source, target=model, is_adrift=is_adrift))
+    return plan, replace(state, source=replace(state.source, target=prepared.target, is_adrift=is_adrift))
 
 
 def _is_finished(plan: Plan, state: RunState) -> bool:
@@ -48,14 +47,14 @@ def _entered_again(plan: Plan, state: RunState, runner: Runner) -> tuple[Plan, R
     if not state.is_fit:
         return plan, replace(state, chains=state.chains.moved_to(plan.frame.enter(_last_points(state))))
     assert state.warmup is not None
-    target = plan.frame.target
+    prepared = plan.frame.prepared
     sampler: Any = state.sampler
     if isinstance(sampler, Hamiltonian):  # other samplers' steps decide their bias, or were the user's choice
         sampler = replace(sampler, step_size=None, leaps=None)
     rng = np.random.default_rng(state.chains.streams.ravel())
     with serial_blas():
-        warm = warm_up(Request(target, len(state.chains), rng, runner, sampler))
-    plan = make_plan(target, warm.plan.sampler, warm.tuning)
+        warm = warm_up(Request(prepared, len(state.chains), rng, runner, sampler))
+    plan = make_plan(prepared, warm.plan.sampler, warm.tuning)
     # Without stored draws only a few chains' points are known, and warm-up's chains stand in for the rest.
     positions = np.array(warm.chains.positions)
     known = _last_points(state) if state.store is None or not state.count else state.store[:, state.count - 1]

@@ -12,6 +12,7 @@ from fastprox._inference.loop import run_to_goal
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.reentry import in_own_coordinates
 from fastprox._inference.runner import Runner
+from fastprox._prepare.prepared import prepare
 from fastprox._results import Fit, Run
 from fastprox._state.run_state import Goal, RunState
 from fastprox._storage.checkpoint import Checkpoint, as_first_loaded, identity
@@ -134,10 +135,11 @@ def restored(target: Target, sampler: Any, state: RunState, runner: Runner) -> t
     if not TRANSITIONS[state.sampler.method].trusted:
         state = replace(state, sampler=replace(state.sampler, oracle=sampler.oracle))  # type: ignore[call-arg]
     is_same = state.source.target is target and not state.source.is_adrift
-    if is_same or target.model is None or target.model.coordinates is None:
-        plan = make_plan(target, state.sampler, state.tuning)
+    prepared = prepare(target, state.source.coordinates)
+    if is_same or not prepared.arrays:
+        plan = make_plan(prepared, state.sampler, state.tuning)
     else:
-        plan, state = in_own_coordinates(target.model, state, runner)
+        plan, state = in_own_coordinates(prepared, state, runner)
     chains = state.chains if is_same or state.source.is_adrift else _evaluated_again(plan, runner, state.chains)
     if state.is_fit and target.labels:  # the same law may have been given other names
         state = replace(state, names=target.labels, variables=target.variables)

@@ -9,6 +9,7 @@ from fastprox._engine.chains import Chains
 from fastprox._engine.engine import Engine
 from fastprox._inference.plan import make_plan
 from fastprox._native.threads import thread_count
+from fastprox._prepare.prepared import prepare
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Seed
 from fastprox.errors import ConvergenceError
@@ -58,17 +59,19 @@ def rgo(
             "oracle is 'metropolis', which moves a current point rather than drawing from the oracle's law; "
             "use 'rejection', or run it with evolve(target, Proximal(oracle='metropolis'), ...)."
         )
-    plan = make_plan(target, Proximal(checks.positive("step_size", step_size), oracle=oracle, accuracy=accuracy))
+    sampler = Proximal(checks.positive("step_size", step_size), oracle=oracle, accuracy=accuracy)
+    prepared = prepare(target)
+    plan = make_plan(prepared, sampler)
     points = checks.finite("y", as_points(target, y, "y"))
     rows = points.reshape(-1, target.dim)
     if not len(rows):
         return points.copy()
     assert isinstance(plan.transition, ProximalTransition)
-    kernel = proximal.Proximal(plan.transition.oracle(), 0, _fallback_start(target.form))
+    kernel = proximal.Proximal(plan.transition.oracle(), 0, _fallback_start(prepared.form))
     engine = Engine(kernel, plan.frame.readout(), thread_count(threads))
     with plan.advising(rows[0]):
         # Under equalities, the law depends on y only through its projection on them.
-        chains = Chains.begin(target.coordinates.enter(rows) if target.coordinates else rows, checks.generator(rng))
+        chains = Chains.begin(prepared.coordinates.enter(rows) if prepared.coordinates else rows, checks.generator(rng))
         return plan.frame.leave(engine.advance(chains, 1)).reshape(points.shape)
 
 

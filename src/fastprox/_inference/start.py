@@ -49,7 +49,7 @@ def _in_order(start: Gaussian, names: tuple[str, ...] | None) -> Gaussian:
 
 
 def _check_inside(target: Target, points: Array) -> None:
-    if target.form.has_walls or target.coordinates:
+    if target.form.has_walls or target.is_reparameterised:
         inside = (points >= target.lower) & (points <= target.upper)
         checks.require("start", points, inside, "that is outside the box, so pass a point between lower and upper")
     target.check_feasible("start", points)

@@ -102,7 +102,7 @@ class UntilConverged:
         return Leg(state, end * (state.every or 1) - state.chains.step)
 
     def _with_constants(self, state: RunState) -> RunState:
-        if (target := self.plan.frame.target).coordinates is None:
+        if not (target := self.plan.frame.target).is_reparameterised:
             return state
         return replace(state, fixed=tuple(np.flatnonzero(target.constants(*state.moments())).tolist()))
 

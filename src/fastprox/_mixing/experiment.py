@@ -19,7 +19,7 @@ from fastprox._numerics.tuning import Tuning
 from fastprox._validation.checks import Array
 from fastprox.samplers import MALA
 from fastprox.samplers.mala import MALATransition
-from fastprox.theory._premises import is_log_concave, is_refuted, why_not_log_concave
+from fastprox.theory._premises import is_refuted, why_not_log_concave
 
 _PATH_SHARE = 0.25  # of the upper end's risk, where pairs need the rest; the path bound's margin hardly feels it
 _USEFUL = 0.7  # a path bound that stays above this does not even place the start of the usual window
@@ -79,8 +79,9 @@ class Experiment:
             self._run_biased_chains()
         assert self.reference is not None
         frame = problem.plan.frame
-        if frame.target.log_concave is None:  # the reference may lie where no probe has been
-            is_log_concave(frame.target, frame.leave(Chains.begin(self.reference.design, np.random.default_rng(0))))
+        if frame.prepared.log_concave is None:  # the reference may lie where no probe has been
+            points = frame.leave(Chains.begin(self.reference.design, np.random.default_rng(0)))
+            problem = self.problem = problem.tested_at(points)
         if has_path_bound(problem):
             self.path_risk = self.risk * (_PATH_SHARE if problem.monotone else 1)
             self._run_paths()
@@ -129,7 +130,7 @@ class Experiment:
         """The ends of long MALA chains from the mode, if a pilot of up to `steps` shows that those mix."""
         frame, own = self.problem.plan.frame, self.simulator
         plan = Plan(frame, MALATransition(MALA(), frame.form, Tuning()).completed())
-        simulator = Simulator(plan, default_start(frame.target), own.chains, own.rng, own.runner)
+        simulator = Simulator(plan, default_start(frame.prepared), own.chains, own.rng, own.runner)
         lag, last, met = simulator.lag_and_length(steps)
         if not (met or at_any_rate):
             return None
@@ -176,7 +177,7 @@ class Experiment:
                 "Unless that is chance, the chain does not keep the target: check the gradient, the oracle and "
                 "any reference."
             )
-        elif is_refuted(problem.plan.frame.target) and not self.independent:
+        elif is_refuted(problem.plan.frame.prepared) and not self.independent:
             upper = np.ones(len(times))
             notes.append(
                 "The upper end is withdrawn, since chains from one start agree whether or not they have found every "
@@ -258,7 +259,7 @@ class Experiment:
         if not problem.vouched:
             notes.append("Nothing here can vouch for an oracle from outside; the upper end assumes that it is exact.")
         if not problem.log_concave:
-            cause = why_not_log_concave(problem.plan.frame.target)
+            cause = why_not_log_concave(problem.plan.frame.prepared)
             notes.append(f"The target is {cause}, so nothing is certified: every chain may have missed a mode.")
         if problem.discretised:
             notes.append("This describes the discretised chain of fine Metropolis steps, not the diffusion.")

@@ -12,12 +12,13 @@ from fastprox._mixing.features import Features, Standardiser, with_statistics
 from fastprox._mixing.reference import checked_reference, design_size, reference_note
 from fastprox._mixing.simulator import EVERY_STEP, time_grid
 from fastprox._native.threads import serial_blas, thread_count
+from fastprox._prepare.prepared import prepare
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox._validation.draws import as_draws
 from fastprox._validation.levels import level
 from fastprox.targets.target import Target, check_target
-from fastprox.theory._premises import is_log_concave, why_not_log_concave
+from fastprox.theory._premises import tested, why_not_log_concave
 
 _FEWEST_CHAINS = 16
 
@@ -93,7 +94,7 @@ def mixing_from_draws(
             history.append(standardiser.moments(at(design_chains, time)))
             if has_settled(history):
                 break
-        form = target.form if target is not None and target.coordinates is None else None
+        form = target.form if target is not None and not target.is_reparameterised else None
         features = Features(standardiser, history, form, thread_count(threads))
 
         def describe(x: Array) -> Array:
@@ -109,9 +110,10 @@ def mixing_from_draws(
         "independent, from the reference. Draws alone give no upper end.",
         reference_note(independent),
     ]
-    log_concave = target is None or is_log_concave(target, points)
-    if target is not None and not log_concave:
-        notes.append(f"The target is {why_not_log_concave(target)}, so nothing is certified.")
+    prepared = None if target is None else tested(prepare(target), points)
+    log_concave = prepared is None or prepared.log_concave is not False
+    if prepared is not None and not log_concave:
+        notes.append(f"The target is {why_not_log_concave(prepared)}, so nothing is certified.")
     return Mixing(
         times=times,
         lower=lower,

@@ -1,6 +1,6 @@
 """A chain, its start and the law that it is compared with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from fastprox._inference.start import begin, check_start
 from fastprox._mixing.guarantees import Guarantees, find_guarantees
 from fastprox._numerics.operators import Diagonal
 from fastprox._numerics.tuning import Tuning
+from fastprox._prepare.prepared import Prepared, prepare
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.samplers import Sampler
@@ -18,7 +19,7 @@ from fastprox.targets import Gaussian
 from fastprox.targets.target import Target, check_target
 from fastprox.theory._exact import exact_laws
 from fastprox.theory._laws import ExactLaws, OutOfReach, Process, Start
-from fastprox.theory._premises import false_constant, is_log_concave, why_not_log_concave
+from fastprox.theory._premises import false_constant, tested, why_not_log_concave
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +63,17 @@ class Problem:
     @property
     def log_concave(self) -> bool:
         """False only if the target is known not to be, as reported or in the chain's coordinates."""
-        return False not in (self.plan.frame.target.log_concave, self.plan.frame.form.log_concave)
+        return False not in (self.plan.frame.prepared.log_concave, self.plan.frame.form.smooth.log_concave)
 
     @property
     def discretised(self) -> bool:
         """Whether a chain is standing in for the diffusion."""
         return self.simulated and self.continuous and self.plan.frame.inner.as_gaussian() is None
+
+    def tested_at(self, points: Array) -> "Problem":
+        """With what a further test of convexity finds at these points, in the user's coordinates."""
+        frame = replace(self.plan.frame, prepared=tested(self.plan.frame.prepared, points))
+        return replace(self, plan=replace(self.plan, frame=frame))
 
     def laws(self, most_blocks: int) -> ExactLaws:
         """The exact laws, or `OutOfReach` with the reason why there are none."""
@@ -83,7 +89,7 @@ class Problem:
             return str(reason)
         if not self.monotone:
             return "LMC's bounds are on the distance to its own limit, which against='limit' measures"
-        if problem := false_constant(self.plan.frame.target):
+        if problem := false_constant(self.plan.frame.target, _points_of(self.start)):
             return problem
         return find_guarantees(self.plan.frame.inner, process, self.step_size, start, laws, draws)
 
@@ -91,7 +97,7 @@ class Problem:
         if self.plan.transition.process is None:
             raise OutOfReach("the theory covers only Langevin, LMC and Proximal with a built-in exact oracle")
         if not self.log_concave:
-            raise OutOfReach(f"the target is {why_not_log_concave(self.plan.frame.target)}")
+            raise OutOfReach(f"the target is {why_not_log_concave(self.plan.frame.prepared)}")
         return self.plan.transition.process
 
     @cached_property
@@ -102,7 +108,7 @@ class Problem:
             if len(start) > 1:
                 raise OutOfReach("the start is several points, not one point or a Gaussian")
             return Start(frame.enter(start)[0], np.zeros(frame.form.dim))
-        if frame.target.coordinates is not None:
+        if frame.prepared.coordinates is not None:
             raise OutOfReach("the chain has coordinates of its own, in which the start need not be Gaussian")
         mean, root = frame.enter(start.mean[None])[0], start.normal.root
         maps = [getattr(change, "matrix", None) for change in frame.changes]
@@ -112,27 +118,29 @@ class Problem:
         return Start(mean, rows.T @ rows)
 
 
-def default_start(target: Target) -> Array:
+def _points_of(start: Any) -> Array | None:
+    return start.mean[None] if isinstance(start, Gaussian) else start
+
+
+def default_start(prepared: Prepared) -> Array:
     """Where `evolve` starts unless told otherwise, as one row: the mode or, among linear constraints, a centre."""
-    anchor = target.form.anchor[None]
-    return np.clip(target.coordinates.leave(anchor), target.lower, target.upper) if target.coordinates else anchor
+    anchor, target = prepared.form.anchor[None], prepared.target
+    return np.clip(prepared.coordinates.leave(anchor), target.lower, target.upper) if prepared.coordinates else anchor
 
 
 def make_problem(target: Target, sampler: Sampler, start: Any, tuning: Tuning | None, against: str) -> Problem:
     checks.choice("against", against, ("target", "limit"))
     origin, _ = check_start(check_target(target), start, None, 1)
-    plan = make_plan(target, sampler, tuning)
     if isinstance(origin, Gaussian) and not origin.variances.any():
         origin, _ = check_start(target, origin.mean, None, 1)
-    is_log_concave(
-        target, origin.mean[None] if isinstance(origin, Gaussian) else origin
-    )  # the target keeps the verdict
+    prepared = tested(prepare(target), _points_of(origin))
+    plan = make_plan(prepared, sampler, tuning)
     if plan.frame.form.own_oracle is not None and plan.transition.trusted:  # its answers will be called certified
         plan.transition.verify(plan.frame.form.mode[None])
     if isinstance(origin, Gaussian):
         return Problem(plan, origin, against)
     points = (
-        default_start(target) if origin is None else np.array(origin[:1] if np.all(origin == origin[0]) else origin)
+        default_start(prepared) if origin is None else np.array(origin[:1] if np.all(origin == origin[0]) else origin)
     )
     if target.as_gaussian() is None:
         begin(plan.frame, points, len(points), np.random.default_rng(0))  # refuses an infinite potential

@@ -1,10 +1,13 @@
 """Which target and which call a result came from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fastprox._prepare.prepared import Prepared
 from fastprox._validation.checks import Array
 from fastprox.targets import Target
 
@@ -15,10 +18,7 @@ _SAME_ROWS = 1e-9  # another LAPACK rounds the basis of a null space differently
 
 
 class Fingerprint(NamedTuple):
-    """A target's potential at a few points, its box, the signature of any constraints, and any log likelihood.
-
-    `coordinates` are the arrays that describe a regression's own, where it has those and they were saved.
-    """
+    """A target's potential at a few points, its box, the signature of any constraints, and any log likelihood."""
 
     points: Array
     values: Array
@@ -26,7 +26,6 @@ class Fingerprint(NamedTuple):
     upper: Array
     constraints: Array | None = None
     likelihood: Array | None = None
-    coordinates: dict[str, Any] | None = None
 
 
 @dataclass(eq=False)
@@ -37,6 +36,8 @@ class Source:
     ----------
     points : (probe, dim) array
         Where chains have been, so that a user's function is defined there.
+    coordinates : dict of arrays
+        The `arrays` of the `Prepared` that the chains ran on.
     call : dict or None
         The call whose checkpoint this is.
     success : str or None
@@ -48,10 +49,15 @@ class Source:
     target: Target | None
     points: Array
     chains: int
+    coordinates: Mapping[str, NDArray]
     call: dict[str, Any] | None = None
     taken: Fingerprint | None = None
     success: str | None = None
     is_adrift: bool = False
+
+    @classmethod
+    def of(cls, prepared: Prepared, points: Array, chains: int) -> "Source":
+        return cls(prepared.target, points, chains, prepared.arrays)
 
     def __post_init__(self) -> None:
         if self.target is not None and self.target.model is not None:
@@ -69,9 +75,8 @@ class Source:
                 points = np.clip(points + shifts * (1 + abs(points)), lower, upper)
             values = self._potential(self.target, points)
             likelihood = None if self.target.model is None else self.target.model.total_log_likelihood(points)
-            coordinates = None if self.target.model is None else self.target.model.coordinate_arrays()
             constraints = self.target.constraint_signature()
-            self.taken = Fingerprint(points, values, lower, upper, constraints, likelihood, coordinates)
+            self.taken = Fingerprint(points, values, lower, upper, constraints, likelihood)
         return self.taken
 
     def difference(self, target: Target) -> str | None:

@@ -35,9 +35,8 @@ def to_record(state: RunState) -> Record:
     record.put(success=state.source.success)
     record.put_arrays("tuning", **arrays)
     record.put_arrays("chains", **{name: getattr(chains, name) for name in _CHAIN_ARRAYS})
-    fingerprint = state.source.fingerprint()._asdict()
-    record.put_arrays("coordinates", **fingerprint.pop("coordinates") or {})
-    record.put_arrays("target", **fingerprint)
+    record.put_arrays("coordinates", **state.source.coordinates)
+    record.put_arrays("target", **state.source.fingerprint()._asdict())
     _put_columns(record, "chains/tally", chains.tally)
     _put_columns(record, "trace", state.trace)
     record.put_arrays(draws=state.store, centre=state.centre, positions=state.positions)
@@ -68,7 +67,7 @@ def from_record(record: Record) -> RunState:
     if "target/likelihood" in record.arrays:
         taken = taken._replace(likelihood=record.array("target/likelihood", len(points)))
     saved = {name: array for name, array in record.arrays.items() if name.startswith("coordinates/")}
-    taken = taken._replace(coordinates={name.removeprefix("coordinates/"): array for name, array in saved.items()})
+    coordinates = {name.removeprefix("coordinates/"): array for name, array in saved.items()}
     success = record.get("success", str, None, default=None)
     stats, tuning = _get_stats(record, "stats"), get_tuning(record)
     require(tuning is not None or kind == "run", "tuning is null")
@@ -78,7 +77,7 @@ def from_record(record: Record) -> RunState:
     return RunState(
         get_sampler(record),
         tuning,
-        source=Source(None, points, len(chains), record.get("call", dict, None), taken, success),
+        source=Source(None, points, len(chains), coordinates, record.get("call", dict, None), taken, success),
         warmup=stats.warmup,
         seconds=stats.seconds,
         log_concave=record.get("log_concave", bool, None, default=None),

@@ -1,17 +1,14 @@
 """What `GLM` and `Regression` share: a posterior made from rows, and what can be asked of it after a fit."""
 
-import copy
 import itertools
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
-from fastprox._numerics.coordinates import Coordinates
 from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array, Seed, frozen
@@ -23,10 +20,16 @@ from fastprox.regression.model import Data, Model
 from fastprox.regression.predictive import plot_predictive
 from fastprox.regression.reparameterisation import recentring, saving
 from fastprox.regression.reparameterisation.pilot import Pilot
-from fastprox.regression.reparameterisation.posterior import PartlyFlatForm, conditional_form, pilot_of, plain_form
+from fastprox.regression.reparameterisation.posterior import (
+    PartlyFlatForm,
+    ReportedPosterior,
+    conditional_form,
+    pilot_of,
+    plain_form,
+)
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Quadratic
-from fastprox.targets.target import Target, as_points
+from fastprox.targets.target import Parameterisation, Target, as_points
 
 PRIOR_DRAWS = 1000  # what `simulate` makes without a fit
 _ROWS_AT_ONCE = 2**16  # so that a sum over tall data holds only a few megabytes
@@ -91,52 +94,41 @@ class RegressionTarget(Target):
             upper[block.scales][block.q :] = 1
         return upper
 
-    # The pilot fit waits until it is needed, so that an improper model can still be printed.
-    @cached_property
-    def _parts(self) -> tuple[NormalForm, Coordinates | None]:
-        if self._model.is_plain:
-            return self._plain_form(), None
-        return conditional_form(self._joint, self._pilot), recentring.reported(self._model, self._pilot.coordinates)
+    @property
+    def is_reparameterised(self) -> bool:
+        return not self._model.is_plain
 
     @cached_property
-    def _pilot(self) -> Pilot:
-        return pilot_of(self._joint)
-
-    def _plain_form(self) -> NormalForm:
+    def form(self) -> NormalForm:  # type: ignore[override]
+        if not self._model.is_plain:
+            return NormalForm(ReportedPosterior(self._model, self._joint), labels=self.labels)
         form = plain_form(self._joint.data.design, self._joint.rows, self._normal_prior(), self.labels)
         if self._model.priors.centring and self._model.priors.flat.any():
             return PartlyFlatForm(form.smooth, labels=form.labels, joint=self._joint)
         return form
 
-    def coordinate_arrays(self) -> dict[str, NDArray]:
-        # What a result must save, for its chains' positions to mean the same anywhere.
-        return {} if self._model.is_plain else saving.arrays_of(self._pilot)
+    def parameterise(self, saved: Mapping[str, NDArray]) -> Parameterisation:
+        if self._model.is_plain:
+            return super().parameterise(saved)
+        pilot, own = self._pilot_fit
+        if not saved or all(np.array_equal(array, saved.get(name, ())) for name, array in own.arrays.items()):
+            return own
+        earlier = saving.with_arrays(pilot, saved)
+        return own if earlier is None else self._parameterised_by(earlier)
 
-    def in_coordinates(self, arrays: Mapping[str, NDArray]) -> Self | None:
-        # The same model in the coordinates that these arrays describe, unless they cannot be its own.
-        if (pilot := saving.with_arrays(self._pilot, arrays)) is None:
-            return None
-        if all(np.array_equal(array, arrays.get(name, ())) for name, array in self.coordinate_arrays().items()):
-            return self
-        other = copy.copy(self)
-        vars(other).pop("_parts", None)
-        vars(other)["_pilot"] = pilot
-        return other
+    @cached_property
+    def _pilot_fit(self) -> tuple[Pilot, Parameterisation]:
+        """It depends on the model alone, so it is remembered for the next short run."""
+        pilot = pilot_of(self._joint)
+        return pilot, self._parameterised_by(pilot)
 
-    @property
-    def form(self) -> NormalForm:  # type: ignore[override]
-        return self._parts[0]
-
-    @property
-    def coordinates(self) -> Coordinates | None:  # type: ignore[override]
-        return self._parts[1]
+    def _parameterised_by(self, pilot: Pilot) -> Parameterisation:
+        coordinates = recentring.reported(self._model, pilot.coordinates)
+        return Parameterisation(conditional_form(self._joint, pilot), coordinates, saving.arrays_of(pilot))
 
     @cached_property
     def _joint(self) -> Joint:
         return Joint(self._model.centred)
-
-    def _density(self) -> Density:
-        return recentring.density(self._model, self._joint.compile())
 
     def _normal_prior(self) -> Quadratic:
         priors = self._model.priors
@@ -152,18 +144,11 @@ class RegressionTarget(Target):
             return super().potential(x)
         points = as_points(self, x)
         rows = points.reshape(-1, self.dim)
-        value = evaluate_points(self._density(), rows, True, False)[0]
+        value = evaluate_points(self.form.compile(), rows, True, False)[0]
         outside = (rows < self.lower).any(axis=1) | (np.isnan(value) & ~np.isnan(rows).any(axis=1))
         if self._model.family.has_cutpoints:
             outside |= (np.diff(rows[:, self._model.parameters]) < 0).any(axis=1)
         return np.where(outside, np.inf, value).reshape(points.shape[:-1])[()]
-
-    def gradient(self, x: ArrayLike) -> Array:
-        if self._model.is_plain:
-            return super().gradient(x)
-        points = as_points(self, x)
-        gradient = evaluate_points(self._density(), points.reshape(-1, self.dim), False, True)[1]
-        return gradient.reshape(points.shape)
 
     def prior_draws(self, count: int, rng: Seed = None) -> Array:
         """(count, dim) independent draws from the prior, which must be proper."""

@@ -12,6 +12,7 @@ from fastprox.samplers import _gibbs
 from fastprox.samplers.base import Sampler, Transition
 from fastprox.samplers.directions import extra_lines
 from fastprox.samplers.lines import LineTable
+from fastprox.targets.form import NormalForm, memoised
 
 
 @dataclass(frozen=True)
@@ -79,13 +80,7 @@ class GibbsTransition(Transition):
 
     @property
     def table(self) -> LineTable:
-        if self.name not in self.form.cache:
-            form = self.form
-            if form.origin is None:
-                form.cache[self.name] = LineTable(form, self._stated_parts, extra_lines(form, self._stated_parts))
-            else:  # a dense preconditioner's columns are the lines, and leave no soft direction
-                form.cache[self.name] = LineTable(form, form.parts or self._stated_parts.mapped(form.origin[1]), [])
-        return self.form.cache[self.name]
+        return _line_table(self.form)
 
     def kernel(self) -> Kernel:
         table, sweeps = self.table, self.sampler.sweeps
@@ -98,3 +93,12 @@ class GibbsTransition(Transition):
         return _gibbs.AdjustedGibbs(
             table, self.form.compile(), box, sweeps, link, design.array, np.ascontiguousarray(curvature)
         )
+
+
+@memoised
+def _line_table(form: NormalForm) -> LineTable:
+    parts: Any = (form if form.origin is None else form.origin[0]).parts
+    if form.origin is None:
+        return LineTable(form, parts, extra_lines(form, parts))
+    # A dense preconditioner's columns are the lines, and leave no soft direction.
+    return LineTable(form, form.parts or parts.mapped(form.origin[1]), [])

@@ -70,12 +70,12 @@ class Composite(Target):
         upper: ArrayLike = np.inf,
         constraints: Any = None,
     ) -> None:
-        if check_target(smooth, "smooth").is_smooth and smooth.coordinates and smooth.model is smooth:
+        if check_target(smooth, "smooth").is_smooth and smooth.is_reparameterised and smooth.model is smooth:
             raise ValueError(
                 f"smooth is {smooth!r}, but Composite takes only regressions with normal priors and no quantity but "
                 "their coefficients. Use priors instead: laplace for an l1 term, or halfnorm for a lower bound."
             )
-        if not smooth.is_smooth or smooth.coordinates:
+        if not smooth.is_smooth or smooth.is_reparameterised:
             raise ValueError(
                 f"smooth is a {type(smooth).__name__} that already has a penalty or a constraint; "
                 "give all of them to one Composite around a smooth target."

@@ -1,8 +1,9 @@
 """The one form that every target is held in, and the only view of a target that other layers have."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,25 +20,19 @@ from fastprox.targets.quadratic import Normal
 from fastprox.targets.smooth import Parts, Separable
 from fastprox.targets.terms.barrier import Barrier, Centre
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True, eq=False)
 class NormalForm(Objective):
     """An `Objective` with its mode, its curvature and its changes of coordinates.
 
     `own_oracle` is another package's, which holds for this very V. `origin` is the form and the map that this
-    one came from. `cache` is for what other layers derive from it at some cost.
+    one came from.
     """
 
     own_oracle: Any = None
     origin: "tuple[NormalForm, AffineMap] | None" = None
-    cache: dict[str, Any] = field(default_factory=dict, init=False)
-
-    @property
-    def log_concave(self) -> bool | None:
-        """False too once a run has found a user's potential not convex."""
-        if self.origin is not None:
-            return self.origin[0].log_concave
-        return self.cache.get("log_concave", self.smooth.log_concave)
 
     @property
     def smoothness(self) -> float | None:
@@ -177,3 +172,19 @@ class NormalForm(Objective):
         with serial_blas():
             values = self.curvature_at(self.anchor).eigenvalues()
         return frozen(np.maximum(values, self.smooth.convexity or 1e-32 * values.max()))
+
+
+def memoised(function: Callable[[NormalForm], T]) -> Callable[[NormalForm], T]:
+    """For a costly function of a form alone, which short runs on one target would otherwise compute again and again.
+
+    As with `cached_property`, the value lives as long as the form, and goes with it to an executor's workers.
+    """
+    key = f"{function.__module__}.{function.__qualname__}"
+
+    @wraps(function)
+    def remembering(form: NormalForm) -> T:
+        if key not in vars(form):
+            vars(form)[key] = function(form)
+        return vars(form)[key]
+
+    return remembering

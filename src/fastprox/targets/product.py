@@ -81,7 +81,7 @@ class Product(Target):
     def __init__(self, marginal: str | Target, dim: int, *, loc: ArrayLike = 0, scale: ArrayLike = 1) -> None:
         name = checks.choice("marginal", marginal, _NAMED) if isinstance(marginal, str) else None
         law = _NAMED[name].target if name else check_target(marginal, "marginal")
-        if law.dim != 1 or law.coordinates or law.form.matrix_terms:
+        if law.dim != 1 or law.is_reparameterised or law.form.matrix_terms:
             raise ValueError(f"marginal has dimension {law.dim}; pass a target of dimension 1, with at most a box.")
         dim = checks.count("dim", dim)
         checks.fits_in_memory(f"dim={dim}", 8.0 * dim, "lower dim")

@@ -1,5 +1,6 @@
 """What users see of any target. `Gaussian` is here too, since any target may turn out to be one."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,14 @@ class Factor(NamedTuple):
     scale: Array
 
 
+class Parameterisation(NamedTuple):
+    """The fields of `Prepared` that a target supplies."""
+
+    form: NormalForm
+    coordinates: Coordinates | None
+    arrays: Mapping[str, NDArray]
+
+
 class Target:
     """A distribution proportional to exp(-V), where V is called the potential. Targets are immutable.
 
@@ -44,8 +53,8 @@ class Target:
     """
 
     dim: int
-    form: NormalForm  # V in the coordinates that chains move in
-    coordinates: Coordinates | None = None  # from those to the reported ones, if they differ
+    form: NormalForm  # V, in the reported coordinates unless there are `coordinates`
+    coordinates: Coordinates | None = None  # from the form's to the reported ones
     model: Any = None  # the regression that it is, or that it restricts
     variables: tuple[Variable, ...] | None = None  # how its coordinates group, if they are more than one vector
 
@@ -75,12 +84,7 @@ class Target:
 
     @property
     def log_concave(self) -> bool | None:
-        return self.form.log_concave
-
-    @property
-    def declared_log_concave(self) -> bool | None:
-        # It leaves out what runs have found.
-        return self.form.smooth.log_concave if self.form.smooth.is_callback else self.log_concave
+        return self.form.smooth.log_concave
 
     @property
     def convexity(self) -> float:
@@ -106,6 +110,15 @@ class Target:
     def fixed(self) -> Mask:
         """The coordinates that constraints hold constant."""
         return np.zeros(self.dim, bool)
+
+    @property
+    def is_reparameterised(self) -> bool:
+        # Whether chains move in other coordinates than the reported ones.
+        return self.coordinates is not None
+
+    def parameterise(self, saved: Mapping[str, NDArray]) -> Parameterisation:
+        # For `prepare`. A target that fits its chains' coordinates to data does so here, or takes the saved ones.
+        return Parameterisation(self.form, self.coordinates, {})
 
     def constants(self, mean: Array, variance: Array) -> Mask:
         # The coordinates that have no error to judge, given the moments of a fit's draws so far.
@@ -133,12 +146,12 @@ class Target:
 
     def mode(self) -> Array:
         """A minimiser of V. Raises `ConvergenceError` if the target is improper."""
-        mode = check_target(self).form.mode
-        return self.coordinates.leave(mode[None])[0].clip(self.lower, self.upper) if self.coordinates else mode.copy()
+        form, coordinates, _ = check_target(self).parameterise({})
+        return coordinates.leave(form.mode[None])[0].clip(self.lower, self.upper) if coordinates else form.mode.copy()
 
     def as_gaussian(self) -> "Gaussian | None":
         """This target as a `Gaussian`, if it is exactly one."""
-        if self.form.normal is None or self.coordinates:
+        if self.form.normal is None or self.is_reparameterised:
             return None
         gaussian = Gaussian.__new__(Gaussian)
         Target.__init__(gaussian, NormalForm(self.form.normal, labels=self.labels), normal=self.form.normal)
@@ -146,7 +159,7 @@ class Target:
 
     def as_product(self) -> list[Factor] | None:
         """This target's independent coordinates, grouped by law, if it is known to be a product."""
-        if (parts := self.form.separable) is None or self.coordinates:
+        if (parts := self.form.separable) is None or self.is_reparameterised:
             return None
         if self.form.terms is None:
             return [Factor(Target(NormalForm(parts.marginal)), np.arange(self.dim), parts.loc, parts.scale)]

@@ -15,11 +15,13 @@ from fastprox._native.batches import one_batch_shape
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Diagonal
+from fastprox._prepare.prepared import Prepared
 from fastprox._validation.checks import Array
 from fastprox.targets import Potential, Target
-from fastprox.targets.form import NormalForm
+from fastprox.targets.form import NormalForm, memoised
 from fastprox.targets.mode.precision import COARSEST_ROUNDING, check_precision
 from fastprox.targets.mode.search import first_point
+from fastprox.targets.target import Factor
 
 _BATCH = 32  # points that `is_refuted_at` takes at a time
 _MOST_FACTORS = 16  # of a product, beyond which the whole is quicker to test than each
@@ -30,43 +32,52 @@ _MOST_FOR_SHELLS = 100  # dimensions, beyond which they cost seconds and a few r
 _SLACK = 0.05  # of a stated curvature, so that an exact one is not refuted by rounding
 
 
-def is_log_concave(target: Target, points: Array | None = None) -> bool:
-    """False if the target is known not to be, or is found not to be: about its mode, or at these points of its own."""
-    if target.log_concave is not None:
-        return target.log_concave
-    if points is not None and target.coordinates is not None:
-        points = target.coordinates.enter(points)
-    if (factors := target.as_product()) is not None and target.dim > 1 and len(factors) <= _MOST_FACTORS:
-        holds = all(
-            is_log_concave(marginal, None if points is None else ((points[:, at] - loc) / scale).reshape(-1, 1))
-            for marginal, at, loc, scale in factors
-        )
-    else:
-        holds = not _has_counterexample(target.form, points)
-    if not holds:
-        target.form.cache["log_concave"] = False
-    return holds
+def tested(prepared: Prepared, points: Array | None = None) -> Prepared:
+    """With `log_concave` False if a user's V is found not convex: about its mode, or at these reported points."""
+    if prepared.log_concave is None and _is_found_not_convex(prepared.target, points):
+        return replace(prepared, log_concave=False)
+    return prepared
 
 
-def is_refuted(target: Target) -> bool:
+def is_refuted(prepared: Prepared) -> bool:
     """Whether a test, and not the target's construction, says that it is not log-concave."""
-    return target.log_concave is False and target.declared_log_concave is None
+    return prepared.log_concave is False and prepared.target.log_concave is None
 
 
-def why_not_log_concave(target: Target) -> str:
-    return "not log-concave, or its gradient is wrong" if is_refuted(target) else "not log-concave"
+def why_not_log_concave(prepared: Prepared) -> str:
+    return "not log-concave, or its gradient is wrong" if is_refuted(prepared) else "not log-concave"
 
 
-def false_constant(target: Target) -> str | None:
-    """What is wrong with the `convexity` or `smoothness` that a user has stated, if anything is found to be."""
+def _is_found_not_convex(target: Target, points: Array | None) -> bool:
+    if (factors := target.as_product()) is not None and target.dim > 1 and len(factors) <= _MOST_FACTORS:
+        return any(_is_found_not_convex(factor.marginal, _standardised(factor, points)) for factor in factors)
+    return _has_counterexample(target.form, _entered(target, points))
+
+
+def _standardised(factor: Factor, points: Array | None) -> Array | None:
+    """The points' coordinates in this factor, as a column of points of its marginal."""
+    return None if points is None else ((points[:, factor.coordinates] - factor.loc) / factor.scale).reshape(-1, 1)
+
+
+def _entered(target: Target, points: Array | None) -> Array | None:
+    return points if points is None or target.coordinates is None else target.coordinates.enter(points)
+
+
+def false_constant(target: Target, points: Array | None = None) -> str | None:
+    """What is wrong with the `convexity` or `smoothness` that a user has stated, if anything is found to be.
+
+    V is defined at `points`.
+    """
     smooth = target.form.smooth
     if not smooth.is_callback:
         return None
     if (factors := target.as_product()) is not None and target.dim > 1:
-        return next(filter(None, (false_constant(factor.marginal) for factor in factors[:_MOST_FACTORS])), None)
-    if smooth.convexity and _is_refuted_beside(target.form, 1, (1 - _SLACK) * smooth.convexity):
+        problems = (false_constant(each.marginal, _standardised(each, points)) for each in factors[:_MOST_FACTORS])
+        return next(filter(None, problems), None)
+    form, points = target.form, _entered(target, points)
+    if smooth.convexity and _is_refuted_beside(form, points, 1, (1 - _SLACK) * smooth.convexity):
         return "the potential curves less than its stated convexity; lower that, or leave it out"
-    if smooth.smoothness is not None and _is_refuted_beside(target.form, -1, (1 + _SLACK) * smooth.smoothness):
+    if smooth.smoothness is not None and _is_refuted_beside(form, points, -1, (1 + _SLACK) * smooth.smoothness):
         return "the potential curves more than its stated smoothness; raise that, or leave it out"
     return None
 
@@ -85,18 +96,25 @@ def _refutes(form: NormalForm, test: Callable[[], bool]) -> bool:
     return False
 
 
-def _maps(form: NormalForm, points: Array | None = None) -> list[tuple[AffineMap, float]]:
+def _maps(form: NormalForm, points: Array | None) -> list[tuple[AffineMap, float]]:
+    """V may be undefined where a search would begin, and then it begins at the first of `points`."""
+    if _default_maps(form) or points is None:
+        return _default_maps(form)
+    return _maps_from(form, points[0].copy())
+
+
+@memoised
+def _default_maps(form: NormalForm) -> list[tuple[AffineMap, float]]:
+    return _maps_from(form, None)
+
+
+def _maps_from(form: NormalForm, guess: Array | None) -> list[tuple[AffineMap, float]]:
     """Unit scales about a first point, and the normal law at a mode. Each has V's rounding error there."""
-    found = form.cache.get("probes", [])
-    for guess in (
-        [None] if points is None else [None, points[0].copy()]
-    ):  # V may be undefined where a search would begin
-        if not found:
-            with _probing(form):
-                found.append((AffineMap(first_point(form, guess).x, Diagonal(np.ones(form.dim))), COARSEST_ROUNDING))
-                laplace = form.laplace_map(form.mode_near(guess))
-                found.append((laplace, check_precision(form, laplace)))
-    form.cache["probes"] = found
+    found = []
+    with _probing(form):
+        found.append((AffineMap(first_point(form, guess).x, Diagonal(np.ones(form.dim))), COARSEST_ROUNDING))
+        laplace = form.laplace_map(form.mode_near(guess))
+        found.append((laplace, check_precision(form, laplace)))
     return found
 
 
@@ -110,25 +128,33 @@ def _rays(form: NormalForm, map: AffineMap, near: float, far: float, count: int)
 def _has_counterexample(form: NormalForm, points: Array | None) -> bool:
     if not (maps := _maps(form, points)):
         return False
+    if _is_refuted_by_default(form) if _default_maps(form) else _is_refuted_on_rays(form, maps):
+        return True
+    if points is None:
+        return False
     map, rounding = maps[-1]
-    tests: list[Callable[[], bool]] = []
-    if "probed" not in form.cache:
-        count = _BULK_POINTS if form.dim == 1 else _BATCH
-        tests += [partial(is_refuted_about, form, *each, _rays(form, each[0], 0, _BULK, count)) for each in maps]
-        for shell in _SHELLS if form.dim <= _MOST_FOR_SHELLS else ():
-            tests.append(partial(is_refuted_at, form, _rays(form, map, *shell, _BATCH), map, rounding))
-    if points is not None:
-        points = np.ascontiguousarray(points[:: -(-len(points) // _BULK_POINTS)])
-        tests.append(partial(is_refuted_at, form, points, map, rounding))
-        tests.append(partial(is_refuted_about, form, map, rounding, points))
-    found = any(_refutes(form, test) for test in tests)
-    form.cache["probed"] = True
-    return found
+    points = np.ascontiguousarray(points[:: -(-len(points) // _BULK_POINTS)])
+    tests = partial(is_refuted_at, form, points, map, rounding), partial(is_refuted_about, form, map, rounding, points)
+    return any(_refutes(form, test) for test in tests)
 
 
-def _is_refuted_beside(form: NormalForm, sign: int, curvature: float) -> bool:
+@memoised
+def _is_refuted_by_default(form: NormalForm) -> bool:
+    return _is_refuted_on_rays(form, _default_maps(form))
+
+
+def _is_refuted_on_rays(form: NormalForm, maps: list[tuple[AffineMap, float]]) -> bool:
+    count = _BULK_POINTS if form.dim == 1 else _BATCH
+    tests = [partial(is_refuted_about, form, *each, _rays(form, each[0], 0, _BULK, count)) for each in maps]
+    map, rounding = maps[-1]
+    for shell in _SHELLS if form.dim <= _MOST_FOR_SHELLS else ():
+        tests.append(partial(is_refuted_at, form, _rays(form, map, *shell, _BATCH), map, rounding))
+    return any(_refutes(form, test) for test in tests)
+
+
+def _is_refuted_beside(form: NormalForm, points: Array | None, sign: int, curvature: float) -> bool:
     """Whether `sign` (V - curvature |x|^2 / 2) is found not convex, where V is the smooth part."""
-    if not (maps := _maps(form)):
+    if not (maps := _maps(form, points)):
         return False
     map, rounding = maps[-1]
 

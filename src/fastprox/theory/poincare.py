@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprox._native.threads import serial_blas
+from fastprox._prepare.prepared import prepare
 from fastprox._validation import checks
+from fastprox.targets.form import NormalForm, memoised
 from fastprox.targets.radial import radial_part
-from fastprox.targets.target import Target, check_target
+from fastprox.targets.target import Target
 from fastprox.theory._laws import OutOfReach
 from fastprox.theory._line import Line, line_poincare
-from fastprox.theory._premises import false_constant, is_log_concave, why_not_log_concave
+from fastprox.theory._premises import false_constant, tested, why_not_log_concave
 from fastprox.theory.bracket import Bracket
 
 _MOST_FACTORS = 256  # each takes about a tenth of a second
@@ -58,9 +60,10 @@ def poincare_constant(target: Target) -> Bracket:
     >>> round(poincare_constant(fp.Product("logistic", 100)).high, 3)
     4.0
     """
-    if not is_log_concave(check_target(target)):
+    prepared = tested(prepare(target))
+    if prepared.log_concave is False:
         raise ValueError(
-            f"target is {why_not_log_concave(target)}. These bounds need it to be log-concave; "
+            f"target is {why_not_log_concave(prepared)}. These bounds need it to be log-concave; "
             "estimate_poincare_constant(fit.draws) gives an estimate that does not."
         )
     if problem := false_constant(target):
@@ -82,16 +85,15 @@ def poincare_bracket(target: Target) -> Bracket:
     if (factors := target.as_product()) is None or len(factors) > _MOST_FACTORS:
         return Bracket(low, high)
     try:
-        ends = [np.multiply(_of_marginal(f.marginal), np.max(f.scale**2)) for f in factors]
+        ends = [np.multiply(_of_marginal(f.marginal.form), np.max(f.scale**2)) for f in factors]
     except OutOfReach:
         return Bracket(low, high)
     return Bracket(*np.clip(np.max(ends, axis=0), low, high).tolist())
 
 
-def _of_marginal(marginal: Target) -> Bracket:
-    if "poincare" not in marginal.form.cache:
-        marginal.form.cache["poincare"] = line_poincare(Line(marginal))
-    return marginal.form.cache["poincare"]
+@memoised
+def _of_marginal(form: NormalForm) -> Bracket:
+    return line_poincare(Line(Target(form)))
 
 
 def estimate_poincare_constant(draws: ArrayLike) -> float:

@@ -13,17 +13,17 @@ from fastprox._inference.runner import Runner
 from fastprox._inference.start import Start
 from fastprox._native.readout import Readout
 from fastprox._numerics.tuning import Tuning
+from fastprox._prepare.prepared import Prepared
 from fastprox._validation.checks import Array
 from fastprox.samplers import Hamiltonian, Sampler
 from fastprox.samplers.base import Transition
-from fastprox.targets import Target
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
     """`count` chains are wanted. `sampler`, `tuning`, `start` and `moves` are None unless the user gave them."""
 
-    target: Target
+    prepared: Prepared
     count: int
     rng: np.random.Generator
     runner: Runner

@@ -46,7 +46,7 @@ def warm_up(request: Request) -> WarmupResult:
         replace(chains.cleared(), step=0),
         plan.frame.leave(tuned.chains).mean(axis=0),
         replace(stats, seconds=time.perf_counter() - began),
-        tuned.convex and request.target.declared_log_concave,
+        tuned.convex and request.prepared.log_concave,
     )
 
 

@@ -197,7 +197,7 @@ def known_log_normaliser(form: NormalForm) -> float | None:
         )
         return float(outer - volume + original.smooth.constant - form.smooth.constant)
     factors = Target(form).as_product()
-    if factors is None or len(factors) > _MOST_MARGINALS or not form.log_concave:
+    if factors is None or len(factors) > _MOST_MARGINALS or not form.smooth.log_concave:
         return None
     mode, total = np.empty(form.dim), 0.0
     for marginal, coordinates, loc, scale in factors:

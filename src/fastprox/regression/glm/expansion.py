@@ -19,7 +19,7 @@ from fastprox._numerics.whitening import laplace_map
 from fastprox._validation.checks import Array, Mask
 from fastprox.regression.families.family import Rows
 from fastprox.regression.glm._moments import whitened_sums
-from fastprox.targets.form import NormalForm
+from fastprox.targets.form import NormalForm, memoised
 from fastprox.targets.quadratic import Quadratic
 
 _MARGIN = 4  # of the radius over sqrt(dim); a normal law has under 1e-6 of its mass beyond
@@ -129,13 +129,12 @@ def may_pay(form: NormalForm) -> bool:
         return _pays(kept.sum() / pilot.share / 4, sums.bound[~kept].sum() / pilot.share / 2, *posterior.design.shape)
 
 
+@memoised
 def expansion_of(form: NormalForm) -> Expansion:
     """For a form that `can_expand`. It depends on the target alone, and not on the threads."""
-    if "expansion" not in form.cache:
-        posterior: Any = form.smooth
-        with serial_blas(), np.errstate(all="ignore"):
-            form.cache["expansion"] = _widened(posterior, _expansion(posterior, _near_mode(form)))
-    return form.cache["expansion"]
+    posterior: Any = form.smooth
+    with serial_blas(), np.errstate(all="ignore"):
+        return _widened(posterior, _expansion(posterior, _near_mode(form)))
 
 
 def _radius(dim: int) -> float:

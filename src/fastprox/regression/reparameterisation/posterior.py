@@ -14,6 +14,8 @@ from fastprox.regression.families.family import Rows
 from fastprox.regression.glm.design import compress
 from fastprox.regression.glm.posterior import GLMPosterior
 from fastprox.regression.joint import Joint
+from fastprox.regression.model import Model
+from fastprox.regression.reparameterisation import recentring
 from fastprox.regression.reparameterisation.far_points import far_points
 from fastprox.regression.reparameterisation.pilot import Pilot, fit_pilot
 from fastprox.targets.cures import REGRESSION
@@ -22,6 +24,19 @@ from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.smooth import Smooth
 
 _MOST_WHITENED = 100  # dimensions up to which a dense preconditioner costs less than the leaps that it saves
+
+
+class ReportedPosterior(Smooth):
+    """The potential of the reported quantities, which takes no pilot fit. Chains never move on it."""
+
+    def __init__(self, model: Model, joint: Joint) -> None:
+        self.model = model
+        self.joint = joint
+        self.dim = model.dim
+        self.log_concave = model.log_concave
+
+    def compile(self) -> Density:
+        return recentring.density(self.model, self.joint.compile())
 
 
 class ConditionalPosterior(Smooth):

@@ -7,20 +7,19 @@ import numpy as np
 from fastprox._numerics.operators import Dense, Diagonal, Operator, Sparse, as_operator, stacked
 from fastprox._validation import checks
 from fastprox.samplers.moves._walls import SlantedWalls, Walls
-from fastprox.targets.form import NormalForm
+from fastprox.targets.form import NormalForm, memoised
 
-_WIDEST = 8  # lanes of any build, since a form and its cache may be sent to another machine
+_WIDEST = 8  # lanes of any build, since a form and its walls may be sent to another machine
 
 
 def walls_of(form: NormalForm) -> Walls | None:
     if not form.constraints:
         return Walls(form.lower, form.upper) if form.has_walls else None
-    if "walls" not in form.cache:
-        form.cache["walls"] = _slanted(form)
-    lower, upper, normals, gram = form.cache["walls"]
+    lower, upper, normals, gram = _slanted(form)
     return SlantedWalls(lower, upper, normals.compile(np.zeros(len(lower))), gram)
 
 
+@memoised
 def _slanted(form: NormalForm) -> tuple[Any, ...]:
     """The bounds, normals and Gram matrix of every wall, those of the box included."""
     parts = [(rows.lower - rows.offset, rows.upper - rows.offset, rows.matrix) for rows in form.constraints]

@@ -12,7 +12,7 @@ from fastprox.samplers.oracles import _rejection, _tangent
 from fastprox.samplers.oracles.concordant import ConcordantOracle
 from fastprox.samplers.oracles.dual import dual_tangent, step_among_rows
 from fastprox.samplers.proximal import ProximalTransition
-from fastprox.targets.form import NormalForm
+from fastprox.targets.form import NormalForm, memoised
 
 
 class Rejection(ProximalTransition):
@@ -28,12 +28,15 @@ class Rejection(ProximalTransition):
         return self
 
     def default_step(self) -> float:
-        if self.name not in self.form.cache:
-            self.form.cache[self.name] = min(_two_trial_step(self.form), step_among_rows(self.form))
-        return self.form.cache[self.name]
+        return _default_step(self.form)
 
     def oracle(self) -> Oracle:
         return rejection_oracle(self.form, self.step_size)
+
+
+@memoised
+def _default_step(form: NormalForm) -> float:
+    return min(_two_trial_step(form), step_among_rows(form))
 
 
 def rejection_oracle(form: NormalForm, step_size: float) -> _rejection.Rejection:

@@ -44,7 +44,7 @@ _FEW = 12  # dimensions, beyond which billiards beat sweeps on every polytope wi
 
 def tune(request: Request) -> TunedChains | None:
     """Sweeps get the work that Hamiltonian moves are likely to take, and then the work that those turn out to take."""
-    form = request.target.form
+    form = request.prepared.form
     if isinstance(request.sampler, Gibbs):
         return _tune_as_asked(request, request.sampler)
     is_too_short = request.moves is not None and request.moves < _WINDOW
@@ -65,12 +65,12 @@ def tune(request: Request) -> TunedChains | None:
 
 def _tune_as_asked(request: Request, sampler: Gibbs) -> TunedChains:
     """Where the coordinates make poor lines, those are the columns of the map that Hamiltonian moves find."""
-    form = request.target.form
+    form = request.prepared.form
     tuner = _SweepTuner.along_coordinates(request, sampler)
     is_slow = not tuner.settles_within(_ASKED_FOR * _likely_work(form))
     if is_slow and request.moves is None and not is_large_and_sparse(form):
         general = _by_hamiltonian_moves(request)
-        plan = make_plan(request.target, sampler, general.plan.transition.tuning)
+        plan = make_plan(request.prepared, sampler, general.plan.transition.tuning)
         positions = general.chains.positions
         if plan.frame.form.origin is None or plan.frame.form.dim != general.plan.frame.form.dim:
             positions = plan.frame.enter(general.plan.frame.leave(general.chains))
@@ -101,8 +101,8 @@ class _SweepTuner:
 
     @classmethod
     def along_coordinates(cls, request: Request, sampler: Gibbs) -> "_SweepTuner":
-        plan = make_plan(request.target, sampler)
-        points = spread_points(plan.frame.form, given_points(Frame.of(request.target), request), request.rng)
+        plan = make_plan(request.prepared, sampler)
+        points = spread_points(plan.frame.form, given_points(Frame.of(request.prepared), request), request.rng)
         return cls(request, sampler, plan, Chains.begin(points, request.rng))
 
     @property
@@ -221,7 +221,7 @@ def _likely_work(form: NormalForm) -> float:
 def _measured_work(tuned: TunedChains) -> float:
     """The same once they are tuned. A chain that warm-up had to watch for longer needs more steps."""
     plan = tuned.plan
-    windows = 0 if is_polytope(plan.frame.target.form) else tuned.decorrelation_steps / _WINDOW
+    windows = 0 if is_polytope(plan.frame.prepared.form) else tuned.decorrelation_steps / _WINDOW
     steps = max(_STEPS_PER_DRAW, windows)
     return steps * (_KERNEL_SHARE * plan.transition.kernel().cost + _bounces_work(plan.frame.form))
 

@@ -17,7 +17,7 @@ def tune(request: Request) -> TunedChains | None:
     if request.tuning is None:
         return None
     default = Gibbs() if request.tuning.method == "gibbs" else Hamiltonian()
-    plan = make_plan(request.target, request.sampler or default, request.tuning)
+    plan = make_plan(request.prepared, request.sampler or default, request.tuning)
     if request.moves == 0 and request.start is not None:  # with no warm-up, the user's starts are taken as they are
         return settle(TunedChains(plan, begin(plan.frame, request.start, request.count, request.rng), 0), 0, request)
 

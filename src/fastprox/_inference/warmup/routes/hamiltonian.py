@@ -30,8 +30,8 @@ _DOUBLINGS = 7  # by then a chain has run 500 times its natural correlation time
 
 def tune(request: Request) -> TunedChains:
     sampler = request.sampler or Hamiltonian()
-    kind = type(TRANSITIONS[sampler.method](sampler, request.target.form, Tuning()).checked())
-    frame = Frame.of(request.target, reduced=kind.reducible)
+    kind = type(TRANSITIONS[sampler.method](sampler, request.prepared.form, Tuning()).checked())
+    frame = Frame.of(request.prepared, reduced=kind.reducible)
     form = frame.form
     exploration, required = _explore(frame, request)
 
@@ -42,7 +42,7 @@ def tune(request: Request) -> TunedChains:
     whitens = kind.takes_preconditioner(form)
     path = {"step_size": exploration.frozen_step_size, "leaps": exploration.leaps, "method": "hamiltonian"}
     tuning = replace(frame.as_tuning(map) if whitens else Tuning(), convex=exploration.convex, **path)  # type: ignore[arg-type]
-    plan = make_plan(request.target, sampler, tuning)
+    plan = make_plan(request.prepared, sampler, tuning)
     positions = exploration.chains.positions
     if map is not exploration.map or not whitens:
         x = exploration.map.leave(positions)

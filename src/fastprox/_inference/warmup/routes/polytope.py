@@ -29,7 +29,7 @@ _ROUND = 2.0  # the most that the variance along any direction may exceed what c
 
 def tune(request: Request) -> TunedChains | None:
     """Begin with the barrier's ellipsoid at the centre, and whiten by the chains' covariance in longer windows."""
-    frame = Frame.of(request.target)
+    frame = Frame.of(request.prepared)
     form = frame.form
     if request.tunable_hamiltonian is None or request.moves is not None or not is_polytope(form):
         return None
@@ -49,7 +49,7 @@ def tune(request: Request) -> TunedChains | None:
         if (was_round and agreement(u).holds) or length >= _LAST_WINDOW:
             break
         length *= 2
-    plan = make_plan(request.target, billiards, frame.as_tuning(map))
+    plan = make_plan(request.prepared, billiards, frame.as_tuning(map))
     return TunedChains(plan, _inside(plan.frame.form, chains), length)
 
 

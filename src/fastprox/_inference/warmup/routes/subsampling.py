@@ -11,6 +11,7 @@ from fastprox._inference.warmup.request import Request, TunedChains
 from fastprox._inference.warmup.routes import hamiltonian
 from fastprox._inference.warmup.starts import given_points
 from fastprox._native.failures import KernelError
+from fastprox._prepare.prepared import prepare
 from fastprox.errors import ConvergenceError
 from fastprox.samplers import Hamiltonian
 from fastprox.targets import Target
@@ -24,25 +25,27 @@ _MOST_BEYOND = 0.02  # the share of points beyond the radius; each makes a whole
 
 def tune(request: Request) -> TunedChains | None:
     """None where subsampling would not pay, or fails its checks."""
-    target, moves = request.target, request.moves
-    if request.sampler is not None or target.coordinates is not None:
+    prepared, moves = request.prepared, request.moves
+    if request.sampler is not None or prepared.coordinates is not None:
         return None
-    expansion = target.form.smooth.expansion(target.form, if_it_pays=True)
+    expansion = prepared.form.smooth.expansion(prepared.form, if_it_pays=True)
     if expansion is None or (expansion.map.widths < _FEWEST_NUMBERS * np.spacing(abs(expansion.map.centre))).any():
         return None
-    given = given_points(Frame.of(target), request)
+    given = given_points(Frame.of(prepared), request)
     stride = _MOVES_PER_LOOK if moves is None else min(_MOVES_PER_LOOK, moves // (2 * _LOOKS))
     start = None if given is None else expansion.map.enter(given)
     rest = None if moves is None else moves - _LOOKS * stride
     try:
-        tuned = hamiltonian.tune(replace(request, target=Target(expansion.stand_in), start=start, moves=rest))
+        tuned = hamiltonian.tune(
+            replace(request, prepared=prepare(Target(expansion.stand_in)), start=start, moves=rest)
+        )
     except ConvergenceError:
         return None
     inner = tuned.plan.frame.untuned()[1]
     assert inner is not None
     map = expansion.map.before(inner.centre, inner.matrix)
     tuning = replace(tuned.plan.frozen_tuning, centre=map.centre, scale=map.matrix.array, subsampled=True)
-    plan = make_plan(target, Hamiltonian(), tuning)
+    plan = make_plan(prepared, Hamiltonian(), tuning)
     chains, beyond = tuned.chains.moved_to(tuned.chains.positions), 0.0
     for _ in range(_LOOKS):
         beyond += np.mean(np.linalg.norm(inner.leave(chains.positions), axis=1) > expansion.radius) / _LOOKS
