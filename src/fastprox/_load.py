@@ -6,7 +6,7 @@ from fastprox._mixing.saving import get_curve
 from fastprox._results import Fit, Run, result_of
 from fastprox._storage.format import from_record
 from fastprox._storage.record import Path, Record, check_path, reading, require
-from fastprox._validation.levels import window_level
+from fastprox._validation.checks import window_level
 
 
 def load(path: Path) -> Run | Fit | Mixing | Cutoff:

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastprox._diagnostics._passes import chain_moments
 from fastprox._diagnostics._series import Floats, Series, halves, per_quantity
-from fastprox._validation.draws import as_draws
+from fastprox._validation.checks import as_draws
 
 _GROUPS = 4
 _MANY_CHAINS = 64

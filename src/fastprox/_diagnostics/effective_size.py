@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastprox._diagnostics._passes import chain_moments, geyer_times
 from fastprox._diagnostics._series import Floats, Series, halves, per_quantity
 from fastprox._validation import checks
-from fastprox._validation.draws import as_draws
+from fastprox._validation.checks import as_draws
 
 # Below this length, half a chain is too short for Geyer's sum to take in any autocorrelation.
 _LEAST_DRAWS = 10

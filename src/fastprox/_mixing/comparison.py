@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 
-from fastprox._diagnostics.total_variation import Statistic, dkw_margin
 from fastprox._engine.chains import Chains
 from fastprox._mixing.discriminant import FEWEST, Discriminant, Gap, has_settled, share_risk
 from fastprox._mixing.features import Features, Standardiser, with_statistics
 from fastprox._mixing.reference import Reference, design_size
 from fastprox._mixing.simulator import Simulator, time_grid
+from fastprox._mixing.two_samples import Statistic, dkw_margin
 from fastprox._validation.checks import Array
 from fastprox.targets import Gaussian
 

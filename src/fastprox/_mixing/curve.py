@@ -14,8 +14,7 @@ from fastprox._mixing.guarantees import Guarantees
 from fastprox._mixing.plot import Band, plot_mixing
 from fastprox._mixing.saving import SAVED_LEVELS, can_save, put_curve
 from fastprox._storage.record import Path, Record
-from fastprox._validation.checks import frozen
-from fastprox._validation.levels import level, window_level
+from fastprox._validation.checks import frozen, level, window_level
 from fastprox.samplers import Sampler
 from fastprox.theory._crossing import first_time, interpolated_time
 from fastprox.theory._laws import ExactLaws, OutOfReach

@@ -14,8 +14,7 @@ from fastprox._mixing.mixing import mixing
 from fastprox._mixing.plot import plot_cutoff
 from fastprox._storage.record import Path, Record
 from fastprox._validation import checks
-from fastprox._validation.checks import Seed
-from fastprox._validation.levels import window_level
+from fastprox._validation.checks import Seed, window_level
 from fastprox.samplers import Sampler
 from fastprox.targets import Target
 from fastprox.theory.bracket import Bracket, as_text

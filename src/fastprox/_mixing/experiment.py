@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastprox._diagnostics.total_variation import Statistic
 from fastprox._engine.chains import Chains
 from fastprox._inference.plan import Plan
 from fastprox._mixing.bands import lagged_upper, share_not_met
@@ -15,6 +14,7 @@ from fastprox._mixing.paths.bound import PathBound, has_path_bound
 from fastprox._mixing.problem import Problem, default_start
 from fastprox._mixing.reference import Reference, exact_reference, long_run_reference
 from fastprox._mixing.simulator import EVERY_STEP, SHORT_RUN, Pairs, Simulator, time_grid
+from fastprox._mixing.two_samples import Statistic
 from fastprox._numerics.tuning import Tuning
 from fastprox._validation.checks import Array
 from fastprox.samplers import MALA

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastprox._diagnostics.total_variation import Statistic
+from fastprox._mixing.two_samples import Statistic
 from fastprox._native.points import evaluate_points
 from fastprox._native.threads import parallel_map
 from fastprox._validation.checks import Array

@@ -5,18 +5,16 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._diagnostics.total_variation import Statistic, checked_statistics
 from fastprox._mixing.curve import Mixing
 from fastprox._mixing.discriminant import Discriminant, has_settled, share_risk
 from fastprox._mixing.features import Features, Standardiser, with_statistics
 from fastprox._mixing.reference import checked_reference, design_size, reference_note
 from fastprox._mixing.simulator import EVERY_STEP, time_grid
+from fastprox._mixing.two_samples import Statistic, checked_statistics
 from fastprox._native.threads import serial_blas, thread_count
 from fastprox._prepare.prepared import prepare
 from fastprox._validation import checks
-from fastprox._validation.checks import Array
-from fastprox._validation.draws import as_draws
-from fastprox._validation.levels import level
+from fastprox._validation.checks import Array, as_draws, level
 from fastprox.targets.target import Target, check_target
 from fastprox.theory._premises import tested, why_not_log_concave
 

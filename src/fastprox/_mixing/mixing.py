@@ -6,7 +6,6 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastprox._diagnostics.total_variation import Statistic, checked_statistics
 from fastprox._inference.interrupts import wants_result
 from fastprox._inference.runner import Runner
 from fastprox._mixing.curve import Mixing
@@ -15,11 +14,11 @@ from fastprox._mixing.experiment import Experiment
 from fastprox._mixing.problem import make_problem
 from fastprox._mixing.reference import checked_reference, given_reference, reference_note
 from fastprox._mixing.simulator import Simulator
+from fastprox._mixing.two_samples import Statistic, checked_statistics
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.tuning import Tuning
 from fastprox._validation import checks
-from fastprox._validation.checks import Seed
-from fastprox._validation.levels import level
+from fastprox._validation.checks import Seed, level
 from fastprox.samplers import Sampler
 from fastprox.targets import Target
 from fastprox.theory._laws import OutOfReach

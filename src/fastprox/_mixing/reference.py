@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._diagnostics.total_variation import as_independent_points
 from fastprox._mixing.problem import Problem
 from fastprox._mixing.simulator import Simulator
+from fastprox._mixing.two_samples import as_independent_points
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastprox._diagnostics.summary import Summary, summarize
 from fastprox._native.threads import parallel_map
 from fastprox._results.base import Result
 from fastprox._results.export import Outcomes, to_arviz
 from fastprox._results.plot import plot_posterior
 from fastprox._validation.checks import Array, Seed, generator
 from fastprox.samplers.base import TRANSITIONS
-from fastprox.summary import Summary, summarize
 from fastprox.targets.target import Target, check_target
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastprox._diagnostics._table import short_name
-from fastprox._validation.draws import as_named_draws
+from fastprox._validation.checks import as_named_draws
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

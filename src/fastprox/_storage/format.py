@@ -15,8 +15,7 @@ from fastprox._state.source import Fingerprint, Source
 from fastprox._state.stats import Stats
 from fastprox._storage.record import Record, require
 from fastprox._validation import checks
-from fastprox._validation.coords import DTYPES, Coords
-from fastprox._validation.variables import Axis, Variable
+from fastprox._validation.variables import DTYPES, Axis, Coords, Variable
 from fastprox.samplers.base import OPTIONAL, SAMPLERS, Sampler, saved_fields
 from fastprox.samplers.oracles.custom import Custom, unsaved_oracle
 

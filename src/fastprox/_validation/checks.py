@@ -200,3 +200,40 @@ def labels(names: Iterable[Any], dim: int) -> tuple[str, ...]:
         repeated = next(name for index, name in enumerate(result) if name in result[:index])
         raise ValueError(f"names holds {repeated!r} twice; give every coordinate its own name.")
     return result
+
+
+def level(name: str, value: Any) -> float:
+    result = number(name, value)
+    if not 0 < result < 1:
+        raise ValueError(f"{name} is {value}; pass a number strictly between 0 and 1.")
+    return result
+
+
+def window_level(eps: Any) -> float:
+    if (result := level("eps", eps)) >= 0.5:
+        raise ValueError(f"eps is {eps}, but a window runs from level 1 - eps to eps; pass eps below 0.5.")
+    return result
+
+
+def as_draws(draws: Any, argument: str = "draws") -> NDArray:
+    """Return a real (chain, draw, ...) array, without copying one that already is."""
+    if {"chain", "draw"} <= set(getattr(draws, "dims", ())):  # xarray's named axes, in any order
+        draws = draws.transpose("chain", "draw", ...)
+    ready = isinstance(draws, np.ndarray) and draws.dtype.kind in "biuf" and not np.ma.is_masked(draws)
+    array = np.asarray(draws) if ready else floats(argument, draws, copy=False)
+    if array.ndim < 2:
+        raise ValueError(
+            f"{argument} has shape {array.shape}; pass shape (chain, draw, ...), "
+            f"which for a single chain is {argument}[None]."
+        )
+    if array.size == 0:
+        raise ValueError(f"{argument} has shape {array.shape}, which holds nothing; pass at least one draw.")
+    return array
+
+
+def as_named_draws(draws: ArrayLike, names: Iterable[object]) -> tuple[NDArray, tuple[str, ...]]:
+    """Return (chain, draw, dim) draws with their names."""
+    array = as_draws(draws)
+    if array.ndim != 3:
+        raise ValueError(f"draws has shape {array.shape}; pass shape (chain, draw, dim).")
+    return array, labels(names, array.shape[2])

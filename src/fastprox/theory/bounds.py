@@ -20,7 +20,7 @@ An upper bound on any distance, Poincare constant or time may stand in for its t
 import math
 
 from fastprox._validation import checks
-from fastprox._validation.levels import level, window_level
+from fastprox._validation.checks import level, window_level
 from fastprox.theory._laws import Process
 
 

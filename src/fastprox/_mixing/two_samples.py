@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprox._validation import checks
-from fastprox._validation.levels import level
+from fastprox._validation.checks import level
 
 Statistic = Callable[[np.ndarray], ArrayLike]
 

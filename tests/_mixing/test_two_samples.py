@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fastprox._diagnostics.total_variation import kolmogorov_distance, tv_lower
+from fastprox._mixing.two_samples import kolmogorov_distance, tv_lower
 
 
 def test_kolmogorov_distance_matches_scipy_with_ties():

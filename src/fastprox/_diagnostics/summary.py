@@ -1,0 +1,294 @@
+"""The table that describes a posterior, one row per coordinate."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastprox._diagnostics import _table
+from fastprox._diagnostics._series import Floats, Series, per_quantity
+from fastprox._diagnostics.agreement import rhat_candidates, suitable_rhat
+from fastprox._diagnostics.effective_size import bulk_size, error_of_mean, tail_size
+from fastprox._validation import checks
+from fastprox._validation.checks import as_named_draws
+
+if TYPE_CHECKING:
+    import pandas
+
+_LARGEST_RHAT = 1.01
+_LARGEST_RARE_RHAT = 1.02
+_SMALLEST_ESS = 400
+_MOST_ROWS = 60
+_END_ROWS = 10
+_MOST_LEADING = 200  # of a regression's population, all of which its reader wants
+
+
+class Summary:
+    """Estimates and diagnostics for each coordinate.
+
+    Print it, show it in a notebook, or index it by column: ``summary["mean"]`` has shape (dim,).
+
+    - ``mean``, ``sd``: of the draws.
+    - ``lower``, ``upper``: the ends of the equal-tailed interval that holds `probability`.
+    - ``mcse``: the Monte Carlo standard error of ``mean``.
+    - ``ess_bulk``, ``ess_tail``: effective sample sizes. From moments alone there is just ``ess``.
+    - ``rhat``: R-hat, nested if `nested`.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The rows.
+    probability : float or None
+        The mass between ``lower`` and ``upper``; None if there is no interval.
+    nested : bool
+        Whether ``rhat`` compares groups of chains, because the chains are many and short.
+    notes : tuple of str
+        Remarks shown below the table.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastprox.summary import summarize
+    >>> draws = np.random.default_rng(0).normal([0, 5], size=(4, 1000, 2))
+    >>> summary = summarize(draws, ["a", "b"])
+    >>> print(abs(summary["mean"].round()), summary.problems)
+    [0. 5.] ()
+    """
+
+    def __init__(
+        self,
+        names: Iterable[object],
+        columns: Mapping[str, ArrayLike],
+        *,
+        probability: float | None = None,
+        nested: bool = False,
+        notes: Iterable[str] = (),
+    ) -> None:
+        self._population: int | None = None
+        self._columns = {key: checks.floats(key, values) for key, values in columns.items()}
+        self.names = checks.labels(names, self._columns["mean"].size)
+        for key, values in self._columns.items():
+            if values.shape != (len(self),):
+                raise ValueError(f"{key} has shape {values.shape}; pass one value per name, ({len(self)},).")
+        self.probability = probability
+        self.nested = nested
+        self.notes = (notes,) if isinstance(notes, str) else tuple(notes)
+        self._fixed = np.zeros(len(self), bool)
+        self._unvaried = np.zeros(len(self), bool)
+
+    def with_constants(self, rows: Iterable[int], values: ArrayLike) -> Summary:
+        """Mark the rows that are constant by construction. They need no diagnosis, so their ESS and R-hat are NaN."""
+        self._fixed[list(rows)] = True
+        for key, column in self._columns.items():
+            is_diagnostic = key == "rhat" or key.startswith("ess")
+            column[self._fixed] = np.nan if is_diagnostic else 0 if key in ("sd", "mcse") else values
+        return self
+
+    def with_unvaried(self, rows: Iterable[int]) -> Summary:
+        """Mark those of the constant rows that could have varied. The error of their mean is not known."""
+        self._unvaried[list(rows)] = True
+        self._columns["mcse"][self._unvaried] = np.nan
+        if self._unvaried.any():
+            names = self._worst(self._unvaried, np.zeros(len(self)))
+            self.notes += (f"{names} never varied in these draws. Other values may be rare, and not impossible.",)
+        return self
+
+    @classmethod
+    def from_moments(
+        cls,
+        names: Iterable[object],
+        *,
+        mean: ArrayLike,
+        sd: ArrayLike,
+        mcse: ArrayLike,
+        ess: ArrayLike,
+        rhat: ArrayLike,
+        nested: bool = False,
+        notes: Iterable[str] = (),
+    ) -> Summary:
+        """Build the summary of a fit that kept no draws, from columns of shape (dim,).
+
+        Examples
+        --------
+        >>> from fastprox.summary import Summary
+        >>> Summary.from_moments(["a"], mean=[1], sd=[2], mcse=[0.02], ess=[10000], rhat=[1])
+           mean    sd  mcse     ess   rhat
+        a  1.00  2.00  0.02  10,000  1.000
+        """
+        columns = {"mean": mean, "sd": sd, "mcse": mcse, "ess": ess, "rhat": rhat}
+        return cls(names, columns, nested=nested, notes=notes)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The keys that indexing takes."""
+        return tuple(self._columns)
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """What is wrong in any row, shown or not: R-hat over 1.01, an ESS under 400, or no diagnosis.
+
+        Among hundreds of healthy rows a few pass 1.01 by chance, so one row in 100 may reach 1.02.
+        """
+        rhat, size = self["rhat"], self._least_ess()
+        limit = _LARGEST_RHAT if np.mean(rhat > _LARGEST_RHAT) > 0.01 else _LARGEST_RARE_RHAT
+        findings = [
+            (
+                (np.isnan(rhat) | np.isnan(size)) & ~self._fixed,
+                np.zeros(len(self)),
+                "No diagnosis for {}: the draws are constant, stuck, not finite or too few.",
+            ),
+            (rhat > limit, -rhat, f"Not converged: R-hat is above {limit} for {{}}."),
+            (size < _SMALLEST_ESS, size, f"Run longer: the ESS is below {_SMALLEST_ESS} for {{}}."),
+        ]
+        return tuple(text.format(self._worst(found, rank)) for found, rank, text in findings if found.any())
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __getitem__(self, column: str) -> Floats:
+        if column not in self._columns:
+            raise KeyError(
+                f"There is no column {column!r}; pass one of {', '.join(self.columns)}, "
+                "or take a row with to_dataframe().loc[name]."
+            )
+        return self._columns[column].copy()
+
+    def to_dataframe(self) -> pandas.DataFrame:
+        """Return every row, unrounded, as a pandas DataFrame indexed by name."""
+        import pandas
+
+        return pandas.DataFrame(self._columns, index=list(self.names), copy=True)
+
+    def __repr__(self) -> str:
+        remarks = (textwrap.fill(remark, 100) for remark in self._remarks())
+        return "\n".join([_table.as_text(self._rows()), *remarks])
+
+    def _repr_html_(self) -> str:
+        return _table.as_html(self._rows(), self._remarks())
+
+    def leading_with(self, population: int | None) -> Summary:
+        """The same table, printed with its first `population` rows in full and only a few of the rest."""
+        self._population = population
+        return self
+
+    def _shown(self) -> tuple[range, range]:
+        """The rows before the gap and those after it."""
+        if self._population is not None and len(self) > self._population + _END_ROWS:
+            if self._population <= _MOST_LEADING:
+                return range(self._population + _END_ROWS // 2), range(0)
+            return range(_MOST_LEADING // 2), range(self._population - _MOST_LEADING // 2, self._population)
+        if len(self) <= (_MOST_ROWS if self._population is None else _MOST_LEADING):
+            return range(len(self)), range(0)
+        return range(_END_ROWS), range(-_END_ROWS, 0)
+
+    def _least_ess(self) -> Floats:
+        return np.minimum.reduce([self._columns[key] for key in self if key.startswith("ess")])
+
+    def _worst(self, found: NDArray[np.bool_], rank: Floats) -> str:
+        rows = sorted(np.flatnonzero(found), key=lambda row: rank[row])
+        listed = ", ".join(_table.short_name(self.names[row]) for row in rows[:3])
+        return listed if len(rows) <= 3 else f"{listed} and {len(rows) - 3:,} more"
+
+    def _rows(self) -> list[list[str]]:
+        labels = {}
+        if self.probability is not None:
+            labels = {
+                "lower": f"{50 - 50 * self.probability:g}%",
+                "upper": f"{50 + 50 * self.probability:g}%",
+            }
+        heading = ["", *(labels.get(key, key) for key in self.columns)]
+        first, last = self._shown()
+        gap = [["..."] * len(heading)] if len(first) < len(self) else []
+        return [heading, *map(self._row, first), *gap, *map(self._row, last)]
+
+    def _row(self, row: int) -> list[str]:
+        sd = self._columns["sd"][row]
+        cells = [_cell(key, values[row], sd) for key, values in self._columns.items()]
+        is_fixed = self._fixed[row] and not self._unvaried[row]
+        return [self.names[row], *("fixed" if is_fixed and cell == "nan" else cell for cell in cells)]
+
+    def _remarks(self) -> list[str]:
+        remarks = []
+        if (shown := sum(map(len, self._shown()))) < len(self):
+            remarks.append(
+                f"{shown} of {len(self):,} rows; to_dataframe() has them all. Over all rows the "
+                f"smallest ESS is {self._least_ess().min(where=~self._fixed, initial=np.inf):,.0f} "
+                f"and the largest R-hat {self['rhat'].max(where=~self._fixed, initial=0):.3f}."
+            )
+        if self.nested:
+            remarks.append("R-hat is nested: the chains are short, so it compares groups of them.")
+        return [*remarks, *self.notes, *self.problems]
+
+
+def summarize(
+    draws: ArrayLike, names: Iterable[object], *, probability: float = 0.95, notes: Iterable[str] = ()
+) -> Summary:
+    """Summarise draws, with the R-hat that suits the number and length of the chains.
+
+    Parameters
+    ----------
+    draws : array_like, shape (chain, draw, dim)
+        Draws from independent chains.
+    names : sequence of str
+        One per coordinate.
+    probability : float
+        The mass of the equal-tailed interval.
+    notes : sequence of str
+        Remarks to show below the table.
+
+    Returns
+    -------
+    Summary
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastprox.summary import summarize
+    >>> summarize(np.random.default_rng(0).normal(size=(1024, 20, 1)), ["a"]).nested
+    True
+    """
+    array, labels = as_named_draws(draws, names)
+    if not isinstance(probability, Real) or not 0 < probability < 1:
+        raise ValueError(f"probability is {probability!r}; pass a number between 0 and 1, such as 0.95.")
+    levels = [0.5 - float(probability) / 2, 0.5 + float(probability) / 2]
+
+    def describe(series: Series) -> list[Floats]:
+        sizes = [error_of_mean(series), bulk_size(series), tail_size(series)]
+        return [*series.moments, *series.quantiles(levels), *sizes, *rhat_candidates(series)]
+
+    keys = ("mean", "sd", "lower", "upper", "mcse", "ess_bulk", "ess_tail")
+    estimates, candidates = np.split(per_quantity(describe, array), [len(keys)])
+    rhat, nested = suitable_rhat(candidates, *array.shape[:2])
+    columns = dict(zip(keys, estimates, strict=True), rhat=rhat)
+    return Summary(labels, columns, probability=probability, nested=nested, notes=notes)
+
+
+def _cell(column: str, value: float, sd: float) -> str:
+    if column.startswith("ess"):
+        return f"{value:,.0f}"
+    if column == "rhat":
+        return f"{value:.3f}" if value < 100 else f"{value:.2g}"
+    if column == "mcse":
+        return f"{value:.2g}"
+    return _to_precision(value, sd)
+
+
+def _to_precision(value: float, sd: float) -> str:
+    """Write a value down to about a hundredth of `sd`, the scale on which it varies."""
+    if not (math.isfinite(value) and 0 < sd < math.inf):
+        return f"{value:.6g}"
+    # The shift gives an sd of 0.99 the same digits as one of 1.01.
+    last = math.floor(math.log10(sd) + 0.15) - 2
+    first = math.floor(math.log10(max(abs(value), sd)))
+    if -5 < first < 7 and first - last < 16:
+        return f"{value:z.{max(0, -last)}f}"
+    return f"{value:.{min(first - last, 15)}e}"
