@@ -29,7 +29,7 @@ STREAMS, GLM, STOP_RULE = "_native/test_streams.py", "targets/test_glm.py", "sam
 FAR_TAILS, HARD = "sample/test_far_tails.py", "sample/test_hard_posteriors.py"
 ADJUSTED, FAMILIES, STOPPING = "samplers/moves/_adjusted.pyx", "regression/families/family.py", "_inference/stopping.py"
 LAWS, BOUNDS = "theory/test_laws.py", "theory/test_bounds.py"
-REMAINDER, SUBSAMPLING = "samplers/moves/_remainder.pyx", "samplers/test_subsampling.py"
+REMAINDER, SUBSAMPLING = "regression/glm/_subsample.pyx", "samplers/test_subsampling.py"
 
 GROUPS = {
     "warm-up": {

@@ -8,7 +8,7 @@ from family_tables import FAMILIES, table_for
 from scipy import stats
 
 import fastprox as fp
-from fastprox._diagnostics._psis import leave_one_out
+from fastprox.regression._psis import leave_one_out
 from fastprox.regression.loo import loo
 
 

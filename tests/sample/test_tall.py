@@ -46,7 +46,7 @@ def assert_same_posterior(one, other):
 
 def test_rare_rows_are_kept_and_the_posterior_is_the_same():
     target, fit = tall(), tall_fit()
-    assert fit.converged and fit.tuning.subsampled and 20 <= expansion.expansion_of(target.form).kept < 200
+    assert fit.converged and fit.tuning.subsampled and 20 <= target.form.expansion.kept < 200
     full = fp.sample(target, fp.Hamiltonian(), rng=1)
     assert not full.tuning.subsampled
     assert_same_posterior(fit, full)

@@ -7,7 +7,7 @@ import pytest
 from laws import Quadrature
 
 import fastprox as fp
-from fastprox.samplers.oracles.concordant import ConcordantOracle
+from fastprox.regression.glm.concordant import ConcordantOracle
 
 
 def poisson(dim):
@@ -36,7 +36,7 @@ def test_those_draws_do_not_depend_on_threads_or_on_other_chains():
 def test_the_envelope_from_the_hessian_gives_the_oracles_law(terms):
     few = fp.GLM([[1, 0], [1, 1], [1, -2]], [0, 1, 0], family="poisson", prior_scale=2.5)  # far from normal
     target, y = fp.Composite(few, **terms), np.array([3.0, 4.0])
-    oracle = ConcordantOracle(target.form, 2.0)
+    oracle = ConcordantOracle(target.form.smooth, target.form.terms, 2.0)
     draws = np.array([oracle(y, np.array([1.0, 0.0]), seed) for seed in range(1200)])
     Quadrature.backward(target, y, 2.0, reach=30).assert_fits(draws)
     with pytest.raises(AssertionError):

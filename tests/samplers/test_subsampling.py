@@ -8,6 +8,7 @@ from scipy import stats
 import fastprox as fp
 from fastprox.regression.families.family import FAMILIES, Response
 from fastprox.regression.glm import expansion
+from fastprox.targets.form import NormalForm
 
 CHAINS = 60_000
 TAIL = 0.002
@@ -62,14 +63,14 @@ def test_the_chain_keeps_the_posterior(monkeypatch, family, dim, every, margin):
     monkeypatch.setattr(expansion, "_MARGIN", margin)
     target = skewed(family, dim)
     assert 0.3 < assert_keeps_its_law(target).stats.acceptance < 0.99
-    assert expansion.expansion_of(target.form).kept == (8 if every else 0)
+    assert target.form.expansion.kept == (8 if every else 0)
 
 
 @pytest.mark.simd
 def test_a_chain_without_the_test_is_caught(monkeypatch):
     keep_in_full(monkeypatch)
     target = skewed("logistic", 1)
-    expansion.expansion_of(target.form).cumulative[:] = 0
+    target.form.expansion.cumulative[:] = 0
     with pytest.raises(AssertionError, match=r"Kolmogorov|mean"):
         assert_keeps_its_law(target)
 
@@ -79,7 +80,7 @@ def test_a_chain_without_the_test_is_caught(monkeypatch):
 def test_a_bound_that_is_too_small_is_an_error(monkeypatch, family):
     keep_in_full(monkeypatch)
     target = skewed(family, 1)
-    expansion.expansion_of(target.form).cumulative[:] *= 0.1
+    target.form.expansion.cumulative[:] *= 0.1
     with pytest.raises(fp.SamplingError, match=r"times the bound.*sampler=Hamiltonian\(\)"):
         fp.evolve(target, fp.Hamiltonian(), steps=20, chains=64, tuning=forced(target), rng=0)
 
@@ -110,12 +111,12 @@ def test_the_stand_in_and_the_remainders_add_up_to_the_potential(dim):
     rng = np.random.default_rng(dim)
     X = rng.standard_t(5, (6001, dim)) * np.geomspace(0.01, 100, dim)
     target = fp.GLM(X, rng.random(len(X)) < 0.4, family="logistic", prior_scale=2, offset=rng.normal(0, 0.1, len(X)))
-    found, v = expansion.expansion_of(target.form), rng.normal(size=(5, dim))
+    found, v = target.form.expansion, rng.normal(size=(5, dim))
     z, bounds = found.map.matrix.adjoint(X), np.diff(found.cumulative)
-    shifts, eta = v @ z.T, found.rows.offset
-    remainders = np.logaddexp(0, eta + shifts) - np.logaddexp(0, eta) - found.rows.a * shifts
+    shifts, eta = v @ z.T, found.likelihood.offset
+    remainders = np.logaddexp(0, eta + shifts) - np.logaddexp(0, eta) - found.likelihood.a * shifts
     remainders = (remainders - shifts * (found.slope + found.curvature * shifts / 2)) * (bounds > 0)
-    gaps = target.potential(found.map.leave(v)) - found.stand_in.evaluate(v)[0] - remainders.sum(axis=1)
+    gaps = target.potential(found.map.leave(v)) - NormalForm(found.stand_in).evaluate(v)[0] - remainders.sum(axis=1)
     assert np.ptp(gaps) < 1e-9
     np.testing.assert_allclose(found.norm, np.linalg.norm(z, axis=1), rtol=1e-10)
     assert (abs(remainders) <= bounds * (abs(shifts) / found.norm) ** 3 + 1e-14).all()

@@ -107,12 +107,6 @@ def categories(value: Any) -> list[Any] | None:
     return sorted(set(series.drop_nulls().to_list()))
 
 
-def time_zone(column: Any) -> str | None:
-    """That of a Polars or Arrow column of dates, which NumPy reads as times in UTC."""
-    kind = getattr(column, "dtype", getattr(column, "type", None))
-    return getattr(kind, "time_zone", None) or getattr(kind, "tz", None)
-
-
 def _is_xarray(value: Any) -> bool:
     return hasattr(value, "indexes") and isinstance(getattr(value, "dims", None), tuple)
 

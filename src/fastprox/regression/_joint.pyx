@@ -1,7 +1,7 @@
 """Summands of a regression's potential in the quantities x that are reported.
 
 x holds the coefficients, the family's parameters, each grouping's scales and then each grouping's effects.
-`Priors` starts the sum, and every other class adds its own terms to those of `rest`.
+`Priors` starts the sum, and every other class is a `Summand` of it.
 """
 from fastprox._native.density cimport Density, Query, preset
 from fastprox._native.linear cimport Linear
@@ -69,10 +69,26 @@ cdef inline vec slope(Py_ssize_t kind, double shape, vec z) noexcept nogil:
     return splat(1) if shape == 1 else 1 - splat(shape - 1) / z
 
 
-cdef class NormalEffects(Density):
-    """Each level's effects, from x[effects] on, are normal with the covariance that x[scales:] describes."""
+cdef class Summand(Density):
+    """The potential `rest`, plus whatever a subclass's `add` gives."""
 
     cdef Density rest
+
+    cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t g
+        cdef int status = self.rest.evaluate(query, scratch)
+        for g in range(query.groups):
+            self.add(query.x + g * self.dim, query.value + g if query.value else NULL,
+                     query.gradient + g * self.dim if query.gradient else NULL, scratch)
+        return status
+
+    cdef void add(self, const vec* x, vec* value, vec* gradient, vec* scratch) noexcept nogil:
+        """Add to the value and the gradient of one group of chains at x. Either may be NULL."""
+
+
+cdef class NormalEffects(Summand):
+    """Each level's effects, from x[effects] on, are normal with the covariance that x[scales:] describes."""
+
     cdef Pattern pattern
     cdef Py_ssize_t scales, effects, levels
 
@@ -83,14 +99,6 @@ cdef class NormalEffects(Density):
         self.scales, self.effects, self.levels = scales, effects, levels
         self.scratch, self.cost = 3 * q * q, 0.2 * levels * q * q
         self.uses(rest, 0, 1)
-
-    cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t g
-        cdef int status = self.rest.evaluate(query, scratch)
-        for g in range(query.groups):
-            self.add(query.x + g * self.dim, query.value + g if query.value else NULL,
-                     query.gradient + g * self.dim if query.gradient else NULL, scratch)
-        return status
 
     cdef void add(self, const vec* x, vec* value, vec* gradient, vec* scratch) noexcept nogil:
         cdef Py_ssize_t a, b, j, q = self.pattern.q
@@ -137,55 +145,49 @@ cdef inline void sum_squares(Py_ssize_t q, Py_ssize_t levels, const vec* effects
             out[b * q + a] = total
 
 
-cdef class Squares(Density):
+cdef class Squares(Summand):
     """A Gaussian likelihood from the design's cross-products, so that its cost does not grow with the rows.
 
     Half the sum of squares is `level` + slope . v + v^T H v / 2, where v is the distance from a reference
     fit: the whitened coefficients, then the effects. `whiten` gives the first part. H is given by its blocks
-    `top`, `cross` and `bottom`; the last two are None without effects. If `count` is not zero, the noise's standard
-    deviation follows the coefficients in x, and `count` is the number of rows.
+    `by_coefficients`, `mixed` and `by_effects`; the last two are None without effects. If `count` is not zero, the
+    noise's standard deviation follows the coefficients in x, and `count` is the number of rows.
     """
 
-    cdef Density rest
-    cdef Linear whiten, top, cross, bottom
+    cdef Linear whiten, by_coefficients, mixed, by_effects
     cdef const double* reference
     cdef const double* slope
     cdef double level, count
     cdef Py_ssize_t effects
 
-    def __init__(self, Density rest, Linear whiten, Linear top, Linear cross, Linear bottom, reference, slope,
-                 double level, double count):
+    def __init__(self, Density rest, Linear whiten, Linear by_coefficients, Linear mixed, Linear by_effects,
+                 reference, slope, double level, double count):
         self.rest, self.dim, self.effects = rest, rest.dim, len(reference)
-        self.whiten, self.top, self.cross, self.bottom = whiten, top, cross, bottom
+        self.whiten = whiten
+        self.by_coefficients = by_coefficients
+        self.mixed = mixed
+        self.by_effects = by_effects
         self.reference = self.hold(reference, self.effects)
-        self.slope = self.hold(slope, top.dim + self.effects)
+        self.slope = self.hold(slope, by_coefficients.dim + self.effects)
         self.level, self.count, self.cost = level, count, 0.3 * self.dim
         self.uses(rest, 0, 1)
-        for part in (whiten, top, cross, bottom):
+        for part in (whiten, by_coefficients, mixed, by_effects):
             if part is not None:
-                self.uses(part, 3 * (top.dim + self.effects), 1.5)
-
-    cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t g
-        cdef int status = self.rest.evaluate(query, scratch)
-        for g in range(query.groups):
-            self.add(query.x + g * self.dim, query.value + g if query.value else NULL,
-                     query.gradient + g * self.dim if query.gradient else NULL, scratch)
-        return status
+                self.uses(part, 3 * (by_coefficients.dim + self.effects), 1.5)
 
     cdef void add(self, const vec* x, vec* value, vec* gradient, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t j, p = self.top.dim, m = self.effects, start = self.dim - self.effects
+        cdef Py_ssize_t j, p = self.by_coefficients.dim, m = self.effects, start = self.dim - self.effects
         cdef vec* v = take(&scratch, p + m)
         cdef vec* pull = take(&scratch, p + m)
         cdef vec* part = take(&scratch, p + m)
         self.whiten.forward(1, x, v, scratch)
-        self.top.forward(1, v, pull, scratch)
+        self.by_coefficients.forward(1, v, pull, scratch)
         if m:
             for j in range(m):
                 v[p + j] = x[start + j] - self.reference[j]
-            self.bottom.forward(1, v + p, pull + p, scratch)
-            self.cross.backward(1, v + p, part, scratch)
-            self.cross.forward(1, v, part + p, scratch)
+            self.by_effects.forward(1, v + p, pull + p, scratch)
+            self.mixed.backward(1, v + p, part, scratch)
+            self.mixed.forward(1, v, part + p, scratch)
         else:
             fill(part, 0, p)
         for j in range(p + m):

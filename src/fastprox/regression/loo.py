@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastprox._diagnostics._psis import leave_one_out
 from fastprox._diagnostics.effective_size import ess
 from fastprox._native.threads import parallel_map
 from fastprox._validation.checks import Array, frozen
 from fastprox.errors import ReliabilityWarning
+from fastprox.regression._psis import leave_one_out
 
 _LARGEST_K = 0.7  # beyond it, no practical number of draws gives a reliable estimate (Vehtari and others, 2024)
 _EQUAL = 1e-8  # log weights this close are as good as equal, whatever shape their differences have

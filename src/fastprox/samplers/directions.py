@@ -56,9 +56,9 @@ def _rough_curvature(form: NormalForm, parts: Parts) -> tuple[Callable[[Array], 
     if form.terms is not None:
         stiffness += form.terms.kinked * form.terms.l1**2 / 2
     precision, design = parts.precision, parts.design
-    if design is None:
+    if design is None or parts.likelihood is None:
         return lambda v: precision.apply(v) + stiffness * v, precision.diagonal() + stiffness
-    weight = parts.rows.weight * (parts.rows.family.curvature_bound or 1)
+    weight = parts.likelihood.weight * (parts.likelihood.curvature_bound or 1)
 
     def apply(v: Array) -> Array:
         return design.adjoint(weight * design.apply(v)) + precision.apply(v) + stiffness * v

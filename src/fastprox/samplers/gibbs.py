@@ -69,8 +69,8 @@ class GibbsTransition(Transition):
         return self
 
     def default_step(self) -> float:
-        rows = self._stated_parts.rows
-        return 1.0 if rows is None else float((rows.family.curvature_bound or 1) ** -0.5)
+        likelihood = self._stated_parts.likelihood
+        return 1.0 if likelihood is None else float((likelihood.curvature_bound or 1) ** -0.5)
 
     def completed(self) -> Self:
         return super().completed().using(sweeps=self.sampler.sweeps or self.tuning.sweeps or 1)

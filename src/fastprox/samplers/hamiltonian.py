@@ -13,8 +13,9 @@ from fastprox._validation import checks
 from fastprox.samplers import _hamiltonian
 from fastprox.samplers.base import OPTIONAL, Sampler, Transition, power_norm
 from fastprox.samplers.moves._momenta import MomentumCoupling
-from fastprox.samplers.moves.remainder import split
 from fastprox.samplers.moves.walls import walls_of
+from fastprox.targets._remainder import Remainder
+from fastprox.targets.form import NormalForm
 from fastprox.targets.terms.rows import RowTerms
 
 MOST_LEAPS = 256  # that the library chooses; a target that needs more is better served by whitening it
@@ -87,7 +88,7 @@ class HamiltonianTransition(Transition):
 
     def kernel(self) -> _hamiltonian.Hamiltonian:
         walls, whitened = walls_of(self.form), self.tuning.whitens
-        form, remainder = split(self.form) if self.tuning.subsampled else (self.form, None)
+        form, remainder = self._split() if self.tuning.subsampled else (self.form, None)
         density = form.compile(leap_size=self.step_size, guided=whitened and self.tuning.guided)
         has_unit_scale = whitened and self.step_size <= math.pi / 2 and self.tuning.convex
         rotates = has_unit_scale and walls is None
@@ -95,6 +96,16 @@ class HamiltonianTransition(Transition):
         leaps, varies = self.sampler.leaps, not self.tuning.convex
         settings = (self.step_size, leaps, rotates, reflects, varies, self.sampler.period)
         return _hamiltonian.Hamiltonian(density, walls, *settings, self.coupling(), remainder)
+
+    def _split(self) -> tuple[NormalForm, Remainder | None]:
+        """The stand-in that moves are made on, and the test of the rest of V. A form with no expansion stays whole."""
+        if self.form.origin is None:
+            return self.form, None
+        stated, map = self.form.origin
+        if stated.expansion is None:
+            return self.form, None
+        stand_in, remainder = stated.expansion.split(map, self.form.compile())
+        return NormalForm(stand_in), remainder
 
     def coupling(self) -> MomentumCoupling | None:
         return None

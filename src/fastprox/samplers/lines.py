@@ -58,7 +58,7 @@ class LineTable:
         As the structs in `_gibbs.pyx` read them.
     candidates : int
         The normal numbers that a coordinate with nothing but bounds tries, before it turns to quantiles.
-    likelihood : Rows or None
+    likelihood : RowLikelihood or None
         A GLM's rows, unless they are quadratic and so are part of the slopes.
     design : Operator or None
         With a `likelihood`, how its linear predictors move along each line.
@@ -127,21 +127,21 @@ class LineTable:
 
     def _read_smooth_part(self, parts: Parts) -> tuple[Entries, list[Entries], Array, Array]:
         """Per line: the entries that its slope reads, the residuals it moves, its slope at z = 0, its curvature."""
-        centre, precision, slope, design, rows = parts
+        centre, precision, slope, design, likelihood = parts
         linear = (0 if slope is None else slope) - precision.apply(centre)
         first, residuals = len(self.terms.l1), None
-        if design is not None:
-            offset = np.zeros(design.shape[0]) if rows.offset is None else rows.offset
-            if not rows.family.is_quadratic:
-                self.likelihood, self.predictors = rows, (design, offset)
+        if design is not None and likelihood is not None:
+            offset = np.zeros(design.shape[0]) if likelihood.offset is None else likelihood.offset
+            if not likelihood.is_quadratic:
+                self.likelihood, self.predictors = likelihood, (design, offset)
                 products = [design.array.T, *(_product(lines, design) for lines in self.directions)]
                 self.design = stacked([operator_of(product) for product in products])
             elif isinstance(design, Dense) and (2 * len(offset) > self.dim or isinstance(precision, Dense)):
-                precision = design.gram(rows.weight).plus(precision)  # a sweep then reads fewer numbers
-                linear = linear + design.adjoint(rows.weight * offset)
+                precision = design.gram(likelihood.weight).plus(precision)  # a sweep then reads fewer numbers
+                linear = linear + design.adjoint(likelihood.weight * offset)
             else:
-                residuals = Diagonal(np.sqrt(rows.weight)).after(design)
-                self.predictors = residuals, np.sqrt(rows.weight) * offset
+                residuals = Diagonal(np.sqrt(likelihood.weight)).after(design)
+                self.predictors = residuals, np.sqrt(likelihood.weight) * offset
         if isinstance(precision, Dense):
             precision = as_operator(precision.array)
         if isinstance(precision, Dense):

@@ -12,7 +12,7 @@ from fastprox._numerics.operators import as_operator
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Flat, Normal, Quadratic
-from fastprox.targets.smooth import Mapped, Parts, Smooth, Wrapper
+from fastprox.targets.smooth import Mapped, Smooth, Wrapper
 from fastprox.targets.terms._guarded import Guarded
 from fastprox.targets.terms.barrier import Barrier
 from fastprox.targets.terms.coordinate import CoordinateTerms
@@ -132,9 +132,9 @@ def _smooth_on(smooth: Smooth, hull: AffineMap) -> Smooth:
         return smooth.mapped(hull)
     if (parts := smooth.parts()) is None:
         return Mapped(smooth, hull)
-    centre, precision, slope, design, rows = parts.mapped(hull)
-    if design is not None:
-        return smooth.with_parts(Parts(centre, precision, slope, design, rows))
+    if (shortcuts := smooth.shortcuts()) is not None:
+        return shortcuts.with_parts(parts.mapped(hull))
+    centre, precision, slope, *_ = parts.mapped(hull)
     if isinstance(smooth, Normal) and slope is not None:
         return Normal.of(-precision.solve_among(np.ones(len(slope), bool), slope), precision)
     return Quadratic(centre, precision, slope)

@@ -37,11 +37,3 @@ PROGRAM = Cures(
     funnel=_NON_CENTRED,
     stiffness="Lower any step_size that you gave, and tighten the model's vaguest priors",
 )
-REGRESSION = Cures(
-    support="Pass priors of a size that suits the columns, or leave priors out for the defaults",
-    modes="A prior that the data contradict can make a second mode: compare print(model) with the estimates in the "
-    "error's .result, and widen that prior or leave it out of priors",
-    funnel="The data say little about it: give it a tighter law in priors, or drop its term from the formula",
-    stiffness="Leave out any sampler and tuning that you gave; else tighten the vaguest of the priors that "
-    "print(model) shows",
-)

@@ -17,7 +17,7 @@ from fastprox.targets.mode.curvature import curvature_at
 from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
 from fastprox.targets.quadratic import Normal
-from fastprox.targets.smooth import Parts, Separable
+from fastprox.targets.smooth import Expansion, Parts, Separable
 from fastprox.targets.terms.barrier import Barrier, Centre
 
 T = TypeVar("T")
@@ -41,6 +41,14 @@ class NormalForm(Objective):
     @property
     def parts(self) -> Parts | None:
         return self.smooth.parts()
+
+    @cached_property
+    def expansion(self) -> Expansion | None:
+        """What a subsampled move needs, if V has it."""
+        shortcuts = self.smooth.shortcuts()
+        if shortcuts is None or not self.is_smooth:
+            return None
+        return shortcuts.expansion(lambda: self.laplace_map(self.mode))
 
     @cached_property
     def normal(self) -> Normal | None:

@@ -9,7 +9,7 @@ from fastprox._native.density import Density, Terms
 from fastprox._native.points import evaluate_points
 from fastprox._native.threads import serial_blas
 from fastprox._validation.checks import Array
-from fastprox.targets.smooth import Smooth, Surrogate
+from fastprox.targets.smooth import Mapped, Smooth, Surrogate
 from fastprox.targets.terms._penalised import Penalised
 from fastprox.targets.terms.coordinate import CoordinateTerms
 from fastprox.targets.terms.linear import Bounds, Term
@@ -76,8 +76,11 @@ class Objective:
 
     @cached_property
     def surrogate(self) -> Surrogate | None:
+        smooth = self.smooth
+        inner, map = (smooth.inner, smooth.map) if isinstance(smooth, Mapped) else (smooth, None)
+        shortcuts = inner.shortcuts()
         with serial_blas():
-            return self.smooth.surrogate()
+            return None if shortcuts is None else shortcuts.surrogate(map)
 
     def compile_terms(self) -> Terms | None:
         return None if self.terms is None else self.terms.compile()

@@ -1,7 +1,8 @@
 """The differentiable part of a potential, and the wrappers that keep it one."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -11,7 +12,10 @@ from fastprox._numerics.operators import Diagonal, Operator
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets._affine import Affine
 from fastprox.targets._confined import Confined
+from fastprox.targets._link import Link
+from fastprox.targets._remainder import Remainder
 from fastprox.targets.cures import BUILT_IN
+from fastprox.targets.terms.coordinate import CoordinateTerms
 
 
 class Separable(NamedTuple):
@@ -22,23 +26,51 @@ class Separable(NamedTuple):
     scale: Array
 
 
+class RowLikelihood(Protocol):
+    """A sum over rows of convex functions, each of its row's linear predictor: a product X x, plus the `offset`."""
+
+    @property
+    def offset(self) -> Array | None: ...
+
+    @property
+    def weight(self) -> Array:
+        """Each row's function is proportional to this."""
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Each function is its weight times half its predictor's square."""
+
+    @property
+    def curvature_bound(self) -> float | None:
+        """The most that a row's second derivative can be, per unit of weight."""
+
+    def curvature(self, product: Array) -> Array:
+        """Each row's second derivative, given X x of shape (..., rows)."""
+
+    def shifted(self, offset: Array) -> Self: ...
+
+    def take(self, index: Any) -> Self: ...
+
+    def link(self) -> Link: ...
+
+
 class Parts(NamedTuple):
-    """slope . r + r^T precision r / 2 at r = x - centre, plus for a GLM the terms of its `rows` at `design` x."""
+    """slope . r + r^T precision r / 2 at r = x - centre, plus any `likelihood` at `design` x."""
 
     centre: Array
     precision: Operator
     slope: Array | None = None
     design: Operator | None = None
-    rows: Any = None
+    likelihood: RowLikelihood | None = None
 
     def mapped(self, map: AffineMap) -> "Parts":
         """The same function of the map's inner coordinates, up to a constant."""
         pull = self.precision.apply(map.centre - self.centre) + (0 if self.slope is None else self.slope)
         parts = Parts(np.zeros(map.matrix.shape[1]), self.precision.congruent(map.matrix), map.matrix.adjoint(pull))
-        if self.design is None:
+        if self.design is None or self.likelihood is None:
             return parts
-        rows = self.rows.shifted(self.design.apply(map.centre))
-        return parts._replace(design=self.design.after(map.matrix), rows=rows)
+        likelihood = self.likelihood.shifted(self.design.apply(map.centre))
+        return parts._replace(design=self.design.after(map.matrix), likelihood=likelihood)
 
 
 class Surrogate(Protocol):
@@ -49,6 +81,50 @@ class Surrogate(Protocol):
 
     def steering(self, exact: Density) -> Density:
         """`exact`, with this gradient in place of its own."""
+
+
+class Expansion(Protocol):
+    """V as a cheap `stand_in`, plus a remainder that an accept step can test on a few random rows."""
+
+    @property
+    def map(self) -> AffineMap:
+        """From the stand-in's coordinates, in which the target is near N(0, I), to V's."""
+
+    @property
+    def stand_in(self) -> "Smooth": ...
+
+    @property
+    def radius(self) -> float:
+        """Beyond this distance from the stand-in's origin, the accept step reads every row."""
+
+    def pays(self) -> bool:
+        """Whether a move is much cheaper than one on V."""
+
+    def split(self, map: AffineMap, exact: Density) -> "tuple[Smooth, Remainder]":
+        """The stand-in and the remainder in the inner coordinates of `map`, in which V is `exact`."""
+
+
+# Given y, a guess at the mode of x given y, and a seed: an exact draw of that x, or None if it gave up.
+FarOracle: TypeAlias = Callable[[Array, Array, int], Array | None]
+
+
+class Shortcuts(Protocol):
+    """What a V whose `parts` have a likelihood offers to warm-up and the samplers. None changes the law sampled."""
+
+    def with_parts(self, parts: Parts) -> "Smooth":
+        """The V of the same kind that has these parts, and so has shortcuts too."""
+
+    def surrogate(self, map: AffineMap | None) -> Surrogate | None:
+        """For the inner coordinates of `map`, or else its own, in which the target must be near N(0, I)."""
+
+    def may_subsample(self) -> bool:
+        """Whether an expansion is likely to pay. This costs far less than making one."""
+
+    def expansion(self, laplace_map: Callable[[], AffineMap]) -> Expansion | None:
+        """`laplace_map` searches for the mode and whitens V there. It is called only if nothing cheaper will do."""
+
+    def far_oracle(self, terms: CoordinateTerms | None, step_size: float) -> FarOracle | None:
+        """The proximal oracle of V plus `terms`, for points at which rejection from a tangent plane fails."""
 
 
 class Smooth(ABC):
@@ -105,12 +181,7 @@ class Smooth(ABC):
     def parts(self) -> Parts | None:
         return None
 
-    def with_parts(self, parts: Parts) -> "Smooth":
-        """For a V whose `parts` have a design, the V of the same kind that has these."""
-        raise NotImplementedError
-
-    def expansion(self, form: Any, *, if_it_pays: bool = False) -> Any:
-        """For `form`, whose smooth part this is, a cheap stand-in and the bounds that a subsampled move needs."""
+    def shortcuts(self) -> Shortcuts | None:
         return None
 
     def separable(self) -> Separable | None:
@@ -121,10 +192,6 @@ class Smooth(ABC):
 
         Those include every coordinate marked in `kept`.
         """
-        return None
-
-    def surrogate(self, map: AffineMap | None = None) -> Surrogate | None:
-        """For the inner coordinates of `map`, or else its own, in which the target must be near N(0, I)."""
         return None
 
     def rough_mode(self) -> Array | None:
@@ -188,9 +255,6 @@ class Mapped(Wrapper):
         if parts is None:
             return super().separable()
         return Separable(parts.marginal, self.map.enter(parts.loc), self.map.matrix.solve(parts.scale))
-
-    def surrogate(self, map: AffineMap | None = None) -> Surrogate | None:
-        return self.inner.surrogate(self.map) if map is None else None
 
 
 class InBox(Wrapper):

@@ -77,6 +77,14 @@ class Rows:
         """Each row's term is proportional to this, so a row with zero carries no information."""
         return self.family.weight(self)
 
+    @property
+    def is_quadratic(self) -> bool:
+        return self.family.is_quadratic
+
+    @property
+    def curvature_bound(self) -> float | None:
+        return self.family.curvature_bound
+
     def link(self) -> Link:
         return self.family.link(self.a, self.b, *self.extra)
 

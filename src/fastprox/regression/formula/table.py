@@ -77,7 +77,7 @@ class Table:
             values = _from_objects(values)
         elif values.dtype.kind in "OUS" and not is_time(values):
             return pd.Categorical(values)
-        if values.dtype.kind == "M" and (zone := tables.time_zone(column)):
+        if values.dtype.kind == "M" and (zone := _time_zone(column)):
             return pd.DatetimeIndex(values, tz="UTC").tz_convert(zone).array
         wide = {"i": np.int64, "u": np.int64 if values.itemsize < 8 else np.uint64, "f": float}
         return values.astype(wide.get(values.dtype.kind, values.dtype), copy=False)
@@ -165,3 +165,9 @@ def check_kind(name: str, column: Any, fitted: str) -> None:
         raise ColumnError(
             f"column {name!r} of new_data holds {kind}, but the model was fitted to {fitted}; convert it."
         )
+
+
+def _time_zone(column: Any) -> str | None:
+    """That of a Polars or Arrow column of dates, which NumPy reads as times in UTC."""
+    kind = getattr(column, "dtype", getattr(column, "type", None))
+    return getattr(kind, "time_zone", None) or getattr(kind, "tz", None)

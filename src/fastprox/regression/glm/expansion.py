@@ -6,11 +6,13 @@ most a radius. docs/mathematics/tall.md derives the accept step that rests on th
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastprox._native.density import Density
 from fastprox._native.threads import parallel_map, serial_blas
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.limits import DENSE_LIMIT
@@ -19,15 +21,17 @@ from fastprox._numerics.whitening import laplace_map
 from fastprox._validation.checks import Array, Mask
 from fastprox.regression.families.family import Rows
 from fastprox.regression.glm._moments import whitened_sums
-from fastprox.targets.form import NormalForm, memoised
+from fastprox.regression.glm._subsample import TaylorRemainder
+from fastprox.regression.glm.posterior import GLMPosterior
 from fastprox.targets.quadratic import Quadratic
+from fastprox.targets.smooth import Smooth
 
 _MARGIN = 4  # of the radius over sqrt(dim); a normal law has under 1e-6 of its mass beyond
 # A row's predictor may have this standard deviation. Rows that point the same way then bend V by at most 0.9 at
 # 3.3 standard deviations, which does not yet hold a chain in that tail.
 _WIDEST = 0.15
 _TASK = 2**19  # entries of X that a thread takes at a time; they stay in cache between two products
-_NEWTON_PASSES = 3  # from the pilot's mode, before the full search takes over
+_NEWTON_PASSES = 3  # from the subsample's mode, before the full search takes over
 _OFF_CENTRE = 0.25, 0.15  # the squared distance to the mode, in all and per dimension, that adds little to |v|^3
 _OFF_SCALE = 1.5  # the factor by which a curvature may differ from one
 _TRUSTED = 0.02  # a curvature below which an undamped Newton step could overshoot far
@@ -53,14 +57,14 @@ def _draw_work(kept: Any, bounds: Any, dim: int) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Expansion:
+class TaylorExpansion:
     """V about the centre of `map`, which leads from v to x.
 
     Attributes
     ----------
-    stand_in : NormalForm
+    stand_in : GLMPosterior
         S, as a function of v.
-    X, rows
+    X, likelihood
         The design, and its rows' terms with their predictors at the centre as their offset.
     slope, curvature, norm : (rows,) arrays
         Each term's first two derivatives there, and |z_i|.
@@ -71,9 +75,9 @@ class Expansion:
     """
 
     map: AffineMap
-    stand_in: NormalForm
+    stand_in: GLMPosterior
     X: Array
-    rows: Rows
+    likelihood: Rows
     slope: Array
     curvature: Array
     norm: Array
@@ -91,6 +95,13 @@ class Expansion:
     def pays(self) -> bool:
         return _pays(self.kept, self.cumulative[-1], *self.X.shape)
 
+    def split(self, map: AffineMap, exact: Density) -> tuple[Smooth, TaylorRemainder]:
+        with serial_blas():
+            matrix = Dense(self.map.matrix.solve(map.matrix.toarray().T).T.copy())
+            whiten = AffineMap(self.map.enter(map.centre), matrix)
+            stand_in = self.stand_in.mapped(whiten)
+        return stand_in, TaylorRemainder(self, exact, whiten.matrix.compile(whiten.centre))
+
 
 class _Sums(NamedTuple):
     """One pass over the rows. `gradient` and `hessian` are the likelihood's in the v of `map`; the rest is by row."""
@@ -105,36 +116,32 @@ class _Sums(NamedTuple):
     bound: Array
 
 
-def can_expand(form: NormalForm) -> bool:
-    posterior: Any = form.smooth
-    if not form.is_smooth or not isinstance(posterior.design, Dense):
+def can_expand(posterior: GLMPosterior) -> bool:
+    if not isinstance(posterior.design, Dense) or not posterior.design.entries:
         return False
-    return posterior.rows.family.has_third_bound and form.dim <= DENSE_LIMIT and posterior.design.entries > 0
+    return posterior.rows.family.has_third_bound and posterior.dim <= DENSE_LIMIT
 
 
-def may_pay(form: NormalForm) -> bool:
-    """Whether subsampling is worth the pass over the rows that would tell. It is judged on the pilot's rows."""
-    if not can_expand(form):
-        return False
-    posterior: Any = form.smooth
-    if not _pays(0, 0, *posterior.design.shape):
+def may_pay(posterior: GLMPosterior) -> bool:
+    """Whether subsampling is worth the pass over the rows that would tell. It is judged on a random few of them."""
+    count, dim = posterior.design.shape
+    if not _pays(0, 0, count, dim):
         return False
     with serial_blas(), np.errstate(all="ignore"):
-        pilot = posterior.pilot
-        if pilot is None:
-            return posterior.design.shape[0] >= _WIDEST**-2 * form.dim
-        sums = _sum_rows(pilot.posterior, pilot.map)
-        kept = _kept_rows(sums, form.dim, 1 / pilot.share)
-        # A pilot misjudges its few rows of a rare kind, so it gets the benefit of the doubt.
-        return _pays(kept.sum() / pilot.share / 4, sums.bound[~kept].sum() / pilot.share / 2, *posterior.design.shape)
+        subsample = posterior.subsample
+        if subsample is None:
+            return count >= _WIDEST**-2 * dim
+        sums = _sum_rows(subsample.posterior, subsample.map)
+        kept = _kept_rows(sums, dim, 1 / subsample.share)
+        # A subsample misjudges its few rows of a rare kind, so it gets the benefit of the doubt.
+        return _pays(kept.sum() / subsample.share / 4, sums.bound[~kept].sum() / subsample.share / 2, count, dim)
 
 
-@memoised
-def expansion_of(form: NormalForm) -> Expansion:
-    """For a form that `can_expand`. It depends on the target alone, and not on the threads."""
-    posterior: Any = form.smooth
+def expand(posterior: GLMPosterior, laplace_map: Callable[[], AffineMap]) -> TaylorExpansion:
+    """For a posterior that `can_expand`. The result depends on the target alone, and not on the threads."""
     with serial_blas(), np.errstate(all="ignore"):
-        return _widened(posterior, _expansion(posterior, _near_mode(form)))
+        sums = _near_mode(posterior) or _sum_rows(posterior, laplace_map())
+        return _widened(posterior, _expansion(posterior, sums))
 
 
 def _radius(dim: int) -> float:
@@ -145,37 +152,43 @@ def _pays(kept: float, bounds: float, rows: int, dim: int) -> bool:
     return bool(bounds <= _MOST_REJECTION and 2 * (_draw_work(kept, bounds, dim) + _SETUP) < _move_work(rows, dim))
 
 
-def _near_mode(form: NormalForm) -> _Sums:
-    """Any centre and scale give an exact chain, so Newton's method stops as soon as they give a fast one."""
-    posterior: Any = form.smooth
-    if posterior.pilot is not None:
-        map, last = posterior.pilot.map, np.inf
-        gradient = map.matrix.adjoint(_gradient(posterior, map.centre)) + posterior.prior.substituted(map).slope
-        map = AffineMap(map.leave(-gradient), map.matrix)
-        for _ in range(_NEWTON_PASSES):
-            sums = _sum_rows(posterior, map)
-            prior = posterior.prior.substituted(sums.map)
-            hessian, gradient = sums.hessian + prior.precision.toarray(), sums.gradient + prior.slope
-            if not np.isfinite(hessian).all() or (values := np.linalg.eigvalsh(hessian))[0] < _TRUSTED:
-                break
-            step = -np.linalg.solve(hessian, gradient)
-            is_whitened = values[0] > 1 / _OFF_SCALE and values[-1] < _OFF_SCALE
-            if is_whitened and step @ step < _OFF_CENTRE[0] + _OFF_CENTRE[1] * form.dim:
-                return sums
-            if not -step @ gradient < last / 4:
-                break
-            last = -step @ gradient
-            map = sums.map.before(step, laplace_map(step, Dense(hessian)).matrix)
-    return _sum_rows(posterior, form.laplace_map(form.mode))
+def _near_mode(posterior: GLMPosterior) -> _Sums | None:
+    """The sums a few Newton steps from the subsample's mode, or None if those steps do not get near the true one.
+
+    Any centre and scale give an exact chain, so the steps stop as soon as they give a fast one.
+    """
+    if posterior.subsample is None:
+        return None
+    map = posterior.subsample.map
+    last = np.inf
+    prior = posterior.prior.substituted(map)
+    assert prior.slope is not None
+    gradient = map.matrix.adjoint(_gradient(posterior, map.centre)) + prior.slope
+    map = AffineMap(map.leave(-gradient), map.matrix)
+    for _ in range(_NEWTON_PASSES):
+        sums = _sum_rows(posterior, map)
+        prior = posterior.prior.substituted(sums.map)
+        assert prior.slope is not None
+        hessian, gradient = sums.hessian + prior.precision.toarray(), sums.gradient + prior.slope
+        if not np.isfinite(hessian).all() or (values := np.linalg.eigvalsh(hessian))[0] < _TRUSTED:
+            break
+        step = -np.linalg.solve(hessian, gradient).astype(float)
+        is_whitened = values[0] > 1 / _OFF_SCALE and values[-1] < _OFF_SCALE
+        if is_whitened and step @ step < _OFF_CENTRE[0] + _OFF_CENTRE[1] * posterior.dim:
+            return sums
+        if not -step @ gradient < last / 4:
+            break
+        last = float(-step @ gradient)
+        map = sums.map.before(step, laplace_map(step, Dense(hessian)).matrix)
+    return None
 
 
-def _widened(posterior: Any, expansion: Expansion) -> Expansion:
+def _widened(posterior: GLMPosterior, expansion: TaylorExpansion) -> TaylorExpansion:
     """The same, with v whitening only the quadratic part of S, if rows kept in full dominate some direction.
 
     A level with no events has a long tail, which would often carry v beyond the radius, though no other row feels it.
     """
-    stand_in: Any = expansion.stand_in.smooth
-    values, vectors = np.linalg.eigh(stand_in.prior.precision.array)
+    values, vectors = np.linalg.eigh(expansion.stand_in.prior.precision.array)
     if values[0] > _LEAST_QUADRATIC or not expansion.pays():
         return expansion
     map = expansion.map.before(np.zeros(len(values)), Dense(vectors / np.sqrt(values.clip(_FLATTEST))))
@@ -186,7 +199,7 @@ def _runs(length: int, size: int) -> list[slice]:
     return [slice(first, first + size) for first in range(0, length, size)]
 
 
-def _gradient(posterior: Any, x: Array) -> Array:
+def _gradient(posterior: GLMPosterior, x: Array) -> Array:
     """Of the likelihood."""
 
     def of_rows(part: slice) -> Array:
@@ -196,7 +209,7 @@ def _gradient(posterior: Any, x: Array) -> Array:
     return np.sum(parallel_map(of_rows, _runs(posterior.design.shape[0], _TASK // len(x)), None), axis=0)
 
 
-def _sum_rows(posterior: Any, map: AffineMap) -> _Sums:
+def _sum_rows(posterior: GLMPosterior, map: AffineMap) -> _Sums:
     """Rows are whitened before they are summed, since the Gram matrix of X itself may be singular to rounding."""
     count, dim = posterior.design.shape
     triangle = np.transpose(np.linalg.qr(map.matrix.toarray().T, mode="r")).copy()  # the same map, up to a rotation
@@ -233,7 +246,7 @@ def _kept_rows(sums: _Sums, dim: int, copies: float = 1.0) -> Mask:
     return wide | (octaves > work.argmin())
 
 
-def _expansion(posterior: Any, sums: _Sums) -> Expansion:
+def _expansion(posterior: GLMPosterior, sums: _Sums) -> TaylorExpansion:
     X, map, dim = posterior.design.array, sums.map, posterior.dim
     prior = posterior.prior.substituted(map)
     assert prior.slope is not None
@@ -243,8 +256,8 @@ def _expansion(posterior: Any, sums: _Sums) -> Expansion:
     precision = prior.precision.toarray() + (sums.hessian - whitened.gram(sums.curvature[kept]).array)
     slope = prior.slope + (sums.gradient - whitened.adjoint(sums.slope[kept]))
     quadratic = Quadratic(np.zeros(dim), Dense(precision), slope)
-    stand_in = NormalForm(posterior.with_parts(quadratic.parts()._replace(design=whitened, rows=rows.take(kept))))
+    stand_in = type(posterior)(whitened, rows.take(kept), quadratic)
     sums.bound[kept] = 0
     cumulative = np.zeros(len(X) + 1)
     np.cumsum(sums.bound, out=cumulative[1:])
-    return Expansion(map, stand_in, X, rows, sums.slope, sums.curvature, sums.norm, cumulative, len(kept))
+    return TaylorExpansion(map, stand_in, X, rows, sums.slope, sums.curvature, sums.norm, cumulative, len(kept))

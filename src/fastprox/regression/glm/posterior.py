@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,19 +17,17 @@ from fastprox.errors import ConvergenceError
 from fastprox.regression.families.family import Rows
 from fastprox.regression.glm._likelihood import DenseLikelihood, SparseLikelihood
 from fastprox.regression.glm.design import largest_eigenvalue
-from fastprox.regression.glm.expansion import Expansion, can_expand, expansion_of, may_pay
-from fastprox.regression.glm.surrogate import make_surrogate
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Normal, Quadratic
-from fastprox.targets.smooth import Parts, Smooth, Surrogate
+from fastprox.targets.smooth import Parts, Smooth
 
 _CACHED_ENTRIES = 2**17  # a design this small stays in cache, beside a second copy
 _TALL, _LARGE = 8, 2**20  # rows per column and entries from which a map costs little, and a mapped copy of X much
 # Times sqrt(entries), the rows from whose mode one Newton step on all rows lands within sqrt(dim) / 4 of the true one.
-_PILOT_ROWS = 6
+_SUBSAMPLE_ROWS = 6
 
 
-class Pilot(NamedTuple):
+class Subsample(NamedTuple):
     """The posterior of a random `share` of the rows, and the Laplace map of the whole one that it suggests."""
 
     posterior: "GLMPosterior"
@@ -74,18 +72,12 @@ class GLMPosterior(Smooth):
     def _by_column(self) -> Array | None:
         return np.ascontiguousarray(self.design.array.T) if self.design.entries <= _CACHED_ENTRIES else None
 
-    def with_parts(self, parts: Parts) -> "GLMPosterior":
-        assert parts.design is not None
-        return GLMPosterior(parts.design, parts.rows, Quadratic(parts.centre, parts.precision, parts.slope))
-
-    def expansion(self, form: NormalForm, *, if_it_pays: bool = False) -> Expansion | None:
-        if not (may_pay if if_it_pays else can_expand)(form):
-            return None
-        expansion = expansion_of(form)
-        return expansion if expansion.pays() or not if_it_pays else None
+    def with_parts(self, parts: Parts) -> Self:
+        assert parts.design is not None and isinstance(parts.likelihood, Rows)
+        return type(self)(parts.design, parts.likelihood, Quadratic(parts.centre, parts.precision, parts.slope))
 
     def parts(self) -> Parts:
-        return self.prior.parts()._replace(design=self.design, rows=self.rows)
+        return self.prior.parts()._replace(design=self.design, likelihood=self.rows)
 
     def hessian(self, x: Array) -> Operator:
         gram = self.design.gram if self.affords_hessian else self.design.gram_diagonal
@@ -117,9 +109,9 @@ class GLMPosterior(Smooth):
         return Normal(mean, hessian)
 
     @cached_property
-    def pilot(self) -> Pilot | None:
+    def subsample(self) -> Subsample | None:
         """None unless it is far smaller and has a mode, which proves that the whole posterior has one too."""
-        count, size = self.design.shape[0], int(_PILOT_ROWS * math.sqrt(self.design.entries))
+        count, size = self.design.shape[0], int(_SUBSAMPLE_ROWS * math.sqrt(self.design.entries))
         if not isinstance(self.design, Dense) or self.design.entries < _LARGE or 4 * size > count:
             return None
         chosen, share = np.sort(np.random.default_rng(0).choice(count, size, replace=False)), size / count
@@ -133,10 +125,10 @@ class GLMPosterior(Smooth):
                 map = form.laplace_map(form.mode)
         except ConvergenceError:
             return None
-        return Pilot(posterior, share, AffineMap(map.centre, Dense(map.matrix.toarray() * math.sqrt(share))))
+        return Subsample(posterior, share, AffineMap(map.centre, Dense(map.matrix.toarray() * math.sqrt(share))))
 
     def rough_mode(self) -> Array | None:
-        return None if self.pilot is None else self.pilot.map.centre
+        return None if self.subsample is None else self.subsample.map.centre
 
     def fallback_start(self) -> Array | None:
         """An exponential overflows far out, so this is a point at which the linear predictors are near zero."""
@@ -155,12 +147,7 @@ class GLMPosterior(Smooth):
         if is_tall or not (isinstance(map.matrix, Dense) and isinstance(self.design, Dense)):
             return super().mapped(map)
         rows = self.rows.shifted(self.design.apply(map.centre))
-        return GLMPosterior(self.design.after(map.matrix), rows, self.prior.substituted(map))
-
-    def surrogate(self, map: AffineMap | None = None) -> Surrogate | None:
-        if not isinstance(self.design, Dense) or not self.design.entries or (map and not isinstance(map.matrix, Dense)):
-            return None
-        return make_surrogate(self.design, self.rows, self.prior, map)
+        return type(self)(self.design.after(map.matrix), rows, self.prior.substituted(map))
 
     def subspace(self, kept: Mask) -> tuple[Subspace, Smooth, Mask] | None:
         """With more columns than rows, the data say nothing across the row space of X.
@@ -182,4 +169,4 @@ class GLMPosterior(Smooth):
             rows = self.rows.shifted(self.design.apply(self.prior.centre))
         design = Dense(np.ascontiguousarray(np.hstack([scaled[:, axes], triangle.T])))
         prior = Quadratic(np.zeros(count + own), Diagonal(np.append(np.sign(precision[axes]), np.ones(count))))
-        return Subspace(self.prior.centre, scale, basis), GLMPosterior(design, rows, prior), axes
+        return Subspace(self.prior.centre, scale, basis), type(self)(design, rows, prior), axes

@@ -12,18 +12,26 @@ from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array, frozen
 from fastprox.regression.families.family import Rows
 from fastprox.regression.glm.design import compress
-from fastprox.regression.glm.posterior import GLMPosterior
+from fastprox.regression.glm.shortcuts import GLMWithShortcuts
 from fastprox.regression.joint import Joint
 from fastprox.regression.model import Model
 from fastprox.regression.reparameterisation import recentring
 from fastprox.regression.reparameterisation.far_points import far_points
 from fastprox.regression.reparameterisation.pilot import Pilot, fit_pilot
-from fastprox.targets.cures import REGRESSION
+from fastprox.targets.cures import Cures
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.smooth import Smooth
 
 _MOST_WHITENED = 100  # dimensions up to which a dense preconditioner costs less than the leaps that it saves
+_CURES = Cures(
+    support="Pass priors of a size that suits the columns, or leave priors out for the defaults",
+    modes="A prior that the data contradict can make a second mode: compare print(model) with the estimates in the "
+    "error's .result, and widen that prior or leave it out of priors",
+    funnel="The data say little about it: give it a tighter law in priors, or drop its term from the formula",
+    stiffness="Leave out any sampler and tuning that you gave; else tighten the vaguest of the priors that "
+    "print(model) shows",
+)
 
 
 class ReportedPosterior(Smooth):
@@ -43,7 +51,7 @@ class ConditionalPosterior(Smooth):
     """The potential of the coordinates u that a pilot fit chose."""
 
     has_hessian = True
-    cures = REGRESSION
+    cures = _CURES
 
     def __init__(self, joint: Joint, pilot: Pilot) -> None:
         self.joint, self.pilot, self.dim = joint, pilot, joint.model.dim
@@ -118,4 +126,4 @@ def plain_form(design: Operator, rows: Rows, prior: Quadratic, labels: tuple[str
         with serial_blas():  # a sum of squares needs only dim + 1 rows, however many it came from
             design, shift = compress(design.array, rows.offset, rows.a)
         rows = Rows(rows.family, np.ones(prior.dim + 1), np.zeros(prior.dim + 1), shift)
-    return NormalForm(GLMPosterior(design, rows, prior), labels=labels)
+    return NormalForm(GLMWithShortcuts(design, rows, prior), labels=labels)

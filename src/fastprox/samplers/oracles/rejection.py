@@ -9,7 +9,6 @@ from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
 from fastprox.samplers.base import Transition
 from fastprox.samplers.oracles import _rejection, _tangent
-from fastprox.samplers.oracles.concordant import ConcordantOracle
 from fastprox.samplers.oracles.dual import dual_tangent, step_among_rows
 from fastprox.samplers.proximal import ProximalTransition
 from fastprox.targets.form import NormalForm, memoised
@@ -46,7 +45,9 @@ def rejection_oracle(form: NormalForm, step_size: float) -> _rejection.Rejection
     fallback = None if fallback is None else np.clip(fallback, form.lower, form.upper)
     beta = math.inf if smooth.smoothness is None else smooth.smoothness
     tangent = _tangent.Tangent(smooth.compile(), smooth.convexity, beta, 1, fallback)
-    return _rejection.Rejection(tangent, form.compile_terms(), step_size, ConcordantOracle.of(form, step_size))
+    shortcuts = smooth.shortcuts()
+    far_oracle = None if shortcuts is None else shortcuts.far_oracle(form.terms, step_size)
+    return _rejection.Rejection(tangent, form.compile_terms(), step_size, far_oracle)
 
 
 def _two_trial_step(form: NormalForm) -> float:

@@ -20,13 +20,19 @@ _PRECISE = 1e3  # the likelihood's curvature in a coordinate over its prior's, w
 def conditioning_map(target: Objective) -> AffineMap | None:
     """A map that makes the columns orthonormal, if they need it. Those with an l1 term or a bound are left alone."""
     parts = target.smooth.parts()
-    if parts is None or parts.design is None or not isinstance(parts.precision, Diagonal) or target.matrix_terms:
+    if (
+        parts is None
+        or parts.design is None
+        or parts.likelihood is None
+        or not isinstance(parts.precision, Diagonal)
+        or target.matrix_terms
+    ):
         return None
     free = np.ones(target.dim, bool) if target.terms is None else ~target.terms.restricted
     is_large = isinstance(parts.design, Sparse) and np.prod(parts.design.shape) > ENTRY_LIMIT
     if free.sum() < 2 or target.dim > DENSE_LIMIT or is_large:
         return None
-    weight = parts.rows.weight
+    weight = parts.likelihood.weight
     gram = parts.design.gram(weight).plus(parts.precision).toarray()[np.ix_(free, free)]
     unit = np.sqrt(np.diag(gram))
     if not (np.isfinite(gram).all() and unit.all()):
@@ -48,13 +54,15 @@ def conditioning_map(target: Objective) -> AffineMap | None:
 def has_precise_rows(target: Objective) -> bool:
     """Whether observations with little noise confine a box or an l1 term to a slab, which its Hessian cannot show."""
     parts = target.smooth.parts()
-    if parts is None or parts.design is None or target.terms is None or not parts.rows.family.is_quadratic:
+    if parts is None or parts.design is None or parts.likelihood is None:
+        return False
+    if target.terms is None or not parts.likelihood.is_quadratic:
         return False
     if target.dim > EIGEN_LIMIT:
         return False
     zeros = np.zeros(target.dim)
     prior = parts.precision.plus(Diagonal(target.terms.stiffness(zeros, zeros)))
-    weight = parts.rows.weight
+    weight = parts.likelihood.weight
     held = prior.diagonal()
     if not ((held > 0) & (parts.design.gram_diagonal(weight).array > _PRECISE * held)).any():
         return False

@@ -153,8 +153,8 @@ class Barrier:
         dim, matrix, parts = self.form.dim, self.terms.matrix, self.form.smooth.parts()
         smooth = self._smooth_curvature(point.x) if parts is None else parts.precision
         total = Hessian.of(smooth.plus(Diagonal(point.stiffness[:dim])))
-        if parts is not None and parts.design is not None:
-            total = total.plus_rows(parts.design, parts.rows.curvature(parts.design.apply(point.x)))
+        if parts is not None and parts.design is not None and parts.likelihood is not None:
+            total = total.plus_rows(parts.design, parts.likelihood.curvature(parts.design.apply(point.x)))
         return total if matrix is None else total.plus_rows(matrix, point.stiffness[dim:])
 
     def _smooth_curvature(self, x: Array) -> Operator:

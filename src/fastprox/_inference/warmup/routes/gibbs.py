@@ -198,7 +198,7 @@ def _least_sweep_work(form: NormalForm) -> float:
     """A likelihood that is not quadratic is evaluated once for each entry of its design."""
     parts = form.parts
     assert parts is not None
-    is_adjusted = parts.design is not None and not parts.rows.family.is_quadratic
+    is_adjusted = parts.likelihood is not None and not parts.likelihood.is_quadratic
     return _STEPS_PER_DRAW * PER_LINK * parts.design.entries if parts.design and is_adjusted else 0.0
 
 

@@ -15,6 +15,7 @@ from fastprox._prepare.prepared import prepare
 from fastprox.errors import ConvergenceError
 from fastprox.samplers import Hamiltonian
 from fastprox.targets import Target
+from fastprox.targets.form import NormalForm
 
 # Chains in equilibrium for the stand-in are nearly so for V, and one accepted move forgets the difference.
 _LOOKS, _MOVES_PER_LOOK = 4, 4
@@ -28,17 +29,21 @@ def tune(request: Request) -> TunedChains | None:
     prepared, moves = request.prepared, request.moves
     if request.sampler is not None or prepared.coordinates is not None:
         return None
-    expansion = prepared.form.smooth.expansion(prepared.form, if_it_pays=True)
-    if expansion is None or (expansion.map.widths < _FEWEST_NUMBERS * np.spacing(abs(expansion.map.centre))).any():
+    shortcuts = prepared.form.smooth.shortcuts()
+    if shortcuts is None or not prepared.form.is_smooth or not shortcuts.may_subsample():
+        return None
+    expansion = prepared.form.expansion
+    if expansion is None or not expansion.pays():
+        return None
+    if (expansion.map.widths < _FEWEST_NUMBERS * np.spacing(abs(expansion.map.centre))).any():
         return None
     given = given_points(Frame.of(prepared), request)
     stride = _MOVES_PER_LOOK if moves is None else min(_MOVES_PER_LOOK, moves // (2 * _LOOKS))
     start = None if given is None else expansion.map.enter(given)
     rest = None if moves is None else moves - _LOOKS * stride
+    stand_in = prepare(Target(NormalForm(expansion.stand_in)))
     try:
-        tuned = hamiltonian.tune(
-            replace(request, prepared=prepare(Target(expansion.stand_in)), start=start, moves=rest)
-        )
+        tuned = hamiltonian.tune(replace(request, prepared=stand_in, start=start, moves=rest))
     except ConvergenceError:
         return None
     inner = tuned.plan.frame.untuned()[1]

@@ -6,13 +6,17 @@ import numpy as np
 
 from fastprox._native import failures
 
+from fastprox._native.density cimport Density
+from fastprox._native.linear cimport Linear
 from fastprox._native.memory cimport take
-from fastprox._native.streams cimport log_uniform, side_stream, uniform
+from fastprox._native.streams cimport Stream, log_uniform, side_stream, uniform
 from fastprox._native.watch cimport OK, spend
-from fastprox._engine.kernel cimport evaluate, follows
+from fastprox._engine.kernel cimport Block, evaluate, follows
 from fastprox._native.simd.lanes cimport (
-    LANES, at_most, dot, finite, flags, fma, has, keep, less, magnitude, root, splat, where
+    LANES, at_most, dot, finite, flags, fma, has, keep, less, magnitude, mask, root, splat, vec, where
 )
+from fastprox.targets._link cimport Link
+from fastprox.targets._remainder cimport Remainder
 
 
 cdef extern from "matrix.h" nogil:
@@ -27,7 +31,7 @@ cdef double ROUNDING = 1e-12  # of a row's terms; the links are a thousand times
 cdef int BROKEN_BOUND = failures.BROKEN_BOUND
 
 
-cdef class Remainder(Compiled):
+cdef class TaylorRemainder(Remainder):
     """What V has beyond an `Expansion`'s stand-in S: a sum over rows of Taylor remainders r_i.
 
     A move that is reversible for S becomes so for V if each row also accepts it, independently, with
@@ -35,12 +39,24 @@ cdef class Remainder(Compiled):
     coordinates v, both from the chain's own.
     """
 
+    cdef Density exact
+    cdef Linear whiten, unwhiten
+    cdef Link link
+    cdef Py_ssize_t rows
+    cdef double radius
+    cdef const double* matrix
+    cdef const double* eta
+    cdef const double* slope
+    cdef const double* curvature
+    cdef const double* norm
+    cdef const double* cumulative
+
     def __init__(self, expansion, Density exact, Linear whiten):
-        self.exact, self.whiten, self.link = exact, whiten, expansion.rows.link()
+        self.exact, self.whiten, self.link = exact, whiten, expansion.likelihood.link()
         self.dim, self.rows, self.radius = exact.dim, self.link.rows, expansion.radius
         self.unwhiten = expansion.map.matrix.compile(np.zeros(self.dim))
         self.matrix = self.hold(expansion.X, self.rows * self.dim)
-        self.eta = self.hold(expansion.rows.offset, self.rows)
+        self.eta = self.hold(expansion.likelihood.offset, self.rows)
         self.slope = self.hold(expansion.slope, self.rows)
         self.curvature = self.hold(expansion.curvature, self.rows)
         self.norm = self.hold(expansion.norm, self.rows)

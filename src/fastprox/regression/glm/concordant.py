@@ -17,25 +17,25 @@ from fastprox._native.threads import serial_blas
 from fastprox._numerics.limits import DENSE_LIMIT
 from fastprox._numerics.operators import Diagonal
 from fastprox._validation.checks import Array
-from fastprox.targets.form import NormalForm
+from fastprox.regression.glm.posterior import GLMPosterior
 from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
+from fastprox.targets.terms.coordinate import CoordinateTerms
 
 _BATCH, _BATCHES = 16, 256  # proposals; about half are accepted where the bound is of any use
 _TURN = threading.Lock()  # the limit on BLAS is shared by all threads
 
 
+def suits(posterior: GLMPosterior) -> bool:
+    """Whether the bound holds for it, and a Hessian per draw is affordable."""
+    return posterior.rows.family.is_self_concordant and posterior.dim <= DENSE_LIMIT
+
+
 @dataclass(frozen=True, eq=False)
 class ConcordantOracle:
-    form: NormalForm
+    posterior: GLMPosterior
+    terms: CoordinateTerms | None
     step_size: float
-
-    @classmethod
-    def of(cls, form: NormalForm, step_size: float) -> "ConcordantOracle | None":
-        """None unless the bound holds for this target, and a Hessian per draw is affordable."""
-        rows = form.parts and form.parts.rows
-        suits = rows and rows.family.is_self_concordant and form.dim <= DENSE_LIMIT
-        return cls(form, step_size) if suits else None
 
     def __call__(self, y: Array, guess: Array, seed: int) -> Array | None:
         """One draw given y, or None if no proposal was accepted. `guess` is near the minimum of F."""
@@ -43,20 +43,21 @@ class ConcordantOracle:
             return self._draw(y, guess, np.random.default_rng(seed))
 
     def _draw(self, y: Array, guess: Array, rng: np.random.Generator) -> Array | None:
-        parts, terms, dim = self.form.parts, self.form.terms, self.form.dim
-        assert parts is not None and parts.design is not None
+        parts = self.posterior.parts()
+        terms = self.terms
+        dim = self.posterior.dim
         prior_slope = parts.precision.apply(y - parts.centre)
         if parts.slope is not None:
             prior_slope = prior_slope + parts.slope
         precision = parts.precision.plus(Diagonal(np.full(dim, 1 / self.step_size)))
         tethered = parts._replace(centre=y, precision=precision, slope=prior_slope)
-        backward = Objective(self.form.smooth.with_parts(tethered), terms)
+        backward = Objective(self.posterior.with_parts(tethered), terms)
 
         z = find_mode(backward, guess)
         least, gradient = backward.evaluate(z[None])[0][0], backward.evaluate(z[None], terms=False)[1][0]
         root = np.linalg.inv(np.linalg.cholesky(backward.smooth.hessian(z).toarray())).T
         slope = np.linalg.norm((gradient if terms is None else terms.steepest_slope(z, gradient)) @ root)
-        longest = np.linalg.norm(parts.design.array @ root, axis=1).max()
+        longest = np.linalg.norm(self.posterior.design.array @ root, axis=1).max()
 
         touch = np.sqrt(dim) + longest * dim / 2  # near the mode of rho under the bound
         height = touch**2 / (2 + longest * touch)

@@ -1,0 +1,31 @@
+"""The cheaper ways to sample a GLM, as the core asks for them through `Shortcuts`."""
+
+from collections.abc import Callable
+
+from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.operators import Dense
+from fastprox.regression.glm import concordant, expansion
+from fastprox.regression.glm.expansion import TaylorExpansion
+from fastprox.regression.glm.posterior import GLMPosterior
+from fastprox.regression.glm.surrogate import make_surrogate
+from fastprox.targets.smooth import FarOracle, Shortcuts, Surrogate
+from fastprox.targets.terms.coordinate import CoordinateTerms
+
+
+class GLMWithShortcuts(GLMPosterior):
+    def shortcuts(self) -> Shortcuts:
+        return self
+
+    def surrogate(self, map: AffineMap | None) -> Surrogate | None:
+        if not isinstance(self.design, Dense) or not self.design.entries or (map and not isinstance(map.matrix, Dense)):
+            return None
+        return make_surrogate(self.design, self.rows, self.prior, map)
+
+    def may_subsample(self) -> bool:
+        return expansion.can_expand(self) and expansion.may_pay(self)
+
+    def expansion(self, laplace_map: Callable[[], AffineMap]) -> TaylorExpansion | None:
+        return expansion.expand(self, laplace_map) if expansion.can_expand(self) else None
+
+    def far_oracle(self, terms: CoordinateTerms | None, step_size: float) -> FarOracle | None:
+        return concordant.ConcordantOracle(self, terms, step_size) if concordant.suits(self) else None

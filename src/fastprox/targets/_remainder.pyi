@@ -1,0 +1,3 @@
+from fastprox._native.compiled import Compiled
+
+class Remainder(Compiled): ...
