@@ -100,8 +100,11 @@ class RegressionTarget(Target):
 
     @cached_property
     def form(self) -> NormalForm:  # type: ignore[override]
-        if not self._model.is_plain:
-            return NormalForm(ReportedPosterior(self._model, self._joint), labels=self.labels)
+        if self._model.is_plain:
+            return self._plain_form()
+        return NormalForm(ReportedPosterior(self._model, self._joint), labels=self.labels)
+
+    def _plain_form(self) -> NormalForm:
         form = plain_form(self._joint.data.design, self._joint.rows, self._normal_prior(), self.labels)
         if self._model.priors.centring and self._model.priors.flat.any():
             return PartlyFlatForm(form.smooth, labels=form.labels, joint=self._joint)
