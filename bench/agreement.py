@@ -28,7 +28,9 @@ class Estimates:
 
         mean = draws.mean(axis=(0, 1), dtype=float)
         squares = (draws - mean) ** 2
-        return cls(np.concatenate([mean, squares.mean(axis=(0, 1))]), np.concatenate([mcse(draws), mcse(squares)]))
+        errors = np.concatenate([mcse(draws), mcse(squares)])
+        # A constant coordinate has no Monte Carlo error, and need only agree to rounding.
+        return cls(np.concatenate([mean, squares.mean(axis=(0, 1))]), np.nan_to_num(errors) + 1e-9)
 
     def agree_with(self, other: "Estimates") -> bool:
         """Compare all estimates, with probability `FALSE_ALARM` of failing two right answers."""
@@ -37,5 +39,5 @@ class Estimates:
 
 
 def verdict(agreed: bool) -> str:
-    """Word the outcome for a table."""
+    """Word the outcome."""
     return "agrees" if agreed else "DISAGREES"

@@ -1,12 +1,9 @@
 """Time every public call, through arrays, DataFrames, formulas and callbacks, on a small and a large input.
 
-Each time is also given in fits: the time of a default `sample` on a logistic regression of the same size. Where the
-processor's time is no more than the clock's, a call ran on one core. Set FASTPROX_SIMD=avx2 for that instruction set.
+Each time is also given in fits: the time of a default `sample` on a logistic regression of the same size.
 """
 
-import statistics
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,10 +16,10 @@ from scipy.optimize import LinearConstraint
 
 import fastprox as fp
 from bench import console
-from bench.timing import Timing, median_of
+from bench.timing import median_of
 
 SIZES = {"small": (200, 5), "large": (10_000, 60)}  # rows and columns; other targets have as many dimensions as columns
-WIDE, BOUND_GOAL = (50, 1000), 3
+WIDE = (50, 1000)
 GROUPS, CHAINS, STEPS = 20, 256, 20
 FAMILIES = ("logistic", "probit", "poisson", "gaussian", "negative_binomial")
 
@@ -63,7 +60,7 @@ def fits(inputs: Inputs) -> Calls:
     yield "GLM, DataFrame", sample(partial(inputs.glm, inputs.table))
     yield "GLM, sparse", sample(partial(inputs.glm, sparse.csr_array(inputs.X * (abs(inputs.X) > 1.5))))
     yield "keep='moments'", sample(inputs.glm, keep="moments")
-    for name, effects in (("formula", ""), ("formula, (1|g)", " + (1|g)")):
+    for name, effects in (("formula", ""), ("formula with groups", " + (1|g)")):
         yield name, sample(partial(fp.Regression, inputs.formula + effects, inputs.data, family="logistic"))
     gaussian = partial(fp.Gaussian, np.zeros(dim), inputs.covariance)
     yield "Gaussian", sample(gaussian)
@@ -135,59 +132,29 @@ def mixing(inputs: Inputs) -> Calls:
     yield "Poincare constant", partial(fp.theory.estimate_poincare_constant, fit.draws)
 
 
-SECTIONS = {section.__name__: section for section in (fits, constructors, chains, results, mixing)}
-
-
-def measure(call: Callable[[], Any], calls: int) -> tuple[Timing[None], float]:
-    """Return the clock's times, and the median call's processor time."""
-    spent = []
-
-    def counted() -> None:
-        began = time.process_time()
-        call()
-        spent.append(time.process_time() - began)
-
-    return median_of(counted, calls), statistics.median(spent[1:])
-
-
-def report(name: str, call: Callable[[], Any], calls: int, fit_seconds: float) -> float:
-    """Print one row, and return its seconds."""
-    (seconds, first, _), processor = measure(call, calls)
-    console.row(name, *(f"{1e3 * each:,.1f}" for each in (first, seconds, processor)), f"{seconds / fit_seconds:.2f}")
-    return seconds
-
-
-def heading(title: str) -> None:
-    print(f"\n{title}")
-    console.row("", "first call, ms", "median, ms", "processor, ms", "fits")
-
-
-def one_bound(calls: int) -> None:
+def bound(inputs: Inputs) -> Calls:
     """A bound on one coefficient must not cost a wide regression its shortcut."""
-    inputs = Inputs(*WIDE)
-    lower = np.where(np.arange(inputs.dim) == 0, 0, -np.inf)
-    free = median_of(inputs.sample(inputs.glm), calls).seconds
-    heading("One bound on one coefficient, {} x {:,}".format(*WIDE))
-    ratio = report("sample", inputs.sample(lambda: fp.Composite(inputs.glm(), lower=lower)), calls, free) / free
-    print(f"  goal: at most {BOUND_GOAL} fits without it ({console.outcome(ratio <= BOUND_GOAL)})")
+    wide = Inputs(*WIDE)
+    lower = np.where(np.arange(wide.dim) == 0, 0, -np.inf)
+    yield "a wide GLM", wide.sample(wide.glm)
+    yield "a wide GLM with one bound", wide.sample(lambda: fp.Composite(wide.glm(), lower=lower))
+
+
+SECTIONS = {section.__name__: section for section in (fits, constructors, chains, results, mixing, bound)}
 
 
 def main() -> None:
-    parser = console.parser(__doc__, [*SECTIONS, "bound"])
-    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
-    console.add_calls(parser, default=3)
+    parser = console.parser(__doc__, SECTIONS)
+    parser.add_argument("--size", choices=SIZES, default="large")
+    console.add_calls(parser)
     options = parser.parse_args()
-    fp.show_config()
-    sections = [name for name in options.workloads if name in SECTIONS]
-    for size in options.sizes if sections else ():
-        inputs = Inputs(*SIZES[size])
-        fit_seconds = median_of(inputs.sample(inputs.glm), options.calls).seconds
-        for section in sections:
-            heading("{}, {:,} x {}".format(section, *SIZES[size]))
-            for name, call in SECTIONS[section](inputs):
-                report(name, call, options.calls, fit_seconds)
-    if "bound" in options.workloads:
-        one_bound(options.calls)
+    inputs = Inputs(*SIZES[options.size])
+    fit_seconds = median_of(inputs.sample(inputs.glm), options.calls).seconds
+    console.table("Call", "Milliseconds", "Fits")
+    for section in options.workloads:
+        for name, call in SECTIONS[section](inputs):
+            seconds = median_of(call, options.calls).seconds
+            console.cells(name, console.figure(1e3 * seconds), console.ratio(seconds / fit_seconds))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Seconds from the start of a new Python process to 4,000 effective draws on German credit.
 
-An untimed first run fills each contestant's disk caches and tells a peer how many draws it needs.
+A pilot run tells a peer how many draws it needs, and the first call fills each contestant's disk caches.
 """
 
 import math
@@ -12,23 +12,22 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import console, data, samplers
+from bench import console, data, posteriors, score
 from bench.timing import median_of
 
 ESS = 4000
-GOAL = 5
 POSTERIOR = "german_credit"
 _PILOT_DRAWS = 2000
 _SCRIPT = """
 import pathlib, sys, numpy
-from bench import data, samplers
+from bench import data, posteriors
 contestant, posterior, folder, length, output = sys.argv[1:]
-numpy.save(output, samplers.prepare(contestant, data.load(posterior, pathlib.Path(folder)), int(length))(0))
+numpy.save(output, posteriors.prepare(contestant, data.load(posterior, pathlib.Path(folder)), int(length))(0))
 """
 
 
-def measure(contestant: str, folder: Path) -> float:
-    """Print and return the median time of three new processes."""
+def measure(contestant: str, folder: Path, calls: int) -> float:
+    """Return the median time of new processes."""
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "draws.npy")
 
@@ -36,28 +35,27 @@ def measure(contestant: str, folder: Path) -> float:
             command = [sys.executable, "-c", _SCRIPT, contestant, POSTERIOR, folder, length, output]
             subprocess.run(list(map(str, command)), check=True)
 
-        def reached() -> float:
-            return samplers.least_ess(np.load(output))
-
-        length = ESS if contestant == "fastprox" else _PILOT_DRAWS
-        launch(length)
+        length = ESS
         if contestant != "fastprox":
-            length = math.ceil(length * ESS / reached())
-        seconds = median_of(partial(launch, length), calls=3).seconds
-        console.row(contestant, f"{seconds:.2f}", f"{reached():,.0f}")
-    return seconds
+            launch(_PILOT_DRAWS)
+            reached, _ = score.judge(np.load(output))
+            length = math.ceil(_PILOT_DRAWS * ESS / reached)
+        return median_of(partial(launch, length), calls).seconds
 
 
 def main() -> None:
     parser = console.parser(__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder of data sets")
-    console.add_peers(parser, samplers.NUTS)
+    console.add_data(parser)
+    console.add_peers(parser, posteriors.NUTS)
+    console.add_calls(parser)
     options = parser.parse_args()
     data.load(POSTERIOR, options.data)
-    console.row("", "seconds", "ESS")
-    ours = measure("fastprox", options.data)
-    if times := [measure(peer, options.data) for peer in options.peers]:
-        print(f"  against the fastest peer: {console.at_least(min(times) / ours, GOAL)}")
+    console.table("Contestant", "Seconds", "Ratio")
+    ours = measure("fastprox", options.data, options.calls)
+    console.cells("fastprox", console.figure(ours), "")
+    for peer in options.peers:
+        seconds = measure(peer, options.data, options.calls)
+        console.cells(f"`{peer}`", console.figure(seconds), console.ratio(seconds / ours))
 
 
 if __name__ == "__main__":

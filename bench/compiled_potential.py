@@ -11,10 +11,9 @@ from numba import types
 import fastprox
 from bench import console
 from bench.agreement import verdict
-from bench.contest import time_peer, time_steps
 from bench.peers.with_numba import evaluator
-from bench.timing import Timing, isolated
-from bench.workloads import WORKLOADS, Workload
+from bench.timing import isolated
+from bench.workloads import WORKLOADS, Workload, time_peer
 
 # MALA needs the value and the gradient at every point, so both sides make the same calls.
 CASES: dict[str, Callable[[], Workload]] = {
@@ -24,7 +23,7 @@ CASES: dict[str, Callable[[], Workload]] = {
 }
 
 
-def time_cfunc(workload: Workload) -> Timing[np.ndarray]:
+def time_cfunc(workload: Workload, calls: int) -> tuple[float, np.ndarray]:
     """Return fastprox's microseconds per chain and step, and the last positions."""
     evaluate = evaluator(workload.model)
     doubles = types.CPointer(types.float64)
@@ -39,21 +38,22 @@ def time_cfunc(workload: Workload) -> Timing[np.ndarray]:
 
     target = fastprox.Potential.from_log_density(log_density, dim=workload.model.mode.size)
     evolve = workload.evolve(target=target)
-    return time_steps(workload, lambda: evolve().positions)
+    return workload.time(lambda: evolve().positions, calls)
 
 
 def main() -> int:
-    options = console.parser(__doc__, CASES).parse_args()
-    print("MALA, in microseconds per chain and step (goal: no slower than the loop)")
-    console.row("", "fastprox", "numba loop", "over ours", "goal", "answer")
+    parser = console.parser(__doc__, CASES)
+    console.add_calls(parser)
+    options = parser.parse_args()
+    console.table("Target", "fastprox", "The loop", "Ratio")
     agreed = []
     for name in options.workloads:
         workload = CASES[name]()
-        ours, _, positions = isolated(time_cfunc, workload)
-        theirs, _, expected = isolated(time_peer, workload, "numba")
+        ours, positions = isolated(time_cfunc, workload, options.calls)
+        theirs, expected = isolated(time_peer, workload, options.calls, "numba")
         agreed.append(workload.estimates(positions).agree_with(workload.estimates(expected)))
-        figures = f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.2f}"
-        console.row(name, *figures, console.outcome(ours <= theirs), verdict(agreed[-1]))
+        console.note(f"{name}: the loop {verdict(agreed[-1])}")
+        console.cells(f"`{name}`", console.figure(ours), console.figure(theirs), console.ratio(theirs / ours))
     return agreed.count(False)
 
 

@@ -1,7 +1,9 @@
 """The command line and the printed tables that the benchmarks share."""
 
 import argparse
+import sys
 from collections.abc import Collection
+from pathlib import Path
 
 from bench.timing import CALLS
 
@@ -28,21 +30,44 @@ def add_peers(parser: argparse.ArgumentParser, peers: Collection[str]) -> None:
     parser.add_argument("--no-peers", dest="peers", action="store_const", const=[], help="run only fastprox")
 
 
-def add_calls(parser: argparse.ArgumentParser, default: int = CALLS) -> None:
+def add_calls(parser: argparse.ArgumentParser) -> None:
     """Add the option that sets how often every contestant is timed."""
-    parser.add_argument("--calls", type=int, default=default, help="timed calls of each contestant, after a first")
+    parser.add_argument("--calls", type=int, default=CALLS, help="timed calls of each contestant, after a first")
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    """Add the option that says where the data sets are."""
+    parser.add_argument("--data", type=Path, help="the folder of the data sets that docs/performance.md describes")
 
 
 def row(name: str, *cells: object) -> None:
-    """Print one line of a table at once, since the next may be a minute away."""
+    """Print one line of a table with aligned columns."""
     print(f"  {name:<22}" + "".join(f"{cell!s:>14}" for cell in cells), flush=True)
 
 
-def outcome(met: bool) -> str:
-    """Say whether a goal was met, so that a miss stands out."""
-    return "met" if met else "MISSED"
+def table(*headings: str) -> None:
+    """Begin a Markdown table, as docs/performance.md has it."""
+    cells(*headings)
+    print("|---" * len(headings) + "|", flush=True)
 
 
-def at_least(ratio: float, goal: float) -> str:
-    """Put a ratio beside its goal."""
-    return f"{ratio:.2f}x (goal {goal:g}x: {outcome(ratio >= goal)})"
+def cells(*values: object) -> None:
+    """Print one row of a Markdown table at once, since the next may be a minute away."""
+    print("| " + " | ".join(map(str, values)) + " |", flush=True)
+
+
+def note(text: str) -> None:
+    """Report a detail, apart from the table."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """Round to significant digits, and write the result with no exponent."""
+    rounded = f"{value:.{digits - 1}e}"
+    decimals = max(digits - 1 - int(rounded.partition("e")[2]), 0)
+    return f"{float(rounded):,.{decimals}f}"
+
+
+def ratio(value: float) -> str:
+    """Round a ratio of times to two digits, since a third would not repeat."""
+    return figure(value, 2)

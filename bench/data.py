@@ -1,24 +1,20 @@
-"""Real logistic regressions, each with standardised columns, a column of ones and a centred normal prior.
-
-Breast cancer comes with scikit-learn. Each of the others is a file NAME.csv in a folder of your choice, with a heading,
-the predictors in their source's order, and a column ``y`` of zeros and ones:
-
-german_credit
-    H. Hofmann (1994), Statlog (German Credit Data), https://doi.org/10.24432/C5NC77, CC BY 4.0.
-    The 24 predictors of ``german.data-numeric``, with y = 1 for bad credit (class 2).
-musk
-    D. Chapman and A. Jain (1994), Musk (Version 1), https://doi.org/10.24432/C5ZK5B, CC BY 4.0.
-    ``clean1.data`` without its two columns of names, with y = 1 for a musk.
-ovarian
-    The data set ``ovarian`` of https://github.com/stan-dev/posteriordb (commit 28f8d3d), BSD-3-Clause:
-    its matrix ``x`` and its ``y``. The normal prior replaces the published horseshoe.
-"""
+"""The real data sets. docs/performance.md says where each comes from, and what columns its file has."""
 
 from pathlib import Path
 
 import numpy as np
 
 from bench.models import LogisticRegression
+
+
+def find(name: str, folder: Path | None) -> Path:
+    """Return the path of NAME.csv, in `folder` or in any folder below it."""
+    paths = sorted(folder.rglob(f"{name}.csv")) if folder else []
+    if not paths:
+        raise SystemExit(
+            f"--data is {folder}; pass a folder that holds {name}.csv, as docs/performance.md describes it."
+        )
+    return paths[0]
 
 
 def breast_cancer() -> LogisticRegression:
@@ -30,13 +26,12 @@ def breast_cancer() -> LogisticRegression:
 
 
 def load(name: str, folder: Path | None) -> LogisticRegression:
-    """Return the named data set's logistic regression."""
+    """Return the named data set's logistic regression, with standardised columns after a column of ones."""
     if name == "breast_cancer":
         return breast_cancer()
-    if folder is None or not (folder / f"{name}.csv").is_file():
-        raise SystemExit(f"--data is {folder}; pass a folder that holds {name}.csv, as bench/data.py describes it.")
-    heading, *lines = (folder / f"{name}.csv").read_text().splitlines()
-    table, response = np.loadtxt(lines, delimiter=","), heading.split(",").index("y")
+    heading, *lines = find(name, folder).read_text().splitlines()
+    table = np.loadtxt(lines, delimiter=",")
+    response = heading.split(",").index("y")
     return LogisticRegression(_design(np.delete(table, response, axis=1)), table[:, response], prior_scale=1.0)
 
 

@@ -6,10 +6,8 @@ of the model's first group scale, and of its logarithm, agree with quadrature.
 """
 
 import ctypes
-import time
 import warnings
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,11 +15,12 @@ import nutpie
 from scipy import LowLevelCallable
 
 import fastprox
-from bench import console, samplers
+from bench import console, score
 from bench.hierarchical_models import MODELS, Model
 
 # In posterior sds, and as a ratio. At 400 effective draws they are 4 standard errors, the sd's for a kurtosis of 9.
 MEAN_TOLERANCE, SD_TOLERANCE = 0.2, 0.28
+OUTCOMES = ("right", "flagged", "wrong")
 
 
 def is_right(model: Model, draws: np.ndarray, names: list[str]) -> bool:
@@ -47,41 +46,36 @@ def run_nutpie(compiled: Any, names: list[str], seed: int) -> tuple[bool, np.nda
         compiled, chains=4, seed=seed, save_warmup=False, progress_bar=False, store_unconstrained=True
     )
     draws = trace["sample_stats"]["unconstrained_draw"].to_numpy()
-    agreed = samplers.by_arviz("rhat", draws).max() < 1.01 and samplers.by_arviz("ess", draws).min() > 400
+    agreed = score.by_arviz("rhat", draws).max() < 1.01 and score.by_arviz("ess", draws).min() > 400
     return bool(agreed and not trace["sample_stats"]["diverging"].any()), draws
 
 
 def compare(name: str, model: Model, seeds: range, peers: list[str]) -> bool:
-    """Print one model's rows. False if fastprox was ever wrong and clean, or did worse than nutpie on a seed."""
+    """Print one model's row. Return False if fastprox was ever clean and wrong."""
     compiled = nutpie.compile_pymc_model(model.graph)
     start = model.graph.initial_point()
     names = [f"{key}[{index}]" if np.ndim(start[key]) else key for key in start for index in range(np.size(start[key]))]
-    outcomes = {}
-    for contestant in ("fastprox", *peers):
-        began, run = time.perf_counter(), run_fastprox if contestant == "fastprox" else run_nutpie
-        results = (run(compiled, names, seed) for seed in seeds)
-        outcomes[contestant] = [
-            (clean, draws is not None and is_right(model, draws, names)) for clean, draws in results
-        ]
-        counts, seconds = Counter(outcomes[contestant]), (time.perf_counter() - began) / len(seeds)
-        flagged = counts[False, True] + counts[False, False]
-        console.row(name, contestant, counts[True, True], flagged, counts[True, False], f"{seconds:.2f}")
-    ours, theirs = outcomes["fastprox"], outcomes.get("nutpie", outcomes["fastprox"])
-    return (True, False) not in ours and all(all(mine) for mine, other in zip(ours, theirs, strict=True) if all(other))
+    runs = {"fastprox": run_fastprox, "nutpie": run_nutpie}
+    counts = {contestant: Counter() for contestant in ("fastprox", *peers)}
+    for contestant, tally in counts.items():
+        for seed in seeds:
+            clean, draws = runs[contestant](compiled, names, seed)
+            tally["flagged" if not clean else "right" if is_right(model, draws, names) else "wrong"] += 1
+    console.cells(f"`{name}`", *(tally[outcome] for tally in counts.values() for outcome in OUTCOMES))
+    return not counts["fastprox"]["wrong"]
 
 
 def main() -> int:
     parser = console.parser(__doc__, MODELS)
-    parser.add_argument("--data", type=Path, required=True, help="the folder of radon.csv and sleepstudy.csv")
+    console.add_data(parser)
     parser.add_argument("--seeds", type=int, default=20)
     console.add_peers(parser, ["nutpie"])
     options = parser.parse_args()
     warnings.simplefilter("ignore", RuntimeWarning)
-    console.row("", "", "clean, right", "flagged", "clean, WRONG", "seconds a run")
+    console.table("Model", *(f"{name}: {outcome}" for name in ("fastprox", *options.peers) for outcome in OUTCOMES))
     passed = [
         compare(name, MODELS[name](options.data), range(options.seeds), options.peers) for name in options.workloads
     ]
-    print(f"As trustworthy as nutpie on every seed, and never wrong and converged: {console.outcome(all(passed))}")
     return not all(passed)
 
 

@@ -15,6 +15,8 @@ import pandas as pd
 import pymc as pm
 from scipy import stats
 
+from bench import data
+
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
 
@@ -90,7 +92,7 @@ def _mixed(y: np.ndarray, x: np.ndarray, group: np.ndarray, slopes: bool, unit: 
 
 
 def _from_file(name: str, columns: list[str], slopes: bool, unit: float, folder: Path, centred: bool) -> Model:
-    y, x, group = (pd.read_csv(folder / f"{name}.csv")[column].to_numpy() for column in columns)
+    y, x, group = (pd.read_csv(data.find(name, folder))[column].to_numpy() for column in columns)
     return _mixed(y, x.astype(float), pd.factorize(group)[0], slopes, unit, centred)
 
 

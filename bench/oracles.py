@@ -4,6 +4,7 @@ Chains start from the target, and each oracle takes the step size that fastprox 
 """
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,13 @@ from matplotlib.figure import Figure
 
 import fastprox
 from bench import console
+from bench.timing import median_of, timed
 
 DIMENSIONS = (10, 30, 100, 300, 1000, 3000, 10_000)
 # How evaluations should grow with the dimension; the square roots hold up to logarithms.
 THEORY = {"rejection": 1.0, "approximate": 0.5, "inner": 0.5, "metropolis": None, "direct": 0.0}
 CHAINS = 32
-LEAST_SECONDS = 0.2
+LEAST_SECONDS = 0.03  # a hundred times the fixed cost of a call
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "oracles.png"
 
 
@@ -24,28 +26,26 @@ PICTURE = Path(__file__).parents[1] / "docs" / "images" / "oracles.png"
 class Cost:
     """Values plus gradients, and wall seconds, per chain and unit of Langevin time."""
 
-    step_size: float
     evaluations: float
     seconds: float
 
 
-def measure(oracle: str, dim: int) -> Cost:
+def measure(oracle: str, dim: int, calls: int) -> Cost:
     """Run long enough that the call's fixed cost is lost in the time."""
     target, sampler = fastprox.Product("logistic", dim), fastprox.Proximal(oracle=oracle)
-    start = np.random.default_rng(0).logistic(size=(CHAINS, dim))
+    rng = np.random.default_rng(0)
+    evolve = partial(fastprox.evolve, target, sampler, start=rng.logistic(size=(CHAINS, dim)), rng=rng, progress=False)
     steps = 1
-    while True:
-        run = fastprox.evolve(target, sampler, steps=steps, start=start, rng=0, progress=False)
-        if run.stats.seconds >= LEAST_SECONDS:
-            break
-        steps *= 3
+    while timed(partial(evolve, steps=steps)).seconds < LEAST_SECONDS:
+        steps *= 2
+    seconds, run = median_of(partial(evolve, steps=steps), calls)
     step_size = run.sampler.step_size
     assert step_size is not None
     # A rejected Metropolis step leaves the chain where it was, so it earns no time.
     time = CHAINS * steps * step_size * (run.stats.acceptance if oracle == "metropolis" else 1)
     # The direct oracle evaluates one coordinate at a time, and counts each.
     evaluations = (run.stats.values + run.stats.gradients) / (dim if oracle == "direct" else 1)
-    return Cost(step_size, evaluations / time, run.stats.seconds / time)
+    return Cost(evaluations / time, seconds / time)
 
 
 def exponent(costs: list[Cost], quantity: str) -> float:
@@ -71,28 +71,19 @@ def plot(costs: dict[str, list[Cost]], path: Path) -> None:
 def main() -> None:
     parser = console.parser(__doc__)
     parser.add_argument("--picture", type=Path, default=PICTURE, help="where to save the plot")
+    console.add_calls(parser)
     options = parser.parse_args()
+    console.table(
+        "Oracle", "Power of evaluations", "Theory", "Power of seconds", "Evaluations at $d = 100$", "at 10,000"
+    )
     costs: dict[str, list[Cost]] = {}
     for oracle, theory in THEORY.items():
-        print()
-        console.row(oracle, "step size", "evaluations", "microseconds")
-        line = costs[oracle] = []
-        for dim in DIMENSIONS:
-            line.append(cost := measure(oracle, dim))
-            console.row(
-                f"d = {dim:,}",
-                f"{cost.step_size:.3g}",
-                f"{cost.evaluations:,.1f}",
-                f"{1e6 * cost.seconds:,.2f}",
-            )
-        console.row(
-            "fitted exponent",
-            *(f"{exponent(line, name):z.2f}" for name in ("step_size", "evaluations", "seconds")),
-        )
-        if theory is not None:
-            console.row("theory", "", f"{theory:.2f}", f"{theory + 1:.2f}")
+        line = [measure(oracle, dim, options.calls) for dim in DIMENSIONS]
+        costs[oracle] = line
+        evaluations, seconds = (f"{exponent(line, quantity):z.2f}" for quantity in ("evaluations", "seconds"))
+        counts = (console.figure(line[DIMENSIONS.index(dim)].evaluations) for dim in (100, 10_000))
+        console.cells(f"`{oracle}`", evaluations, "" if theory is None else f"{theory:g}", seconds, *counts)
     plot(costs, options.picture)
-    print(f"\nSaved {options.picture}")
 
 
 if __name__ == "__main__":

@@ -1,103 +1,68 @@
-"""Effective draws per second of `sample`, beside whitened HMC in BlackJAX (the hard peer) and NUTS.
+"""Effective draws per second of `sample` on logistic regressions, beside whitened HMC in BlackJAX and beside NUTS.
 
-Each contestant makes a first call and then the same number of timed ones, each with a new seed; the figures are
-medians. Finding the mode and warming up count, and a peer's compilation does not. The ESS is the smallest over
-coordinates, of bulk and tail.
+Every contestant pays for finding the mode and for warming up.
 """
 
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable
+from importlib import import_module
 
 import numpy as np
 
-from bench import console, data, samplers
-from bench.agreement import Estimates, verdict
+from bench import console, data, score
 from bench.models import LogisticRegression
-from bench.samplers import HARD_PEER, NUTS
-from bench.timing import isolated, timed
+from bench.timing import isolated
 
-ESS = 10_000
-
-
-@dataclass(frozen=True)
-class Posterior:
-    """The goals against the hard peer and NUTS, and NUTS's draws per chain: enough to outweigh its warm-up."""
-
-    hard_goal: float
-    nuts_goal: float
-    draws: int
-    left_out: tuple[str, ...] = ()
+HARD_PEER = "hmc_whitened"
+NUTS = ("nutpie_diagonal", "numpyro_dense", "nutpie_low_rank", "numpyro_diagonal")
+# The draws in each chain of NUTS, which are enough to outweigh its warm-up.
+DRAWS = {"german_credit": 8000, "breast_cancer": 6000, "musk": 2000, "ovarian": 1500}
+# Learning these metrics takes minutes in so many dimensions.
+LEFT_OUT = {"ovarian": ("numpyro_dense", "nutpie_low_rank")}
 
 
-POSTERIORS = {
-    "german_credit": Posterior(8, 20, 8000),
-    "breast_cancer": Posterior(8, 20, 6000),
-    "musk": Posterior(8, 50, 2000),
-    "ovarian": Posterior(2, 50, 1500, left_out=("numpyro_dense", "nutpie_low_rank")),
-}
+def prepare(contestant: str, model: LogisticRegression, length: int) -> Callable[[int], np.ndarray]:
+    """Compile a contestant, and return a call that takes a seed and gives (chain, draw, dim) draws.
+
+    `length` is the draws per chain to ask of NUTS, or the ESS to ask of the others.
+    """
+    if contestant == "fastprox":
+        import fastprox
+
+        return lambda seed: fastprox.sample(model.target(), ess=length, rng=seed, progress=False).draws
+    if contestant == HARD_PEER:
+        return import_module("bench.peers.whitened_hmc").prepare(model, length)
+    library, metric = contestant.split("_", 1)
+    return import_module(f"bench.peers.with_{library}").prepare(model, metric, length)
 
 
-@dataclass(frozen=True)
-class Score:
-    """One contestant's first call, its medians, and its last call's means and variances."""
-
-    first: float
-    seconds: float
-    ess: float
-    rate: float
-    estimates: Estimates
-
-    def show(self, name: str, *further: str) -> None:
-        console.row(name, f"{self.first:.4f}", f"{self.seconds:.4f}", f"{self.ess:,.0f}", f"{self.rate:,.0f}", *further)
-
-
-def measure(contestant: str, model: LogisticRegression, length: int, calls: int) -> Score:
-    """Score a contestant."""
-    run = samplers.prepare(contestant, model, length)
-    first = timed(lambda: run(0))[0]
-    scores = []
-    for seed in range(1, calls + 1):
-        draws = None  # held, they would make this call pay for memory that is new to the process
-        seconds, draws = timed(lambda: run(seed))  # noqa: B023
-        ess = samplers.least_ess(draws)
-        scores.append((seconds, ess, ess / seconds))
-    return Score(first, *np.median(scores, axis=0), Estimates.from_draws(draws))
+def measure(contestant: str, model: LogisticRegression, length: int, calls: int) -> score.Score:
+    return score.measure(prepare(contestant, model, length), calls)
 
 
 def compare(name: str, model: LogisticRegression, peers: list[str], calls: int) -> bool:
-    """Print one posterior's table, and return whether every peer's answer agreed with ours."""
-    posterior = POSTERIORS[name]
-    print(f"\n{name}: {model.X.shape[0]} x {model.X.shape[1]}; medians of {calls} calls")
-    console.row("", "first call, s", "seconds", "ESS", "ESS/s", "answer")
-    ours = isolated(measure, "fastprox", model, ESS, calls)
-    ours.show("fastprox")
-    rates, agreed = {}, []
-    for peer in peers:
-        if peer in posterior.left_out:
-            print(f"  {peer} is left out: learning this metric takes minutes in so many dimensions")
-            continue
-        score = isolated(measure, peer, model, ESS if peer == HARD_PEER else posterior.draws, calls)
-        rates[peer] = score.rate
-        agreed.append(score.estimates.agree_with(ours.estimates))
-        score.show(peer, verdict(agreed[-1]))
-    if HARD_PEER in rates:
-        print(f"  against the hard peer: {console.at_least(ours.rate / rates.pop(HARD_PEER), posterior.hard_goal)}")
-    if rates:
-        fastest = max(rates, key=rates.__getitem__)
-        ratio = console.at_least(ours.rate / rates[fastest], posterior.nuts_goal)
-        print(f"  against {fastest}, the fastest NUTS: {ratio}")
-    return all(agreed)
+    """Print a row for the hard peer and one for the fastest NUTS. Return whether every answer agreed with ours."""
+    label = "`{}`, {:,} x {:,}".format(name, *model.X.shape)
+    ours = isolated(measure, "fastprox", model, score.ESS, calls)
+    if not peers:
+        return score.report(label, ours, {})
+    agreed = True
+    for kind, length in ([HARD_PEER], score.ESS), (NUTS, DRAWS[name]):
+        chosen = [peer for peer in kind if peer in peers and peer not in LEFT_OUT.get(name, ())]
+        if chosen:
+            agreed &= score.report(
+                label, ours, {peer: isolated(measure, peer, model, length, calls) for peer in chosen}
+            )
+    return agreed
 
 
 def main() -> int:
-    parser = console.parser(__doc__, POSTERIORS)
-    parser.add_argument(
-        "--data", type=Path, help="the folder of data sets (see bench/data.py); breast_cancer needs none"
-    )
+    parser = console.parser(__doc__, DRAWS)
+    console.add_data(parser)
     console.add_peers(parser, (HARD_PEER, *NUTS))
     console.add_calls(parser)
     options = parser.parse_args()
     models = {name: data.load(name, options.data) for name in options.workloads}
+    console.table("Data", *score.HEADINGS)
     return sum(not compare(name, model, options.peers, options.calls) for name, model in models.items())
 
 

@@ -1,10 +1,5 @@
-"""Regressions for the benchmarks: as fastprox is given them, and as arrays for its peers.
+"""Regressions for the benchmarks: as fastprox is given them, and as arrays for its peers."""
 
-A folder holds NAME.csv for each data set, and cases.json, which maps a case to its `data`, `formula`, `family` and
-`priors` (a name in scipy.stats and its arguments).
-"""
-
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bench import data
+
 _GROUP = re.compile(r"\+\s*\(([^|()]+)\|([^()]+)\)")
-_INSTEVAL = {
-    "data": "insteval",
-    "formula": "rating ~ service + (1|student) + (1|lecturer)",
-    "family": "gaussian",
-    "priors": {"coefficients": ["norm", 0, 5], "sigma": ["expon", 0, 1], "sd": ["expon", 0, 1]},
+# Each data set's formula, its family, and its priors' scales: normal for the coefficients, and exponential for the rest.
+CASES = {
+    "radon": ("log_radon ~ floor + (1|county)", "gaussian", {"coefficients": 10, "sigma": 1, "sd": 1}),
+    "sleepstudy": ("Reaction ~ Days + (Days|Subject)", "gaussian", {"coefficients": 500, "sigma": 50, "sd": 50}),
+    "grouseticks": ("TICKS ~ C(YEAR) + cHEIGHT", "negative_binomial", {"coefficients": 2.5, "shape": 1}),
+    "verbagg": (
+        "agrees ~ Anger + Gender + btype + situ + (1|item) + (1|id)",
+        "logistic",
+        {"coefficients": 2.5, "sd": 1},
+    ),
+    "insteval": ("rating ~ service + (1|student) + (1|lecturer)", "gaussian", {"coefficients": 5, "sigma": 1, "sd": 1}),
 }
 
 
@@ -37,17 +40,12 @@ class Group:
 class Case:
     formula: str
     family: str
-    priors: dict[str, list]
+    scales: dict[str, float]
     table: pd.DataFrame
 
     @classmethod
-    def load(cls, name: str, folder: Path) -> "Case":
-        about = (json.loads((folder / "cases.json").read_text()) | {"insteval": _INSTEVAL})[name]
-        return cls(about["formula"], about["family"], about["priors"], pd.read_csv(folder / f"{about['data']}.csv"))
-
-    def scale(self, key: str) -> float:
-        """Of a prior: normal for the coefficients, and exponential for the rest."""
-        return self.priors[key][2]
+    def load(cls, name: str, folder: Path | None) -> "Case":
+        return cls(*CASES[name], pd.read_csv(data.find(name, folder)))
 
     def arrays(self) -> tuple[np.ndarray, pd.DataFrame, list[Group]]:
         """y, X with the intercept first, and the groups."""
@@ -61,8 +59,8 @@ class Case:
             groups.append(Group(name, list(values.columns), list(labels), level, values.to_numpy(float)))
         return y.to_numpy(float)[:, 0], X, groups
 
-    def named(self, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """A peer's (chain, draw, ...) arrays, under the names that fastprox gives each quantity."""
+    def in_order_of_names(self, draws: dict[str, np.ndarray]) -> np.ndarray:
+        """Stack a peer's (chain, draw, ...) arrays, sorted by the names that fastprox gives each quantity."""
         _, X, groups = self.arrays()
         named = {name: draws["beta"][..., at] for at, name in enumerate(X.columns)}
         named |= {name: draws[name] for name in ("sigma", "shape") if name in draws}
@@ -73,4 +71,4 @@ class Case:
                 named[f"sd({column}|{group.name})"] = draws[f"sd_{group.name}"][..., a]
                 for j, label in enumerate(group.labels):
                     named[f"{column}|{group.name}[{label}]"] = draws[f"b_{group.name}"][..., j, a]
-        return named
+        return np.stack([named[name] for name in sorted(named)], axis=-1)

@@ -1,4 +1,8 @@
-"""Measuring one contestant at a time."""
+"""The one way in which every benchmark is timed.
+
+A contestant runs in a process of its own, on all cores. It makes a first call, which may compile, and then the same
+number of calls as every other, each with a new seed. Its time is their median, by the clock.
+"""
 
 import multiprocessing
 import statistics
@@ -7,15 +11,14 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
-CALLS = 9
+CALLS = 5
 Result = TypeVar("Result")
 
 
 class Timing(NamedTuple, Generic[Result]):
-    """The median call, the first (which may compile, import or touch new memory), and the last result."""
+    """The median call's time, and the last call's result."""
 
     seconds: float
-    first: float
     result: Result
 
 
@@ -26,21 +29,28 @@ def cores() -> int:
     return cpu_count()
 
 
-def timed(action: Callable[[], Result]) -> tuple[float, Result]:
-    """Return the seconds that one call takes, and its result."""
+def timed(action: Callable[[], Result]) -> Timing[Result]:
+    """Time one call."""
     began = time.perf_counter()
     result = action()
-    return time.perf_counter() - began, result
+    return Timing(time.perf_counter() - began, result)
 
 
-def median_of(action: Callable[[], Result], calls: int = CALLS) -> Timing[Result]:
-    """Time a first call and then `calls` more. An action that draws random numbers should draw new ones each time."""
+def median_of(action: Callable[[], Result], calls: int, look: Callable[[Result], Any] | None = None) -> Timing[Result]:
+    """Make a first call and time `calls` more, whose results `look` sees off the clock.
+
+    An action that draws random numbers must draw new ones each time.
+    """
+    action()
     times = []
-    for _ in range(1 + calls):
-        result = None  # held, it would make each call pay for memory that is new to the process
+    result = None
+    for _ in range(calls):
+        result = None  # If the last result were still held, this call would pay for memory that is new to the process.
         seconds, result = timed(action)
         times.append(seconds)
-    return Timing(statistics.median(times[1:]), times[0], cast(Result, result))
+        if look is not None:
+            look(result)
+    return Timing(statistics.median(times), cast(Result, result))
 
 
 def isolated(function: Callable[..., Result], *arguments: Any) -> Result:

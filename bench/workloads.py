@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from bench.agreement import Estimates
 from bench.data import breast_cancer
 from bench.models import DiagonalGaussian, LogisticProduct, Model
+from bench.timing import median_of
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,10 @@ class Workload:
     chains: int
     steps: int
 
-    def microseconds(self, seconds: float) -> float:
-        """Convert the time of a whole run to microseconds per chain and step."""
-        return 1e6 * seconds / (self.chains * self.steps)
+    def time(self, run: Callable[[], np.ndarray], calls: int) -> tuple[float, np.ndarray]:
+        """Return a contestant's microseconds per chain and step, and its last positions."""
+        seconds, positions = median_of(run, calls)
+        return 1e6 * seconds / (self.chains * self.steps), positions
 
     def estimates(self, positions: np.ndarray) -> Estimates:
         """Reduce the chains' last positions to what contestants must agree on."""
@@ -50,6 +53,17 @@ class Workload:
             threads=threads,
             progress=False,
         )
+
+
+def time_fastprox(workload: Workload, calls: int, threads: int | None = None) -> tuple[float, np.ndarray]:
+    """Time the whole `evolve` call."""
+    evolve = workload.evolve(threads)
+    return workload.time(lambda: evolve().positions, calls)
+
+
+def time_peer(workload: Workload, calls: int, peer: str) -> tuple[float, np.ndarray]:
+    """Time a peer, whose first call compiles it."""
+    return workload.time(import_module(f"bench.peers.with_{peer}").prepare(workload), calls)
 
 
 def _on_breast_cancer(method: Literal["lmc", "proximal"], steps: int) -> Workload:

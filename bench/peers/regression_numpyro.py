@@ -26,11 +26,11 @@ def prepare(case: Case, metric: str, centred: bool, warmup: int, draws: int) -> 
     def model() -> None:
         shifted = numpyro.sample("shifted", dist.ImproperUniform(dist.constraints.real_vector, (), (len(means),)))
         beta = numpyro.deterministic("beta", jnp.asarray(shifted).at[0].add(-means @ shifted))
-        numpyro.factor("prior", -0.5 * beta @ beta / case.scale("coefficients") ** 2)
+        numpyro.factor("prior", -0.5 * beta @ beta / case.scales["coefficients"] ** 2)
         eta = X @ shifted
         for group in groups:
             shape = len(group.labels), len(group.columns)
-            sd = numpyro.sample(f"sd_{group.name}", dist.Exponential(1 / case.scale("sd")).expand(shape[1:]))
+            sd = numpyro.sample(f"sd_{group.name}", dist.Exponential(1 / case.scales["sd"]).expand(shape[1:]))
             factor = jnp.diag(sd)
             if shape[1] == 2:
                 cor = numpyro.sample(f"cor_{group.name}", dist.Uniform(-1, 1))
@@ -44,12 +44,12 @@ def prepare(case: Case, metric: str, centred: bool, warmup: int, draws: int) -> 
                 b = numpyro.sample(f"b_{group.name}", dist.Normal(0, sd).expand(shape))
             eta += b[:, 0][group.level] + (b[:, 1][group.level] * group.values[:, 1] if shape[1] == 2 else 0)
         if case.family == "gaussian":
-            sigma = numpyro.sample("sigma", dist.Exponential(1 / case.scale("sigma")))
+            sigma = numpyro.sample("sigma", dist.Exponential(1 / case.scales["sigma"]))
             numpyro.factor("y", -0.5 * jnp.sum((y - eta) ** 2) / sigma**2 - len(y) * jnp.log(sigma))
         elif case.family == "logistic":
             numpyro.factor("y", -jax.nn.softplus((1 - 2 * y) * eta).sum())
         else:
-            size = numpyro.sample("shape", dist.Exponential(1 / case.scale("shape")))
+            size = numpyro.sample("shape", dist.Exponential(1 / case.scales["shape"]))
             numpyro.sample("y", dist.NegativeBinomial2(jnp.exp(eta), size), obs=y)
 
     first = numpyro.infer.init_to_value(values={"shifted": np.zeros(len(means))})

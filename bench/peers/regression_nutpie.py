@@ -19,11 +19,11 @@ def prepare(case: Case, metric: str, centred: bool, warmup: int, draws: int) -> 
     with pymc.Model() as graph:
         shifted = pymc.Flat("shifted", shape=len(means))
         beta = pymc.Deterministic("beta", pt.inc_subtensor(shifted[0], -(means * shifted).sum()))
-        pymc.Potential("prior", -0.5 * (beta**2).sum() / case.scale("coefficients") ** 2)
+        pymc.Potential("prior", -0.5 * (beta**2).sum() / case.scales["coefficients"] ** 2)
         eta = pt.dot(frame.to_numpy(float) - means, shifted)
         for group in groups:
             name, shape = group.name, (len(group.labels), len(group.columns))
-            sd = pymc.Exponential(f"sd_{name}", scale=case.scale("sd"), shape=shape[1])
+            sd = pymc.Exponential(f"sd_{name}", scale=case.scales["sd"], shape=shape[1])
             cor = pymc.Uniform(f"cor_{name}", -1, 1) if shape[1] == 2 else None
             first = pymc.Normal(f"first_{name}", 0, sd[0] if centred else 1, shape=shape[0])
             columns = [first if centred else sd[0] * first]
@@ -35,12 +35,12 @@ def prepare(case: Case, metric: str, centred: bool, warmup: int, draws: int) -> 
             pymc.Deterministic(f"b_{name}", pt.stack(columns, axis=1))
             eta += columns[0][group.level]
         if case.family == "gaussian":
-            sigma = pymc.Exponential("sigma", scale=case.scale("sigma"))
+            sigma = pymc.Exponential("sigma", scale=case.scales["sigma"])
             pymc.Potential("y", -0.5 * ((y - eta) ** 2).sum() / sigma**2 - len(y) * pt.log(sigma))
         elif case.family == "logistic":
             pymc.Potential("y", -pymc.math.log1pexp((1 - 2 * y) * eta).sum())
         else:
-            size = pymc.Exponential("shape", scale=case.scale("shape"))
+            size = pymc.Exponential("shape", scale=case.scales["shape"])
             pymc.NegativeBinomial("y", mu=pt.exp(eta), alpha=size, observed=y)
     compiled = nutpie.compile_pymc_model(graph)
     threadpool_limits(1, "blas")  # every core already has a chain

@@ -15,7 +15,9 @@ import numpy as np
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
+from bench import console
 from bench.models import LogisticRegression
+from bench.score import judge
 from bench.timing import cores, median_of
 
 jax.config.update("jax_num_cpu_devices", cores())
@@ -119,16 +121,16 @@ def _run(model: LogisticRegression, advance: Any, calls: int, seed: int) -> np.n
     return np.concatenate(pieces[WARMUP_CALLS:], axis=2).reshape(-1, calls * MOVES, dim)
 
 
-def prepare(model: LogisticRegression, ess: int, judge: Callable[[np.ndarray], float]) -> Callable[[int], np.ndarray]:
+def prepare(model: LogisticRegression, ess: int) -> Callable[[int], np.ndarray]:
     """Return a call on a seed that gives about `ess` effective draws, with the number of leaps that is soonest done."""
     threadpool_limits(1, "blas")  # its idle threads would spin on the chains' cores
     trials = []
     for leaps in LEAPS:
         advance = jax.pmap(partial(_advance, leaps, model.prior_scale), in_axes=(None, None, 0))
-        seconds, _, draws = median_of(partial(_run, model, advance, PILOT_CALLS, 0), calls=2)
-        calls = math.ceil(PILOT_CALLS * ess / judge(draws))
+        seconds, draws = median_of(partial(_run, model, advance, PILOT_CALLS, 0), calls=2)
+        calls = math.ceil(PILOT_CALLS * ess / judge(draws)[0])
         most = math.ceil(PILOT_CALLS * MOST_NUMBERS / draws.size)
         trials.append((seconds * (WARMUP_CALLS + calls), leaps, partial(_run, model, advance, min(calls, most))))
     _, leaps, run = min(trials)
-    print(f"  (the hard peer takes {leaps} leaps)", flush=True)
+    console.note(f"The hard peer takes {leaps} leaps.")
     return run
