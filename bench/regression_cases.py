@@ -11,7 +11,7 @@ import pandas as pd
 from bench import data
 
 _GROUP = re.compile(r"\+\s*\(([^|()]+)\|([^()]+)\)")
-# Each data set's formula, its family, and its priors' scales: normal for the coefficients, and exponential for the rest.
+# Each data set's formula, family and priors' scales. The coefficients' priors are normal, and the rest exponential.
 CASES = {
     "radon": ("log_radon ~ floor + (1|county)", "gaussian", {"coefficients": 10, "sigma": 1, "sd": 1}),
     "sleepstudy": ("Reaction ~ Days + (Days|Subject)", "gaussian", {"coefficients": 500, "sigma": 50, "sd": 50}),

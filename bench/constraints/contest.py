@@ -27,8 +27,8 @@ PEERS = {
     "numba_gibbs": Peer("by_numba", 1000),
     "park_casella": Peer("by_numba", 500),
     "tmg_hmc": Peer("by_packages", 8),
-    "numpyro": Peer("by_nuts", 1000),
-    "nutpie": Peer("by_nuts", 1000),
+    "numpyro": Peer("by_nuts", 200),
+    "nutpie": Peer("by_nuts", 200),
     "hopsy": Peer("by_packages", 100),
     "hopsy_billiards": Peer("by_packages", 20),
 }

@@ -26,7 +26,7 @@ def prepare(model: LogisticRegression, metric: str, draws: int) -> Callable[[int
             draws=draws,
             chains=cores(),
             cores=cores(),
-            adaptation="low_rank" if metric == "low_rank" else "diag",
+            low_rank_modified_mass_matrix=metric == "low_rank",
             seed=1 + seed,
             save_warmup=False,
             progress_bar=False,
