@@ -8,8 +8,12 @@ import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
+from fastprox._validation.checks import Array
 from fastprox.regression.formula.expression import Expression
 from fastprox.regression.formula.terms import Terms
 
@@ -71,18 +75,37 @@ def parts_of(terms: Terms, constant: Collection[int] = ()) -> list[Part]:
 
 def below_each(parts: Sequence[Part]) -> Iterator[list[int]]:
     """For each part, the positions of those below it."""
-    kinds: dict[int, dict[frozenset, list[int]]] = defaultdict(lambda: defaultdict(list))
+    by_degree: dict[tuple[int, frozenset], list[int]] = defaultdict(list)
     for at, part in enumerate(parts):
-        kinds[part.degree.total][frozenset(part.degree.powers.items())].append(at)
+        by_degree[part.degree.total, frozenset(part.degree.powers.items())].append(at)
+    alike = list(by_degree.values())
+    lower_degrees = _lower_degrees([parts[members[0]].degree for members in alike])
+    degree_of = {at: degree for degree, members in enumerate(alike) for at in members}
+    spanning = cache(lambda degree, factors: _spanning(parts, alike[degree], factors))
     found: list[set[int]] = []
-    for part in parts:
+    for at, part in enumerate(parts):
         below: set[int] = set()
-        lower = [kinds[total] for total in kinds if total < part.degree.total and part.degree.movable]
-        for powers, members in itertools.chain.from_iterable(each.items() for each in lower):
-            if all(power <= part.degree.powers[name] for name, power in powers):
-                below.update(_spanning(parts, members, part.factors))
-        found.append(below.union(*(found[at] for at in below)))
-        yield sorted(found[-1])
+        for degree in reversed(lower_degrees[degree_of[at]] if part.degree.movable else []):
+            for other in spanning(degree, part.factors):
+                if other not in below:  # otherwise all that lies below it is there too
+                    below |= found[other] | {other}
+        found.append(below)
+        yield sorted(below)
+
+
+def _lower_degrees(degrees: Sequence[Degree]) -> list[list[int]]:
+    """For each degree, the positions of those with a smaller total and no higher power of any variable."""
+    totals = np.array([degree.total for degree in degrees], float)
+    powers: dict[str, Array] = defaultdict(lambda: np.zeros(len(degrees)))
+    for at, degree in enumerate(degrees):
+        for name, power in degree.powers.items():
+            powers[name][at] = power
+    variables = np.array([sum(power > 0 for power in degree.powers.values()) for degree in degrees])
+    found = []
+    for degree in degrees:
+        within = sum((powers[name] > 0) & (powers[name] <= power) for name, power in degree.powers.items())
+        found.append(np.flatnonzero((within == variables) & (totals < degree.total)).tolist())
+    return found
 
 
 def _spanning(parts: Sequence[Part], members: list[int], factors: frozenset[str]) -> list[int]:

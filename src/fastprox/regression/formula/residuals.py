@@ -1,6 +1,6 @@
 """What is left of each column of a design once those below it are taken out. No shift of a variable changes that."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,9 @@ _NEGLIGIBLE = 1e-7  # a share of what is left of a column; smaller coefficients 
 _PASSES = 3  # of refinement; each gains seven digits
 _ROUNDING = 1e-13  # a residual's size beside its column's, below which nothing is left
 _AT_ONCE = 256  # columns, whose coefficients are held dense
+_FEW_COLUMNS = 64  # up to here, a pass over the rows costs more than the arithmetic of a QR factorisation
+_THIN = 0.02  # the share of entries that are not zero, below which sparse products are the faster
+_BLOCK_ENTRIES = 2**14  # of the design in one factorisation, so that they stay in cache
 _MOST_SEARCHED = 100  # columns among which to look for a hand-made intercept
 
 
@@ -37,9 +40,10 @@ class Residuals(NamedTuple):
 
 
 def residuals_of(terms: Terms, matrix: Any, counts: Array, centre_all: bool) -> Residuals:
-    """Columns with only the intercept below them are left out, unless they lie below another or `centre_all`."""
-    from scipy import sparse
+    """`matrix` is the dense or sparse design of `terms`, and `counts` says how often each of its rows counts.
 
+    Columns with only the intercept below them are left out, unless they lie below another or `centre_all`.
+    """
     weights = counts / max(counts.sum(), 1e-300)
     parts = parts_of(terms, _hand_made_intercept(terms, matrix, weights))
     below = list(below_each(parts))
@@ -48,30 +52,70 @@ def residuals_of(terms: Terms, matrix: Any, counts: Array, centre_all: bool) -> 
     wanted = range(len(parts)) if centre_all else sorted(deep.union(*(below[at] for at in deep)))
     if not any(below[at] for at in wanted):
         return Residuals({}, {}, [])
-    is_sparse = sparse.issparse(matrix)
-    matrix = matrix.tocsc() if is_sparse else matrix
-    left: dict[int, Any] = {}
+    own = {at: parts[at].columns for at in wanted}
+    lower = {at: [column for each in below[at] for column in own[each]] for at in wanted}
+    weighted = _weighted(matrix, weights, own, sum(len(columns) ** 2 for columns in lower.values()))
+    units: dict[int, Any] = {}  # each part's residuals, over their sizes
+    sizes = np.ones(matrix.shape[1])
     spreads: dict[int, float] = {}
     entries = []
     changed = []
     for at in wanted:
-        columns = parts[at].columns
-        left[at] = matrix[:, columns]
+        columns = own[at]
+        units[at], sizes[columns] = _normalised(weighted[at])
         if not below[at]:
             continue
-        lower = (sparse.hstack if is_sparse else np.hstack)([left[each] for each in below[at]])
-        before = _sizes(left[at], weights)
-        factors, left[at] = _regress(left[at], lower, weights)
-        after = _sizes(left[at], weights)
-        is_left = after > _ROUNDING * before
-        left[at] = left[at] @ sparse.diags_array(1.0 * is_left)
-        rows = np.concatenate([parts[each].columns for each in below[at]])
-        entries.append((factors.data, rows[factors.row], np.take(columns, factors.col)))
+        (row, column, factors), left = _regress(units[at], _side_by_side([units[each] for each in below[at]]))
+        row = np.take(lower[at], row)
+        column = np.take(columns, column)
+        entries.append((factors * sizes[column] / sizes[row], row, column))
         changed += columns
+        left, shares = _normalised(left)
+        is_left = shares > _ROUNDING
+        units[at] = _scaled(left, 1.0 * is_left)
+        sizes[columns] = after = sizes[columns] * shares
         # Where a level has one row, nothing is left of its slope's column, so the other levels' spread stands in.
         if at in deep and is_left.any():
             spreads |= dict(zip(columns, np.where(is_left, after, after.max()).tolist(), strict=True))
     return Residuals(_by_row(entries, parts, matrix.shape[1]), spreads, changed)
+
+
+def _weighted(matrix: Any, weights: Array, parts: dict[int, list[int]], products: int) -> dict[int, Any]:
+    """For each part, columns whose plain inner products are the weighted ones of its own.
+
+    The regressions will need so many inner `products`. Where it is cheaper, one QR factorisation first leaves only
+    as many rows as columns.
+    """
+    used = [column for columns in parts.values() for column in columns]
+    if isinstance(matrix, np.ndarray) and len(used) > _FEW_COLUMNS:
+        matrix = _sparse_if_thin(matrix)
+    if not isinstance(matrix, np.ndarray):
+        matrix = (matrix * np.sqrt(weights)[:, None]).tocsc()
+    elif len(matrix) > 2 * len(used) and len(used) ** 2 <= max(products, _FEW_COLUMNS**2):
+        triangle = _triangle(matrix, used, weights)
+        matrix = np.zeros((len(used), matrix.shape[1]), order="F")
+        matrix[:, used] = triangle
+    else:
+        return {at: matrix[:, columns] * np.sqrt(weights)[:, None] for at, columns in parts.items()}
+    return {at: matrix[:, columns] for at, columns in parts.items()}
+
+
+def _sparse_if_thin(matrix: Array) -> Any:
+    from scipy.sparse import csr_array
+
+    is_filled = matrix != 0
+    if np.count_nonzero(is_filled) > _THIN * matrix.size:
+        return matrix
+    places = np.divmod(np.flatnonzero(is_filled), matrix.shape[1])
+    return csr_array((matrix[places], places), matrix.shape)
+
+
+def _triangle(matrix: Array, columns: list[int], weights: Array) -> Array:
+    """R, with R^T R = X^T diag(weights) X for those columns X."""
+    height = max(_BLOCK_ENTRIES // len(columns), 8 * len(columns))
+    blocks = [slice(first, first + height) for first in range(0, len(matrix), height)]
+    triangles = [np.linalg.qr(matrix[rows, columns] * np.sqrt(weights[rows, None]), mode="r") for rows in blocks]
+    return np.asarray(np.linalg.qr(np.vstack(triangles), mode="r"))
 
 
 def _hand_made_intercept(terms: Terms, matrix: Any, weights: Array) -> list[int]:
@@ -80,46 +124,74 @@ def _hand_made_intercept(terms: Terms, matrix: Any, weights: Array) -> list[int]
         return []
     if not 1 < matrix.shape[1] < min(np.count_nonzero(weights), _MOST_SEARCHED):
         return []
-    factors, left = _regress(np.ones((len(matrix), 1)), matrix, weights)
-    shares = abs(factors.toarray()[:, 0]) * _sizes(matrix, weights)
-    return np.flatnonzero(shares > _NEGLIGIBLE).tolist() if _sizes(left, weights)[0] < _ROUNDING else []
+    ones = np.sqrt(weights)[:, None]
+    (columns, _, shares), left = _regress(ones, _normalised(matrix * ones)[0])
+    return columns[abs(shares) > _NEGLIGIBLE].tolist() if _lengths(left)[0] < _ROUNDING else []
 
 
-def _regress(columns: Any, lower: Any, weights: Array) -> tuple[Any, Any]:
-    """Weighted least squares on dense or sparse columns: the sparse coefficients, and the residuals."""
+def _regress(columns: Any, lower: Any) -> tuple[tuple[Any, Any, Array], Any]:
+    """Least squares of `columns` on `lower`. Both are dense or both sparse, and no column is longer than one.
+
+    Returns the coefficients that are not zero, as (column of `lower`, column of `columns`, value), and the residuals.
+    """
     from scipy import sparse
+
+    gram = lower.T @ lower
+    solve = _ridge_solver(gram)
+    entries = []
+    residuals = []
+    for start in range(0, columns.shape[1], _AT_ONCE):
+        left = columns[:, start : start + _AT_ONCE]
+        total = np.zeros((lower.shape[1], left.shape[1]))
+        for _ in range(_PASSES):
+            pull = lower.T @ left
+            pull = pull.toarray() if sparse.issparse(pull) else pull
+            step = solve(pull)
+            for _ in range(_PASSES - 1):  # these take out the ridge's bias
+                step += solve(pull - gram @ step)
+            step[abs(step) <= _NEGLIGIBLE * _lengths(left)] = 0
+            if not step.any():
+                break
+            left = left - lower @ (sparse.csc_array(step) if sparse.issparse(lower) else step)
+            total += step
+        row, column = total.nonzero()
+        entries.append((row, start + column, total[row, column]))
+        residuals.append(left)
+    row, column, value = map(np.concatenate, zip(*entries, strict=True))
+    return (row, column, value), _side_by_side(residuals)
+
+
+def _ridge_solver(gram: Any) -> Callable[[Array], Array]:
+    from scipy import linalg, sparse
     from scipy.sparse.linalg import splu
 
-    sizes = _sizes(lower, weights)
-    to_unit = sparse.diags_array(1 / np.where(sizes > 0, sizes, 1))
-    lower = lower @ to_unit
-    weighted = (sparse.diags_array(weights) @ lower).T
-    gram = sparse.csc_array(weighted @ lower)
-    solve = splu(gram + _RIDGE * sparse.eye_array(len(sizes), format="csc")).solve
-
-    def coefficients(some: Any) -> Any:
-        pull = sparse.csc_array(weighted @ some).toarray()
-        found = np.zeros(pull.shape)
-        for _ in range(_PASSES):
-            found += solve(pull - gram @ found)
-        return sparse.csc_array(np.where(abs(found) > _NEGLIGIBLE * _sizes(some, weights), found, 0))
-
-    total = sparse.csc_array((len(sizes), columns.shape[1]))
-    for _ in range(_PASSES):
-        starts = range(0, columns.shape[1], _AT_ONCE)
-        step = sparse.hstack([coefficients(columns[:, start : start + _AT_ONCE]) for start in starts], "csc")
-        columns = columns - lower @ step
-        total += step
-    return (to_unit @ total).tocoo(), columns
+    if sparse.issparse(gram):
+        return splu(sparse.csc_array(gram + _RIDGE * sparse.eye_array(gram.shape[0]))).solve
+    factor = np.linalg.cholesky(gram + _RIDGE * np.eye(len(gram))).T
+    return lambda pull: linalg.lapack.dpotrs(factor, pull)[0]
 
 
-def _sizes(columns: Any, weights: Array) -> Array:
-    """Root mean squares, found so that no square overflows."""
+def _normalised(columns: Any) -> tuple[Any, Array]:
+    """Columns of length one, and the lengths that they had, found so that no square overflows. Zeros stay zeros."""
+    largest = abs(columns).max(axis=0)
+    largest = (largest if isinstance(largest, np.ndarray) else largest.toarray()).ravel().clip(1e-300)
+    columns = _scaled(columns, 1 / largest)
+    lengths = _lengths(columns)
+    return _scaled(columns, 1 / lengths.clip(1e-300)), largest * lengths
+
+
+def _lengths(columns: Any) -> Array:
+    return np.sqrt((columns**2).sum(axis=0))
+
+
+def _scaled(columns: Any, factors: Array) -> Any:
+    return columns * factors if isinstance(columns, np.ndarray) else (columns * factors).tocsc()
+
+
+def _side_by_side(blocks: Sequence[Any]) -> Any:
     from scipy import sparse
 
-    largest = abs(columns).max(axis=0)
-    unit = (largest.toarray() if sparse.issparse(largest) else largest).ravel().clip(1e-300)
-    return unit * np.sqrt(weights @ (columns @ sparse.diags_array(1 / unit)) ** 2)
+    return sparse.hstack(blocks, "csc") if sparse.issparse(blocks[0]) else np.concatenate([each.T for each in blocks]).T
 
 
 def _by_row(entries: Sequence[tuple[Array, Any, Any]], parts: Sequence[Part], width: int) -> dict[int, Addition]:
