@@ -10,7 +10,8 @@ from scipy import stats
 
 import fastprox as fp
 from fastprox._results import export
-from fastprox._results.export import Outcomes, to_arviz
+from fastprox._results.export import to_arviz
+from fastprox.regression.export import outcome_groups
 
 NAMES = ["level", "cost / unit"]
 OBSERVED = np.random.default_rng(1).normal(size=30)
@@ -40,14 +41,14 @@ def fitted(offset=0.0):
         NAMES,
         None,
         sample_stats={"lp": pointwise.sum(axis=2), "acceptance_rate": np.ones((4, 250))},
-        outcomes=Outcomes("y", OBSERVED, pointwise, None),
+        further=outcome_groups("y", OBSERVED, pointwise, None),
         attributes={"sampler": "MALA", "converged": True, "thin": 1},
     )
 
 
 def test_draws_are_copied_under_their_names(as_datatree):
     draws, lp = np.arange(24.0).reshape(3, 4, 2), np.zeros((3, 4))
-    tree = to_arviz(draws, NAMES, None, sample_stats={"lp": lp}, outcomes=None, attributes={"sampler": "MALA"})
+    tree = to_arviz(draws, NAMES, None, sample_stats={"lp": lp}, further={}, attributes={"sampler": "MALA"})
     assert set(tree.children) == {"posterior", "sample_stats"}
     np.testing.assert_array_equal(tree["posterior"]["x"].sel(coordinate=NAMES[1]), draws[..., 1])
     assert not np.shares_memory(tree["posterior"]["x"].values, draws)

@@ -9,7 +9,6 @@ from scipy import stats
 
 import fastprox as fp
 from fastprox.regression._psis import leave_one_out
-from fastprox.regression.loo import loo
 
 
 def by_arviz(terms, efficiency=1.0):
@@ -81,7 +80,7 @@ def test_rows_without_information_change_nothing():
     more = {"weights": [*np.ones(60), 1, 0, 1], "trials": [*np.ones(60), 1, 1, 0]}
     padded = fp.GLM([*X, [0, 0, 0], X[0], X[1]], [*y, 1, 1, 0], family="logistic", prior_scale=2, **more)
     draws = fp.sample(plain, rng=0).draws
-    expected, found = loo(plain, draws, 1), loo(padded, draws, 1)
+    expected, found = plain.cross_validate(draws, 1), padded.cross_validate(draws, 1)
     np.testing.assert_allclose([found.elpd, found.se, found.p_loo], [expected.elpd, expected.se, expected.p_loo])
     assert found.informative.tolist() == [True] * 60 + [False] * 3
     assert not found.pointwise[60:].any() and not len(found.unreliable) and "60 rows" in repr(found)
@@ -91,8 +90,9 @@ def test_a_row_that_alone_fixes_a_coefficient_is_reported():
     X, y = logistic()
     X[:, 2] = np.arange(60) == 17
     fit = fp.sample(fp.GLM(X, X[:, 0] + y, family="gaussian", prior_scale=100, noise_scale=1), rng=0)
-    with pytest.warns(fp.ReliabilityWarning, match="1 of 60 rows.*in row 17"):
+    with pytest.warns(fp.ReliabilityWarning, match="1 of 60 rows.*in row 17") as caught:
         found = fit.loo()
+    assert caught[0].filename == __file__
     assert found.unreliable.tolist() == [17] and "row 17" in " ".join(repr(found).split())
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,50 +11,32 @@ from fastprox._validation.variables import Axis, Variable
 from fastprox._version import __version__
 
 
-class Outcomes(NamedTuple):
-    """A regression's rows. The last two are (chain, draw, row), or None."""
-
-    name: str
-    observed: Array
-    log_likelihood: Array | None
-    simulated: Array | None
-
-
 def to_arviz(
     draws: Array,
     names: Sequence[str],
     variables: Sequence[Variable] | None,
     *,
     sample_stats: Mapping[str, Array],
-    outcomes: Outcomes | None,
+    further: Mapping[str, Any],
     attributes: Mapping[str, Any],
 ) -> Any:
-    """Copy a fit into ArviZ's groups. Without `variables`, the names are labels of the one variable "x"."""
+    """Copy a fit into ArviZ's groups, beside any `further` ones.
+
+    Without `variables`, the names are labels of the one variable "x".
+    """
     import xarray
 
     facts = {"inference_library": "fastprox", "inference_library_version": __version__}
     facts |= {key: json.dumps(value) if isinstance(value, bool) else value for key, value in attributes.items()}
     indices = {"chain": np.arange(draws.shape[0]), "draw": np.arange(draws.shape[1])}
 
-    def group(arrays: Mapping[str, Array], coords: dict[str, Any]) -> xarray.Dataset:
-        return xarray.Dataset({key: (tuple(coords), values) for key, values in arrays.items()}, coords)
-
     posterior, coords = _posterior(draws, variables or [Variable("x", 0, (Axis("coordinate", tuple(names)),))])
+    statistics = {key: (("chain", "draw"), values.copy()) for key, values in sample_stats.items()}
     groups: dict[str, Any] = {
         "posterior": xarray.Dataset(posterior, indices | coords, facts),
-        "sample_stats": group({key: values.copy() for key, values in sample_stats.items()}, indices),
+        "sample_stats": xarray.Dataset(statistics, indices),
+        **further,
     }
-    if outcomes is not None:
-        name, kept = _legal(outcomes.name, {"observation"}), np.ones(len(outcomes.observed), bool)
-        if outcomes.log_likelihood is not None:
-            # A row that nothing affects carries no information, and ArviZ cannot fit a tail to its constant term.
-            kept = outcomes.log_likelihood.min(axis=(0, 1)) != outcomes.log_likelihood.max(axis=(0, 1))
-        rows = {"observation": np.flatnonzero(kept)}
-        observed, simulated = _integers_if_whole(outcomes.observed, outcomes.simulated)
-        groups["observed_data"] = group({name: observed[kept]}, rows)
-        for key, table in (("log_likelihood", outcomes.log_likelihood), ("posterior_predictive", simulated)):
-            if table is not None:
-                groups[key] = group({name: table if kept.all() else table[..., kept]}, indices | rows)
     if _has_arviz_before_1():
         import arviz
 
@@ -62,24 +44,16 @@ def to_arviz(
     return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=facts), **groups})
 
 
-def _integers_if_whole(observed: Array, simulated: Array | None) -> tuple[Any, Any]:
-    """ArviZ tells counts and labels from measurements by their type."""
-    parts = [observed, *(() if simulated is None else simulated)]
-    if not all(((part == part.round()) & (abs(part) < 2**63)).all() for part in parts):
-        return observed, simulated
-    return observed.astype(np.int64), None if simulated is None else simulated.astype(np.int64)
-
-
 def _posterior(draws: Array, variables: Sequence[Variable]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays by name, and the labels of each dimension."""
     taken: set[str] = set()
-    keys = [_legal(variable.name, taken) for variable in variables]
+    keys = [legal_name(variable.name, taken) for variable in variables]
     dimensions: dict[tuple[Axis, int], str] = {}
     arrays: dict[str, Any] = {}
     for key, variable in zip(keys, variables, strict=True):
         # xarray cannot tell two axes of one name apart, so each repeat within a variable is a dimension of its own.
         axes = [(axis, variable.axes[:at].count(axis)) for at, axis in enumerate(variable.axes)]
-        dimensions |= {axis: _legal(axis[0].name, taken) for axis in axes if axis not in dimensions}
+        dimensions |= {axis: legal_name(axis[0].name, taken) for axis in axes if axis not in dimensions}
         arrays[key] = ("chain", "draw", *(dimensions[axis] for axis in axes)), variable.of(draws).copy()
     return arrays, {name: _index(axis) for (axis, _), name in dimensions.items()}
 
@@ -88,7 +62,7 @@ def _index(axis: Axis) -> Any:
     return list(axis.labels) if axis.coords is None else axis.coords.for_xarray()
 
 
-def _legal(name: str, taken: set[str]) -> str:
+def legal_name(name: str, taken: set[str]) -> str:
     """A name that a tree allows and that is not yet `taken`, to which it is added. A slash would begin a group."""
     name = name.replace("/", "\N{DIVISION SIGN}")
     while name in taken or name in ("chain", "draw", "sample"):

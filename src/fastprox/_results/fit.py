@@ -7,16 +7,15 @@ import numpy as np
 from fastprox._diagnostics.summary import Summary, summarize
 from fastprox._native.threads import parallel_map
 from fastprox._results.base import Result
-from fastprox._results.export import Outcomes, to_arviz
+from fastprox._results.export import to_arviz
 from fastprox._results.plot import plot_posterior
 from fastprox._validation.checks import Array, Seed, generator
 from fastprox.samplers.base import TRANSITIONS
+from fastprox.targets.model import DataModel
 from fastprox.targets.target import Target, check_target
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_MOST_UNASKED = 2**26  # numbers in a table of draws by rows that is made without being asked for
 
 
 class Fit(Result):
@@ -117,7 +116,7 @@ class Fit(Result):
         threads : int, optional
             As for `sample`. It does not change the result.
         """
-        return self._model(target, "target").leave_one_out(self._stored("loo()"), threads)
+        return self._model(target, "target").cross_validate(self._stored("loo()"), threads)
 
     def to_arviz(
         self,
@@ -153,20 +152,15 @@ class Fit(Result):
         statistics["step_size"] = np.full(draws.shape[:2], self.sampler.step_size)
         facts = {"sampler": repr(self.sampler), "converged": self.converged, "biased": self.biased, "thin": self.thin}
         variables, target = self._state.variables, self._state.source.target
-        if log_likelihood is None and variables is not None and target is not None and target.model is not None:
-            log_likelihood = draws[..., 0].size * len(target.model.observed) <= _MOST_UNASKED
-        if posterior_predictive is None:
-            posterior_predictive = variables is not None and bool(log_likelihood)
-        outcomes = None
-        if log_likelihood or posterior_predictive:
+        further = {}
+        if log_likelihood or posterior_predictive or (target is not None and target.model is not None):
             model = self._model(log_likelihood if isinstance(log_likelihood, Target) else None, "log_likelihood")
-            pointwise = model.log_likelihood(draws) if log_likelihood else None
-            simulated = model.simulate(draws, rng=0) if posterior_predictive else None
-            outcomes = Outcomes(model.outcome, model.observed, pointwise, simulated)
-        return to_arviz(draws, self.names, variables, sample_stats=statistics, outcomes=outcomes, attributes=facts)
+            asked = None if log_likelihood is None else bool(log_likelihood)
+            further = model.arviz_groups(draws, asked, posterior_predictive)
+        return to_arviz(draws, self.names, variables, sample_stats=statistics, further=further, attributes=facts)
 
-    def _model(self, given: Target | None, argument: str) -> Any:
-        """The regression that was sampled, perhaps under a penalty or bounds. A target that is `given` is checked."""
+    def _model(self, given: Target | None, argument: str) -> DataModel:
+        """The model that was sampled, perhaps under a penalty or bounds. A target that is `given` is checked."""
         source = self._state.source
         target = source.target if given is None else check_target(given, argument)
         if target is None or target.model is None:

@@ -100,12 +100,8 @@ class Source:
         same = np.isclose(values, known.values, rtol=_RELATIVE, atol=slack, equal_nan=True)
         if same.all():
             return None
-        if known.likelihood is None and target.model is not None and target.model.has_newer_defaults:
-            raise ValueError(
-                "The saved result is from version 0.2.0, whose default priors for this formula depended on the origins "
-                "of its columns, and could erase an interaction or a varying slope. Its draws follow those priors, so "
-                "no more can be added to them. Sample the model afresh, with a new path for any checkpoint."
-            )
+        if known.likelihood is None and target.model is not None and target.model.older_files_refusal:
+            raise ValueError(target.model.older_files_refusal)
         return f"its potential at a probe point is {values[~same][0]:.12g}, not {known.values[~same][0]:.12g}"
 
     def _potential(self, target: Target, points: Array) -> Array:

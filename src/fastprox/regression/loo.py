@@ -13,6 +13,8 @@ from fastprox._native.threads import parallel_map
 from fastprox._validation.checks import Array, frozen
 from fastprox.errors import ReliabilityWarning
 from fastprox.regression._psis import leave_one_out
+from fastprox.regression.model import Model
+from fastprox.regression.prediction import log_likelihood
 
 _LARGEST_K = 0.7  # beyond it, no practical number of draws gives a reliable estimate (Vehtari and others, 2024)
 _EQUAL = 1e-8  # log weights this close are as good as equal, whatever shape their differences have
@@ -31,6 +33,13 @@ class Scored(NamedTuple):
     labels: Any
     weights: Array
     trials: Array | None
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        name, levels = model.outcome
+        response = model.data.response
+        labels = np.array(levels, object)[response.y.astype(np.intp)] if levels else None
+        return cls(name, model.observed, labels, response.row_weights, response.trials)
 
     def check_same(self, other: Self) -> None:
         """Labels match the same labels in any order of levels, and numbers that are their positions."""
@@ -144,9 +153,9 @@ class Loo:
         )
 
 
-def loo(model: Any, draws: Array, threads: int | None) -> Loo:
+def loo(model: Model, draws: Array, threads: int | None) -> Loo:
     """For a regression and its (chain, draw, dim) draws. It works through a few rows at a time."""
-    count, dim, rows = draws[..., 0].size, draws.shape[2], len(model.observed)
+    count, dim, rows = draws[..., 0].size, draws.shape[2], len(model.data)
     if count < _FEWEST_DRAWS:
         raise ValueError(f"loo() needs at least {_FEWEST_DRAWS} draws, but this fit has {count}; sample again.")
     most = math.ceil(min(count / 5, 3 * math.sqrt(count / _efficiency(draws))))
@@ -155,9 +164,10 @@ def loo(model: Any, draws: Array, threads: int | None) -> Loo:
     width -= width % _FEWEST_ROWS  # whole cache lines
 
     def estimate(first: int) -> Array:
+        some = model.data.take(slice(first, first + width))
         # The terms are sorted where they were computed. With a transposed copy as well, each chunk would free enough
         # memory for the allocator to give it back to the system, which doubles the time.
-        terms = model.pointwise_log_likelihood(points, slice(first, first + width), order="F").T
+        terms = log_likelihood(model, points, some, threads=1, order="F").T
         terms.partition(most, axis=1)
         terms[:, :most].sort(axis=1)
         return leave_one_out(terms, most)
@@ -165,10 +175,10 @@ def loo(model: Any, draws: Array, threads: int | None) -> Loo:
     without, including, shape, spread = np.hstack(parallel_map(estimate, range(0, rows, width), threads))
     shape[spread < _EQUAL] = -np.inf
     largest = min(_LARGEST_K, 1 - 1 / math.log10(count))
-    scored = Scored(model.outcome, model.observed, model.observed_labels, model.weights, model.trials)
+    scored = Scored.of(model)
     result = Loo(without, frozen(shape), frozen(spread != 0), float((including - without).sum()), largest, scored)
     if problem := result._problem():
-        warnings.warn(problem, ReliabilityWarning, stacklevel=3)
+        warnings.warn(problem, ReliabilityWarning, stacklevel=4)
     return result
 
 

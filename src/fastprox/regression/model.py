@@ -1,5 +1,6 @@
 """A regression as arrays, and where each of its quantities lies in the reported vector x."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastprox._numerics.limits import EIGEN_LIMIT
 from fastprox._numerics.operators import Operator
-from fastprox._validation.checks import Array
+from fastprox._validation.checks import Array, frozen
 from fastprox.regression.families.family import Family, Response
 from fastprox.regression.priors import Priors
 
@@ -28,18 +29,28 @@ class Grouping:
     values : (rows, columns) array
     first : (columns,) array
         Column b's effects are correlated with those of columns first[b] to b - 1.
+    unseen_seeds : sequence
+        For each level that the fit never saw, the seed from which its effects are drawn.
     """
 
     level: Index
     levels: int
     values: Array
     first: Index
+    unseen_seeds: Sequence[Sequence[int]] = ()
 
     @property
     def sizes(self) -> Array:
         """Each column's root mean square, or one for a column of zeros."""
         sizes = np.sqrt(np.mean(self.values**2, axis=0))
         return np.where(sizes > 0, sizes, 1)
+
+
+class Outcome(NamedTuple):
+    """What a regression explains. If that is a label, `levels` has its values, and y holds positions among them."""
+
+    name: str
+    levels: tuple[Any, ...] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,6 +176,7 @@ class Model(Layout):
 
     priors: Priors
     names: tuple[str, ...]
+    outcome: Outcome
 
     @cached_property
     def lower(self) -> Array:
@@ -204,6 +216,17 @@ class Model(Layout):
             groupings.append(replace(grouping, values=grouping.values @ undone(shift[:columns, :columns])))
         data = replace(self.data, groupings=tuple(groupings))
         return replace(self, data=data, priors=replace(self.priors, effect_centring={}))
+
+    def reported(self, y: Array) -> Array:
+        """Outcomes as users see them: labels that are numbers as those numbers, and text as its position."""
+        if not self.family.has_levels or self.outcome.levels is None:
+            return y
+        values = np.array(self.outcome.levels)
+        return values.astype(float)[y.astype(np.intp)] if values.dtype.kind in "biuf" else y
+
+    @property
+    def observed(self) -> Array:
+        return frozen(self.reported(self.data.response.y).view())
 
     @property
     def log_concave(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastprox._validation.variables import Axis, Variable
-from fastprox.regression.model import Layout, Model
+from fastprox.regression.model import Layout, Model, Outcome
 from fastprox.regression.priors import Addition, Law, Priors, check_law
 
 _MOST_ADDED = 3  # terms that are printed of a sum that has a prior
@@ -21,13 +21,14 @@ class GroupLabels(NamedTuple):
 
 
 def variables_of(
-    layout: Layout, columns: Sequence[str], outcome: str, levels: Sequence[Any], groups: Sequence[GroupLabels] = ()
+    layout: Layout, columns: Sequence[str], outcome: Outcome, groups: Sequence[GroupLabels]
 ) -> tuple[Variable, ...]:
-    """`levels` are the outcome's. Where each but the first has a predictor, it qualifies the columns' names."""
+    """Where the outcome's levels have predictors of their own, they qualify the columns' names."""
+    levels = outcome.levels or ()
     family, width = layout.family, len(columns)
-    by_level = family.has_levels and not family.has_cutpoints
+    by_level = family.has_predictor_per_level
     if by_level:
-        axis = Axis.of(f"{outcome} level", levels[1:], list(map(str, levels[1:])))
+        axis = Axis.of(f"{outcome.name} level", levels[1:], list(map(str, levels[1:])))
         variables = [Variable(name, at, (axis,), width) for at, name in enumerate(columns)]
     else:
         variables = [Variable(name, at) for at, name in enumerate(columns)]

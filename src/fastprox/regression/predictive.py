@@ -8,6 +8,8 @@ import numpy as np
 
 from fastprox._diagnostics._table import short_name
 from fastprox._validation.checks import Array
+from fastprox.regression.model import Model
+from fastprox.regression.prediction import predict, simulate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,11 +36,11 @@ class Comparison(NamedTuple):
         return Comparison(self.outcomes == level, self.expected[:, level], self.weights)
 
 
-def plot_predictive(model: Any, draws: Array, rng: np.random.Generator) -> Figure:
+def plot_predictive(model: Model, draws: Array, rng: np.random.Generator) -> Figure:
     from matplotlib import pyplot
 
-    found, name = compare(model, draws, rng), short_name(model.outcome)
-    levels = None if model.levels is None else [short_name(str(level)) for level in model.levels]
+    found, name = compare(model, draws, rng), short_name(model.outcome.name)
+    levels = None if model.outcome.levels is None else [short_name(str(level)) for level in model.outcome.levels]
     figure, (left, right) = pyplot.subplots(1, 2, figsize=(10, 3.9), layout="constrained")
     _draw_distribution(left, found, levels)
     left.set_xlabel(name, **_TEXT)
@@ -63,20 +65,22 @@ def plot_predictive(model: Any, draws: Array, rng: np.random.Generator) -> Figur
     return figure
 
 
-def compare(model: Any, draws: Array, rng: np.random.Generator) -> Comparison:
+def compare(model: Model, draws: Array, rng: np.random.Generator) -> Comparison:
     """Simulate a data set from each of a few draws."""
-    observed, kept = model.observed, model.weights > 0
+    observed = model.observed
+    weights = model.data.response.row_weights
+    kept = weights > 0
     if not kept.any():
         raise ValueError("Every row has weight 0 or no trials, so there are no outcomes to plot.")
     total = draws[..., 0].size
     count = int(np.clip(_MOST_OUTCOMES // len(observed), _FEWEST_SIMULATIONS, _SIMULATIONS))
     chosen = draws[np.divmod(rng.choice(total, count, replace=total < count), draws.shape[1])]
-    outcomes = np.vstack([observed, model.simulate(chosen, rng=rng)])[:, kept]
-    expected = model.predict(chosen[:_FEWEST_SIMULATIONS]).mean(axis=0)[kept]
-    if expected.ndim == 2 and (values := np.array(model.levels)).dtype.kind in "biuf":
+    outcomes = np.vstack([observed, simulate(model, chosen, model.data, rng)])[:, kept]
+    expected = predict(model, chosen[:_FEWEST_SIMULATIONS], model.data).mean(axis=0)[kept]
+    if expected.ndim == 2 and (values := np.array(model.outcome.levels)).dtype.kind in "biuf":
         order = np.argsort(values)
         outcomes = order[np.searchsorted(values[order], outcomes)]
-    return Comparison(outcomes, expected, model.weights[kept])
+    return Comparison(outcomes, expected, weights[kept])
 
 
 def _draw_distribution(axes: Axes, found: Comparison, levels: list[str] | None) -> None:

@@ -1,7 +1,6 @@
-"""What `GLM` and `Regression` share: a posterior made from rows, and what can be asked of it after a fit."""
+"""What `GLM` and `Regression` share: the posterior of a model of some rows, as a target."""
 
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,14 +9,21 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastprox._native.points import evaluate_points
 from fastprox._numerics.operators import Dense, Diagonal, Operator
-from fastprox._validation import checks, tables
-from fastprox._validation.checks import Array, Seed, frozen
+from fastprox._results.base import Result
+from fastprox._validation import checks
+from fastprox._validation.checks import Array, Seed
+from fastprox._validation.variables import Variable
 from fastprox.regression import prediction
-from fastprox.regression.families.family import Family, Response, is_count
+from fastprox.regression.export import outcome_groups
+from fastprox.regression.inputs import check_switch
 from fastprox.regression.joint import Joint
 from fastprox.regression.loo import Loo, loo
-from fastprox.regression.model import Data, Model
+from fastprox.regression.model import Data, Layout, Model, Outcome
+from fastprox.regression.naming import names_of, with_users_priors
 from fastprox.regression.predictive import plot_predictive
+from fastprox.regression.prior_sampling import prior_draws
+from fastprox.regression.priors import Priors
+from fastprox.regression.provenance import checked_draws, has_likelihood_of
 from fastprox.regression.reparameterisation import recentring, saving
 from fastprox.regression.reparameterisation.pilot import Pilot
 from fastprox.regression.reparameterisation.posterior import (
@@ -28,16 +34,13 @@ from fastprox.regression.reparameterisation.posterior import (
     plain_form,
 )
 from fastprox.targets.form import NormalForm
+from fastprox.targets.model import DataModel
 from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.target import Parameterisation, Target, as_points
 
 PRIOR_DRAWS = 1000  # what `simulate` makes without a fit
 _ROWS_AT_ONCE = 2**16  # so that a sum over tall data holds only a few megabytes
-_RELATIVE, _ABSOLUTE = 1e-9, 1e-6  # another CPU or order of rows rounds a log likelihood by far less
-_PRIOR_SLACK = (
-    15  # for each quantity, in the potential; the defaults of 0.2.0 differ from today's by under a quarter of it
-)
-Seeds = Sequence[Sequence[Sequence[int]]]  # for each grouping, a seed for each level that the fit never saw
+_MOST_UNASKED = 2**26  # numbers in a table of draws by rows that is made without being asked for
 
 
 class RegressionTarget(Target):
@@ -57,18 +60,31 @@ class RegressionTarget(Target):
     family: str
     outcome: str
     levels: tuple[Any, ...] | None
-    has_newer_defaults = False  # version 0.2.0 gave it other default priors, and so its files another potential
+    older_files_refusal: str | None = None
     _model: Model
 
-    def __init__(self, model: Model, **attributes: Any) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        outcome: Outcome,
+        variables: tuple[Variable, ...],
+        defaults: Priors,
+        priors: Mapping[str, Any] | None,
+        /,
+        **attributes: Any,
+    ) -> None:
+        """The one set-up. A subclass reads its input into rows, and gives the priors that a user's own replace."""
+        names = names_of(variables, layout.dim)
+        model = Model(layout.family, layout.data, with_users_priors(layout, names, defaults, priors), names, outcome)
         if not model.is_plain and not model.family.terms(model.data.response).weight.any():
             raise ValueError(
                 "weights or trials is 0 in every row, so no row can be fitted; use prior_draws for the prior."
             )
-        self.__setstate__({"_model": model, "dim": model.dim} | attributes)
+        shared = {"_model": model, "dim": model.dim, "outcome": outcome.name, "levels": outcome.levels}
+        self.__setstate__(shared | attributes)
 
     @property
-    def model(self) -> "RegressionTarget":
+    def model(self) -> DataModel:  # type: ignore[override]
         return self
 
     @property
@@ -155,26 +171,26 @@ class RegressionTarget(Target):
 
     def prior_draws(self, count: int, rng: Seed = None) -> Array:
         """(count, dim) independent draws from the prior, which must be proper."""
-        return prediction.prior_draws(self._model, checks.count("count", count), checks.generator(rng))
+        return prior_draws(self._model, checks.count("count", count), checks.generator(rng))
 
     @property
     def observed(self) -> Array:
-        return frozen(self._reported(self._model.data.response.y).view())
+        return self._model.observed
 
-    @property
-    def weights(self) -> Array:
-        """How many times each row counts. A row with no trials has none."""
-        response = self._model.data.response
-        return response.weights * (1 if response.trials is None else response.trials > 0)
+    # A subclass's public methods turn their own kind of input into `Data`, and then call these three.
 
-    @property
-    def observed_labels(self) -> Any:
-        # Each row's own value among `levels`, or None if the outcome has none.
-        return self.levels and np.array(self.levels, object)[self._model.data.response.y.astype(np.intp)]
+    def _predict(self, fit: Any, data: Data, link: bool) -> Array:
+        check_switch("link", link, "True for the linear predictor, or False for the mean outcome")
+        return prediction.predict(self._model, checked_draws(self, fit), data, link)
 
-    @property
-    def trials(self) -> Array | None:
-        return self._model.data.response.trials
+    def _simulate(self, fit: Any, data: Data, rng: np.random.Generator) -> Array:
+        draws = self.prior_draws(PRIOR_DRAWS, rng)[None] if fit is None else checked_draws(self, fit)
+        return prediction.simulate(self._model, draws, data, rng)
+
+    def _log_likelihood(self, fit: Any, data: Data) -> Array:
+        return prediction.log_likelihood(self._model, checked_draws(self, fit), data)
+
+    # The rest is what the core asks of a `DataModel`.
 
     @property
     def success_text(self) -> str | None:
@@ -182,132 +198,33 @@ class RegressionTarget(Target):
             return None
         return f"Success: {self.outcome} is {self.levels[1]!r}, against {self.levels[0]!r}"
 
-    def leave_one_out(self, draws: Array, threads: int | None) -> Loo:
-        return loo(self, draws, threads)
-
-    def predictive_figure(self, draws: Array, rng: np.random.Generator) -> Any:
-        return plot_predictive(self, draws, rng)
-
     def total_log_likelihood(self, points: Array) -> Array:
-        # Over the fitted rows, at each of (points, dim) points.
+        data = self._model.data
         total = np.zeros(len(points))
         with np.errstate(all="ignore"):
-            for start in range(0, len(self._model.data), _ROWS_AT_ONCE):
-                total += self.pointwise_log_likelihood(points, slice(start, start + _ROWS_AT_ONCE)).sum(axis=1)
+            for start in range(0, len(data), _ROWS_AT_ONCE):
+                some = data.take(slice(start, start + _ROWS_AT_ONCE))
+                total += prediction.log_likelihood(self._model, points, some, threads=1).sum(axis=1)
         return total
 
-    def pointwise_log_likelihood(self, draws: Array, rows: Any, order: str = "C") -> Array:
-        """(draws, rows) weighted log likelihoods of the fitted rows in a slice or index, for (draws, dim) draws."""
-        return prediction.tabulate(self._model, self._model.data.take(rows), draws, self._log_terms, 0, 1, order)
+    def is_source_of(self, result: Result) -> bool:
+        return has_likelihood_of(self, self._model, result)
 
-    def _log_terms(self, response: Response, eta: Array, parameters: Array, tile: int) -> Array:
-        terms = self._model.family.log_probability(response, eta, parameters)
-        if (response.weights == 1).all():
-            return terms
-        return np.where(response.weights > 0, response.weights * terms, 0)
+    def cross_validate(self, draws: Array, threads: int | None) -> Loo:
+        return loo(self._model, draws, threads)
 
-    def _log_likelihood(self, fit: Any, data: Data, seeds: Seeds = ()) -> Array:
-        return self._tabulate(fit, data, seeds, self._log_terms, 0)
+    def predictive_figure(self, draws: Array, rng: np.random.Generator) -> Any:
+        return plot_predictive(self._model, draws, rng)
 
-    def _predict(self, fit: Any, data: Data, link: bool, seeds: Seeds = ()) -> Array:
-        check_switch("link", link, "True for the linear predictor, or False for the mean outcome")
+    def arviz_groups(self, draws: Array, log_likelihood: bool | None, predictive: bool | None) -> dict[str, Any]:
         model = self._model
-        if not link:
-            depth = data.response.levels
-            return self._tabulate(fit, data, seeds, lambda _, eta, own, tile: model.family.mean(eta, own), depth)
-        if model.family.has_levels and not model.family.has_cutpoints:
-            shape = (-1, model.predictors)
-            return self._tabulate(
-                fit, data, seeds, lambda _, eta, own, tile: eta.reshape(*shape, eta.shape[-1]).mT, model.predictors
-            )
-        return self._tabulate(fit, data, seeds, lambda _, eta, own, tile: eta, 0)
-
-    def _simulate(self, fit: Any, data: Data, rng: np.random.Generator, seeds: Seeds = ()) -> Array:
-        draws = self.prior_draws(PRIOR_DRAWS, rng)[None] if fit is None else fit
-        entropy = rng.integers(2**63, size=2).tolist()
-
-        def draw(response: Response, eta: Array, parameters: Array, tile: int) -> Array:
-            generator = np.random.default_rng([*entropy, tile])
-            return self._reported(self._model.family.draw(response, eta, parameters, generator))
-
-        return self._tabulate(draws, data, seeds, draw, 0)
-
-    def _reported(self, y: Array) -> Array:
-        if not self._model.family.has_levels or self.levels is None:
-            return y
-        values = np.array(self.levels)
-        return values.astype(float)[y.astype(np.intp)] if values.dtype.kind in "biuf" else y
-
-    def _tabulate(self, fit: Any, data: Data, seeds: Seeds, statistic: prediction.Statistic, depth: int) -> Array:
-        points = as_points(self, prediction.draws_of(fit), "draws")
-        if hasattr(fit, "_state") and not self.is_source_of(fit):
-            raise ValueError(
-                f"This fit is another model's: its family, rows, terms or weights are not those of {self!r:.200}. Use "
-                "the model that was sampled, or build it again from the same table, and pass other rows to that one. "
-                "To use the draws regardless, pass fit.draws."
-            )
-        draws = prediction.with_unseen_levels(self._model, points.reshape(-1, self.dim), seeds)
-        table = prediction.tabulate(self._model, data, draws, statistic, depth, None)
-        return table.reshape(*points.shape[:-1], *table.shape[1:])
-
-    def is_source_of(self, fit: Any) -> bool:
-        # Whether a result has this model's likelihood. Its priors, penalty and bounds do not enter a prediction.
-        source = fit._state.source
-        if source.target is not None and source.target.model is self:
-            return True
-        known = source.fingerprint()
-        labelled: Any = tables.Labelled(fit.names, known.points.T) if fit._state.is_fit else known.points
-        points = as_points(self, labelled)
-        if known.likelihood is not None:
-            found = self.total_log_likelihood(points)
-            return np.allclose(found, known.likelihood, _RELATIVE, _ABSOLUTE, equal_nan=True)
-        # Only the potential is known. It must be this model's, plus any l1 penalty that a `Composite` added.
-        inside = np.isfinite(known.values)
-        excess = known.values[inside] - self.potential(points[inside])
-        slack = _ABSOLUTE + _RELATIVE * abs(known.values[inside]).max(initial=0)
-        if self.has_newer_defaults:
-            slack += _PRIOR_SLACK * self._model.population
-        elif self._model.is_plain and inside.any() and np.isfinite(excess).all():
-            from scipy.optimize import nnls
-
-            excess = nnls(abs(points[inside]), excess)[1]
-        return bool(np.all(abs(excess) <= slack))
-
-
-def checked_response(family: Family, count: int, y: Array, levels: Sequence | None, **optional: Any) -> Response:
-    """The per-row arguments `weights`, `offset`, `trials` and `noise_scale`, each None, a number or a column."""
-    for name in ("trials", "noise_scale"):
-        if optional.get(name) is not None and name not in family.options:
-            raise ValueError(f"{name} was given with family={family.name!r}, which has none; leave it out.")
-    if optional.get("noise_scale") is not None and family.dispersion_power:
-        raise ValueError("noise_scale was given, but this model estimates its noise; leave it out.")
-    given = {name: value for name, value in optional.items() if value is not None}
-    columns = {name: checks.vector(name, value, count, item="row") for name, value in ({"weights": 1} | given).items()}
-    weights = columns["weights"]
-    checks.require("weights", weights, weights >= 0, "pass non-negative numbers", item="row")
-    if (trials := columns.get("trials")) is not None:
-        checks.require("trials", trials, is_count(trials), "pass whole numbers >= 0", item="row")
-    if (noise := columns.get("noise_scale")) is not None:
-        checks.require("noise_scale", noise, noise > 0, "it must be positive", item="row")
-    return Response(y, levels=len(levels or ()) if family.has_levels else 0, **columns)
-
-
-def check_switch(name: str, value: Any, meanings: str) -> None:
-    """Text or a list would pass for True. 0 and 1 do stand for False and True."""
-    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
-        raise ValueError(f"{name} is {value!r:.60}; pass {meanings}.")
-
-
-def check_same_rows(**arguments: Any) -> None:
-    """Rows are matched by position, so refuse pandas indexes that would match them otherwise.
-
-    Indexes with no label in common, as after resetting only one, say nothing about the order.
-    """
-    indexes = {name: tables.row_labels(value) for name, value in arguments.items()}
-    labelled = [(name, index) for name, index in indexes.items() if index is not None]
-    for (first, index), (name, other) in itertools.combinations(labelled, 2):
-        if len(index) == len(other) and not index.equals(other) and index.isin(other).any():
-            raise ValueError(
-                f"{name} has {first}'s index in another order, or only part of it, so their rows may not match; "
-                f"pass {name}.loc[{first}.index] to match by label, or {name}.to_numpy() by position."
-            )
+        is_formula = self.variables is not None
+        if log_likelihood is None:
+            log_likelihood = is_formula and draws[..., 0].size * len(model.data) <= _MOST_UNASKED
+        if predictive is None:
+            predictive = is_formula and log_likelihood
+        if not log_likelihood and not predictive:
+            return {}
+        pointwise = prediction.log_likelihood(model, draws, model.data) if log_likelihood else None
+        simulated = prediction.simulate(model, draws, model.data, checks.generator(0)) if predictive else None
+        return outcome_groups(self.outcome, model.observed, pointwise, simulated)

@@ -13,6 +13,7 @@ from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array, Mask, Seed, frozen
 from fastprox._validation.variables import Variable
 from fastprox.targets.form import NormalForm
+from fastprox.targets.model import DataModel
 from fastprox.targets.quadratic import Normal
 from fastprox.targets.terms.coordinate import CoordinateTerms
 
@@ -55,7 +56,7 @@ class Target:
     dim: int
     form: NormalForm  # V, in the reported coordinates unless there are `coordinates`
     coordinates: Coordinates | None = None  # from the form's to the reported ones
-    model: Any = None  # the regression that it is, or that it restricts
+    model: DataModel | None = None  # the model of data that it is, or that it restricts
     variables: tuple[Variable, ...] | None = None  # how its coordinates group, if they are more than one vector
 
     def __init__(self, form: NormalForm, **attributes: Any) -> None:

@@ -56,6 +56,11 @@ class Response:
         """The weights, with a row of several trials counted as several rows."""
         return self.weights if self.trials is None else self.weights * self.trials
 
+    @property
+    def row_weights(self) -> Array:
+        """How many times each row counts as a whole. A row with no trials does not count."""
+        return self.weights * (1 if self.trials is None else self.trials > 0)
+
     def average(self, values: Array) -> Any:
         counts = self.counts
         return counts @ values / max(counts.sum(), 1e-300)
@@ -183,6 +188,11 @@ class Family(ABC):
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls) and "link" in vars(cls):
             FAMILIES[cls.name] = cls()
+
+    @property
+    def has_predictor_per_level(self) -> bool:
+        """Each label but the first has a linear predictor of its own."""
+        return self.has_levels and not self.has_cutpoints
 
     def given(self, noise_scale: Any) -> "Family":
         """The family that the name stands for, with or without a `noise_scale`."""

@@ -44,8 +44,8 @@ class Group:
         self.first = np.array(first, np.intp)
         return Grouping(level, len(self.combinations), _side_by_side(matrices), self.first)
 
-    def of(self, table: Table, entropy: Sequence[int]) -> tuple[Grouping, list[list[int]]]:
-        """New rows, and a seed for each unseen level that depends only on `entropy` and on the level itself."""
+    def of(self, table: Table, entropy: Sequence[int]) -> Grouping:
+        """For new rows. The seed of each unseen level depends only on `entropy` and on the level itself."""
         codes: list[Index] = []
         values = []
         for at, (name, fitted) in enumerate(zip(self.factors, self.values, strict=True)):
@@ -64,7 +64,7 @@ class Group:
         number[unseen] = levels + np.arange(len(unseen))
         seeds = [[*entropy, _digest(self.name, label)] for label in _texts(values, combinations[unseen], repr)]
         matrices = [terms.of(table) for terms, _ in self.parts]
-        return Grouping(number[which[levels:]], levels, _side_by_side(matrices), self.first), seeds
+        return Grouping(number[which[levels:]], levels, _side_by_side(matrices), self.first, seeds)
 
     @property
     def labels(self) -> GroupLabels:

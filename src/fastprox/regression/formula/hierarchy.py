@@ -57,7 +57,9 @@ class Part(NamedTuple):
 
 def parts_of(terms: Terms, constant: Collection[int] = ()) -> list[Part]:
     """In order of degree. The columns `constant` count as of degree zero, since together they are an intercept."""
-    parts, positions = [], itertools.count()
+    parts = []
+    positions = itertools.count()
+    of_factor = cache(lambda name, index: _of_factor(terms.factors[name].expression, index))
     for names, labels in terms.structure:
         numeric = [terms.factors[name].expression for name in names if name not in terms.levels]
         polynomials = [each.name for each in numeric if _called(each.tree) == "poly"]
@@ -68,7 +70,7 @@ def parts_of(terms: Terms, constant: Collection[int] = ()) -> list[Part]:
             degree = _CONSTANT
             for expression in [] if found[0] in constant else numeric:
                 index = dict(zip(polynomials, indices, strict=True)).get(expression.name)
-                degree = degree.times(_of_factor(expression, index))
+                degree = degree.times(of_factor(expression.name, index))
             parts.append(Part(found, degree, frozenset(terms.levels.keys() & names)))
     return sorted(parts, key=lambda part: part.degree.total)
 

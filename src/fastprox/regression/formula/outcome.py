@@ -14,7 +14,7 @@ from fastprox.regression.formula.expression import Expression
 from fastprox.regression.formula.table import Table, kind_of
 
 
-class Outcome:
+class OutcomeReader:
     """A column or an expression. `levels` holds its values in order if they are labels, and is otherwise None."""
 
     def __init__(self, expression: Expression, family: Family, table: Table) -> None:

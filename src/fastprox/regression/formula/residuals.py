@@ -72,7 +72,7 @@ def residuals_of(terms: Terms, matrix: Any, counts: Array, centre_all: bool) -> 
         changed += columns
         left, shares = _normalised(left)
         is_left = shares > _ROUNDING
-        units[at] = _scaled(left, 1.0 * is_left)
+        units[at] = _scaled(left, is_left.astype(float))
         sizes[columns] = after = sizes[columns] * shares
         # Where a level has one row, nothing is left of its slope's column, so the other levels' spread stands in.
         if at in deep and is_left.any():

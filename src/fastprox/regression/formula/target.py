@@ -13,15 +13,21 @@ from fastprox.regression.families.parametric import family_of
 from fastprox.regression.formula.defaults import default_priors
 from fastprox.regression.formula.evaluation import Factor
 from fastprox.regression.formula.groups import Group, groups_of
-from fastprox.regression.formula.outcome import Outcome
+from fastprox.regression.formula.outcome import OutcomeReader
 from fastprox.regression.formula.syntax import bad_formula, parse
 from fastprox.regression.formula.table import Table, is_time, time_as_number
 from fastprox.regression.formula.terms import Terms, formulaic, offset_of
-from fastprox.regression.model import Data, Layout, Model
-from fastprox.regression.naming import names_of, prior_text, variables_of, with_users_priors
-from fastprox.regression.target import RegressionTarget, Seeds, check_same_rows, check_switch, checked_response
+from fastprox.regression.inputs import check_same_rows, check_switch, checked_response
+from fastprox.regression.model import Data, Layout, Outcome
+from fastprox.regression.naming import prior_text, variables_of
+from fastprox.regression.target import RegressionTarget
 
 _MOST_PRINTED = 60  # priors
+_OLDER_DEFAULTS = (
+    "The saved result is from version 0.2.0, whose default priors for this formula depended on the origins "
+    "of its columns, and could erase an interaction or a varying slope. Its draws follow those priors, so "
+    "no more can be added to them. Sample the model afresh, with a new path for any checkpoint."
+)
 
 
 class Regression(RegressionTarget):
@@ -56,7 +62,7 @@ class Regression(RegressionTarget):
     """
 
     formula: str
-    _outcome: Outcome
+    _outcome: OutcomeReader
     _terms: Terms
     _offsets: list[Factor]
     _groups: list[Group]
@@ -78,14 +84,14 @@ class Regression(RegressionTarget):
         given = {"weights": weights, "trials": trials, "noise_scale": noise_scale}
         given = {name: value for name, value in given.items() if value is not None}
         syntax = parse(formula, table, [value for value in given.values() if isinstance(value, str)])
-        outcome = Outcome(syntax.outcome, law, table)
+        reader = OutcomeReader(syntax.outcome, law, table)
         offsets = [Factor(each) for each in syntax.offsets]
-        y = outcome.fit(table)
+        y = reader.fit(table)
+        outcome = Outcome(reader.name, reader.levels)
         if outcome.levels and trials is not None:
             raise ValueError(f"trials was given, but {outcome.name} holds labels; it must then count successes.")
         offset = offset_of(offsets, table)
-        response = checked_response(law, table.rows, y, outcome.levels, offset=offset, **_per_row(given, table))
-        law.check(response, outcome.name)
+        response = checked_response(law, table.rows, y, outcome, offset=offset, **_per_row(given, table))
 
         # Cutpoints take the intercept's place, so factors are coded as if it were there.
         terms = Terms([(), *filter(None, syntax.terms)] if law.has_cutpoints else syntax.terms)
@@ -98,21 +104,22 @@ class Regression(RegressionTarget):
         if not layout.dim:
             raise bad_formula(formula, "it leaves nothing to estimate")
 
-        columns, levels = terms.names[int(law.has_cutpoints) :], outcome.levels or ()
-        variables = variables_of(layout, columns, outcome.name, levels, [group.labels for group in groups])
-        names = names_of(variables, layout.dim)
+        columns = terms.names[int(law.has_cutpoints) :]
+        variables = variables_of(layout, columns, outcome, [group.labels for group in groups])
         defaults = default_priors(layout, terms, whole, groups)
-        chosen = with_users_priors(layout, names, defaults, priors)
         slopes = [at for at in range(layout.coefficients.stop) if columns[at % len(columns)] != "Intercept"]
+        centres_slopes = defaults.effect_centring or defaults.centring.keys() & slopes
         super().__init__(
-            Model(law, layout.data, chosen, names),
+            layout,
+            outcome,
+            variables,
+            defaults,
+            priors,
             formula=formula,
             family=family,
-            outcome=outcome.name,
-            levels=outcome.levels,
             variables=variables,
-            has_newer_defaults=bool(defaults.effect_centring or defaults.centring.keys() & slopes),
-            _outcome=outcome,
+            older_files_refusal=_OLDER_DEFAULTS if centres_slopes else None,
+            _outcome=reader,
             _terms=terms,
             _offsets=offsets,
             _groups=groups,
@@ -165,8 +172,8 @@ class Regression(RegressionTarget):
             For "ordinal" and "categorical", a last axis holds the probability of each of `levels`.
         """
         check_switch("groups", groups, "True for each row's own effects, or False for none")
-        data, seeds = self._rows(new_data, checks.generator(rng), {}, groups=groups)
-        return self._predict(fit, data, link, seeds)
+        data = self._data(new_data, checks.generator(rng), {}, groups=groups)
+        return self._predict(fit, data, link)
 
     def simulate(
         self, fit: Any = None, new_data: Any = None, *, rng: Seed = None, trials: Any = None, noise_scale: Any = None
@@ -177,8 +184,8 @@ class Regression(RegressionTarget):
         same column as the fitted ones, unless they are passed here.
         """
         generator = checks.generator(rng)
-        data, seeds = self._rows(new_data, generator, {"trials": trials, "noise_scale": noise_scale})
-        return self._simulate(fit, data, generator, seeds)
+        data = self._data(new_data, generator, {"trials": trials, "noise_scale": noise_scale})
+        return self._simulate(fit, data, generator)
 
     def log_likelihood(
         self,
@@ -195,10 +202,10 @@ class Regression(RegressionTarget):
         The other arguments are as for `predict` and `simulate`.
         """
         options = {"weights": weights, "trials": trials, "noise_scale": noise_scale}
-        data, seeds = self._rows(new_data, checks.generator(rng), options, outcomes=True)
-        return self._log_likelihood(fit, data, seeds)
+        data = self._data(new_data, checks.generator(rng), options, outcomes=True)
+        return self._log_likelihood(fit, data)
 
-    def _rows(
+    def _data(
         self,
         new_data: Any,
         rng: np.random.Generator,
@@ -206,28 +213,25 @@ class Regression(RegressionTarget):
         *,
         groups: bool = True,
         outcomes: bool = False,
-    ) -> tuple[Data, Seeds]:
+    ) -> Data:
         """The rows of `new_data`, with the per-row `options` that the caller needs."""
         model = self._model
         given = {name: value for name, value in options.items() if value is not None}
         if new_data is None:
             if given:
                 raise ValueError(f"{next(iter(given))} was given without new_data; pass the rows that it is for.")
-            return model.data if groups else replace(model.data, groupings=()), ()
+            return model.data if groups else replace(model.data, groupings=())
         table, family = Table("new_data", new_data), model.family
         for name in options.keys() & self._options.keys() - given.keys():
             given[name] = self._options[name]
             if given[name] is None:
                 raise ValueError(f"{name} is missing, but the model has an array of them; pass the new rows' {name}.")
-        y = self._outcome.of(table) if outcomes else np.full(table.rows, np.nan)
+        y = self._outcome.of(table) if outcomes else None
         offset = offset_of(self._offsets, table)
-        response = checked_response(family, table.rows, y, self.levels, offset=offset, **_per_row(given, table))
-        if outcomes:
-            family.check(response, self.outcome)
+        response = checked_response(family, table.rows, y, model.outcome, offset=offset, **_per_row(given, table))
         design = _design(self._terms.of(table)[:, int(family.has_cutpoints) :], False)
         entropy = rng.integers(2**63, size=2).tolist()
-        found = [group.of(table, entropy) for group in self._groups if groups]
-        return Data(design, response, tuple(grouping for grouping, _ in found)), [seeds for _, seeds in found]
+        return Data(design, response, tuple(group.of(table, entropy) for group in self._groups if groups))
 
 
 def _per_row(given: dict[str, Any], table: Table) -> dict[str, Any]:

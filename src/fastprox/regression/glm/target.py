@@ -15,11 +15,12 @@ from fastprox.regression.families.outcomes import coded, levels_of
 from fastprox.regression.families.parametric import family_of
 from fastprox.regression.glm.design import check_design, nonzero_rows
 from fastprox.regression.glm.posterior import GLMPosterior
-from fastprox.regression.model import Data, Layout, Model
-from fastprox.regression.naming import names_of, variables_of, with_default_parameters, with_users_priors
+from fastprox.regression.inputs import check_same_rows, checked_response
+from fastprox.regression.model import Data, Layout, Outcome
+from fastprox.regression.naming import variables_of, with_default_parameters
 from fastprox.regression.priors import Law, Priors
 from fastprox.regression.reparameterisation.posterior import plain_form
-from fastprox.regression.target import RegressionTarget, check_same_rows, checked_response
+from fastprox.regression.target import RegressionTarget
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.target import Target
@@ -91,29 +92,27 @@ class GLM(RegressionTarget):
         optional = {"weights": weights, "offset": offset, "trials": trials, "noise_scale": noise_scale}
         check_same_rows(X=X, y=y, **optional)
         y = _one_column(y)
-        levels = None if trials is not None else levels_of("y", y, law)
-        response = checked_response(law, count, _outcomes(y, count, levels), levels, **optional)
-        law.check(response)
-
-        layout, column_names = Layout(law, Data(matrix, response)), labels or checks.default_names(width)
-        quantities = names_of(variables_of(layout, column_names, "y", levels or ()), layout.dim)
+        outcome = Outcome("y", None if trials is not None else levels_of("y", y, law))
+        response = checked_response(law, count, _outcomes(y, count, outcome.levels), outcome, **optional)
+        layout = Layout(law, Data(matrix, response))
+        column_names = labels or checks.default_names(width)
         laws = _laws(prior_mean, prior_scale, checks.names_to_match(labels, width, prior_scale, prior_mean), columns)
-        defaults = with_default_parameters(layout, Priors(laws * layout.predictors))
-        model = Model(law, layout.data, with_users_priors(layout, quantities, defaults, priors), quantities)
         super().__init__(
-            model,
+            layout,
+            outcome,
+            variables_of(layout, column_names, outcome, ()),
+            with_default_parameters(layout, Priors(laws * layout.predictors)),
+            priors,
             family=family,
-            outcome="y",
-            levels=levels,
-            success=levels[1] if levels and not law.has_levels else None,
+            success=outcome.levels[1] if outcome.levels and not law.has_levels else None,
             _columns=columns,
             _column_names=column_names,
-            _labels=labels if quantities == column_names else quantities,
+            _labels=labels,
         )
 
     @property
     def labels(self) -> tuple[str, ...] | None:
-        return self._labels
+        return self._labels if self._model.names == self._column_names else self._model.names
 
     def _plain_form(self) -> NormalForm:
         """Its rows are never merged, so that its potential keeps every constant."""
@@ -144,7 +143,7 @@ class GLM(RegressionTarget):
         (..., rows) array
             For "ordinal" and "categorical", a last axis holds the probability of each of `levels`.
         """
-        return self._predict(draws, self._rows(X, offset=offset), link)
+        return self._predict(draws, self._data(X, offset=offset), link)
 
     def simulate(
         self,
@@ -161,7 +160,7 @@ class GLM(RegressionTarget):
         New rows need an `offset`, `trials` and a `noise_scale` if the model has them. An outcome that is text is given
         as its position in `levels`.
         """
-        data = self._rows(X, offset=offset, trials=trials, noise_scale=noise_scale)
+        data = self._data(X, offset=offset, trials=trials, noise_scale=noise_scale)
         return self._simulate(draws, data, checks.generator(rng))
 
     def log_likelihood(
@@ -181,10 +180,10 @@ class GLM(RegressionTarget):
         """
         if (X is None) != (y is None):
             raise ValueError(f"{'X' if X is None else 'y'} is missing; pass both X and y for new rows, or neither.")
-        data = self._rows(X, y, offset=offset, weights=weights, trials=trials, noise_scale=noise_scale)
+        data = self._data(X, y, offset=offset, weights=weights, trials=trials, noise_scale=noise_scale)
         return self._log_likelihood(draws, data)
 
-    def _rows(self, X: Any, y: Any = None, **options: Any) -> Data:
+    def _data(self, X: Any, y: Any = None, **options: Any) -> Data:
         """The rows of X, or else the fitted ones, with the per-row `options` that the caller needs."""
         family, fitted = self._model.family, self._model.data
         if X is None and all(value is None for value in options.values()):
@@ -201,11 +200,8 @@ class GLM(RegressionTarget):
                 cure = f"pass the new rows' {name}" + (", or 0" if name == "offset" else "")
                 raise ValueError(f"{name} is missing, but the model has one; {cure}.")
         count = matrix.shape[0]
-        outcomes = np.full(count, np.nan) if y is None else _outcomes(_one_column(y), count, self.levels)
-        response = checked_response(family, count, outcomes, self.levels, **options)
-        if y is not None:
-            family.check(response)
-        return Data(matrix, response)
+        outcomes = None if y is None else _outcomes(_one_column(y), count, self.levels)
+        return Data(matrix, checked_response(family, count, outcomes, self._model.outcome, **options))
 
     def _new_design(self, X: Any) -> Operator:
         X = _per_column("X", X, self._columns, self._column_names, extra=True)

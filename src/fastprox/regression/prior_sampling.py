@@ -1,0 +1,71 @@
+"""Independent draws from a regression's prior."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastprox._validation import checks
+from fastprox._validation.checks import Array
+from fastprox.regression.model import Block, Index, Model
+from fastprox.regression.reparameterisation import recentring
+
+_ORDERING_TRIES = 2000  # redraws of cutpoints whose priors differ, until they come out in order
+
+
+def prior_draws(model: Model, count: int, rng: np.random.Generator) -> Array:
+    """(count, dim) independent draws from the prior."""
+    checks.fits_in_memory(f"{count} draws in {model.dim} dimensions", 3.0 * count * model.dim, "pass fewer draws")
+    x, laws = np.zeros((count, model.dim)), model.priors.laws
+    correlations = {at for block in model.blocks for at in range(block.scales.start + block.q, block.scales.stop)}
+
+    def draw(at: int, rows: Index) -> None:
+        if (law := laws[at]) is None:
+            raise ValueError(
+                f"{model.names[at]!r} has a flat prior, which has no draws; give it a proper one, or pass a fit."
+            )
+        x[rows, at] = law.draw(len(rows), model.lower[at], rng)
+        if at in model.priors.centring:
+            places, factors = model.priors.centring[at]
+            x[rows, at] -= x[np.ix_(rows, places)] @ factors
+
+    order = [*sorted(set(range(model.population)) - correlations - set(model.priors.centring)), *model.priors.centring]
+    for at in order:
+        draw(at, np.arange(count))
+    if model.family.has_cutpoints:
+        _put_in_order(model, x, draw, order)
+    for block in model.blocks:
+        _draw_correlations(block, x, rng)
+        x[:, block.effects] = scaled_effects(block, x, rng.standard_normal((count, block.levels, block.q)))
+    return recentring.uncentre(model, x)
+
+
+def _put_in_order(model: Model, x: Array, draw: Callable[[int, Index], None], order: list[int]) -> None:
+    """The prior is that of independent cutpoints, restricted to those in order."""
+    places, priors = range(model.parameters.start, model.parameters.stop), model.priors
+    if len({(priors.laws[at], at in priors.centring) for at in places}) == 1:
+        x[:, model.parameters].sort(axis=1)
+    for _ in range(_ORDERING_TRIES):
+        if not len(rows := np.flatnonzero((np.diff(x[:, model.parameters]) < 0).any(axis=1))):
+            return
+        for at in [at for at in order if at < places.stop]:
+            draw(at, rows)
+    raise ValueError("The cutpoints' priors seldom put them in order; give them one law, or laws further apart.")
+
+
+def _draw_correlations(block: Block, x: Array, rng: np.random.Generator) -> None:
+    """The correlations of k + 1 standard normal vectors in k dimensions are uniform over all correlation matrices."""
+    sizes = np.bincount(block.first)[block.first]
+    vectors = rng.standard_normal((len(x), block.q, block.q + 1)) * (np.arange(block.q + 1) <= sizes[:, None])
+    vectors /= np.linalg.norm(vectors, axis=2, keepdims=True)
+    for at, (a, b) in enumerate(block.pairs, block.scales.start + block.q):
+        x[:, at] = np.einsum("nk,nk->n", vectors[:, a], vectors[:, b])
+
+
+def scaled_effects(block: Block, draws: Array, noise: Array) -> Array:
+    """One grouping's effects under each draw's scales, (draws, levels q), from (draws, levels, q) standard normals."""
+    sds = draws[:, block.scales][:, : block.q]
+    if not block.pairs:
+        return (noise * sds[:, None]).reshape(len(draws), -1)
+    values, vectors = np.linalg.eigh(block.correlation(draws))
+    root = sds[..., None] * vectors * np.sqrt(values.clip(0))[:, None]
+    return np.einsum("nab,njb->nja", root, noise).reshape(len(draws), -1)
