@@ -26,7 +26,7 @@ SECTIONS = {
     "Running": ("_inference", "_load"),
     "Targets": ("targets", "regression.glm", "regression.formula", "_adapters"),
     "Samplers": ("samplers", "_numerics"),
-    "Results": ("_results", "regression.loo", "_state", "summary"),
+    "Results": ("_results", "regression.loo", "_state", "_diagnostics.summary"),
     "Mixing": ("_mixing",),
     "Errors and the build": ("",),
 }

@@ -25,9 +25,11 @@ from fastprox.targets.target import Target
 BATCH = 32  # points in one call of a program: the default number of chains
 _JITTER = 2  # half the width of the box in which first points are tried, as in Stan
 # Deterministic variables are stored with every draw, so in all they may have only so many entries.
-_DETERMINISTIC_ENTRIES, _DETERMINISTIC_PER_FREE = 200, 4
-_ROUNDING = 1e-13  # of a constant that is computed, such as the diagonal of a correlation matrix
-_REACHES = (10, 1e2, 1e4, 1e6)  # times the box of first points: where an entry that seems constant is tried too
+_DETERMINISTIC_ENTRIES = 200
+_DETERMINISTIC_PER_FREE = 4
+_ROUNDING = 1e-13  # the relative error in a computed constant, such as the diagonal of a correlation matrix
+# An entry that seems constant at the first points is tried again at these multiples of their distance.
+_REACHES = (10, 1e2, 1e4, 1e6)
 
 
 class Site(NamedTuple):
@@ -46,7 +48,7 @@ class Site(NamedTuple):
 
 
 def site(name: str, shape: Sequence[int], dimensions: dict[int, Axis]) -> Site:
-    """With ArviZ's default for each axis that has no fitting entry in `dimensions`."""
+    """A site of this shape. An axis with no entry of the right length in `dimensions` gets ArviZ's default."""
     defaults = [Axis(f"{name}_dim_{at}", tuple(range(length))) for at, length in enumerate(shape)]
     axes = [dimensions.get(at, default) for at, default in enumerate(defaults)]
     fitting = [a if len(a.labels) == len(b.labels) else b for a, b in zip(axes, defaults, strict=True)]
@@ -80,7 +82,8 @@ class Program(Callback):
         if not len(initial):
             raise empty_error()
         super().__init__(len(initial), 0, None)
-        self.initial, self.origin = initial, np.zeros(len(initial))
+        self.initial = initial
+        self.origin = np.zeros(len(initial))
 
     def __getstate__(self) -> dict[str, Any]:
         """Private attributes are compiled functions, which each process makes again."""
@@ -98,10 +101,10 @@ class Program(Callback):
 
     @abstractmethod
     def unconstrain(self, x: Array) -> Array:
-        """From the free variables alone."""
+        """The points u for rows x that hold the free variables alone."""
 
     def report(self, deterministic: Sequence[Site]) -> None:
-        """Choose those that fit in the allowance, taking the smallest first. They keep their own order."""
+        """Choose the deterministic variables to report, smallest first, until their allowance of entries is spent."""
         allowance = max(_DETERMINISTIC_ENTRIES, _DETERMINISTIC_PER_FREE * self.free_size)
         by_size = sorted(deterministic, key=lambda each: each.size)
         totals = np.cumsum([each.size for each in by_size])
@@ -145,7 +148,7 @@ class ProgramTarget(Target):
         points = _finite_points(program, prefers_zero=is_plain)
         sites = [*program.free, *program.deterministic]
         reported = program.constrain(points)
-        # One that is not a number somewhere in the support could never be judged converged.
+        # A deterministic variable that is not finite somewhere in the support could never be judged converged.
         finite = [np.isfinite(part).all() for part in _by_site(reported, sites)]
         is_kept = [each.size > 0 and (each in program.free or ok) for each, ok in zip(sites, finite, strict=True)]
         undefined = [each.name for each, kept in zip(sites, is_kept, strict=True) if each.size and not kept]
@@ -180,7 +183,7 @@ class ProgramTarget(Target):
         return self._fixed.copy()
 
     def constants(self, mean: Array, variance: Array) -> Mask:
-        """A deterministic variable may also happen not to vary, as the indicator of a rare event does."""
+        """The entries that did not vary in a run and need not have, such as the indicator of a rare event."""
         is_derived = np.arange(self.dim) >= self._free
         return (self._fixed | is_derived) & (np.sqrt(variance) <= _ROUNDING * abs(mean))
 
@@ -200,7 +203,8 @@ def _finite_points(program: Program, prefers_zero: bool) -> Array:
     """Points at which the density and its gradient are finite. The search for the mode begins at the first."""
     points = program.initial + np.random.default_rng(0).uniform(-_JITTER, _JITTER, (BATCH, program.dim))
     points[:2] = program.initial
-    points[0] *= not prefers_zero
+    if prefers_zero:
+        points[0] *= 0
     with np.errstate(all="ignore"):
         value, gradient = NormalForm(program).evaluate(points)
     is_finite = np.isfinite(value) & np.isfinite(gradient).all(axis=1)
@@ -217,9 +221,10 @@ def _by_site(reported: Array, sites: Sequence[Site]) -> list[Array]:
 
 
 def _constant_by_construction(program: Program, points: Array, reported: Array) -> Mask:
-    """Such as the zeros of a Cholesky factor. `reported` is what the program gives at `points`.
+    """The entries that cannot vary, such as a Cholesky factor's zeros. `reported` is the program's at `points`.
 
-    No trial shows that an indicator is constant, so an entry counts only in a variable that is seen to vary smoothly.
+    An indicator can look constant in any number of trials, so a deterministic variable counts only if another of its
+    entries varies smoothly.
     """
     first = reported[0]
     is_constant = np.isclose(reported, first, rtol=_ROUNDING, atol=0).all(axis=0)

@@ -44,7 +44,7 @@ class _NumPyroProgram(Program):
 
         with jax.enable_x64(True):
             self.call = _copied((model, args, kwargs))
-            jax.eval_shape(self._inspect)  # which runs the model without compiling anything
+            jax.eval_shape(self._inspect)  # this runs the model without compiling anything
         super().__init__(np.zeros(sum(map(math.prod, self.shapes.values()))))
 
     def _messages(self) -> list[dict[str, Any]]:
@@ -133,11 +133,11 @@ class _NumPyroProgram(Program):
     def _call(self, name: str, points: Array) -> Any:
         import jax
 
-        with jax.enable_x64(True):  # for this thread, and only meanwhile
+        with jax.enable_x64(True):  # this changes JAX's setting only in this thread and this block
             return self._functions[name](points)
 
     def _in_batches(self, name: str, points: Array) -> Array:
-        """All of one shape, since JAX compiles again for each new one."""
+        """Call a function on batches that all have one shape, since JAX compiles again for each new shape."""
         batches = np.resize(points, (-(-len(points) // BATCH), BATCH, points.shape[1]))
         return np.concatenate([self._call(name, batch) for batch in batches])[: len(points)]
 

@@ -41,7 +41,7 @@ class _PyMCProgram(Program):
         from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 
         _check_variables(model)
-        with pytensor.config.change_flags(mode="FAST_COMPILE"):  # it runs once, so it is not worth compiling
+        with pytensor.config.change_flags(mode="FAST_COMPILE"):  # this graph runs once, so compiling does not pay
             point = model.initial_point(random_seed=0)
         named = [*model.free_RVs, *model.deterministics]
         values = [model.rvs_to_values[variable] for variable in model.free_RVs]
@@ -66,7 +66,8 @@ class _PyMCProgram(Program):
         import numba
         from numba import types
 
-        both, numbers = _compiled(self.u, self.both), types.CPointer(types.float64)
+        both = _compiled(self.u, self.both)
+        numbers = types.CPointer(types.float64)
 
         @numba.cfunc(types.intc(types.uintp, numbers, numbers, numbers, numbers))
         def density(dim: Any, u: Any, gradient: Any, log_density: Any, origin: Any) -> int:
@@ -113,7 +114,7 @@ def _check_variables(model: Any) -> None:
 
 
 def _with_data_fixed(graphs: list[Any]) -> list[Any]:
-    """Constants in place of `pymc.Data` and the dims' lengths, so that `set_data` cannot change a target."""
+    """Replace `pymc.Data` and the dims' lengths by constants, so that `set_data` cannot change a target."""
     from pytensor.compile import SharedVariable
     from pytensor.graph import clone_replace, graph_inputs
     from pytensor.tensor.random.type import RandomType
@@ -125,11 +126,16 @@ def _with_data_fixed(graphs: list[Any]) -> list[Any]:
 
 
 def _inverse(model: Any, x: Any, sites: list[Site]) -> Any:
-    """The graph of u. A transform's bounds may depend on other variables, so those come from `x` too."""
+    """The graph that computes u from `x`.
+
+    A transform's bounds may depend on other variables, which it takes from `x` too.
+    """
     import pytensor.tensor as pt
     from pytensor.graph import clone_replace
 
-    parts, given, first = [], {}, 0
+    parts = []
+    given = {}
+    first = 0
     for variable, each in zip(model.free_RVs, sites, strict=True):
         given[variable] = variable.type.filter_variable(pt.reshape(x[first : first + each.size], each.shape))
         transform = model.rvs_to_transforms[variable]

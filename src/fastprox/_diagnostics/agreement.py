@@ -4,15 +4,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastprox._diagnostics._passes import chain_moments
-from fastprox._diagnostics._series import Floats, Series, halves, per_quantity
-from fastprox._validation.checks import as_draws
+from fastprox._diagnostics._series import Series, halves, per_quantity
+from fastprox._validation.checks import Array, as_draws
 
-_GROUPS = 4
-_MANY_CHAINS = 64
-_SHORTEST = 100  # draws, under which plain R-hat is too noisy on many chains
+_GROUPS = 4  # nested R-hat compares this many groups of chains by default
+_MANY_CHAINS = 64  # with fewer chains, a summary always shows plain R-hat
+_SHORTEST = 100  # with fewer draws than this in each of many chains, plain R-hat is too noisy
 
 
-def rhat(draws: ArrayLike) -> Floats:
+def rhat(draws: ArrayLike) -> Array:
     """Compute the rank-normalised split R-hat, the larger of its bulk and folded forms.
 
     It is near 1 only if every chain is long. On many short chains use `nested_rhat`.
@@ -39,7 +39,7 @@ def rhat(draws: ArrayLike) -> Floats:
     return per_quantity(_plain, as_draws(draws))
 
 
-def nested_rhat(draws: ArrayLike, groups: ArrayLike | None = None) -> Floats:
+def nested_rhat(draws: ArrayLike, groups: ArrayLike | None = None) -> Array:
     """Compute nested R-hat, which compares groups of chains and so needs no chain to be long.
 
     It is ``sqrt(1 + B / W)``, where B is the variance of the group means and W the mean variance
@@ -76,7 +76,7 @@ def nested_rhat(draws: ArrayLike, groups: ArrayLike | None = None) -> Floats:
     return per_quantity(lambda series: series.judged(_nested(series.scaled, labels), np.inf), array)
 
 
-def rhat_candidates(series: Series) -> list[Floats]:
+def rhat_candidates(series: Series) -> list[Array]:
     """Plain R-hat, the nested one, and the autocorrelation time, from which `suitable_rhat` chooses.
 
     The nested one keeps the safeguards of `rhat`: ranks, folding, and first halves set against
@@ -90,13 +90,14 @@ def rhat_candidates(series: Series) -> list[Floats]:
     nested = _on_ranks(series, labels if length == 1 else np.add.outer(labels, [0, _GROUPS]).ravel())
     if length < _SHORTEST:
         return [unneeded, nested, unneeded]
-    # From lag 1 about each chain's own mean: chains that sit apart must not pass for slow ones.
+    # The time comes from the lag-1 correlation about each chain's own mean, so that chains which sit apart do not pass
+    # for slow ones.
     variance = chain_moments(series.scaled)[1].mean(axis=1) / length
     time = 4 * variance / np.square(np.diff(series.scaled)).mean(axis=(1, 2)) - 1
     return [_plain(series), nested, series.judged(time)]
 
 
-def suitable_rhat(candidates: Floats, chains: int, length: int) -> tuple[Floats, bool]:
+def suitable_rhat(candidates: Array, chains: int, length: int) -> tuple[Array, bool]:
     """Return the R-hat that suits these chains' number and length, and whether it is the nested one."""
     plain, nested, time = candidates
     # On stationary chains plain R-hat reads sqrt(1 + 2 (time - 1) / length), which must stay under 1.005.
@@ -123,28 +124,28 @@ def _labels(groups: ArrayLike | None, chains: int) -> NDArray[np.intp]:
     return labels
 
 
-def _on_ranks(series: Series, labels: NDArray[np.intp]) -> Floats:
+def _on_ranks(series: Series, labels: NDArray[np.intp]) -> Array:
     """The larger of the bulk and folded nested R-hats. `labels` are for the chains' halves, if they have any."""
     kept = series.without_middle()
     split = halves if series.values.shape[2] > 1 else np.asarray
-    # Draws of two values can fold to a constant, which says nothing: hence fmax.
+    # Draws of just two values can fold to a constant, whose R-hat is NaN. `fmax` ignores that.
     found = np.fmax(_nested(split(kept.scores), labels), _nested(split(kept.folded_scores), labels))
     return series.judged(found, np.inf)
 
 
-def _plain(series: Series) -> Floats:
+def _plain(series: Series) -> Array:
     count, chains, length = series.values.shape
     if length < 4:
         return series.judged(np.full(count, np.nan), np.inf)
-    # Nested R-hat with one half to a group, less the share that the noise of the halves' means explains.
+    # This is nested R-hat with each half as its own group, less the part that noise in the halves' means explains.
     return np.sqrt(np.square(_on_ranks(series, np.arange(2 * chains))) - 1 / (length // 2))
 
 
-def _nested(values: Floats, labels: NDArray[np.intp]) -> Floats:
+def _nested(values: Array, labels: NDArray[np.intp]) -> Array:
     sizes = np.bincount(labels)
     order = np.argsort(labels, kind="stable")
 
-    def total(per_chain: Floats) -> Floats:
+    def total(per_chain: Array) -> Array:
         return np.add.reduceat(per_chain[:, order], np.cumsum(sizes) - sizes, axis=1)
 
     chain_means, squares = chain_moments(values)

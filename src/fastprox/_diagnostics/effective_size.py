@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprox._diagnostics._passes import chain_moments, geyer_times
-from fastprox._diagnostics._series import Floats, Series, halves, per_quantity
+from fastprox._diagnostics._series import Series, halves, per_quantity
 from fastprox._validation import checks
-from fastprox._validation.checks import as_draws
+from fastprox._validation.checks import Array, as_draws
 
 # Below this length, half a chain is too short for Geyer's sum to take in any autocorrelation.
 _LEAST_DRAWS = 10
@@ -16,11 +16,11 @@ _LEAST_DRAWS = 10
 _MANY_CHAINS = 16
 # A chain worth fewer draws than this ends before its autocorrelations have died out.
 _SHORT_CHAIN = 10
-# One Fourier transform gives every lag for about the cost of this many, each summed directly.
+# One Fourier transform, which gives every lag, costs about as much as summing this many lags directly.
 _DIRECT_LAGS = 200
 
 
-def ess(draws: ArrayLike, *, method: Literal["bulk", "tail", "mean"] = "bulk") -> Floats:
+def ess(draws: ArrayLike, *, method: Literal["bulk", "tail", "mean"] = "bulk") -> Array:
     """Estimate the effective sample size of all chains together.
 
     Parameters
@@ -56,7 +56,7 @@ def ess(draws: ArrayLike, *, method: Literal["bulk", "tail", "mean"] = "bulk") -
     return per_quantity(estimators[checks.choice("method", method, estimators)], as_draws(draws))
 
 
-def mcse(draws: ArrayLike) -> Floats:
+def mcse(draws: ArrayLike) -> Array:
     """Estimate the Monte Carlo standard error of the mean over all chains.
 
     Parameters
@@ -79,38 +79,39 @@ def mcse(draws: ArrayLike) -> Floats:
     return per_quantity(error_of_mean, as_draws(draws))
 
 
-def error_of_mean(series: Series) -> Floats:
+def error_of_mean(series: Series) -> Array:
     return series.moments[1] / np.sqrt(_mean_size(series))
 
 
-def bulk_size(series: Series) -> Floats:
+def bulk_size(series: Series) -> Array:
     return series.judged(_effective_size(series.scores))
 
 
-def _mean_size(series: Series) -> Floats:
+def _mean_size(series: Series) -> Array:
     return series.judged(_effective_size(series.scaled))
 
 
-def tail_size(series: Series) -> Floats:
-    ends, greatest = series.quantiles([0.05, 0.95]), series.extremes[1]
+def tail_size(series: Series) -> Array:
+    ends = series.quantiles([0.05, 0.95])
+    greatest = series.extremes[1]
     # With ties, a quantile may be the largest value: that tail is then set against the values below it.
     ends = np.where(ends < greatest, ends, np.nextafter(greatest, -np.inf))
     sizes = [_effective_size((series.values <= end[:, None, None]).astype(np.float64)) for end in ends]
     return series.judged(np.minimum(*sizes))
 
 
-def _effective_size(values: Floats) -> Floats:
+def _effective_size(values: Array) -> Array:
     count, chains, length = values.shape
     size = _by_autocorrelations(halves(values)) if length >= _LEAST_DRAWS else np.full(count, np.nan)
     is_long = size >= _SHORT_CHAIN * chains
     if chains < _MANY_CHAINS or is_long.all():
         return size
-    # Chains that drift alike have like means, so only an estimate from their halves can see it.
+    # Chains that all drift in the same way have similar means, so only an estimate from their halves sees the drift.
     split = _by_means(halves(values)) if 1 < length < _LEAST_DRAWS else size
     return np.where(is_long, size, np.fmin(_by_means(values), split))
 
 
-def _by_means(values: Floats) -> Floats:
+def _by_means(values: Array) -> Array:
     _, chains, length = values.shape
     means, squares = chain_moments(values)
     between = means.var(axis=1, ddof=1)
@@ -118,13 +119,14 @@ def _by_means(values: Floats) -> Floats:
     return np.minimum(chains * variance / between, _ceiling(chains * length))
 
 
-def _by_autocorrelations(values: Floats) -> Floats:
+def _by_autocorrelations(values: Array) -> Array:
     _, chains, length = values.shape
     means, squares = chain_moments(values)
     within = squares.mean(axis=1) / (length - 1)
     pooled = within * (length - 1) / length + means.var(axis=1, ddof=1)
     times = geyer_times(values, means, within, pooled, _DIRECT_LAGS)
-    if (slow := np.isnan(times)).any():
+    slow = np.isnan(times)
+    if slow.any():
         padded = 1 << (2 * length - 1).bit_length()
         spectrum = np.fft.rfft(values[slow] - means[slow, :, None], padded)
         products = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(axis=1), padded)

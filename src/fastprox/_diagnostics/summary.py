@@ -9,24 +9,24 @@ from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from fastprox._diagnostics import _table
-from fastprox._diagnostics._series import Floats, Series, per_quantity
+from fastprox._diagnostics._series import Series, per_quantity
 from fastprox._diagnostics.agreement import rhat_candidates, suitable_rhat
 from fastprox._diagnostics.effective_size import bulk_size, error_of_mean, tail_size
 from fastprox._validation import checks
-from fastprox._validation.checks import as_named_draws
+from fastprox._validation.checks import Array, Mask, as_named_draws
 
 if TYPE_CHECKING:
     import pandas
 
-_LARGEST_RHAT = 1.01
-_LARGEST_RARE_RHAT = 1.02
+_LARGEST_RHAT = 1.01  # this and the least ESS are the limits that Vehtari and others (2021) advise
 _SMALLEST_ESS = 400
-_MOST_ROWS = 60
-_END_ROWS = 10
-_MOST_LEADING = 200  # of a regression's population, all of which its reader wants
+_LARGEST_RARE_RHAT = 1.02  # one healthy row in a hundred may reach this by chance
+_MOST_ROWS = 60  # a table of up to this many rows is printed whole, as in pandas
+_END_ROWS = 10  # a longer one shows this many rows at each end
+_MOST_LEADING = 200  # a regression prints up to this many of its population's quantities, since all are of interest
 
 
 class Summary:
@@ -82,20 +82,18 @@ class Summary:
         self._fixed = np.zeros(len(self), bool)
         self._unvaried = np.zeros(len(self), bool)
 
-    def with_constants(self, rows: Iterable[int], values: ArrayLike) -> Summary:
-        """Mark the rows that are constant by construction. They need no diagnosis, so their ESS and R-hat are NaN."""
+    def with_constants(self, rows: Iterable[int], values: ArrayLike, unvaried: Iterable[int] = ()) -> Summary:
+        """Mark the constant rows. They need no diagnosis, so their ESS and R-hat are NaN.
+
+        The `unvaried` ones among them could have varied, so the error of their mean is not known either.
+        """
         self._fixed[list(rows)] = True
         for key, column in self._columns.items():
             is_diagnostic = key == "rhat" or key.startswith("ess")
             column[self._fixed] = np.nan if is_diagnostic else 0 if key in ("sd", "mcse") else values
-        return self
-
-    def with_unvaried(self, rows: Iterable[int]) -> Summary:
-        """Mark those of the constant rows that could have varied. The error of their mean is not known."""
-        self._unvaried[list(rows)] = True
+        self._unvaried[list(unvaried)] = True
         self._columns["mcse"][self._unvaried] = np.nan
-        if self._unvaried.any():
-            names = self._worst(self._unvaried, np.zeros(len(self)))
+        if names := self._listed(self._unvaried):
             self.notes += (f"{names} never varied in these draws. Other values may be rare, and not impossible.",)
         return self
 
@@ -135,18 +133,17 @@ class Summary:
 
         Among hundreds of healthy rows a few pass 1.01 by chance, so one row in 100 may reach 1.02.
         """
-        rhat, size = self["rhat"], self._least_ess()
+        rhat = self["rhat"]
+        size = self._least_ess()
         limit = _LARGEST_RHAT if np.mean(rhat > _LARGEST_RHAT) > 0.01 else _LARGEST_RARE_RHAT
-        findings = [
-            (
-                (np.isnan(rhat) | np.isnan(size)) & ~self._fixed,
-                np.zeros(len(self)),
-                "No diagnosis for {}: the draws are constant, stuck, not finite or too few.",
-            ),
-            (rhat > limit, -rhat, f"Not converged: R-hat is above {limit} for {{}}."),
-            (size < _SMALLEST_ESS, size, f"Run longer: the ESS is below {_SMALLEST_ESS} for {{}}."),
-        ]
-        return tuple(text.format(self._worst(found, rank)) for found, rank, text in findings if found.any())
+        problems = []
+        if names := self._listed((np.isnan(rhat) | np.isnan(size)) & ~self._fixed):
+            problems.append(f"No diagnosis for {names}: the draws are constant, stuck, not finite or too few.")
+        if names := self._listed(rhat > limit, order_by=-rhat):
+            problems.append(f"Not converged: R-hat is above {limit} for {names}.")
+        if names := self._listed(size < _SMALLEST_ESS, order_by=size):
+            problems.append(f"Run longer: the ESS is below {_SMALLEST_ESS} for {names}.")
+        return tuple(problems)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -154,7 +151,7 @@ class Summary:
     def __iter__(self) -> Iterator[str]:
         return iter(self._columns)
 
-    def __getitem__(self, column: str) -> Floats:
+    def __getitem__(self, column: str) -> Array:
         if column not in self._columns:
             raise KeyError(
                 f"There is no column {column!r}; pass one of {', '.join(self.columns)}, "
@@ -190,21 +187,21 @@ class Summary:
             return range(len(self)), range(0)
         return range(_END_ROWS), range(-_END_ROWS, 0)
 
-    def _least_ess(self) -> Floats:
+    def _least_ess(self) -> Array:
         return np.minimum.reduce([self._columns[key] for key in self if key.startswith("ess")])
 
-    def _worst(self, found: NDArray[np.bool_], rank: Floats) -> str:
-        rows = sorted(np.flatnonzero(found), key=lambda row: rank[row])
-        listed = ", ".join(_table.short_name(self.names[row]) for row in rows[:3])
+    def _listed(self, found: Mask, order_by: Array | None = None) -> str:
+        """The names of the first three rows that were `found`, and the number of the rest. It is empty for none."""
+        rows = np.flatnonzero(found)
+        if order_by is not None:
+            rows = rows[np.argsort(order_by[rows], kind="stable")]
+        listed = ", ".join(_table.short_name(self.names[row]) or "''" for row in rows[:3])
         return listed if len(rows) <= 3 else f"{listed} and {len(rows) - 3:,} more"
 
     def _rows(self) -> list[list[str]]:
         labels = {}
         if self.probability is not None:
-            labels = {
-                "lower": f"{50 - 50 * self.probability:g}%",
-                "upper": f"{50 + 50 * self.probability:g}%",
-            }
+            labels = {"lower": f"{50 - 50 * self.probability:g}%", "upper": f"{50 + 50 * self.probability:g}%"}
         heading = ["", *(labels.get(key, key) for key in self.columns)]
         first, last = self._shown()
         gap = [["..."] * len(heading)] if len(first) < len(self) else []
@@ -218,7 +215,8 @@ class Summary:
 
     def _remarks(self) -> list[str]:
         remarks = []
-        if (shown := sum(map(len, self._shown()))) < len(self):
+        shown = sum(map(len, self._shown()))
+        if shown < len(self):
             remarks.append(
                 f"{shown} of {len(self):,} rows; to_dataframe() has them all. Over all rows the "
                 f"smallest ESS is {self._least_ess().min(where=~self._fixed, initial=np.inf):,.0f} "
@@ -261,7 +259,7 @@ def summarize(
         raise ValueError(f"probability is {probability!r}; pass a number between 0 and 1, such as 0.95.")
     levels = [0.5 - float(probability) / 2, 0.5 + float(probability) / 2]
 
-    def describe(series: Series) -> list[Floats]:
+    def describe(series: Series) -> list[Array]:
         sizes = [error_of_mean(series), bulk_size(series), tail_size(series)]
         return [*series.moments, *series.quantiles(levels), *sizes, *rhat_candidates(series)]
 

@@ -13,7 +13,8 @@ from fastprox._validation.checks import Array
 # The columns of `tally`, in the order of the Tally struct.
 ACCEPTED, TESTED, LOST, REJECTIONS, LONGEST, MET, LATEST, DIVERGENCES, KINETIC, LOG_STEP = range(10)
 _BLANK_TALLY = np.array([0, 0, 0, 0, 0, np.inf, 1.0, 0, 0, 0])
-TRACE = ("value", "acceptance", "divergences", "kinetic")  # what is recorded with a draw; divergences are so far
+# These are recorded with each draw. The divergences are a running total.
+TRACE = ("value", "acceptance", "divergences", "kinetic")
 PER_CHAIN = ("positions", "streams", "value", "gradient", "tally", "moments")
 
 
@@ -52,7 +53,7 @@ class Chains:
 
     @classmethod
     def begin(cls, positions: Array, rng: np.random.Generator, *, coupled: bool = False) -> Self:
-        """Chain i's stream depends on `rng` and i alone."""
+        """New chains at these positions. The random stream of chain i depends on `rng` and i alone."""
         key = rng.integers(2**64, size=3, dtype=np.uint64)
         return cls(positions, seed_streams(key, len(positions)), _blank_tally(len(positions)), coupled)
 
@@ -68,7 +69,7 @@ class Chains:
         return replace(self, positions=positions, value=None, gradient=None)
 
     def detached(self) -> Self:
-        """The same chains with positions of their own."""
+        """The same chains with a copy of their positions, which no other array shares."""
         return replace(self, positions=np.array(self.positions, order="C"))
 
     def cleared(self) -> Self:

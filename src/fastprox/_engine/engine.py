@@ -14,9 +14,10 @@ from fastprox._native.readout import Readout
 from fastprox._validation.checks import Array
 
 _FIRST_CACHE = 2**12  # doubles in a typical L1 cache, 32 kB
-_SECOND_CACHE = 2**17  # and in an L2 cache, 1 MB
+_SECOND_CACHE = 2**17  # doubles in a typical L2 cache, 1 MB
 _WORTH_A_THREAD = 2e4  # nanoseconds of work; waking a thread takes about as long
-_DATA_BOUND = 500  # nanoseconds per step and row of state, past which a step mostly reads the target's data
+# A step that takes over this many nanoseconds for each row of a chain's state mostly reads the target's data.
+_DATA_BOUND = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,9 @@ class Engine:
     def advance(self, chains: Chains, steps: int, recording: Recording | None = None) -> Chains:
         """The chains after `steps` more steps. The arrays of `recording` are filled in place."""
         count, dim = chains.positions.shape
-        recorder, first, taken, moments = None, 0, 0, chains.moments
+        recorder = None
+        moments = chains.moments
+        first = taken = 0
         if recording is not None:
             first = recording.taken_by(chains.step)
             taken = recording.taken_by(chains.step + steps) - first
@@ -83,10 +86,12 @@ class Engine:
             every=recording.every if recording else 0,
             seen=chains.seen,
         )
-        counts = job.run(*self._layout(count, steps * self.kernel.cost + taken * self.readout.cost, job.rows))
+        cost = steps * self.kernel.cost + taken * self.readout.cost
+        counts = chains.counts + job.run(*self._layout(count, cost, job.rows))
         self.readout.raise_any_error()
         positions, streams, value, gradient, tally, _ = after
-        step, seen, counts = chains.step + steps, chains.seen + taken, chains.counts + counts
+        step = chains.step + steps
+        seen = chains.seen + taken
         return Chains(positions, streams, tally, chains.coupled, step, value, gradient, moments, seen, counts)
 
     def doubles_needed(self, chains: int) -> float:
@@ -96,13 +101,13 @@ class Engine:
         return 2.0 * chains * rows + min(chains + 2 * LANES, threads * width) * (rows + self.kernel.scratch)
 
     def _layout(self, chains: int, cost: float, rows: int) -> tuple[int, int]:
-        """The threads and block width for a job of `cost` nanoseconds per chain."""
+        """The threads and block width for a job of `cost` nanoseconds and `rows` doubles of state per chain."""
         if self.kernel.needs_python:
             return 1, chains + 2 * LANES
         threads = int(max(1, min(self.threads, chains * cost / _WORTH_A_THREAD)))
         if self.width or self.kernel.cost > _DATA_BOUND * rows:  # each pass over the data should serve many chains
             return threads, self.width or self.kernel.width
-        # A cheap kernel with no matrix products, and no waiting lanes to pack together, gains nothing from width.
+        # Wide blocks only help matrix products and the packing of waiting lanes. A cheap kernel has neither.
         if self.kernel.cost < rows and self.kernel.width <= 32:
             return threads, max(LANES, min(self.kernel.width, _FIRST_CACHE // rows))
         return threads, max(2 * LANES, min(self.kernel.width, _SECOND_CACHE // rows))

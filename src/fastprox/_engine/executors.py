@@ -1,4 +1,9 @@
-"""Send something large to an executor's workers once, for many tasks to use."""
+"""Send something large to an executor's workers once, for many tasks to use.
+
+An adapter holds an executor and one payload. Its `map` runs `function(content, *task)` for each task, and returns the
+results in order; none may be None. Ctrl-C or an error cancels the tasks that have not begun. A job should be split
+into `task_count()` tasks of about `task_seconds` each.
+"""
 
 import math
 import os
@@ -12,57 +17,46 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
-_TASK_SECONDS = 1.0  # of work per task: long beside a round trip, and little to lose
+_TASK_SECONDS = 1.0  # a task this long hides a round trip, and is little work to lose
 _WORKER_WAIT = 5.0  # seconds without any Dask worker before the user is told
 
-_known: "weakref.WeakValueDictionary[str, Payload]" = weakref.WeakValueDictionary()  # in this process, by key
-_recent: "deque[Payload]" = deque(maxlen=2)  # keeps them alive in a pool's worker between its tasks
+# This process's payloads, by key. A pool's worker holds on to its latest two between tasks.
+_known: "weakref.WeakValueDictionary[str, Payload]" = weakref.WeakValueDictionary()
+_recent: "deque[Payload]" = deque(maxlen=2)
 
 
 class Payload:
-    """An object that each process builds once. `build` is pickled only if it leaves this process."""
+    """An object that each process builds once. `build` is a function, or its pickle if it came from another process."""
 
-    def __init__(self, build: Callable[[], Any]) -> None:
-        self.key = uuid.uuid4().hex
+    def __init__(self, build: Callable[[], Any] | bytes) -> None:
         self.build = build
 
     @cached_property
     def content(self) -> Any:
-        return self.build()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle
-
+        """`build` is unpickled only here, inside a task, where a failure is reported and does not kill the worker."""
         with _explain_pickling_errors():
-            try:
-                # By value: the workers of loky and Dask cannot import a script's or a notebook's functions.
-                pickled = cloudpickle.dumps(self.build)
-            except Exception:
-                # By name: a function may use a global, such as a lock, that the standard pools make afresh.
-                pickled = pickle.dumps(self.build)
-        return _PickledPayload, (self.key, pickled)
-
-
-class _PickledPayload(Payload):
-    """Unpickled only inside a task, where a failure is an error to report and not a dead worker."""
-
-    def __init__(self, key: str, pickled: bytes) -> None:
-        self.key = key
-        self.pickled = pickled
-
-    @cached_property
-    def content(self) -> Any:
-        with _explain_pickling_errors():
-            build = pickle.loads(self.pickled)
+            build = pickle.loads(self.build) if isinstance(self.build, bytes) else self.build
         return build()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _PickledPayload, (self.key, self.pickled)
+        return Payload, (self.build if isinstance(self.build, bytes) else _pickled(self.build),)
 
     def __sizeof__(self) -> int:
-        return 2 * len(self.pickled)  # Dask weighs transfers and memory by this
+        return 2 * sys.getsizeof(self.build)  # Dask weighs transfers and memory by this
+
+
+def _pickled(build: Callable[[], Any]) -> bytes:
+    import cloudpickle
+
+    with _explain_pickling_errors():
+        try:
+            # Functions go by value, since the workers of loky and Dask cannot import those of a script or a notebook.
+            return cloudpickle.dumps(build)
+        except Exception:
+            # A function that uses a global such as a lock can still go by name: the standard pools import it afresh.
+            return pickle.dumps(build)
 
 
 @contextmanager
@@ -76,27 +70,11 @@ def _explain_pickling_errors() -> Iterator[None]:
         ) from error
 
 
-class ExecutorAdapter(Protocol):
-    """An executor with one payload. A task is `function(content, *arguments)`, and does not return None."""
-
-    task_seconds: float  # how long a task should last
-
-    def task_count(self) -> int:
-        """How many tasks to split a job into."""
-
-    def map(self, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """The results in order. Ctrl-C or an error cancels the tasks that have not begun."""
-
-
 def check_executor(executor: Any) -> Any:
     distributed = sys.modules.get("distributed")  # whoever has a client has imported it
     if executor is None or isinstance(executor, Executor) or (distributed and isinstance(executor, distributed.Client)):
         return executor
     raise TypeError(f"executor is {executor!r:.60}; pass a concurrent.futures.Executor or a distributed.Client.")
-
-
-def adapt_executor(executor: Any, build: Callable[[], Any]) -> ExecutorAdapter:
-    return _PoolAdapter(executor, build) if isinstance(executor, Executor) else _DaskAdapter(executor, build)
 
 
 class _PoolAdapter:
@@ -106,11 +84,12 @@ class _PoolAdapter:
         self.executor = executor
         self.task_seconds = _TASK_SECONDS
         self.payload = Payload(build)
+        self.key = uuid.uuid4().hex
         self.sent = False
-        _known[self.payload.key] = self.payload
+        _known[self.key] = self.payload
 
     def task_count(self) -> int:
-        # The interface has no public size; the standard pools and loky all keep this attribute.
+        # An Executor does not publish its number of workers, but the standard pools and loky all keep this attribute.
         return getattr(self.executor, "_max_workers", None) or os.cpu_count() or 1
 
     def map(self, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
@@ -118,10 +97,10 @@ class _PoolAdapter:
         try:
             for task in tasks:
                 payload = None if self.sent else self.payload
-                futures.append(self.executor.submit(_run_by_key, self.payload.key, payload, function, *task))
+                futures.append(self.executor.submit(_run_by_key, self.key, payload, function, *task))
             for index, task in enumerate(tasks):
                 if futures[index].result() is None:
-                    futures[index] = self.executor.submit(_run_by_key, self.payload.key, self.payload, function, *task)
+                    futures[index] = self.executor.submit(_run_by_key, self.key, self.payload, function, *task)
             self.sent = True
             return [future.result() for future in futures]
         finally:
@@ -143,18 +122,18 @@ class _DaskAdapter:
 
     def __init__(self, client: Any, build: Callable[[], Any]) -> None:
         self.client = client
-        self.workers: list[str] = []  # an address for each of their threads
+        self.workers: list[str] = []  # each worker's address, once for each of its threads
         self.adaptive: Any = getattr(client.cluster, "_adaptive", None)  # Dask has no public way to ask
         self.task_seconds = max(_TASK_SECONDS, self.adaptive.target_duration if self.adaptive else 0)
-        constructor, (key, pickled) = Payload(build).__reduce__()
-        self.payload = client.submit(constructor, key, pickled, key=f"fastprox-target-{key}")
+        self.payload = client.submit(Payload, _pickled(build), key=f"fastprox-target-{uuid.uuid4().hex}")
 
     def task_count(self) -> int:
         self.workers = [worker for worker, threads in self.client.nthreads().items() for _ in range(threads)]
         return max(len(self.workers), 1)
 
     def map(self, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
-        futures, demand = [], self._demand(len(tasks))
+        futures = []
+        demand = self._demand(len(tasks))
         try:
             for index, task in enumerate(tasks):
                 # Without a hint, every task would queue at the one worker that holds the payload.
@@ -172,10 +151,10 @@ class _DaskAdapter:
     def _demand(self, tasks: int) -> list[Any]:
         """Placeholder tasks that never run, and make an adaptive cluster ask for twice the threads that are busy.
 
-        It asks for enough to finish the waiting tasks in its `target_duration`. Our own tasks come one job at a
+        A cluster asks for enough to finish the waiting tasks in its `target_duration`. Our tasks come one job at a
         time, so it would see little work, and call off the workers still in a batch queue as each job ends.
         """
-        if self.adaptive is None or tasks < len(self.workers):  # the chains cannot be split any further
+        if self.adaptive is None or tasks < len(self.workers):  # more workers would have no chains to run
             return []
         from dask import config, utils
 
@@ -194,3 +173,10 @@ class _DaskAdapter:
 
 def _run(payload: Payload, function: Callable[..., Any], *arguments: Any) -> Any:
     return function(payload.content, *arguments)
+
+
+ExecutorAdapter = _PoolAdapter | _DaskAdapter
+
+
+def adapt_executor(executor: Any, build: Callable[[], Any]) -> ExecutorAdapter:
+    return _PoolAdapter(executor, build) if isinstance(executor, Executor) else _DaskAdapter(executor, build)

@@ -10,7 +10,7 @@ from fastprox._engine.chains import Chains
 from fastprox._engine.engine import Recording
 
 _BAR_DELAY = 2.0  # seconds before a progress bar that nobody asked for appears
-_MOST_GROWTH = 8  # of one job over the last, since a short job is timed poorly
+_MOST_GROWTH = 8  # a job is at most this many times as long as the last, since a short one is timed poorly
 
 
 class Advancer(Protocol):
@@ -26,7 +26,9 @@ class Progress:
         if show is None and not _is_interactive():
             show = False
         self.due = time.monotonic() + {None: _BAR_DELAY, True: 0, False: float("inf")}[show]
-        self.label, self.total, self.done = label, total, 0
+        self.label = label
+        self.total = total
+        self.done = 0
         self.bar: Any = None
 
     def __enter__(self) -> Self:
@@ -37,7 +39,9 @@ class Progress:
             self.bar.close()
 
     def restart(self, label: str, total: int | None = None, done: int = 0) -> None:
-        self.label, self.total, self.done = label, total, done
+        self.label = label
+        self.total = total
+        self.done = done
         if self.bar is not None:
             self.bar.total = total
             self.bar.set_description(label, refresh=False)
@@ -61,9 +65,10 @@ def _new_bar(**options: Any) -> Any:
     from tqdm import tqdm
 
     class Bar(tqdm):
-        monitor_interval = 0  # no thread that outlives the run
+        monitor_interval = 0  # or tqdm would start a thread that outlives the run
 
-    Bar.set_lock(threading.RLock())  # tqdm's own lock is from multiprocessing, and would fix its start method
+    # The lock that tqdm makes for itself would fix the start method of multiprocessing for the whole program.
+    Bar.set_lock(threading.RLock())
     return Bar(miniters=1, **options)
 
 
@@ -81,7 +86,10 @@ class Pacer:
         seconds: float = 0.1,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self.engine, self.progress, self.seconds, self.clock = engine, progress, seconds, clock
+        self.engine = engine
+        self.progress = progress
+        self.seconds = seconds
+        self.clock = clock
         self.chain_steps = seconds * 2e9 / cost
 
     def stages(self, chains: Chains, steps: int, recording: Recording | None = None) -> Iterator[Chains]:

@@ -16,7 +16,7 @@ from fastprox._validation.checks import Array
 
 
 class Shards:
-    """An `Advancer` with the bits of the `Engine` that the adapter sends to the workers.
+    """Advances chains on the workers, each of which has its own copy of an `Engine`. The bits are that engine's.
 
     Attributes
     ----------

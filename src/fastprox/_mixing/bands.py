@@ -2,7 +2,9 @@
 
 import numpy as np
 
-_STAKES = 0.9 / 2.0 ** np.arange(6)  # the best is near 1 for equal values, and 0.05 where their sd is their mean
+# `lower_limit_of_mean` tries each of these stakes. The best is near 1 if the values are all equal, and near 0.05 if
+# their sd is as large as their mean.
+_STAKES = 0.9 / 2.0 ** np.arange(6)
 
 
 def lower_limit_of_mean(values: np.ndarray, risk: float) -> float:
@@ -11,7 +13,8 @@ def lower_limit_of_mean(values: np.ndarray, risk: float) -> float:
     At the true mean m, the product of 1 + s (value / m - 1) has mean 1 for each stake s, so by Markov's
     inequality it is seldom large. Fan's inequality bounds its log from below by a quadratic in 1 / m.
     """
-    mean, square = values.mean(), np.mean(values**2)
+    mean = values.mean()
+    square = np.mean(values**2)
     if mean <= 1e-100:
         return 0.0
     penalty = -np.log1p(-_STAKES) - _STAKES

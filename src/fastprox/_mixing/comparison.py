@@ -13,12 +13,13 @@ from fastprox._mixing.two_samples import Statistic, dkw_margin
 from fastprox._validation.checks import Array
 from fastprox.targets import Gaussian
 
-_UNMOVED_SHARE = 0.05  # of the risk; a chain that sticks does so plainly
-_HORIZON = 1.25  # times as long as the design chains differ from the reference, the far more numerous chains do
+_UNMOVED_SHARE = 0.05  # the test for chains that never move needs only this small share of the risk
+# All the chains, being far more, can be told from the reference for this many times as long as the design chains can.
+_HORIZON = 1.25
 
 
 class Comparison:
-    """Looks at the chains at the first of `times`, in order, and errs with probability `risk` over all of them.
+    """Compares the chains with the reference at each of `times` in turn. `risk` is its chance of any error at all.
 
     Attributes
     ----------
@@ -39,13 +40,16 @@ class Comparison:
         times: np.ndarray,
         risk: float,
     ) -> None:
-        self.frame, self.statistics, self.risk = simulator.plan.frame, statistics, risk
+        self.frame = simulator.plan.frame
+        self.statistics = statistics
+        self.risk = risk
         self.from_points = not isinstance(simulator.start, Gaussian)
         self.gaps: list[Gap] = []
         self.unmoved: list[float] = []
 
         simulator.bar.restart("design chains")
-        standardiser, history = Standardiser(reference.design), []
+        standardiser = Standardiser(reference.design)
+        history = []
         chains = simulator.fresh(design_size(simulator.chains))
         for time in time_grid(int(times[-1])).tolist():
             chains = simulator.advance_to(chains, time)

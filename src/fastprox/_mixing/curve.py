@@ -119,7 +119,8 @@ class Mixing:
         Bracket
         """
         eps = window_level(eps)
-        end, opening = self._crossing(eps), self._crossing(1 - eps)
+        end = self._crossing(eps)
+        opening = self._crossing(1 - eps)
         if end.low == math.inf:
             return end
         assert end.estimate is not None and opening.estimate is not None
@@ -222,7 +223,8 @@ class Mixing:
 
     def _theory(self, eps: float) -> tuple[list[list[str]], list[str]]:
         """The columns and the notes that the theory adds to a summary."""
-        if isinstance(known := self._guarantees, str):
+        known = self._guarantees
+        if isinstance(known, str):
             return [], [f"No theoretical bound is shown: {known}."]
         bounds = [known.mixing_time(eps), *([self._window_bound(eps)] if eps < 0.5 else [])]
         columns = [["theory", *map(at_most, bounds)]]
@@ -231,7 +233,8 @@ class Mixing:
             f"Wasserstein distance at most {known.wasserstein.high:.4g}. The cutoff ratio, which diverges along a "
             f"family that meets the product condition, is {self._cutoff_ratio(eps)}."
         ]
-        if (guess := known.estimated) is not None:
+        guess = known.estimated
+        if guess is not None:
             opening = self._crossing(1 - eps).estimate
             values = [guess.mixing_time(eps), *([guess.window(eps, opening or 0)] if eps < 0.5 else [])]
             columns.append(["theory, estimated", *(as_text(value, 3) for value in values)])
@@ -255,7 +258,7 @@ class Mixing:
 def at_most(bound: float) -> str:
     if bound == math.inf:
         return "none"
-    # Rounded up, so that what is printed is still a bound.
+    # The figure is rounded up, so that what is printed is still a bound.
     unit = min(1.0, 10.0 ** (math.floor(math.log10(bound)) - 3)) if bound else 1.0
     return f"<= {math.ceil(bound / unit - 1e-9) * unit:.10g}"
 

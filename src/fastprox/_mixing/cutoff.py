@@ -159,12 +159,16 @@ def cutoff(
     >>> [round(ratio.high, 2) for ratio in family.ratios]
     [0.4, 0.17]
     """
-    eps, generator = window_level(eps), checks.generator(rng)
+    eps = window_level(eps)
+    generator = checks.generator(rng)
     values = np.asarray(list(sizes) if isinstance(sizes, Iterable) else sizes)
     if values.ndim != 1 or not values.size or values.dtype.kind not in "iuf":
         raise ValueError(f"sizes is {sizes!r:.60}; pass one or more numbers, such as [10, 100, 1000].")
-    options: dict[str, Any] = {"method": method, "against": against, "chains": chains, "steps": steps}
-    options |= {
+    options: dict[str, Any] = {
+        "method": method,
+        "against": against,
+        "chains": chains,
+        "steps": steps,
         "confidence": confidence,
         "rng": generator,
         "threads": threads,

@@ -12,13 +12,17 @@ from fastprox._validation.checks import Array
 
 # Each fold is counted with a set learned on all the folds before it, so that seven eighths of the draws count.
 _EDGES = (0, 1 / 8, 1 / 4, 1 / 2, 1)
-FEWEST = 8  # draws in a sample, which leaves one in the first fold
-_CLIP = 12.0  # reference deviations; a feature further out tells no more, and would swamp the others
+FEWEST = 8  # a sample needs this many draws to have one in its first fold
+# Features are clipped at this many of the reference's standard deviations. One that is further out tells no more, and
+# would swamp the others.
+_CLIP = 12.0
 _RIDGE = 1e-3  # features are often collinear, as V and |z|^2 are on a Gaussian
-_HOEFFDING_SHARE = 0.8  # of the risk; the rest buys exact binomial limits, which are tighter near 0 and 1
+# Hoeffding's bound gets this share of the risk. The rest goes to exact binomial limits, which are tighter near 0 and 1.
+_HOEFFDING_SHARE = 0.8
 
-_EARLY_SHARE = 0.9  # of the risk, for the looks at which the design chains suggest that there is something to see
-_CALM_LOOKS = 4  # in a row at which the design chains look like the reference, after which they are stopped
+# This share of the risk goes to the times at which the design chains still differ from the reference.
+_EARLY_SHARE = 0.9
+_CALM_LOOKS = 4  # the design chains stop once they have looked like the reference this many times in a row
 # Below the first level the learned set is mostly noise, and the estimate falls short. Between the two the
 # distance already decays at about its final rate.
 _TAIL = 0.05, 0.3
@@ -36,7 +40,8 @@ class Sample:
     """Rows of features, with the sums that a discriminant needs for each fold."""
 
     def __init__(self, rows: Array) -> None:
-        self.rows, self.edges = rows, [round(edge * len(rows)) for edge in _EDGES]
+        self.rows = rows
+        self.edges = [round(edge * len(rows)) for edge in _EDGES]
         folds = [rows[first:end] for first, end in pairwise(self.edges)]
         self.sums = np.array([fold.sum(axis=0) for fold in folds])
         self.products = np.array([fold.T @ fold for fold in folds])
@@ -55,13 +60,18 @@ class Discriminant:
 
     def __init__(self, design: Array, reference: Array) -> None:
         design = np.clip(np.nan_to_num(design), -1e100, 1e100)
-        self.centre, sd = design.mean(axis=0), design.std(axis=0)
+        self.centre = design.mean(axis=0)
+        sd = design.std(axis=0)
         self.sd = np.where(sd > 1e-12 * np.abs(self.centre), sd, np.maximum(1e-6 * np.abs(self.centre), 1e-3))
         self.reference = self._sample(reference)
 
     def gap(self, features: Array, risk: float) -> Gap:
-        """The limit is above the total variation between the two laws with probability at most `risk`."""
-        sample, last = self._sample(features), len(_EDGES) - 2
+        """Compare (count, feature) rows with the reference.
+
+        The lower limit is too high with probability at most `risk`.
+        """
+        sample = self._sample(features)
+        last = len(_EDGES) - 2
         counts = np.array([self._count(sample, np.s_[0:fold], np.s_[fold : fold + 1]) for fold in range(1, last + 1)])
         hits, sizes = counts[:, 0], counts[:, 1]
         gaps = (hits / sizes) @ [1, -1]
@@ -84,7 +94,8 @@ class Discriminant:
 
     def _count(self, sample: Sample, learned: slice, counted: slice) -> Array:
         """How many of each sample's `counted` folds lie in the set `learned` on others, and out of how many."""
-        (mean, covariance), (other_mean, other_covariance) = sample.moments(learned), self.reference.moments(learned)
+        mean, covariance = sample.moments(learned)
+        other_mean, other_covariance = self.reference.moments(learned)
         weights = np.linalg.solve(covariance + other_covariance + _RIDGE * np.eye(len(mean)), mean - other_mean)
         cut = _best_cut(sample.part(learned) @ weights, self.reference.part(learned) @ weights)
         scores = [rows.part(counted) @ weights for rows in (sample, self.reference)]
@@ -93,7 +104,8 @@ class Discriminant:
 
 def _best_cut(scores: Array, others: Array) -> float:
     """A level that the first scores exceed more often than the others do, by about as much as any."""
-    scores, others = np.sort(scores), np.sort(others)
+    scores = np.sort(scores)
+    others = np.sort(others)
     below = np.searchsorted(others, scores)
     shares = np.searchsorted(scores, scores) / len(scores)
     gaps = below / len(others) - shares
@@ -131,7 +143,7 @@ def never_rising(lower: Array) -> Array:
 
 
 def falling_estimate(times: np.ndarray, gaps: Sequence[Gap]) -> Array:
-    """The nearest curve that never rises, with an exponential tail. `gaps` are those at the first of `times`."""
+    """The nearest curve that never rises, with an exponential tail. `gaps` may stop short of the last of `times`."""
     from scipy.optimize import isotonic_regression
 
     estimate, errors = np.zeros((2, len(times)))

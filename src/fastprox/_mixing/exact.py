@@ -15,8 +15,8 @@ from fastprox.targets import Target
 from fastprox.theory._crossing import first_time
 from fastprox.theory._laws import Measures, OutOfReach
 
-MOST_BLOCKS = 1024  # distinct grids of a product, at about a second each
-_INTERVALS = 128  # enough for a smooth picture; mixing times do not depend on them
+MOST_BLOCKS = 1024  # a product may need up to this many different grids, at about a second each
+_INTERVALS = 128  # this many times give a smooth picture; mixing times do not depend on them
 _LAST_LEVEL = 0.005  # the distance at which a curve of automatic length ends
 
 
@@ -78,7 +78,8 @@ def distances(target: Target, sampler: Sampler, *, start: Any, times: ArrayLike)
     >>> fp.distances(fp.Gaussian([0]), fp.Langevin(), start=[3], times=[1, 2]).tv.round(4)
     array([0.4334, 0.1616])
     """
-    problem, moments = make_problem(target, sampler, start, None, "target"), checks.floats("times", times)
+    problem = make_problem(target, sampler, start, None, "target")
+    moments = checks.floats("times", times)
     checks.require("times", moments, moments >= 0, "pass numbers from 0 up")
     if not problem.continuous:
         checks.require("times", moments, moments == np.floor(moments), "a chain counts steps, so pass whole numbers")

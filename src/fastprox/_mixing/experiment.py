@@ -21,10 +21,12 @@ from fastprox.samplers import MALA
 from fastprox.samplers.mala import MALATransition
 from fastprox.theory._premises import is_refuted, why_not_log_concave
 
-_PATH_SHARE = 0.25  # of the upper end's risk, where pairs need the rest; the path bound's margin hardly feels it
-_USEFUL = 0.7  # a path bound that stays above this does not even place the start of the usual window
-_SHARP = 0.2  # and one that stays above this does not place its end
-_PATH_HORIZON = 1.6  # times the comparison's, by which the path bound has levelled off
+# The path bound gets this share of the upper end's risk, and the pairs the rest. Its margin hardly depends on the
+# share.
+_PATH_SHARE = 0.25
+_USEFUL = 0.7  # a path bound that stays above this cannot even show when the usual window opens
+_SHARP = 0.2  # a bound that stays above this cannot show when that window closes
+_PATH_HORIZON = 1.6  # the path bound has levelled off by this multiple of the comparison's horizon
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Experiment:
     reached : int
         How many of `times` the chains have been examined at.
     lag : int or None
-        That of the pairs, if their partners are not stationary.
+        The lead in steps that one chain of each pair has, if there are no stationary draws to couple with.
     reference_error : float
         If the reference is the ends of MALA chains, an estimate from above of its distance to the target.
     path_risk : float
@@ -69,7 +71,8 @@ class Experiment:
         return (1 - self.confidence) / 2
 
     def run(self) -> None:
-        problem, simulator = self.problem, self.simulator
+        problem = self.problem
+        simulator = self.simulator
         if self.reference is None:
             self.reference = exact_reference(problem, simulator.chains, simulator.rng)
             self.independent = self.reference is not None
@@ -128,7 +131,8 @@ class Experiment:
 
     def _mala_reference(self, steps: int | None, *, at_any_rate: bool) -> Reference | None:
         """The ends of long MALA chains from the mode, if a pilot of up to `steps` shows that those mix."""
-        frame, own = self.problem.plan.frame, self.simulator
+        frame = self.problem.plan.frame
+        own = self.simulator
         plan = Plan(frame, MALATransition(MALA(), frame.form, Tuning()).completed())
         simulator = Simulator(plan, default_start(frame.prepared), own.chains, own.rng, own.runner)
         lag, last, met = simulator.lag_and_length(steps)
@@ -146,7 +150,8 @@ class Experiment:
 
     def _run_paths(self) -> None:
         assert self.reference is not None and self.comparison is not None
-        simulator, monotone = self.simulator, self.problem.monotone
+        simulator = self.simulator
+        monotone = self.problem.monotone
         times = self.times[self.times <= _PATH_HORIZON * self.comparison.horizon] if monotone else self.times
         error = self.reference_error + self._lag_error()
         bound = PathBound(self.problem, simulator.chains, simulator.rng, simulator.runner, error)
@@ -155,22 +160,29 @@ class Experiment:
             for limit in bound.limits(self.reference.partners, self.path_risk):
                 self.path_limits.append(limit)
         else:
-            self.path_risk = 0.0  # the pairs had no part in this decision, so they may have its risk
+            # The pairs get the path bound's share of the risk. That is valid, since they had no part in this decision.
+            self.path_risk = 0.0
         if floor > _SHARP:
             self._run_more_pairs()
 
     def _run_more_pairs(self) -> None:
-        """Where the pairs decide the mixing time and exact draws are to be had, as many again narrow their margin."""
+        """Run as many pairs again, if there are exact draws.
+
+        That narrows the margin where the pairs set the upper end.
+        """
         simulator = self.simulator
         if self.pairs is not None and (more := exact_reference(self.problem, simulator.chains, simulator.rng)):
             simulator.bar.restart("more pairs")
             self.more_meetings = Pairs(simulator, more.partners, lagged=False).run(self.times[: self.reached])
 
     def result(self, *, finished: bool) -> Mixing:
-        problem, times = self.problem, self.times[: max(self.reached, 1)]
+        problem = self.problem
+        times = self.times[: max(self.reached, 1)]
         lower, estimate = self._lower_and_estimate(times)
-        upper, notes = self._upper(times), [*self.notes, *self._notes(times, finished)]
-        if contradicted := bool(np.any(lower > upper)):
+        upper = self._upper(times)
+        notes = [*self.notes, *self._notes(times, finished)]
+        contradicted = bool(np.any(lower > upper))
+        if contradicted:
             upper = np.ones(len(times))
             notes.append(
                 "The upper end fell while the chains still differed from the reference, so it is withdrawn. "
@@ -229,11 +241,13 @@ class Experiment:
         return float(lagged_upper(self.pairs.meetings, self.lag, np.array([self.lag]), self.risk)[0])
 
     def _upper(self, times: np.ndarray) -> Array:
-        upper, limits = np.ones(len(times)), self.path_limits[: len(times)]
+        upper = np.ones(len(times))
+        limits = self.path_limits[: len(times)]
         upper[: len(limits)] = limits
         if self.pairs is None or not self.reached:
             return upper
-        meetings, risk = np.append(self.pairs.meetings, self.more_meetings), self.risk - self.path_risk
+        meetings = np.append(self.pairs.meetings, self.more_meetings)
+        risk = self.risk - self.path_risk
         coupled = (
             share_not_met(meetings, times, risk) if self.lag is None else lagged_upper(meetings, self.lag, times, risk)
         )
@@ -243,7 +257,8 @@ class Experiment:
         problem = self.problem
         notes = [self._basis()] if finished else [f"The run was stopped, with {times[-1]:,} steps examined."]
         if finished and self.pairs is not None and (apart := int(np.isinf(self.pairs.meetings).sum())):
-            last, budget = int(times[-1]), self.simulator.budget
+            last = int(times[-1])
+            budget = self.simulator.budget
             pilot = "" if self.steps else f" An automatic length is cut short if a pilot needs over {budget:,}."
             notes.append(
                 f"{apart:,} of {len(self.pairs.meetings):,} pairs had not met after {last:,} steps, and they count "

@@ -12,18 +12,21 @@ from fastprox._native.threads import parallel_map
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm
 
-Singles = NDArray[np.float32]  # features only have to be the same function for both samples, so these are enough
+# Single precision is enough, since a feature only has to be the same function for both samples.
+Singles = NDArray[np.float32]
 
-_MOST_ROTATED = 512  # dimensions; beyond them a rotation would cost more than the chains do
+_MOST_ROTATED = 512  # in more dimensions, a rotation would cost more than the chains do
 _REAL_CORRELATION = 0.2  # the share of the squared correlations that must not be noise for a rotation to pay
-_FARTHEST = 1e4  # deviations; fourth powers of this still fit in single precision
-_NOISE_DEVIATIONS = 4.0  # the reference's error is the same at every time, so a false alarm would never end
+_FARTHEST = 1e4  # points are clipped at this many deviations, so that fourth powers fit in single precision
+# Chains differ from the reference if their moments are this many standard errors off. The limit is high because the
+# reference's own error is the same at every time, so a false alarm would never end.
+_NOISE_DEVIATIONS = 4.0
 
-_MOST_DIRECTIONS = 3  # of each kind; every feature costs the discriminant some accuracy
+_MOST_DIRECTIONS = 3  # for the mean and for the spread alike; every feature costs the discriminant some accuracy
 _MOST_BANDS = 6
-_BAND_RATIO = 2.0  # of the variances at the middles of two bands, where there are enough bands
+_BAND_RATIO = 2.0  # the variances of neighbouring bands differ by this factor, unless that needs too many bands
 _FULL_WEIGHT = 3.0  # an offset of this length puts the distance near 0.9, and longer ones count no more
-_LEAST_SIGNAL = 0.02  # a squared offset that is worth a total variation of 0.06
+_LEAST_SIGNAL = 0.02  # a smaller squared offset is ignored, since it makes a total variation of under 0.06
 _CHUNK = 2**16  # entries per temporary, which then stays in the cache
 
 
@@ -53,29 +56,32 @@ class Standardiser:
 
     def __init__(self, draws: Array) -> None:
         self.count, dim = draws.shape
-        self.centre, sd = draws.mean(axis=0), draws.std(axis=0)
+        self.centre = draws.mean(axis=0)
+        sd = draws.std(axis=0)
         self.varies = sd > 0
         self.sd = np.where(self.varies, sd, 1.0)
-        self.variances, self.widest = self.sd**2, np.zeros((0, dim))
+        self.variances = self.sd**2
+        self.widest = np.zeros((0, dim))
         self.rotation: Singles | None = None
-        self.freedom = float(dim)  # how many independent coordinates they are worth
+        self.freedom = float(dim)  # how many independent coordinates the correlated ones are worth
         scaled = self.scaled(draws)
         squares = np.square(scaled, dtype=float)
-        self.square_sds = squares.std(axis=0) + 1e-3  # which a constant coordinate must not make zero
+        self.square_sds = squares.std(axis=0) + 1e-3  # the margin keeps this positive for a constant coordinate
         self.total_sd = squares.sum(axis=1).std() + 1e-3
         if dim > min(_MOST_ROTATED, self.count // 2):
             self.widest = _leading_axes(scaled)
             self.freedom = dim**2 / (dim + np.sum((scaled @ self.widest.T).var(axis=0) ** 2))
             return
         correlation = (scaled.T @ scaled).astype(float) / self.count - np.diag(self.varies)
-        # Ledoit and Wolf's shrinkage, with the sampling variance of a small correlation.
+        # This is Ledoit and Wolf's shrinkage, taking the sampling variance to be that of a small correlation.
         real = 1 - dim * (dim - 1) / self.count / max(np.sum(correlation**2), 1e-300)
         if real > _REAL_CORRELATION:
             self.freedom = dim**2 / (dim + real * np.sum(correlation**2))
             covariance = (real * correlation + np.eye(dim)) * self.sd * self.sd[:, None]
             axes = np.linalg.eigh(covariance)[1] * self.sd[:, None]
             spreads = np.maximum((scaled @ axes).std(axis=0), 1e-4 * np.linalg.norm(axes, axis=0))
-            self.variances, self.rotation = spreads**2, (axes / spreads).astype(np.float32)
+            self.variances = spreads**2
+            self.rotation = (axes / spreads).astype(np.float32)
 
     def scaled(self, x: Array) -> Singles:
         offsets = x - self.centre
@@ -92,15 +98,18 @@ class Standardiser:
         return directions * self.sd
 
     def moments(self, x: Array) -> Moments:
-        scaled, variance = self.scaled(x), 1 / len(x) + 1 / self.count
+        scaled = self.scaled(x)
+        variance = 1 / len(x) + 1 / self.count  # of the difference between two means of unit variance
         # The rotation fits the reference's own noise, so even stationary points would seem to differ after it.
-        means, excess = scaled.mean(axis=0, dtype=float), np.square(scaled).mean(axis=0, dtype=float) - self.varies
+        means = scaled.mean(axis=0, dtype=float)
+        excess = np.square(scaled).mean(axis=0, dtype=float) - self.varies
         length = max(np.mean(means**2), np.mean((excess / self.square_sds) ** 2)) / variance
-        chance = (1 + _NOISE_DEVIATIONS / np.sqrt(2 * self.freedom)) ** 2  # that far out for a chi law
+        chance = (1 + _NOISE_DEVIATIONS / np.sqrt(2 * self.freedom)) ** 2  # that many sds out in a chi law
         differ = length > chance or abs(excess.sum()) > _NOISE_DEVIATIONS * self.total_sd * np.sqrt(variance)
         if self.rotation is not None:
             z = self.rotated(scaled)
-            means, excess = z.mean(axis=0, dtype=float), np.square(z).mean(axis=0, dtype=float) - 1
+            means = z.mean(axis=0, dtype=float)
+            excess = np.square(z).mean(axis=0, dtype=float) - 1
         return Moments(means, excess / np.sqrt(2), len(means) * variance, bool(differ))
 
 
@@ -114,7 +123,9 @@ def _leading_axes(scaled: Singles) -> Array:
 
 
 class Features:
-    """Chosen from the `history` of some chains' moments, so neither those chains nor the standardiser's draws count.
+    """The functions of a point that the discriminant combines, chosen from the `history` of some chains' moments.
+
+    Neither those chains nor the standardiser's draws may then be counted in a test.
 
     With z the standardised point, the features are V, sums of |z|, z^2 and z^4, and for each direction w
     in which the chains' mean was off, w . z, (w . z)^2, w . z^2, w . z^3 and w . grad V. Where the variances
@@ -124,7 +135,8 @@ class Features:
     def __init__(
         self, standardiser: Standardiser, history: Sequence[Moments], form: NormalForm | None, threads: int
     ) -> None:
-        self.standardiser, self.threads = standardiser, threads
+        self.standardiser = standardiser
+        self.threads = threads
         self.density = None if form is None else form.compile()
         self.at_once = form is not None and form.smooth.is_callback  # a user's function sees all the points together
         noise = history[0].noise
@@ -139,7 +151,7 @@ class Features:
         self.on_gradient = standardiser.along(shifts).T
 
     def __call__(self, x: Array) -> Array:
-        """Shape (count, features)."""
+        """The (count, feature) values at (count, dim) points."""
         rows = 32 * max(1, _CHUNK // (32 * x.shape[1]))
         chunks = [x[first : first + rows] for first in range(0, len(x), rows)]
         if self.density is None or self.at_once:

@@ -71,7 +71,8 @@ def mixing_from_draws(
     labels = labels or checks.names_of(draws)
     chains = _checked_draws(checks.by_name("draws", draws, labels), target)
     points, independent = checked_reference(reference, chains.shape[2], labels)
-    confidence, functions = level("confidence", confidence), checked_statistics(statistics)
+    confidence = level("confidence", confidence)
+    functions = checked_statistics(statistics)
 
     # The order of the rows may follow their values, so the folds are drawn at random, always in the same way.
     shuffle = np.random.default_rng(0).permutation
@@ -87,7 +88,8 @@ def mixing_from_draws(
         return x
 
     with serial_blas():
-        standardiser, history = Standardiser(design), []
+        standardiser = Standardiser(design)
+        history = []
         for time in time_grid(int(times[-1])).tolist():
             history.append(standardiser.moments(at(design_chains, time)))
             if has_settled(history):

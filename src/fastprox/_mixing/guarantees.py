@@ -16,7 +16,7 @@ from fastprox.theory._laws import ExactLaws, Process, Start
 from fastprox.theory.bracket import Bracket
 from fastprox.theory.poincare import FEWEST_DRAWS, poincare_bracket
 
-_NARROW = 1.2  # the ratio of a Poincare bracket's ends, below which draws could not improve on it
+_NARROW = 1.2  # draws cannot improve on a bracket of the Poincare constant whose ends are within this ratio
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class Guarantees:
     @property
     def estimated(self) -> "Guarantees | None":
         """The estimates taken as the constants, if they came from draws. What follows from them is no bound."""
-        poincare, distance = self.poincare.estimate, self.wasserstein.estimate
+        poincare = self.poincare.estimate
+        distance = self.wasserstein.estimate
         if poincare is None or distance is None or self.poincare.low == self.poincare.high:
             return None
         return Guarantees(self.options, Bracket(poincare, poincare), self.start_poincare, Bracket(distance, distance))
@@ -45,7 +46,7 @@ class Guarantees:
         return theory.mixing_time_bound(self.wasserstein.high, eps, sharp=True, **self.options)
 
     def window(self, eps: float, opening: float) -> float:
-        """`opening` is an upper bound on the mixing time at level ``1 - eps``, possibly ``inf``."""
+        """Bound the window. `opening` is an upper bound on the mixing time at level ``1 - eps``, possibly ``inf``."""
         opening = min(opening, self.mixing_time(1 - eps))
         if math.inf in (opening, self.poincare.high):
             return math.inf
@@ -57,7 +58,8 @@ class Guarantees:
         def ratio(time: float, poincare: float) -> float:
             return theory.cutoff_ratio(time, poincare, start_poincare=self.start_poincare, **self.options)
 
-        (early, late), (least, most) = mixing_time, self.poincare
+        early, late = mixing_time
+        least, most = self.poincare
         time = mixing_time.estimate
         poincare = (least + most) / 2 if most <= _NARROW * least else self.poincare.estimate
         return Bracket(
@@ -80,9 +82,11 @@ def find_guarantees(
         options["smoothness"] = target.smoothness
 
     start_poincare = float(start.variances.max())
-    if (gaussian := target.as_gaussian()) is not None:
+    gaussian = target.as_gaussian()
+    if gaussian is not None:
         laws = laws if isinstance(laws, GaussianLaws) else gaussian_laws(gaussian, process, step_size, start)
-        largest, distance = float(np.max(laws.variances + laws.bias)), laws.wasserstein(0, math.inf)
+        largest = float(np.max(laws.variances + laws.bias))
+        distance = laws.wasserstein(0, math.inf)
         return Guarantees(options, Bracket(largest, largest), start_poincare, Bracket(distance, distance))
 
     spread = float(start.variances.sum())
@@ -98,9 +102,11 @@ def find_guarantees(
 
 
 def _of_target(target: Target) -> tuple[Bracket, float]:
-    """Its Poincare constant, and a bound on the root mean square of its distance from the mode."""
-    poincare, distance = poincare_bracket(target), float(np.linalg.norm(target.upper - target.lower))
-    if (radial := radial_part(target.form)) is not None:
+    """The target's Poincare constant, and a bound on the root mean square of its distance from the mode."""
+    poincare = poincare_bracket(target)
+    distance = float(np.linalg.norm(target.upper - target.lower))
+    radial = radial_part(target.form)
+    if radial is not None:
         return poincare, math.sqrt(radial.moment(2))
     if target.convexity > 0:
         distance = min(distance, theory.starting_distance_bound(0, target.dim, target.convexity))
@@ -111,7 +117,7 @@ def _of_target(target: Target) -> tuple[Bracket, float]:
 
 
 def _of_lmc_limit(target: Target, step_size: float) -> tuple[Bracket, float]:
-    """The same for LMC's limit. Its drift contracts towards the mode, and its noise adds 2h to each variance."""
+    """As `_of_target`, for LMC's limit. Its drift contracts to the mode, and its noise adds 2h to each variance."""
     contraction = max(abs(1 - step_size * curvature) for curvature in (target.convexity, target.smoothness or 0))
     most = 2 * step_size / (1 - contraction**2) if contraction < 1 else math.inf
     return Bracket(2 * step_size, most), math.sqrt(target.dim * most)

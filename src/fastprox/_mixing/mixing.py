@@ -103,8 +103,10 @@ def mixing(
     confidence = level("confidence", confidence)
     chains = None if chains is None else checks.count("chains", chains)
     steps = None if steps is None else checks.count("steps", steps)
-    functions, runner = checked_statistics(statistics), Runner("mixing", threads, progress, executor)
-    problem, notes = make_problem(target, sampler, start, tuning, against), []
+    functions = checked_statistics(statistics)
+    runner = Runner("mixing", threads, progress, executor)
+    problem = make_problem(target, sampler, start, tuning, against)
+    notes = []
     if reference is not None or functions:
         if method == "exact":
             raise ValueError("reference and statistics serve method='coupling'; leave them out of method='exact'.")
@@ -117,9 +119,11 @@ def mixing(
             if problem.plan.transition.process is not None:
                 notes.append(f"There is no exact answer: {reason}.")
 
-    problem, generator = replace(problem, simulated=True), checks.generator(rng)
+    problem = replace(problem, simulated=True)
+    generator = checks.generator(rng)
     simulator = Simulator(problem.plan, problem.start, chains, generator, runner)
-    given, independent = None, False
+    given = None
+    independent = False
     if reference is not None:
         draws, independent = checked_reference(reference, target.dim, target.labels)
         given = given_reference(problem, draws, simulator.chains, generator)

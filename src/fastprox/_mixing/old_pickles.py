@@ -92,7 +92,9 @@ def _fields_of(old: dict[str, Any]) -> dict[str, Any]:
     if type(old["_laws"]).__name__ == "GaussianLaws":
         state = {name: _plain(value) for name, value in old["_laws"].state.items()}
         lengths = state["mean"] * np.sqrt(state["counts"])
-        process, step_size, variances = state["process"], state["step_size"], state["variances"]
+        process = state["process"]
+        step_size = state["step_size"]
+        variances = state["variances"]
         laws = GaussianLaws(process, step_size, variances, lengths, state["spread"], state["counts"])
 
     known = old["_problem"].state.get("guarantees", "version 0.1 had not computed them when it pickled this")
@@ -134,7 +136,8 @@ def _plain(value: Any) -> Any:
 
 
 def _array(data: Any, dtype: Any, shape: tuple[int, ...], is_fortran: bool) -> np.ndarray:
-    code, byte_order = dtype.arguments[0], dtype.state[1]
+    code = dtype.arguments[0]
+    byte_order = dtype.state[1]
     require(code in ("f8", "i8", "b1"), f"it holds an array of {code!r:.20}")
     values = np.frombuffer(_plain(data), np.dtype(code).newbyteorder(byte_order))
     return values.reshape(shape, order="F" if is_fortran else "C")

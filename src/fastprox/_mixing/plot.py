@@ -49,7 +49,8 @@ def plot_mixing(
     for level in (eps, 1 - eps):
         ax.axhline(level, **_FAINT)
 
-    time, end = mixing_time.estimate, _last_time(band, mixing_time)
+    time = mixing_time.estimate
+    end = _last_time(band, mixing_time)
     assert time is not None
     if window is not None and window.estimate is not None and time < math.inf:
         # A bar at the level where the window opens, since a shaded span would muddy the band.

@@ -84,7 +84,8 @@ class Problem:
         if self.discretised:
             return "the bounds are for the diffusion, not its discretisation"
         try:
-            process, start = self._process(), self.start_law
+            process = self._process()
+            start = self.start_law
         except OutOfReach as reason:
             return str(reason)
         if not self.monotone:
@@ -103,14 +104,16 @@ class Problem:
     @cached_property
     def start_law(self) -> Start:
         """The start in the chain's own coordinates, or `OutOfReach` if there it is neither a point nor Gaussian."""
-        frame, start = self.plan.frame, self.start
+        frame = self.plan.frame
+        start = self.start
         if not isinstance(start, Gaussian):
             if len(start) > 1:
                 raise OutOfReach("the start is several points, not one point or a Gaussian")
             return Start(frame.enter(start)[0], np.zeros(frame.form.dim))
         if frame.prepared.coordinates is not None:
             raise OutOfReach("the chain has coordinates of its own, in which the start need not be Gaussian")
-        mean, root = frame.enter(start.mean[None])[0], start.normal.root
+        mean = frame.enter(start.mean[None])[0]
+        root = start.normal.root
         maps = [getattr(change, "matrix", None) for change in frame.changes]
         if all(isinstance(matrix, Diagonal) for matrix in (root, *maps)):
             return Start(mean, (root.array / np.prod([matrix.array for matrix in maps if matrix], axis=0)) ** 2)
@@ -124,7 +127,8 @@ def _points_of(start: Any) -> Array | None:
 
 def default_start(prepared: Prepared) -> Array:
     """Where `evolve` starts unless told otherwise, as one row: the mode or, among linear constraints, a centre."""
-    anchor, target = prepared.form.anchor[None], prepared.target
+    anchor = prepared.form.anchor[None]
+    target = prepared.target
     return np.clip(prepared.coordinates.leave(anchor), target.lower, target.upper) if prepared.coordinates else anchor
 
 
@@ -139,9 +143,9 @@ def make_problem(target: Target, sampler: Sampler, start: Any, tuning: Tuning | 
         plan.transition.verify(plan.frame.form.mode[None])
     if isinstance(origin, Gaussian):
         return Problem(plan, origin, against)
-    points = (
-        default_start(prepared) if origin is None else np.array(origin[:1] if np.all(origin == origin[0]) else origin)
-    )
+    if origin is None:
+        origin = default_start(prepared)
+    points = np.array(origin[:1] if np.all(origin == origin[0]) else origin)
     if target.as_gaussian() is None:
         begin(plan.frame, points, len(points), np.random.default_rng(0))  # refuses an infinite potential
     return Problem(plan, points, against)

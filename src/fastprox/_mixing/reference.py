@@ -13,10 +13,11 @@ from fastprox._mixing.two_samples import as_independent_points
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 
-_MOST_DESIGN = 2048  # draws; with more, the statistics would hardly be chosen better
+_MOST_DESIGN = 2048  # with more design draws than this, the statistics would hardly be chosen better
 _FEWEST = 16
-_EXTRA_BATCHES = 3  # of exact draws, which are cheap; the reference then adds a tenth to the lower end's margin
-_CORRELATED = 6.0  # standard errors
+# Exact draws are cheap. With this many more batches, the reference adds only a tenth to the lower end's margin.
+_EXTRA_BATCHES = 3
+_CORRELATED = 6.0  # successive draws count as correlated once that shows at this many standard errors
 
 
 class Reference(NamedTuple):
@@ -89,7 +90,8 @@ def long_run_reference(simulator: Simulator, lag: int, longest: int) -> tuple[Re
 
 
 def _exact_source(problem: Problem, rng: np.random.Generator) -> Callable[[int], Array] | None:
-    frame, transition = problem.plan.frame, problem.plan.transition
+    frame = problem.plan.frame
+    transition = problem.plan.transition
     if problem.against == "target" or (transition.trusted and not transition.biased):
         if frame.target.exact_draws(1, rng) is None:
             return None

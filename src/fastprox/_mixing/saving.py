@@ -31,12 +31,14 @@ _PLAIN: dict[str, tuple[type | None, ...]] = {
 
 
 def can_save(laws: ExactLaws) -> bool:
-    """The laws on a product need its marginals, which may be the user's code."""
+    """Whether a file can hold these laws. Those on a product need its marginals, which may be the user's code."""
     return isinstance(laws, GaussianLaws | RadialLaws)
 
 
 def put_curve(record: Record, group: str, fields: Mapping[str, Any]) -> None:
-    sampler, known, laws = fields["sampler"], fields["_guarantees"], fields["_laws"]
+    sampler = fields["sampler"]
+    known = fields["_guarantees"]
+    laws = fields["_laws"]
     header = {name.lstrip("_"): fields[name] for name in _PLAIN} | {"notes": list(fields["notes"]), "laws": None}
     header["sampler"] = sampler and saved_fields(sampler)
     header["exact_times"] = [list(pair) for pair in sorted(fields["_exact_times"].items())]
@@ -69,7 +71,8 @@ def get_curve(whole: Record, group: str) -> dict[str, Any]:
     require(
         (np.diff([0 * lower, lower, estimate, upper, 0 * upper + 1], axis=0) >= 0).all(), "the band is out of order"
     )
-    notes, pairs = record.get("notes", list), record.get("exact_times", list)
+    notes = record.get("notes", list)
+    pairs = record.get("exact_times", list)
     require(all(isinstance(note, str) for note in notes), "notes are not text")
     return fields | {
         "times": times,
@@ -92,7 +95,8 @@ def numbers(name: str, values: Any, length: int) -> tuple[Any, ...]:
 
 
 def _get_guarantees(record: Record) -> Guarantees | str:
-    if isinstance(reason := record.get("theory", dict, str), str):
+    reason = record.get("theory", dict, str)
+    if isinstance(reason, str):
         return reason
     options: dict[str, Any] = {
         "process": checks.choice("process", record.get("theory/options/process", str), get_args(Process))
@@ -100,7 +104,7 @@ def _get_guarantees(record: Record) -> Guarantees | str:
     for name in record.get("theory/options", dict).keys() & {"step_size", "smoothness"}:
         options[name] = record.get(f"theory/options/{name}", float, int)
 
-    relaxation_time(1.0, **options)  # which refuses options that do not go together
+    relaxation_time(1.0, **options)  # this refuses options that do not go together
 
     def bracket(name: str) -> Bracket:
         values = record.get(f"theory/{name}", list)

@@ -14,14 +14,18 @@ from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.targets import Gaussian
 
-_PILOT_PAIRS = 128  # the slowest of which shows about the 99th percentile of the meeting time
+_PILOT_PAIRS = 128  # the slowest of this many pairs shows about the 99th percentile of the meeting time
 EVERY_STEP = 2000  # a distance that may rise again is examined at each of this many steps
-_WORK = 2e10  # for a run of automatic length, by the kernel's fixed cost figure in nanoseconds: never by the clock
-_STEP_WORK = 1e8  # for one step of all the chains, beyond which there are fewer by default
-_FEWEST_CHAINS, _MOST_CHAINS = 1024, 4096  # the estimate then has a standard error of 0.02 and 0.01
-_FEWEST_STEPS, _MOST_STEPS = 1024, 2**17
+# A run of automatic length may take this many nanoseconds. They are counted by the kernel's stated cost and never by
+# the clock, so that results can be repeated.
+_WORK = 2e10
+_STEP_WORK = 1e8  # by default there are fewer chains if one step of them all would take more nanoseconds than this
+_FEWEST_CHAINS = 1024  # the estimate then has a standard error of 0.02
+_MOST_CHAINS = 4096  # the estimate then has a standard error of 0.01
+_FEWEST_STEPS = 1024
+_MOST_STEPS = 2**17
 _WORTH_DROPPING = 0.2  # the share of pairs that must have met before the rest are repacked
-SHORT_RUN = 256  # steps, when the pilot shows that no affordable run would meet
+SHORT_RUN = 256  # a run has this many steps if the pilot shows that the pairs of no affordable run would meet
 _PATIENCE = 8  # the slowest of many pairs may take this many times the slowest of the pilot
 
 
@@ -49,18 +53,25 @@ def _default_chains(cost: float) -> int:
 
 
 class Simulator:
-    """All positions are in the plan's own coordinates. `budget` caps a run length that is chosen here."""
+    """Runs chains of one plan from one start, and chooses how long they must run.
+
+    All positions are in the plan's own coordinates. `budget` caps a run length that is chosen here.
+    """
 
     def __init__(
         self, plan: Plan, start: Gaussian | Array, chains: int | None, rng: np.random.Generator, runner: Runner
     ) -> None:
         plan = replace(plan, transition=plan.transition.for_pairs())
-        self.plan, self.start, self.rng, self.runner = plan, start, rng, runner
+        self.plan = plan
+        self.start = start
+        self.rng = rng
+        self.runner = runner
         engine = runner.engine(plan)
         self.chains = chains = chains or _default_chains(engine.kernel.cost)
         what = f"chains={chains} coupled pairs in {engine.readout.dim} dimensions"
         checks.fits_in_memory(what, engine.doubles_needed(3 * chains), "lower chains")
-        self.pacer, self.bar = runner.pacer(plan), runner.bar
+        self.pacer = runner.pacer(plan)
+        self.bar = runner.bar
         self.budget = int(min(max(_WORK / (chains * engine.kernel.cost), _FEWEST_STEPS), _MOST_STEPS))
 
     def fresh(self, count: int) -> Chains:
@@ -95,10 +106,14 @@ class Simulator:
         return 2 * self.budget if np.isfinite(meetings).mean() > 0.5 else SHORT_RUN
 
     def lag_and_length(self, steps: int | None) -> Lengths:
-        """A pilot's lag doubles, up to `steps` or else the budget, until each of its pairs meets within one lag."""
+        """Choose the lag and the run length for pairs that have no stationary partners.
+
+        A pilot's lag doubles, up to `steps` or else the budget, until each of its pairs meets within one lag.
+        """
         self.bar.restart("pilot")
         limit = steps or self.budget
-        leaders, lag = self.fresh(_PILOT_PAIRS), self._whole_periods(8)
+        leaders = self.fresh(_PILOT_PAIRS)
+        lag = self._whole_periods(8)
         while True:
             leaders = self.advance_to(leaders, lag)
             meetings = Pairs(self, leaders.positions, lagged=True).run(np.linspace(0, lag, 9).astype(int))
@@ -113,7 +128,7 @@ class Simulator:
             lag = self._whole_periods(min(2 * lag, limit))
 
     def _whole_periods(self, steps: int) -> int:
-        """A leader and its follower must be at the same point of the kernel's cycle."""
+        """Round a lag up, since a leader and its follower must be at the same point of the kernel's cycle."""
         period = self.plan.transition.period
         return period * math.ceil(steps / period)
 
@@ -124,9 +139,11 @@ class Pairs:
     def __init__(self, simulator: Simulator, partners: Array, *, lagged: bool) -> None:
         count = len(partners)
         positions = np.stack([simulator.fresh(count).positions, partners], axis=1).reshape(2 * count, -1)
-        self.simulator, self.lagged = simulator, lagged
+        self.simulator = simulator
+        self.lagged = lagged
         self.chains = Chains.begin(positions, simulator.rng, coupled=True)
-        self._meetings, self._running = np.full(count, math.inf), np.arange(count)
+        self._meetings = np.full(count, math.inf)
+        self._running = np.arange(count)
 
     @property
     def meetings(self) -> Array:
@@ -145,9 +162,10 @@ class Pairs:
     def drop_met(self) -> bool:
         """Stop the pairs that have met, and say whether any are left."""
         apart = np.isinf(self.chains.meeting_times)
-        # A user's function may want one fixed shape.
+        # Pairs are not dropped if the user's function takes batches, since it may compile again for each new shape.
         if 0 < apart.mean() < 1 - _WORTH_DROPPING and not self.simulator.plan.frame.form.smooth.batched:
-            self.chains, self._running = self.chains.take(np.repeat(apart, 2)), self._running[apart]
+            self.chains = self.chains.take(np.repeat(apart, 2))
+            self._running = self._running[apart]
         return bool(apart.any())
 
     def run(self, times: np.ndarray) -> Array:

@@ -135,10 +135,12 @@ def checked_statistics(statistics: Mapping[str, Statistic] | None) -> dict[str, 
 
 def _fitted_statistics(first: np.ndarray, second: np.ndarray) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
     """Statistics that would tell the samples apart if they were Gaussian."""
-    centre, scale = second.mean(axis=0), second.std(axis=0)
+    centre = second.mean(axis=0)
+    scale = second.std(axis=0)
     scale[scale == 0] = 1
     first, second = (first - centre) / scale, (second - centre) / scale
-    shift, dim = first.mean(axis=0), first.shape[1]
+    shift = first.mean(axis=0)
+    dim = first.shape[1]
     yield lambda x: (x - centre) / scale @ shift
     yield lambda x: np.sum(((x - centre) / scale) ** 2, axis=1)
     if min(len(first), len(second)) >= 4 * dim:

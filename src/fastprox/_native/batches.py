@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-# Warm-up has 32 chains however many are kept. Between these, splitting or padding its batches costs at most 8 times.
-_FEWEST_ROWS, _MOST_ROWS = 8, 256
-# Entries and not rows, since a `Product` hands its marginal a row for each coordinate.
+# Warm-up has 32 chains however many are kept. With batches in this range, they take at most 4 calls or 8-fold padding.
+_FEWEST_ROWS = 8
+_MOST_ROWS = 256
+# The batch's size is kept in entries and not in rows, since a `Product` hands its marginal a row for each coordinate.
 _entries = ContextVar("batch_entries", default=0)
 
 

@@ -1,4 +1,4 @@
-"""The words for each Status of `watch.pxd`."""
+"""The error message for each Status that a kernel can return, as `watch.pxd` numbers them."""
 
 from fastprox.errors import SamplingError
 
@@ -40,7 +40,9 @@ class KernelError(SamplingError):
 
     def __init__(self, status: int, detail: float, advice: str = "") -> None:
         super().__init__(status, detail, advice)
-        self.status, self.detail, self.advice = status, detail, advice
+        self.status = status
+        self.detail = detail
+        self.advice = advice
 
     def __str__(self) -> str:
         message = _MESSAGES[self.status].format(detail=self.detail, drop=-self.detail)

@@ -47,7 +47,7 @@ def thread_count(threads: int | None) -> int:
 
 @contextmanager
 def using_threads(threads: int) -> Iterator[None]:
-    """Make these the default, for the set-up that a target does on first use."""
+    """Make this the default number of threads meanwhile, for set-up code that is not passed one."""
     token = _of_this_call.set(threads)
     try:
         yield
@@ -64,7 +64,7 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], thre
         if len(items) < 2 or (threads := thread_count(threads)) == 1:
             return [function(item) for item in items]
         with ThreadPoolExecutor(threads) as pool:
-            context = copy_context()  # it holds the caller's `np.errstate`
+            context = copy_context()  # the workers must see the caller's `np.errstate`
             return list(pool.map(lambda item: context.copy().run(function, item), items))
 
 
@@ -89,7 +89,7 @@ class _Launcher:
     def _serve(tasks: "SimpleQueue[Callable[[], None] | None]") -> None:
         while task := tasks.get():
             task()
-            del task  # it holds the job's arrays
+            del task  # or the job's arrays would stay alive until the next task
 
 
 _per_thread = threading.local()

@@ -66,8 +66,8 @@ class Fit(Result):
         With `keep="moments"` there is no interval, and the diagnostics come from batch means.
         """
         fixed = list(self._state.fixed)
-        summary = self._summary(probability).with_constants(fixed, self._state.source.points[0, fixed])
-        return summary.with_unvaried(self._state.unvaried)
+        values = self._state.source.points[0, fixed]
+        return self._summary(probability).with_constants(fixed, values, self._state.unvaried)
 
     def _summary(self, probability: float) -> Summary:
         notes = [f"{success}."] if (success := self._state.source.success) else []

@@ -27,7 +27,8 @@ def floats(name: str, value: Any, *, copy: bool = True) -> Array:
     """A C-ordered float64 array. Missing values become NaN; text, dates and complex numbers are refused."""
     if tables.categories(value) is not None:
         raise ValueError(f"{name} is categorical, not numeric; encode it as 0/1 columns first.")
-    if (labelled := tables.read(value)) is not None:
+    labelled = tables.read(value)
+    if labelled is not None:
         if isinstance(labelled.columns, list):
             return _side_by_side(name, labelled)
         value = np.moveaxis(labelled.columns, 0, -1)
@@ -48,7 +49,8 @@ def _side_by_side(name: str, table: tables.Labelled) -> Array:
     """The columns along a last axis. A single number is repeated down its column."""
     pairs = zip(table.labels, table.columns, strict=True)
     columns = [floats(f"column {label!r} of {name}", column, copy=False) for label, column in pairs]
-    if len(shapes := {column.shape for column in columns} - {()}) > 1:
+    shapes = {column.shape for column in columns} - {()}
+    if len(shapes) > 1:
         raise ValueError(f"{name} has columns of shapes {sorted(shapes)}; give them all the same length.")
     array = np.empty((*next(iter(shapes), ()), len(columns)))
     for index, column in enumerate(columns):
@@ -96,12 +98,13 @@ def vector(name: str, value: ArrayLike, dim: int, *, infinite: bool = False, ite
 def by_name(
     name: str, value: Any, names: Sequence[str] | None, *, extra: bool = False, default: float | None = None
 ) -> Any:
-    """`value`, for `floats` or `vector`, with its labelled coordinates in the order of `names`.
+    """Put the labelled coordinates of `value` in the order of `names`, ready for `floats` or `vector`.
 
-    It is taken by position only where one side has no labels, or mere numbering, and the other shares none.
+    Coordinates are matched by position only if the two sides share no label, and one is unlabelled or just numbered.
     With `extra`, further labels are dropped. With a `default`, a dict may leave names out, or give them None.
     """
-    if (labelled := tables.read(value, names or ())) is None:
+    labelled = tables.read(value, names or ())
+    if labelled is None:
         return value
     given = labelled.names
     if names is None:
@@ -136,7 +139,7 @@ def default_names(dim: int) -> tuple[str, ...]:
 
 
 def is_numbering(labels: Sequence[str]) -> bool:
-    """Whether they are what pandas, Polars or we call columns that nobody named."""
+    """Whether these are the labels that pandas, Polars or `default_names` give to columns that nobody named."""
     forms = "{}", "column_{}", "x[{}]"
     return any(all(label == form.format(index) for index, label in enumerate(labels)) for form in forms)
 
@@ -151,12 +154,13 @@ def names_of(*values: Any) -> tuple[str, ...] | None:
 
 
 def names_to_match(names: tuple[str, ...] | None, dim: int, *values: Any) -> tuple[str, ...]:
-    """A target's names. If it has none, its labelled arguments must still agree with one another."""
+    """The names that arguments are matched to: the target's, or else those of its first labelled argument."""
     return names or names_of(*(value for value in values if not isinstance(value, Mapping))) or default_names(dim)
 
 
 def number(name: str, value: Any) -> float:
-    if isinstance(value, float) or (type(value) is int and abs(value) <= 2**53):  # warm-up checks one per move
+    # This shortcut matters because warm-up checks a number at every move.
+    if isinstance(value, float) or (type(value) is int and abs(value) <= 2**53):
         return float(value)
     array = floats(name, value) if value is not None and not isinstance(value, bool) else None
     if array is None or array.ndim:
@@ -172,7 +176,7 @@ def positive(name: str, value: Any, *, zero: bool = False) -> float:
 
 
 def count(name: str, value: Any, *, minimum: int = 1) -> int:
-    """A whole number; 1e4 is one."""
+    """A whole number, which may be given as a float such as 1e4."""
     result = number(name, value)
     if not (result.is_integer() and minimum <= result <= 2**53):
         raise ValueError(f"{name} is {value}; pass a whole number from {minimum} to 2**53.")
@@ -210,7 +214,8 @@ def level(name: str, value: Any) -> float:
 
 
 def window_level(eps: Any) -> float:
-    if (result := level("eps", eps)) >= 0.5:
+    result = level("eps", eps)
+    if result >= 0.5:
         raise ValueError(f"eps is {eps}, but a window runs from level 1 - eps to eps; pass eps below 0.5.")
     return result
 

@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 from fastprox.errors import TooLargeError
 
 _WORTH_CHECKING = 1e7  # doubles; a smaller request is quicker to try than to check
-# For each version of Linux's control groups: its folder, its files of limit and use, and its statistics of file cache.
+# Where each version of Linux's control groups keeps things: the folder, the files that hold the limit and the use, and
+# the entries of memory.stat that count file cache.
 _CGROUP_V2 = "", "memory.max", "memory.current", ("inactive_file", "active_file")
 _CGROUP_V1 = "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_file", "total_active_file")
 

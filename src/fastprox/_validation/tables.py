@@ -81,7 +81,8 @@ def row_labels(value: Any) -> Any:
     """The pandas index along the first axis, or None."""
     if _is_xarray(value):
         return value.indexes.get(value.dims[0]) if value.dims else None
-    if (found := read(value)) is None:
+    found = read(value)
+    if found is None:
         return None
     is_series = found is not value and isinstance(found.columns, np.ndarray)
     return found.labels if is_series else found.rows
@@ -97,7 +98,8 @@ def categories(value: Any) -> list[Any] | None:
 
     import narwhals as nw
 
-    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(value, arrow.Array):
+    arrow = nw.dependencies.get_pyarrow()
+    if arrow and isinstance(value, arrow.Array):
         value = arrow.chunked_array([value])
     series = nw.from_native(value, allow_series=True, pass_through=True)
     if not isinstance(series, nw.Series) or series.dtype != nw.Categorical:
@@ -121,5 +123,5 @@ def _read_xarray(array: Any, names: set[str]) -> Labelled | None:
 
 
 def _uses(labels: Any, names: set[str]) -> bool:
-    """Whole numbers are not counted: rows and draws are numbered too."""
+    """Whether any label is one of `names`. Integer labels do not count, since rows and draws are numbered too."""
     return bool(names) and any(isinstance(label, str) and label in names for label in labels)

@@ -28,7 +28,7 @@ class Coords(NamedTuple):
 
     @classmethod
     def of(cls, values: Sequence[Any]) -> Self | None:
-        """None unless they are all numbers, all dates or all durations."""
+        """The coords for these values, or None unless they are all numbers, all dates or all durations."""
         kinds = (numbers.Real | np.bool_, datetime.date | np.datetime64, datetime.timedelta | np.timedelta64)
         if not values or not any(all(isinstance(value, kind) for value in values) for kind in kinds):
             return None
@@ -45,10 +45,10 @@ class Coords(NamedTuple):
             return array
         import pandas  # which xarray requires
 
+        times = pandas.DatetimeIndex(array, tz="UTC")
         if isinstance(self.zone, str):
-            return pandas.DatetimeIndex(array, tz="UTC").tz_convert(zoneinfo.ZoneInfo(self.zone))
-        offset = datetime.timezone(datetime.timedelta(seconds=self.zone))
-        return pandas.DatetimeIndex(array, tz="UTC").tz_convert(offset)
+            return times.tz_convert(zoneinfo.ZoneInfo(self.zone))
+        return times.tz_convert(datetime.timezone(datetime.timedelta(seconds=self.zone)))
 
 
 def _as_numpy(value: Any) -> Any:
@@ -76,7 +76,7 @@ class Axis(NamedTuple):
 
     @classmethod
     def of(cls, name: str, values: Iterable[Any], labels: Sequence[str] | None = None) -> Self:
-        """With a user's `values`, which keep their type and may repeat. By default they are their own labels."""
+        """An axis for a user's `values`, which keep their type and may repeat. By default they are their own labels."""
         values = list(values)
         own = [int(value) if isinstance(value, int | np.integer) else str(value) for value in values]
         shown: Sequence[Any] = labels or own
@@ -117,7 +117,7 @@ class Variable(NamedTuple):
 
 
 def _distinct(labels: Sequence[str | int]) -> tuple[str | int, ...]:
-    """A label that has been seen before is followed by its position, as in "a#3"."""
+    """Make the labels distinct: one that has been seen before is followed by its position, as in "a#3"."""
     by_text: dict[str, str | int] = {}
     for position, label in enumerate(labels):
         while str(label) in by_text:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastprox.theory._laws import ExactLaws, OutOfReach
 
-_MOST_SCANS = 50_000  # of LMC's steps, at about a millisecond each
+_MOST_SCANS = 50_000  # at most this many of LMC's steps are examined, at about a millisecond each
 _SETTLED = 1e-10  # the accuracy of the closed forms
 
 

@@ -11,13 +11,17 @@ from fastprox.theory._line_chain import LineProcess
 from fastprox.theory._product import EqualCoordinates, ProductLaws
 from fastprox.theory._radial import RadialLaws
 
-_NODES = 6  # of Gauss's rule in a bin, which is then exact for polynomials of degree 11
-_BIN = 0.1  # in the log of the variance; exp(-2 t / v) is then summed to 1e-10 until it is as small as e^-30
-_MOST_KEPT = 2048  # distinct variances; the rules for a spectrum of a few decades have half as many nodes
+_NODES = 6  # Gauss's rule has this many nodes in a bin, so it is exact for polynomials of degree 11
+# This is a bin's width in the log of the variance v. Sums of exp(-2 t / v) are then right to 1e-10, for as long as the
+# terms are above e^-30.
+_BIN = 0.1
+# Fewer distinct variances than this are kept as they are. Merging a spectrum of a few decades leaves half as many.
+_MOST_KEPT = 2048
 
 
 def gaussian_laws(target: Gaussian, process: Process, step_size: float, start: Start) -> GaussianLaws:
-    (mean, spread), variances = start.turned(target.mean, target.axes), target.variances
+    mean, spread = start.turned(target.mean, target.axes)
+    variances = target.variances
     if spread.ndim == 2 and np.ptp(variances) == 0:
         # Every basis diagonalises this target, so take the start's.
         spread, basis = np.linalg.eigh(spread)
@@ -36,12 +40,14 @@ def gaussian_laws(target: Gaussian, process: Process, step_size: float, start: S
 
 def exact_laws(target: Target, process: Process, step_size: float, start: Start, most_blocks: int) -> ExactLaws:
     """The laws of the process, or `OutOfReach` with the reason why there are none."""
-    if (gaussian := target.as_gaussian()) is not None:
+    gaussian = target.as_gaussian()
+    if gaussian is not None:
         return gaussian_laws(gaussian, process, step_size, start)
     radial = radial_part(target.form)
     if radial is not None and not start.mean.any() and not start.spread.any():
         return RadialLaws(process, step_size, radial.dim, radial.power, radial.scale)
-    if (factors := target.as_product()) is None:
+    factors = target.as_product()
+    if factors is None:
         if radial is not None:
             raise OutOfReach("the law on a radial target is known only from its centre, and with no tuning")
         raise OutOfReach("the target is not Gaussian, radial, or a product with no constraints or l1_matrix")
@@ -49,12 +55,15 @@ def exact_laws(target: Target, process: Process, step_size: float, start: Start,
         raise OutOfReach("the start has correlated coordinates, so the law is not a product")
     tables = []
     for _, coordinates, loc, scale in factors:
-        mean, variance = (start.mean[coordinates] - loc) / scale, start.spread[coordinates] / scale**2
+        mean = (start.mean[coordinates] - loc) / scale
+        variance = start.spread[coordinates] / scale**2
         # Equal standardised starts must not be told apart by the rounding of loc and scale.
-        mean, variance = _round_mantissa(mean), _round_mantissa(variance)
+        mean = _round_mantissa(mean)
+        variance = _round_mantissa(variance)
         table, (counts,) = group_coordinates([scale, mean, variance])
         tables.append((table, counts))
-    if (count := sum(len(copies) for _, copies in tables)) > most_blocks:
+    count = sum(len(copies) for _, copies in tables)
+    if count > most_blocks:
         raise OutOfReach(f"the coordinates need {count} different grids, and at most {most_blocks} are computed")
     blocks = []
     for factor, (table, counts) in zip(factors, tables, strict=True):
@@ -101,7 +110,9 @@ def merge_spectrum(
     mean. Their terms are smooth in log(variance - `pole`) if the start's variances are linear in the target's.
     """
     order = np.argsort(variances, kind="stable" if np.ptp(variances) == 0 else None)
-    variances, squares, spread = variances[order], mean[order] ** 2, spread[order]
+    variances = variances[order]
+    squares = mean[order] ** 2
+    spread = spread[order]
     slope = (spread[-1] - spread[0]) / (variances[-1] - variances[0] or 1)
     level = spread[0] - slope * variances[0]
     many = np.count_nonzero(variances[1:] > variances[:-1]) >= _MOST_KEPT
@@ -121,7 +132,8 @@ def gauss_rule(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
 
     Each bin gets the Gauss rule of its own weights, from Stieltjes's recurrence for their orthogonal polynomials.
     """
-    values, weights = values[weights > 0], weights[weights > 0]
+    values = values[weights > 0]
+    weights = weights[weights > 0]
     if not len(values):
         return values, weights
     logs = np.log(values / values[0]) / _BIN
@@ -132,7 +144,9 @@ def gauss_rule(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
     totals = np.add.reduceat(weights, firsts)
 
     jacobi = np.zeros((len(firsts), _NODES, _NODES))
-    earlier, current, link = 0 * places, np.sqrt(weights / totals.repeat(sizes)), 0 * totals
+    earlier = 0 * places
+    current = np.sqrt(weights / totals.repeat(sizes))
+    link = 0 * totals
     for order in range(_NODES):
         following = places * current - link.repeat(sizes) * earlier
         jacobi[:, order, order] = np.add.reduceat(following * current, firsts)
@@ -141,7 +155,8 @@ def gauss_rule(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
             link = np.sqrt(np.add.reduceat(following * following, firsts))
             link[link < 1e-8] = 0  # the bin has no more distinct values, and further nodes get no weight
             jacobi[:, order + 1, order] = link
-            earlier, current = current, following * np.divide(1, link, out=0 * link, where=link > 0).repeat(sizes)
+            earlier = current
+            current = following * np.divide(1, link, out=0 * link, where=link > 0).repeat(sizes)
 
     nodes, vectors = np.linalg.eigh(jacobi)
     shares = totals[:, None] * vectors[:, 0] ** 2

@@ -8,9 +8,10 @@ import numpy as np
 from fastprox.theory._laws import Measures, Process
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
-_TOLERANCE = 1e-11  # relative to Le Cam's bound
-_TURN_PER_PIECE = 8.0  # radians of phase that the 16 nodes integrate to rounding
-_SERIES_RADIUS = 0.2  # within which the terms below leave an error of 1e-14
+_TOLERANCE = 1e-11  # the error allowed in total variation, relative to Le Cam's bound on it
+# The 16 nodes of a piece integrate this many radians of the transform's phase with only rounding error.
+_TURN_PER_PIECE = 8.0
+_SERIES_RADIUS = 0.2  # within this radius, a power series of `_SERIES_TERMS` terms has an error of 1e-14
 _SERIES_TERMS = 20
 _CHUNK = 1 << 20  # entries per temporary
 
@@ -23,7 +24,9 @@ class GaussianPair:
     """
 
     def __init__(self, counts: np.ndarray, ratio: np.ndarray, excess: np.ndarray, shift: np.ndarray) -> None:
-        self.counts, self.excess, self.shift = counts, excess, shift
+        self.counts = counts
+        self.excess = excess
+        self.shift = shift
         self.singular = not bool(np.all((ratio > 0) & np.isfinite(ratio)))
         if self.singular:
             return
@@ -59,7 +62,10 @@ class GaussianPair:
         return 1.0 if self.singular else math.sqrt(-math.expm1(2 * self.log_affinity))
 
     def tv(self) -> float:
-        """(1/pi) times the integral over u > 0 of (1 - Re M(u)) / (u^2 + 1/4)."""
+        """Total variation, as 1 / pi times the integral over u > 0 of (1 - Re M(u)) / (u^2 + 1/4).
+
+        `_log_transform` defines M.
+        """
         if self.singular or self.log_affinity < -37:
             return 1.0
         scale = self.tv_bound()
@@ -76,10 +82,12 @@ class GaussianPair:
         return min(1.0, max(0.0, (float(body) + 2 * math.atan(0.5 / edges[-1])) / math.pi))
 
     def _tv_on_the_line(self) -> float:
-        """The two densities cross twice; compare the masses between the crossings."""
-        e, mean, log_ratio = float(self.excess[0]), math.sqrt(self.shift[0]), float(self.log_ratio[0])
+        """Total variation in one dimension: the densities cross twice, so compare the masses between the crossings."""
+        e = float(self.excess[0])
+        mean = math.sqrt(self.shift[0])
+        log_ratio = float(self.log_ratio[0])
         sd = math.exp(log_ratio / 2)
-        # The crossings in standard units of the first law, by the form of the roots that does not cancel.
+        # The crossings are in standard units of the first law. This form of a quadratic's roots does not cancel.
         far = -(mean * sd + math.sqrt(mean * mean + e * log_ratio))
         first, second = far / e, (mean * mean - log_ratio) / far
 
@@ -90,10 +98,12 @@ class GaussianPair:
 
     def _pieces(self, tolerance: float) -> np.ndarray:
         """Ends of the quadrature pieces, out to where the rest of the transform is below `tolerance`."""
-        edges, logs = np.zeros(1), np.array([complex(self.log_affinity)])
+        edges = np.zeros(1)
+        logs = np.array([complex(self.log_affinity)])
         while math.exp(logs[-1].real) > tolerance * edges[-1]:
             further = max(edges[-1], 0.25) * 2.0 ** np.arange(1, 5)
-            edges, logs = np.append(edges, further), np.append(logs, self._log_transform(further))
+            edges = np.append(edges, further)
+            logs = np.append(logs, self._log_transform(further))
         turns = np.abs(np.diff(logs.imag))
         # |M| decreases, and a panel over which the phase turns many times mostly cancels.
         sizes = np.exp(logs.real[:-1]) / np.maximum(edges[:-1], 0.25) * 4 / np.maximum(turns, 4)
@@ -106,20 +116,27 @@ class GaussianPair:
 
     def _log_transform(self, u: np.ndarray) -> np.ndarray:
         """log M(u), where M(u) is the integral of mu^(1/2 + iu) pi^(1/2 - iu)."""
-        counts, tilt, pull = self.counts, self.tilt, self.pull
+        counts = self.counts
+        tilt = self.tilt
+        pull = self.pull
         weight = u * u + 0.25
         total = self.level - 1j * self.frequency * u
         if tilt.size > 2 * _SERIES_TERMS:
             # Power sums serve every u at once, so a million distinct variances cost a few passes.
             reach = u.max()
             small = np.abs(tilt) * reach < _SERIES_RADIUS
-            base, few, pulls = tilt[small] * reach, counts[small], pull[small]
-            power, z = np.ones_like(base), 1j * u / reach
+            base = tilt[small] * reach
+            few = counts[small]
+            pulls = pull[small]
+            power = np.ones_like(base)
+            z = 1j * u / reach
             for order in range(_SERIES_TERMS):
                 total -= weight * z**order * (pulls @ power)
                 power *= base
                 total += z ** (order + 1) * (few @ power) / (2 * (order + 1))
-            counts, tilt, pull = counts[~small], tilt[~small], pull[~small]
+            counts = counts[~small]
+            tilt = tilt[~small]
+            pull = pull[~small]
         width = max(1, _CHUNK // u.size)
         for first in range(0, tilt.size, width):
             part = slice(first, first + width)
@@ -148,8 +165,11 @@ class GaussianLaws:
         spread: np.ndarray,
         counts: np.ndarray | None = None,
     ) -> None:
-        self.process, self.step_size = process, step_size
-        self.variances, self.mean, self.spread = variances, mean, spread
+        self.process = process
+        self.step_size = step_size
+        self.variances = variances
+        self.mean = mean
+        self.spread = spread
         self.counts = np.ones(len(mean)) if counts is None else counts
         self.bias = np.zeros_like(variances)
         relative = step_size / variances
@@ -183,7 +203,8 @@ class GaussianLaws:
         root = np.sqrt(self.variances + offset)
         if spread.ndim == 1:
             return math.sqrt(mean @ mean + self.counts @ ((excess - offset) / (np.sqrt(spread) + root)) ** 2)
-        # The Bures distance as the residual of the best rotation: the trace formula cancels near zero.
+        # The Bures distance is computed as the residual of the best rotation, since the usual trace formula cancels
+        # near zero.
         values, axes = np.linalg.eigh(spread)
         factor = axes * np.sqrt(np.maximum(values, 0))
         left, _, right = np.linalg.svd(factor.T * root)

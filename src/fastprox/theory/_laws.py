@@ -39,7 +39,10 @@ class ExactLaws(Protocol):
 
 
 class Start(NamedTuple):
-    """`spread` is its covariance: a vector if diagonal, else a matrix. It is zero for a point."""
+    """A point or a Gaussian law to start from.
+
+    `spread` is its covariance: a vector if that is diagonal, else a matrix. It is zero for a point.
+    """
 
     mean: np.ndarray
     spread: np.ndarray
@@ -50,8 +53,9 @@ class Start(NamedTuple):
         return self.spread if self.spread.ndim == 1 else np.linalg.eigvalsh(self.spread)
 
     def turned(self, centre: np.ndarray, axes: np.ndarray | None) -> "Start":
-        """In the coordinates along orthonormal `axes` through `centre`."""
-        mean, spread = self.mean - centre, self.spread
+        """The same start in the coordinates along orthonormal `axes` through `centre`."""
+        mean = self.mean - centre
+        spread = self.spread
         if axes is None:
             return Start(mean, spread)
         if spread.ndim == 2:
@@ -61,7 +65,7 @@ class Start(NamedTuple):
         return Start(mean @ axes, spread)
 
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """The covariance must be zero or positive definite."""
+        """(count, dim) independent draws. The covariance must be zero or positive definite."""
         if not self.spread.any():
             return np.broadcast_to(self.mean, (count, len(self.mean)))
         noise = rng.standard_normal((count, len(self.mean)))

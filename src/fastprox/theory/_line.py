@@ -11,8 +11,8 @@ from fastprox.targets import Target
 from fastprox.theory._laws import OutOfReach
 from fastprox.theory.bracket import Bracket
 
-STENCIL = 6  # cells that an interpolation uses, and so the fewest in a segment
-_MOST_CELLS = 400_000  # beyond which the finer grids would not fit in memory
+STENCIL = 6  # an interpolation uses this many cells, so no segment may have fewer
+_MOST_CELLS = 400_000  # with more cells than this, the refined grids would not fit in memory
 
 
 class Cells(NamedTuple):
@@ -48,7 +48,7 @@ class Line:
         self.scale = (right - left) / 2
         terms = target.form.terms
         self.kinks = [float(terms.kink[0])] if terms is not None and terms.l1[0] > 0 else []
-        if target.form.smooth.smoothness is None:  # a user's function may hide a kink, most likely here
+        if target.form.smooth.smoothness is None:  # a user's function may hide a kink, most likely at its mode
             self.kinks.append(self.mode)
 
     def potential(self, x: np.ndarray | float) -> np.ndarray:
@@ -63,12 +63,15 @@ class Line:
         return self._reach(rise, self.lower), self._reach(rise, self.upper)
 
     def _reach(self, rise: float, end: float) -> float:
+        """The furthest point from the mode towards `end` at which the potential is at most `rise`."""
+
         def inside(x: float) -> bool:
             return bool(self.potential(x) <= rise)
 
         if end == self.mode or (math.isfinite(end) and inside(end)):
             return end
-        sign, room = math.copysign(1, end - self.mode), abs(end - self.mode)
+        sign = math.copysign(1, end - self.mode)
+        room = abs(end - self.mode)
         near, far = 0.0, min(1.0, room)
         while far < room and inside(self.mode + sign * far):
             near, far = far, min(2 * far, room)
@@ -115,7 +118,8 @@ class Line:
 
 def jump_rates(cells: Cells, at_centres: np.ndarray, at_faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rates of jumping right and left across each inner face, given the potential there and at centres."""
-    gaps, widths = np.diff(cells.centres), cells.widths
+    gaps = np.diff(cells.centres)
+    widths = cells.widths
     return (
         np.exp(at_centres[:-1] - at_faces) / (gaps * widths[:-1]),
         np.exp(at_centres[1:] - at_faces) / (gaps * widths[1:]),
@@ -133,7 +137,7 @@ def inverse_gap(right: np.ndarray, left: np.ndarray) -> float:
 
 
 def line_poincare(line: Line) -> Bracket:
-    """The constant, give or take the change from halving the spacing and from halving the tails."""
+    """Bracket the Poincare constant, by how much it changes with a finer grid and with longer tails."""
 
     def solve(rise: float, parts: int) -> float:
         spacing = line.scale / 16
@@ -148,7 +152,10 @@ def line_poincare(line: Line) -> Bracket:
         cells = Cells(cells.faces[kept[0] : kept[-1] + 2], ())
         return inverse_gap(*jump_rates(cells, centres[kept], faces[kept[:-1]]))
 
-    short, coarse, middle, fine = solve(400, 1), solve(800, 1), solve(800, 2), solve(800, 4)
+    short = solve(400, 1)
+    coarse = solve(800, 1)
+    middle = solve(800, 2)
+    fine = solve(800, 4)
     value = (4 * fine - middle) / 3
     error = abs(value - (4 * middle - coarse) / 3) + 1e-8 * value
     # Cutting a tail off can only lower the constant.

@@ -13,14 +13,15 @@ import numpy as np
 from fastprox.theory._laws import OutOfReach, Process
 from fastprox.theory._line import Cells, Line, jump_rates
 
-_MOST_WORK = 2e10  # matrix entries used, which is about half a minute
-_CACHED_VALUES = 1 << 21  # masses kept from earlier times, for the search to go on from
+_MOST_WORK = 2e10  # using this many matrix entries takes about half a minute
+# This many masses from earlier times are kept, so that a search for a mixing time need not begin again at time 0.
+_CACHED_VALUES = 1 << 21
 
 Matrix = Any  # scipy.sparse.csr_array, which is imported on use
 
-REACH = 12.0  # standard deviations, beyond which a normal density is below 1e-31
+REACH = 12.0  # beyond this many standard deviations, a normal density is below 1e-31
 _NEGLIGIBLE = 1e-34  # smaller entries are dropped, to keep a product banded
-_MOST_ENTRIES = 30_000_000  # about 1 GB, with the temporaries
+_MOST_ENTRIES = 30_000_000  # a transition matrix this large takes about 1 GB, with the temporaries
 
 
 class LineProcess(NamedTuple):
@@ -65,12 +66,13 @@ class LineChain:
     def __init__(self, dynamics: LineProcess, base: Cells, parts: int, entries: float) -> None:
         line, process, step_size, mean, variance = self.dynamics = dynamics
         self.cells = cells = base.split(parts)
-        self.entries, self.tick = entries, 1.0
+        self.entries = entries
+        self.tick = 1.0
         centres = cells.centres
         rows = lmc_rows if process == "lmc" else proximal_rows
         if process == "langevin":
             self.rates = langevin_rates(line, cells)
-            # The same multiple of the squared spacing on every grid, as extrapolation requires.
+            # The time step is the same multiple of the squared spacing on every grid, as extrapolation requires.
             self.tick = 1 / (3 * sum(rate.max() for rate in langevin_rates(line, base)) * parts**2)
             transition = langevin_rows(*self.rates, self.tick)
         else:
@@ -78,15 +80,18 @@ class LineChain:
         self.powers = [transition]
 
         if variance:
-            first, masses = 0, cells.widths * np.exp(-((centres - mean) ** 2) / (2 * variance))
+            first = 0
+            masses = cells.widths * np.exp(-((centres - mean) ** 2) / (2 * variance))
         elif process == "langevin":
-            # The start is a face: its two cells share the mass so that the mean is right.
+            # The start lies on the face between two cells, which share its mass so that the mean is right.
             face = int(np.abs(cells.faces - mean).argmin())
             beside = slice(max(face - 1, 0), face + 1)
-            first, masses = 0, np.zeros(len(centres))
+            first = 0
+            masses = np.zeros(len(centres))
             masses[beside] = 1 / cells.widths[beside]
         else:
-            first, masses = 1, rows(line, cells, step_size, np.array([mean])).toarray()[0]
+            first = 1
+            masses = rows(line, cells, step_size, np.array([mean])).toarray()[0]
         self.known = {first: masses / masses.sum()}
 
     @cached_property
@@ -117,8 +122,10 @@ class LineChain:
         return masses
 
     def _after(self, ticks: int) -> np.ndarray:
+        """The masses after this many transitions, from the latest known ones. `powers[k]` makes 2^k transitions."""
         done = max(known for known in self.known if known <= ticks)
-        masses, powers = self.known[done], self.powers
+        masses = self.known[done]
+        powers = self.powers
         count = len(masses)
         # A squaring costs about as much as a hundred products with a vector; a full matrix grows no more.
         while ticks - done > 32 << len(powers) and min(1.5 * powers[-1].nnz, count**2) <= self.entries:
@@ -127,7 +134,8 @@ class LineChain:
             raise OutOfReach("the grid law would need too many steps; take a larger step_size or earlier times")
         for order in reversed(range(len(powers))):
             while ticks - done >= 1 << order:
-                masses, done = masses @ powers[order], done + (1 << order)
+                masses = masses @ powers[order]
+                done = done + (1 << order)
                 masses[masses < 1e-200] = 0
         if len(self.known) * count > _CACHED_VALUES:
             del self.known[list(self.known)[1]]
@@ -174,6 +182,7 @@ def compose(first: Matrix, second: Matrix) -> Matrix:
 
 
 def lmc_rows(line: Line, cells: Cells, step_size: float, origins: np.ndarray) -> Matrix:
+    """The (origin, cell) chances of one step of LMC."""
     means = origins - step_size * line.slope(origins)
     if not np.all((cells.faces[0] < means) & (means < cells.faces[-1])):
         raise OutOfReach(f"LMC with step_size {step_size:g} is unstable in the tails; take a smaller one")
@@ -181,7 +190,9 @@ def lmc_rows(line: Line, cells: Cells, step_size: float, origins: np.ndarray) ->
 
 
 def proximal_rows(line: Line, cells: Cells, step_size: float, origins: np.ndarray) -> Matrix:
-    root, centres = math.sqrt(step_size), cells.centres
+    """The (origin, cell) chances of one step of the Proximal Sampler: forward to a grid of y, and then back."""
+    root = math.sqrt(step_size)
+    centres = cells.centres
     spacing = min(root / 2, 4 * float(cells.widths.max()))
     noisy = np.arange(origins.min() - REACH * root, origins.max() + REACH * root, spacing)
     forward = gaussian_rows(origins, step_size, noisy, np.zeros(len(noisy)), origins)
@@ -193,7 +204,7 @@ def proximal_rows(line: Line, cells: Cells, step_size: float, origins: np.ndarra
 
 
 def langevin_rates(line: Line, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-    # Beyond this slope a cell holds no mass, and its exit rate would only shorten the tick.
+    # The rates are capped: a cell where V is so steep holds no mass, and its rate would only shorten the time step.
     centres, faces = line.potential(cells.centres), line.potential(cells.faces[1:-1])
     with np.errstate(over="ignore", invalid="ignore"):
         right, left = jump_rates(cells, centres, faces)

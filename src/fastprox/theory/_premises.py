@@ -23,13 +23,16 @@ from fastprox.targets.mode.precision import COARSEST_ROUNDING, check_precision
 from fastprox.targets.mode.search import first_point
 from fastprox.targets.target import Factor
 
-_BATCH = 32  # points that `is_refuted_at` takes at a time
-_MOST_FACTORS = 16  # of a product, beyond which the whole is quicker to test than each
-_BULK, _BULK_POINTS = 5, 256  # standard deviations that hold the mass, and the most that `is_refuted_about` takes
-# In standard deviations, up to a million. They overlap, since a far mode shows only beside the slope that hides it.
+_BATCH = 32  # `is_refuted_at` takes this many points at a time
+_MOST_FACTORS = 16  # a product with more factors is quicker to test whole than factor by factor
+_BULK = 5  # this many standard deviations hold nearly all the mass
+_BULK_POINTS = 256  # `is_refuted_about` takes at most this many points
+# Probes go out in shells, to a million standard deviations. The shells overlap, since a distant mode is seen only by
+# comparing it with points on the slope before it.
 _SHELLS = [(4.0**power / 2, 4.0 ** (power + 1)) for power in range(10)]
-_MOST_FOR_SHELLS = 100  # dimensions, beyond which they cost seconds and a few rays would meet nothing
-_SLACK = 0.05  # of a stated curvature, so that an exact one is not refuted by rounding
+# In more dimensions than this, the shells would cost seconds and their few rays would meet nothing.
+_MOST_FOR_SHELLS = 100
+_SLACK = 0.05  # a stated curvature may be off by this share, so that rounding cannot refute an exact one
 
 
 def tested(prepared: Prepared, points: Array | None = None) -> Prepared:
@@ -49,7 +52,8 @@ def why_not_log_concave(prepared: Prepared) -> str:
 
 
 def _is_found_not_convex(target: Target, points: Array | None) -> bool:
-    if (factors := target.as_product()) is not None and target.dim > 1 and len(factors) <= _MOST_FACTORS:
+    factors = target.as_product()
+    if factors is not None and target.dim > 1 and len(factors) <= _MOST_FACTORS:
         return any(_is_found_not_convex(factor.marginal, _standardised(factor, points)) for factor in factors)
     return _has_counterexample(target.form, _entered(target, points))
 
@@ -71,10 +75,12 @@ def false_constant(target: Target, points: Array | None = None) -> str | None:
     smooth = target.form.smooth
     if not smooth.is_callback:
         return None
-    if (factors := target.as_product()) is not None and target.dim > 1:
+    factors = target.as_product()
+    if factors is not None and target.dim > 1:
         problems = (false_constant(each.marginal, _standardised(each, points)) for each in factors[:_MOST_FACTORS])
         return next(filter(None, problems), None)
-    form, points = target.form, _entered(target, points)
+    form = target.form
+    points = _entered(target, points)
     if smooth.convexity and _is_refuted_beside(form, points, 1, (1 - _SLACK) * smooth.convexity):
         return "the potential curves less than its stated convexity; lower that, or leave it out"
     if smooth.smoothness is not None and _is_refuted_beside(form, points, -1, (1 + _SLACK) * smooth.smoothness):
@@ -97,7 +103,7 @@ def _refutes(form: NormalForm, test: Callable[[], bool]) -> bool:
 
 
 def _maps(form: NormalForm, points: Array | None) -> list[tuple[AffineMap, float]]:
-    """V may be undefined where a search would begin, and then it begins at the first of `points`."""
+    """The scales to probe on. If V is undefined where the search for them begins, it begins at `points[0]`."""
     if _default_maps(form) or points is None:
         return _default_maps(form)
     return _maps_from(form, points[0].copy())
@@ -126,7 +132,8 @@ def _rays(form: NormalForm, map: AffineMap, near: float, far: float, count: int)
 
 
 def _has_counterexample(form: NormalForm, points: Array | None) -> bool:
-    if not (maps := _maps(form, points)):
+    maps = _maps(form, points)
+    if not maps:
         return False
     if _is_refuted_by_default(form) if _default_maps(form) else _is_refuted_on_rays(form, maps):
         return True
@@ -154,7 +161,8 @@ def _is_refuted_on_rays(form: NormalForm, maps: list[tuple[AffineMap, float]]) -
 
 def _is_refuted_beside(form: NormalForm, points: Array | None, sign: int, curvature: float) -> bool:
     """Whether `sign` (V - curvature |x|^2 / 2) is found not convex, where V is the smooth part."""
-    if not (maps := _maps(form, points)):
+    maps = _maps(form, points)
+    if not maps:
         return False
     map, rounding = maps[-1]
 

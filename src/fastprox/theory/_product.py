@@ -19,12 +19,12 @@ from fastprox.theory._line_chain import LineChain, LineProcess, base_cells
 _FLOOR = 1e-60  # stands in for a mass that has underflowed
 _TRUSTED = 1e-24  # smaller masses feel the cut-off tails of the transition matrix
 
-_PERIOD = 64.0  # of the log ratio, at half of which exp(-|L|/2) is 1e-7
-_TERMS = 8  # of the Taylor series in an atom's offset from the lattice
+_PERIOD = 64.0  # the log ratio L is taken modulo this; at half of it, exp(-|L|/2) is only 1e-7
+_TERMS = 8  # the Taylor series in an atom's offset from its lattice point has this many terms
 
-_TOLERANCE = 3e-6  # between two extrapolations; the later one is nearer still
-_MOST_LEVELS = 6  # each halves the spacing and costs at least four times as much
-_POWER_ENTRIES = 6e6  # in one power of a transition matrix
+_TOLERANCE = 3e-6  # two successive extrapolations must agree to this; the later one is more accurate still
+_MOST_LEVELS = 6  # each level of refinement halves the spacing, and costs at least four times as much
+_POWER_ENTRIES = 6e6  # the most entries that one power of a transition matrix may have
 
 
 @cache
@@ -37,7 +37,10 @@ def _stencils(parts: int) -> np.ndarray:
 
 
 def _interpolate(cells: Cells, values: np.ndarray, parts: int) -> np.ndarray:
-    weights, middle, pieces = _stencils(parts), STENCIL // 2, []
+    """From one value for each cell to `parts` values for each. No stencil crosses the end of a segment."""
+    weights = _stencils(parts)
+    middle = STENCIL // 2
+    pieces = []
     for segment in np.split(values, np.cumsum(cells.segments)[:-1]):
         windows = np.lib.stride_tricks.sliding_window_view(segment, STENCIL)
         pieces += [windows[0] @ weights[:middle], windows @ weights[middle], windows[-1] @ weights[middle + 1 :]]
@@ -50,14 +53,17 @@ def _normalise(logs: np.ndarray) -> np.ndarray:
 
 
 class Atoms:
-    """`cells`, each cut into `parts` atoms, with the log masses of the target on both.
+    """A finer grid to sum distances on: each of `cells` is cut into `parts` atoms. Both have the target's log masses.
 
     `whole` is another set of atoms, covering the target, where these cover only a part of it.
     """
 
     def __init__(self, line: Line, cells: Cells, parts: int, whole: "Atoms | None" = None) -> None:
-        self.cells, self.parts, self.fine = cells, parts, cells.split(parts)
-        self.whole, self.walls = whole or self, (line.lower, line.upper)
+        self.cells = cells
+        self.parts = parts
+        self.fine = cells.split(parts)
+        self.whole = whole or self
+        self.walls = (line.lower, line.upper)
         self.coarse_target = np.log(cells.widths) - np.minimum(line.potential(cells.centres), 1e6)
         logs = np.log(self.fine.widths) - np.minimum(line.potential(self.fine.centres), 1e6)
         self.log_normaliser: float = whole.log_normaliser if whole else float(np.logaddexp.reduce(logs))
@@ -96,7 +102,8 @@ class Atoms:
 
     def squared_wasserstein(self, law: np.ndarray) -> float:
         """The mean squared move of the monotone map to the target."""
-        masses, whole = np.exp(law), self.whole
+        masses = np.exp(law)
+        whole = self.whole
         levels = np.append(0, np.cumsum(np.exp(whole.target)))
         images = np.interp(np.cumsum(masses) - masses / 2, levels, whole.fine.faces)
         return float(masses @ (images - self.fine.centres) ** 2)
@@ -124,6 +131,7 @@ class FactorPair(NamedTuple):
 
 
 def product_tv(factors: Sequence[FactorPair]) -> float:
+    """The total variation between the product of the first laws and the product of the second."""
     if len(factors) == 1 and factors[0].copies == 1:
         return max(0.0, 1 - float(np.exp(np.minimum(*factors[0][1:])).sum()))
     log_affinity = sum(n * np.logaddexp.reduce((a + b) / 2) for n, a, b in factors)
@@ -137,7 +145,9 @@ def product_tv(factors: Sequence[FactorPair]) -> float:
     # mass then adds to the distance directly, and the rest fits a short period at fine resolution.
     cap = 100 * distance if 600 * distance < _PERIOD and log_affinity > -1 else math.inf
     period = min(_PERIOD, 6 * cap)
-    atoms, log_mass, excess = [], 0.0, 0.0
+    atoms = []
+    log_mass = 0.0
+    excess = 0.0
     for copies, log_first, log_second in factors:
         ratio = np.clip(log_first - log_second, -cap, cap)
         moved = np.exp(log_second + ratio) - np.exp(log_first)
@@ -158,12 +168,14 @@ def product_tv(factors: Sequence[FactorPair]) -> float:
 def _overlap_terms(atoms: list[tuple[float, np.ndarray, np.ndarray]], period: float, size: int) -> np.ndarray:
     """The Fourier series of the integral of exp(-|L|/2), with L taken modulo `period`."""
     orders = np.arange(size // 2)
-    u, spacing = 2 * math.pi / period * orders, period / size
+    u = 2 * math.pi / period * orders
+    spacing = period / size
     transform = np.ones(len(u), dtype=complex)
     for copies, ratio, weights in atoms:
         # Each atom goes to its nearest lattice point, and a Taylor series restores its offset.
         nearest = np.rint(ratio / spacing)
-        offset, bins = ratio - nearest * spacing, nearest.astype(np.int64) % size
+        offset = ratio - nearest * spacing
+        bins = nearest.astype(np.int64) % size
         moments = np.empty((_TERMS, size))
         for order in range(_TERMS):
             moments[order] = np.bincount(bins, weights, size)
@@ -191,7 +203,8 @@ class ProductLaws:
     basis = "the law of each coordinate on a grid, refined until the answer stops changing"
 
     def __init__(self, process: Process, blocks: Sequence[EqualCoordinates]) -> None:
-        self.process, self.blocks = process, blocks
+        self.process = process
+        self.blocks = blocks
         self.parts = 32 if sum(block.copies for block in blocks) == 1 else 8
         self.singular = any(block.dynamics.variance == 0 for block in blocks)
         self.time_scale = max(
@@ -222,7 +235,8 @@ class ProductLaws:
 
     def measures(self, time: float) -> Measures:
         def at(level: int) -> list[float]:
-            totals, poincare = np.zeros(3), 0.0
+            totals = np.zeros(3)
+            poincare = 0.0
             for index, (copies, scale, dynamics) in enumerate(self.blocks):
                 if time == 0 and dynamics.variance == 0:
                     moment = self._grid(index, level, math.inf)[1].second_moment(dynamics.mean)
@@ -274,5 +288,6 @@ def _extrapolate(at: Callable[[int], list[float]], tolerances: list[float]) -> n
         change = np.minimum(np.abs(value - fine), np.abs(value - previous) / 4)
         if not np.any(change > np.multiply(tolerances, np.maximum(1, value))):
             return np.maximum(value, 0)
-        coarse, previous = fine, value
+        coarse = fine
+        previous = value
     raise OutOfReach("the grid law does not settle as the grid is refined; the potential may have a kink")

@@ -11,8 +11,8 @@ from fastprox.theory._laws import Measures, OutOfReach, Process
 from fastprox.theory._radial_chain import RadialChain
 from fastprox.theory._radius import RadialLaw, Radius, nodes_of
 
-_MOST_POINTS = 400  # beyond which rounding spoils the second derivative
-_TOLERANCE = 1e-8  # on the distribution function, per time step
+_MOST_POINTS = 400  # with more Chebyshev points, rounding spoils the second derivative
+_TOLERANCE = 1e-8  # the error allowed in the distribution function in one time step
 _FREE = 1e-10  # until V is this large where the law lies, the diffusion is Brownian motion
 _RELAXATIONS = 60  # after this many times the variance of a coordinate, the law no longer changes
 
@@ -23,7 +23,9 @@ class RadialLaws:
     basis = "the law of the distance from the centre, on a grid"
 
     def __init__(self, process: Process, step_size: float, dim: int, power: float, scale: float) -> None:
-        self.process, self.step_size, self.scale = process, step_size, scale
+        self.process = process
+        self.step_size = step_size
+        self.scale = scale
         self.target = Radius(dim, power)
         self.time_scale = self.target.variance * scale**2 / (2 if process == "langevin" else 2 * step_size)
 
@@ -78,16 +80,20 @@ class RadialDiffusion:
     def __init__(self, target: Radius) -> None:
         from scipy.integrate import solve_ivp
 
-        self.target, self.gaussian = target, Radius(target.dim, 2.0)
+        self.target = target
+        self.gaussian = Radius(target.dim, 2.0)
         typical = 1.0 if target.is_ball else target.dim ** (1 / target.power)
-        own, free = np.divide(target.span, typical), np.divide(self.gaussian.span, math.sqrt(target.dim))
+        own = np.divide(target.span, typical)
+        free = np.divide(self.gaussian.span, math.sqrt(target.dim))
         self.ratios = np.array([min(own[0], free[0]), max(own[1], free[1])])
-        self.ratios[0] *= self.ratios[0] > 0.05  # an end so near the centre is better put on it
+        if self.ratios[0] <= 0.05:  # an end so near the centre is better put on it
+            self.ratios[0] = 0
         self.limits = np.array([self.ratios[0] * typical, target.span[1]])
         self.points = -np.cos(np.linspace(0, math.pi, self._size()))
         self.to_series = np.linalg.inv(chebyshev.chebvander(self.points, len(self.points) - 1))
         slopes = chebyshev.chebval(self.points, chebyshev.chebder(self.to_series)).T
-        self.first, self.second = slopes[1:-1], (slopes @ slopes)[1:-1]
+        self.first = slopes[1:-1]
+        self.second = (slopes @ slopes)[1:-1]
 
         reach = 0.5 if target.is_ball else min(0.5, _FREE ** (1 / target.power))
         self.free_until = (reach / self.ratios[1]) ** 2 / (2 * target.dim)
@@ -142,7 +148,8 @@ class RadialDiffusion:
     def _coefficients(self, log_typical: float) -> tuple[float, float, np.ndarray]:
         """d(log c)/dt, and the factors of the second and first derivatives of F along the Chebyshev interval."""
         log_typical = min(max(log_typical, -100), 100)  # the solver's trial states may be anywhere
-        dim, typical = self.target.dim, math.exp(log_typical)
+        dim = self.target.dim
+        typical = math.exp(log_typical)
         growth = dim / typical**2 - float(self.target.stiffness(typical))
         ends = self._ends(log_typical)
         radii = self._between(ends)

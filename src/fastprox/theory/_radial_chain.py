@@ -12,23 +12,25 @@ from fastprox.theory._radius import ORDER, RadialLaw, Radius, nodes_of, positive
 
 LogKernel = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_DEBYE_FROM = 100.0  # here the first term that is left out of the expansion is below 1e-10
+_DEBYE_FROM = 100.0  # from here on, Debye's expansion of the Bessel function has an error below 1e-10
 _DEBYE = (  # the polynomials u_k(t) / t^k of Debye's expansion, in t^2, highest power first
     np.array([-5, 3]) / 24,
     np.array([385, -462, 81]) / 1152,
     np.array([-425425, 765765, -369603, 30375]) / 414720,
     np.array([185910725, -446185740, 349922430, -94121676, 4465125]) / 39813120,
 )
-_DROP = 42.0  # a row is cut where its log density has fallen by this much
+_DROP = 42.0  # a kernel's row ends where its log density has fallen by this much
 _NEGLIGIBLE = 1e-22  # a panel with less mass is dropped from a law
-_SEGMENT = 16  # panels whose rows are computed together
+_SEGMENT = 16  # the kernel's rows are computed for this many panels at a time
 
-_PANEL = 5.0  # standard deviations of the narrowest kernel in a panel; sums are then right to about 1e-9
-_MOST_PANELS = 300_000  # laying out more would take seconds
-_MOST_WORK = 3e10  # matrix entries, which is about half a minute
-_STEP_WORK = 5e4  # what a step costs beside its entries
+# A panel spans this many standard deviations of the narrowest kernel. Sums are then right to about 1e-9.
+_PANEL = 5.0
+_MOST_PANELS = 300_000  # laying out more panels would take seconds
+_MOST_WORK = 3e10  # using this many matrix entries takes about half a minute
+_STEP_WORK = 5e4  # the fixed cost of a step, as a number of matrix entries
 _SETTLED = 1e-13  # a step that moves less mass than this changes the law by rounding alone
-_CHECKPOINTS = 512  # laws kept along the way, for the search to go on from
+# About this many laws are kept along the way, so that a search for a mixing time need not begin again at step 0.
+_CHECKPOINTS = 512
 
 
 def log_bessel(order: float, z: np.ndarray) -> np.ndarray:
@@ -40,7 +42,8 @@ def log_bessel(order: float, z: np.ndarray) -> np.ndarray:
     for polynomial in reversed(_DEBYE):
         series = (series + np.polyval(polynomial, (order / q) ** 2)) / q
     result = order**2 / (q + z) - order * np.log(order + q) - np.log(2 * np.pi * q) / 2 + np.log1p(series)
-    if (small := q < _DEBYE_FROM).any():
+    small = q < _DEBYE_FROM
+    if small.any():
         near = z[small]
         result[small] = np.log(hyp0f1(order + 1, near**2 / 4)) - near - order * np.log(2) - gammaln(order + 1)
     return result
@@ -80,7 +83,9 @@ class BandedKernel:
     """
 
     def __init__(self, origins: np.ndarray, destinations: np.ndarray, log_kernel: LogKernel) -> None:
-        self.origins, self.destinations, self.log_kernel = origins, destinations, log_kernel
+        self.origins = origins
+        self.destinations = destinations
+        self.log_kernel = log_kernel
         self.centres = (destinations[1:] + destinations[:-1]) / 2
         self.segments: dict[int, tuple[int, Any]] = {}
         self.work = 0
@@ -153,7 +158,9 @@ class RadialChain:
     """Each step is one or two banded Markov kernels, applied only where the law has mass."""
 
     def __init__(self, target: Radius, process: Process, step_size: float) -> None:
-        self.target, self.process, self.step_size = target, process, step_size
+        self.target = target
+        self.process = process
+        self.step_size = step_size
         self._check_affordable()
         if process == "lmc":
             self.edges = self._grid(self._lmc_reach())
@@ -249,7 +256,8 @@ class RadialChain:
 
     def _grid(self, top: float) -> np.ndarray:
         """The edges of panels from 0 to `top` that resolve both the noise and the target."""
-        dim, power = self.target.dim, self.target.power
+        dim = self.target.dim
+        power = self.target.power
         # No law lies nearer the centre than the first step's, so the curvature further in does not matter.
         nearest = min(math.sqrt(self.step_size * dim), math.sqrt(self.target.moment(2))) / 2
         furthest = self.target.span[1]

@@ -14,8 +14,9 @@ TAIL = 1e-16  # the mass that a grid may leave out
 
 ORDER = 16  # Gauss-Legendre nodes in a panel
 _NODES, _WEIGHTS = legendre.leggauss(ORDER)
-_PROBES = 2048  # places in a panel at which a crossing of two densities is sought; the error goes as 1 / _PROBES^2
-_RITZ_DEGREE = 8  # higher ones mostly magnify rounding in the tails
+# A crossing of two densities is sought at this many places in a panel. The error goes as 1 / _PROBES^2.
+_PROBES = 2048
+_RITZ_DEGREE = 8  # test polynomials of a higher degree would mostly magnify rounding in the tails
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Radius:
         return (self.dim - 1) * np.log(r) - self.potential(r) - constant
 
     def moment(self, order: float) -> float:
-        """E r^order."""
+        """The mean of r^order."""
         return RadialPower(self.dim, self.power, 1.0).moment(order)
 
     def quantile(self, below: np.ndarray | float, above: np.ndarray | float) -> np.ndarray:
@@ -72,7 +73,7 @@ class Radius:
 
     @property
     def variance(self) -> float:
-        """Of one coordinate of x."""
+        """The variance of one coordinate of x."""
         return self.moment(2) / self.dim
 
 
@@ -124,7 +125,7 @@ class RadialLaw(NamedTuple):
         return max(0.0, float(self.masses[kept] @ (np.log(self.masses[kept]) - self.log_target()[kept])))
 
     def chi2(self) -> float:
-        """NaN if it is decided in tails too thin to resolve."""
+        """The chi-squared divergence, or NaN if it is decided in tails too thin to resolve."""
         kept = self.masses > self.resolution
         terms = 2 * np.log(self.masses[kept]) - self.log_target()[kept]
         total = float(np.logaddexp.reduce(terms))
@@ -148,7 +149,8 @@ class RadialLaw(NamedTuple):
         from scipy.linalg import eigh
 
         kept = self.masses > 1e3 * self.resolution  # polynomials magnify the rounding in the tails
-        r, masses = nodes_of(self.edges)[0][kept], self.masses[kept]
+        r = nodes_of(self.edges)[0][kept]
+        masses = self.masses[kept]
         mean = masses @ r
         sd = math.sqrt(masses @ (r - mean) ** 2)
         values = hermite_e.hermevander((r - mean) / sd, _RITZ_DEGREE)

@@ -268,7 +268,8 @@ def wasserstein_bound(tv: float, poincare: float, other_poincare: float) -> floa
     >>> round(wasserstein_bound(0.5, 0.5, 2.0), 12)
     3.0
     """
-    if (tv := checks.positive("tv", tv, zero=True)) >= 1:
+    tv = checks.positive("tv", tv, zero=True)
+    if tv >= 1:
         raise ValueError(f"tv is {tv:g}, but the inequality needs laws that overlap; pass a value below 1.")
     first = checks.positive("poincare", poincare, zero=True)
     second = checks.positive("other_poincare", other_poincare, zero=True)
@@ -337,8 +338,10 @@ def window_bound(
     36.0
     """
     tau = relaxation_time(poincare, process=process, step_size=step_size, smoothness=smoothness)
-    step, eps = _step(process, step_size, smoothness), window_level(eps)
-    start, time = checks.positive("start_poincare", start_poincare, zero=True), checks.positive("time", time, zero=True)
+    step = _step(process, step_size, smoothness)
+    eps = window_level(eps)
+    start = checks.positive("start_poincare", start_poincare, zero=True)
+    time = checks.positive("time", time, zero=True)
     if not sharp:
         return 3 / eps * (tau + math.sqrt(tau * start / step) + math.sqrt(tau * time))
     roots = math.sqrt(poincare) + math.sqrt(start + 2 * step * time)

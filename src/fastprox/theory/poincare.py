@@ -16,12 +16,12 @@ from fastprox.theory._line import Line, line_poincare
 from fastprox.theory._premises import false_constant, tested, why_not_log_concave
 from fastprox.theory.bracket import Bracket
 
-_MOST_FACTORS = 256  # each takes about a tenth of a second
+_MOST_FACTORS = 256  # each different marginal of a product takes about a tenth of a second
 
 FEWEST_DRAWS = 64
-_AXES = 3  # the widest directions, along which test functions may bend
-_SPARE_AXES = 5  # these speed up the search for them
-_ITERATIONS = 20  # of subspace iteration; an axis that needs more is hardly wider than the next
+_AXES = 3  # the test functions are cubics along this many of the widest directions
+_SPARE_AXES = 5  # subspace iteration finds those directions sooner with this many more
+_ITERATIONS = 20  # an axis that needs more iterations than this is hardly wider than the next one
 _DEGREES = np.arange(1, 4)
 
 
@@ -73,16 +73,19 @@ def poincare_constant(target: Target) -> Bracket:
 
 def poincare_bracket(target: Target) -> Bracket:
     """`poincare_constant` of a target whose premises have been tested."""
-    if (gaussian := target.as_gaussian()) is not None:
+    gaussian = target.as_gaussian()
+    if gaussian is not None:
         largest = float(gaussian.variances.max())
         return Bracket(largest, largest)
-    if (radial := radial_part(target.form)) is not None and target.dim > 1:
+    radial = radial_part(target.form)
+    if radial is not None and target.dim > 1:
         return Bracket(radial.moment(2) / target.dim, radial.moment(2) / (target.dim - 1))
 
     low = 1 / target.smoothness if target.is_smooth and target.smoothness else 0.0
     high = float(np.sum((target.upper - target.lower) ** 2)) / math.pi**2
     high = min(high, 1 / target.convexity if target.convexity else math.inf)
-    if (factors := target.as_product()) is None or len(factors) > _MOST_FACTORS:
+    factors = target.as_product()
+    if factors is None or len(factors) > _MOST_FACTORS:
         return Bracket(low, high)
     try:
         ends = [np.multiply(_of_marginal(f.marginal.form), np.max(f.scale**2)) for f in factors]
@@ -132,6 +135,7 @@ def estimate_poincare_constant(draws: ArrayLike) -> float:
 
 
 def _held_out_ratio(chosen_on: np.ndarray, measured_on: np.ndarray) -> float:
+    """Var f / E|grad f|^2 on one set of centred (count, dim) points, for the f that maximises it on another."""
     axes = chosen_on[: _AXES + _SPARE_AXES].T
     for _ in range(_ITERATIONS):
         axes = np.linalg.qr(chosen_on.T @ (chosen_on @ axes))[0]

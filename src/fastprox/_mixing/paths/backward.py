@@ -20,10 +20,11 @@ from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
 from fastprox._validation.checks import Array
 
-_NUDGE = 1e-4  # of a standard deviation, for differences of gradients
+_NUDGE = 1e-4  # differences of gradients are taken over this share of a standard deviation
 
 _POOLED = 0.25  # a shortfall is averaged over the times within this share of its own
-_SIGNIFICANT = 2.0  # standard errors; a smaller shortfall is taken as zero, which is right at stationarity
+# A shortfall of fewer standard errors than this is taken as zero, which is its true value at stationarity.
+_SIGNIFICANT = 2.0
 
 
 def times(matrix: Array, x: Array) -> Array:
@@ -32,7 +33,7 @@ def times(matrix: Array, x: Array) -> Array:
 
 
 def power(matrix: Array, exponent: float) -> Array:
-    """Of a positive definite matrix. Rounding may have left it a little asymmetric or singular."""
+    """A power of a positive definite matrix, which rounding may have left a little asymmetric or singular."""
     if matrix.shape[1] == 1:
         return np.maximum(matrix, 1e-150) ** exponent
     values, vectors = np.linalg.eigh(matrix[0] + matrix[0].T)
@@ -59,14 +60,16 @@ def linearise(x: Array, gradient: Array, dense: bool, earlier: Linearisation | N
 
     The slope is shrunk, by James and Stein's rule, towards a combination of the identity and the `earlier` one.
     """
-    centre, mean_gradient = x.mean(axis=0), gradient.mean(axis=0)
+    centre = x.mean(axis=0)
+    mean_gradient = gradient.mean(axis=0)
     halves = [
         _slope(offsets, changes, dense)
         for offsets, changes in zip(
             np.array_split(x - centre, 2), np.array_split(gradient - mean_gradient, 2), strict=True
         )
     ]
-    slope, noise = (halves[0] + halves[1]) / 2, np.sum((halves[0] - halves[1]) ** 2) / 4
+    slope = (halves[0] + halves[1]) / 2
+    noise = np.sum((halves[0] - halves[1]) ** 2) / 4
     identity = np.broadcast_to(np.eye(slope.shape[1]), slope.shape)
     basis = np.column_stack([identity.ravel(), *([] if earlier is None else [earlier.slope.ravel()])])
     guess = (basis @ np.linalg.lstsq(basis, slope.ravel())[0]).reshape(slope.shape)
@@ -102,7 +105,7 @@ def measure_shortfall(
     size = np.einsum("ij,ij->", residual, residual) / len(x)
     if size <= 1e-16 * np.einsum("ij,ij->", gradient, gradient) / len(x):
         return Shortfall(0.0, 0.0, 0.0)
-    # Hutchinson's estimate of the divergence, from random signs.
+    # The divergence is estimated from random signs, by Hutchinson's method.
     length = _NUDGE * x.std(axis=0).min()
     nudge = length * (2.0 * rng.integers(2, size=x.shape, dtype=np.int8) - 1)
     divergence = np.einsum("ij,ij->i", gradient_at(x + nudge) - gradient - times(fit.slope, nudge), nudge) / length**2
@@ -151,7 +154,7 @@ class Dynamics:
 
 
 def weighted_kernels(dynamics: Dynamics, snapshots: Sequence[Snapshot], covariance: Array) -> Iterator[Kernel]:
-    """One kernel for each stretch between two snapshots. The first is of the start, which has this covariance."""
+    """One kernel for each stretch between two snapshots. The first snapshot and `covariance` are those of the start."""
     build = _lmc_kernel if dynamics.oracle is None else _proximal_kernel
     mean = snapshots[0].fit.centre
     for (before, after), shortfalls in zip(pairwise(snapshots), pairwise(_pooled_shortfalls(snapshots)), strict=True):
@@ -179,7 +182,9 @@ def _proximal_kernel(
 ) -> tuple[Kernel, Array, Array]:
     """In the model the oracle draws x' = pull (y - h g) + noise of covariance h pull, where pull = 1 / (1 + h H)."""
     assert dynamics.oracle is not None
-    h, identity, from_point = dynamics.step_size, np.eye(covariance.shape[1]), not covariance.any()
+    h = dynamics.step_size
+    identity = np.eye(covariance.shape[1])
+    from_point = not covariance.any()
     fit = after.fit if after.time == before.time + 1 else after.fit.halfway_to(before.fit)
     pull = power(identity + h * fit.slope, -1)
     means, midway, covariance = _propagate(
@@ -201,7 +206,7 @@ def _proximal_kernel(
         lacking = None if before.noisy is None else -shortfalls[0] * h * pull
         transport = _combination(stretch, pull - stretch @ kept, lacking, before.noisy, means[len(means) // 2 - 1])
 
-    spread = np.linalg.inv(noisy_precision + pull / h)  # of y given x'
+    spread = np.linalg.inv(noisy_precision + pull / h)  # the covariance of y given x'
     whiten = power(spread, -0.5)
     root = whiten @ spread
     backward = _combination(whiten, -root / h, -np.mean(shortfalls) * root, after.fit, means[len(means) // 2])
@@ -217,7 +222,8 @@ def _lmc_kernel(
     mean: Array,
     covariance: Array,
 ) -> tuple[Kernel, Array, Array]:
-    h, identity = dynamics.step_size, np.eye(covariance.shape[1])
+    h = dynamics.step_size
+    identity = np.eye(covariance.shape[1])
     fit = before.fit if after.time == before.time + 1 else after.fit.halfway_to(before.fit)
     drift = identity - h * fit.slope
     means, midway, covariance = _propagate(
@@ -229,7 +235,7 @@ def _lmc_kernel(
     )
     backward = None
     if midway.any():
-        spread = np.linalg.inv(np.linalg.inv(midway) + drift @ drift / (2 * h))  # of x given x'
+        spread = np.linalg.inv(np.linalg.inv(midway) + drift @ drift / (2 * h))  # the covariance of x given x'
         whiten = power(spread, -0.5)
         root = whiten @ spread
         # Backwards in time the drift is grad V + 2 x the score, whose residual part is (2 c - 1) e.
@@ -242,7 +248,8 @@ def _propagate(
     steps: int, mean: Array, covariance: Array, move: Callable[[Array], Array], spread: Callable[[Array], Array]
 ) -> tuple[Array, Array, Array]:
     """The means before and after each step, the covariance before the middle step, and the last covariance."""
-    means, midway = [mean], covariance
+    means = [mean]
+    midway = covariance
     for step in range(steps):
         if step == steps // 2:
             midway = covariance

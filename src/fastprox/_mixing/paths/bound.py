@@ -35,16 +35,18 @@ from fastprox.targets.radial import radial_part
 from fastprox.theory._laws import OutOfReach
 from fastprox.theory._line import Line
 
-_MOST_DENSE = 128  # dimensions in which the model has full matrices; beyond, they would cost more than the chains
-_DRAWS_PER_DIMENSION = 4  # that the fit of a full matrix needs
-_FEWEST_PILOTS = 64  # there are a quarter as many as paths, so that their errors add little to the floor
-_TRIAL_PATHS = 256  # which find the floor to within 0.02
-_LEVELLED = 0.003  # the trial is this near its lowest value when going on stops paying
-_NORMALISER_SHARE = 0.25  # of the risk, where Z is not known
+_MOST_DENSE = 128  # in more dimensions, full matrices in the model would cost more than the chains do
+_DRAWS_PER_DIMENSION = 4  # fitting a full matrix needs this many draws for each dimension
+# Above this minimum, there is a pilot chain for every four paths, so that the model's errors add little to the bound.
+_FEWEST_PILOTS = 64
+_TRIAL_PATHS = 256  # this many paths find the floor, which is the bound's lowest value, to within 0.02
+_LEVELLED = 0.003  # the paths need go no further once the trial is this near its lowest value
+_NORMALISER_SHARE = 0.25  # if Z, the integral of exp(-V), is not known, its limit gets this share of the risk
 
-_MOST_MARGINALS = 16  # each takes a few hundred evaluations
-_RISE = 50.0  # of V, beyond which a convex one leaves out a negligible mass
-_CAP = 30.0  # times the usual ratio; larger ones are cut, which loses a little of the mean and most of the variance
+_MOST_MARGINALS = 16  # integrating each marginal of a product takes a few hundred evaluations
+_RISE = 50.0  # a convex V has negligible mass where it has risen by more than this
+# Ratios are capped at this multiple of the usual one, which loses a little of their mean and most of their variance.
+_CAP = 30.0
 
 
 def has_path_bound(problem: Problem) -> bool:
@@ -71,18 +73,23 @@ class PathBound:
     def __init__(
         self, problem: Problem, chains: int, rng: np.random.Generator, runner: Runner, error: float = 0
     ) -> None:
-        self.chains, self.rng, self.runner = chains, rng, runner
+        self.chains = chains
+        self.rng = rng
+        self.runner = runner
         self.error = error
         self.pilots = max(chains // 4, _FEWEST_PILOTS)
-        transition, self.start = problem.plan.transition, problem.start_law
+        transition = problem.plan.transition
+        self.start = problem.start_law
         self.end_form = transition.form
-        if (normal := transition.form.normal) is not None:
+        normal = transition.form.normal
+        if normal is not None:
             variances, axes = normal.eigen
             self.start = self.start.turned(normal.centre, axes)
             transition = replace(transition, form=_centred_normal(variances))
             to_limit = transition.biased and problem.against == "limit"
             self.end_form = _centred_normal(variances / (1 - to_limit * problem.step_size / (2 * variances)))
-        self.transition, form = transition, transition.form
+        self.transition = transition
+        form = transition.form
 
         isotropic = radial_part(form) is not None and not self.start.mean.any()
         diagonal = (form.separable is not None or isotropic) and self.start.spread.ndim == 1
@@ -92,7 +99,8 @@ class PathBound:
 
     def prepare(self, times: np.ndarray, design: Array, *, levels_off: bool) -> float:
         """Fit the model at `times`, and return about the floor of the bound. `design` is from the target."""
-        self.design, self.known = design, known_log_normaliser(self.end_form)
+        self.design = design
+        self.known = known_log_normaliser(self.end_form)
         with np.errstate(all="ignore"):
             try:
                 self.log_normaliser = self._log_normaliser(design, 0.5)  # a rough value will do for the trial
@@ -108,7 +116,7 @@ class PathBound:
         return float(trial.min())
 
     def limits(self, draws: Array, risk: float) -> Iterator[float]:
-        """Upper limits at the first of the times, which all hold at once. `draws` are further ones from the target."""
+        """An upper limit at the time of each snapshot; all hold at once. `draws` are further ones from the target."""
         share = _NORMALISER_SHARE if self.known is None else 0
         self.log_normaliser = self._log_normaliser(draws, share * risk)
         self.runner.bar.restart("weighted paths", self.snapshots[-1].time)
@@ -123,7 +131,8 @@ class PathBound:
 
     def _pilot(self, times: np.ndarray) -> list[Snapshot]:
         self.runner.bar.restart("backward model", int(times[-1]))
-        engine, chains = self._engine(self.transition.kernel()), self._fresh(self.pilots)
+        engine = self._engine(self.transition.kernel())
+        chains = self._fresh(self.pilots)
         mean = self.start.mean
         if self.start.spread.any():
             first = self.dynamics.snapshot(0, chains.positions, None, self.rng)
@@ -139,7 +148,8 @@ class PathBound:
 
     def _weights(self, snapshots: Sequence[Snapshot], count: int) -> Iterator[Array]:
         """min(W, 1) for each of `count` new paths, at the time of each snapshot."""
-        chains, end = self._fresh(count), self.end_form.compile()
+        chains = self._fresh(count)
+        end = self.end_form.compile()
         log_weights = np.zeros(count)
         is_lmc = self.dynamics.oracle is None
         gradient = self.dynamics.gradient(chains.positions) if is_lmc else None
@@ -183,11 +193,15 @@ def _centred_normal(variances: Array) -> NormalForm:
 
 
 def known_log_normaliser(form: NormalForm) -> float | None:
-    """For V as the form compiles it, if it is Gaussian, radial or a product, in any coordinates."""
+    """log Z for V as the form compiles it, if that is Gaussian, radial or a product in any coordinates.
+
+    Z is the integral of exp(-V). Too small a value would void the path bound, so this errs upwards.
+    """
     if form.normal is not None:
         level = form.evaluate(form.normal.centre[None])[0][0]
         return float(np.log(2 * np.pi * form.normal.eigen[0]).sum() / 2 - level)
-    if (radial := radial_part(form)) is not None:
+    radial = radial_part(form)
+    if radial is not None:
         return radial.log_normaliser()
     if form.origin is not None and (outer := known_log_normaliser(form.origin[0])) is not None:
         original, map = form.origin
@@ -199,7 +213,8 @@ def known_log_normaliser(form: NormalForm) -> float | None:
     factors = Target(form).as_product()
     if factors is None or len(factors) > _MOST_MARGINALS or not form.smooth.log_concave:
         return None
-    mode, total = np.empty(form.dim), 0.0
+    mode = np.empty(form.dim)
+    total = 0.0
     for marginal, coordinates, loc, scale in factors:
         try:
             line = Line(marginal)
@@ -222,22 +237,26 @@ def _log_integral(line: Line) -> float:
 def log_normaliser_limit(
     form: NormalForm, design: Array, draws: Array, dense: bool, risk: float, error: float = 0
 ) -> float:
-    """An upper confidence limit, from independent `draws` whose law is within `error` of the target.
+    """An upper confidence limit on log Z, from independent `draws` whose law is within `error` of the target.
 
     For any density q, the mean of q exp(V) under the target is at most 1 / Z. Here q is a normal law
     fitted to the `design` draws.
     """
     design_values, gradients = form.evaluate(design)
     fit = linearise(design, gradients, dense)
-    mean, root = fit.centre - times(power(fit.slope, -1), fit.gradient), power(fit.slope, 0.5)
+    mean = fit.centre - times(power(fit.slope, -1), fit.gradient)
+    root = power(fit.slope, 0.5)
     constant = np.linalg.slogdet(root)[1].sum() - form.dim * math.log(2 * math.pi) / 2
 
     def log_ratios(x: Array, values: Array) -> Array:
         return values + constant - np.sum(times(root, x - mean) ** 2, axis=1) / 2
 
     of_design = log_ratios(design, design_values)
-    usual, log_cap = float(np.quantile(of_design, 0.75)), math.log(_CAP)
-    if error:  # the mean may then be too high by the cap times the error, and this quantile loses the least in all
+    usual = float(np.quantile(of_design, 0.75))
+    log_cap = math.log(_CAP)
+    # An error in the draws may raise the mean by that error times the cap. Capping at this quantile loses the least in
+    # all.
+    if error:
         log_cap = min(log_cap, float(np.quantile(of_design, max(1 - error, 0))) - usual)
     ratios = np.exp(np.minimum(log_ratios(draws, form.evaluate(draws)[0]) - usual, log_cap))
     limit = lower_limit_of_mean(np.nan_to_num(ratios), risk) - error * math.exp(log_cap)
