@@ -122,3 +122,9 @@ def test_unweighed_regions_would_be_missed(monkeypatch):
     monkeypatch.setattr(regions._Region, "explains", lambda self, points, values: np.ones(len(points), bool))
     fit = fp.sample(conflicting(41, stats.t(3, 0, 0.5)), ess=400, rng=0)
     assert fit.converged and np.mean(fit["Intercept"] > 20) < 0.05
+
+
+@pytest.mark.parametrize("warmup", [0, 10])
+def test_a_warm_up_too_short_to_weigh_a_mode_leaves_a_chain_in_it(warmup):
+    with pytest.raises(fp.ConvergenceError):
+        fp.sample(conflicting(41, stats.t(3, 0, 0.5)), warmup=warmup, rng=0)

@@ -50,7 +50,9 @@ class Gibbs(Sampler):
 
 
 class GibbsTransition(Transition):
-    name, settings, adjusted = "gibbs", Gibbs, True
+    name = "gibbs"
+    settings = Gibbs
+    adjusted = True
     reducible = needs_separate_terms = False
     period = _gibbs.PERIOD
     preconditioners = ("dense",)  # rescaling a coordinate does not change its line

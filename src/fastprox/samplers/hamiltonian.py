@@ -52,14 +52,18 @@ class Hamiltonian(Sampler):
 
 
 class HamiltonianTransition(Transition):
-    name, settings, adjusted, needs_separate_terms = "hamiltonian", Hamiltonian, True, False
+    name = "hamiltonian"
+    settings = Hamiltonian
+    adjusted = True
+    needs_separate_terms = False
 
     @property
     def period(self) -> int:  # type: ignore[override]
         return math.lcm(self.sampler.period, 1 if self.tuning.convex else _VARIED_PERIOD)
 
     def default_step(self) -> float:
-        form, jumps = self.form, 0.0
+        form = self.form
+        jumps = 0.0
         if form.has_rows:  # a leap across a kink or a wall errs at first order in its size
             terms = RowTerms.of(form)
             slopes = evaluate_points(form.smooth.compile(), form.anchor[None], False, True)[1]
@@ -71,7 +75,8 @@ class HamiltonianTransition(Transition):
 
     def completed(self) -> Self:
         """The path is as long as the tuning's, or else a quarter turn of the softest direction."""
-        done, tuning = super().completed(), self.tuning
+        done = super().completed()
+        tuning = self.tuning
         if self.sampler.leaps is not None:
             return done
         if tuning.suits(self.name) and tuning.leaps is not None:
@@ -87,14 +92,15 @@ class HamiltonianTransition(Transition):
         return (self.step_size * self.sampler.leaps) ** 2 / 2
 
     def kernel(self) -> _hamiltonian.Hamiltonian:
-        walls, whitened = walls_of(self.form), self.tuning.whitens
+        walls = walls_of(self.form)
+        whitened = self.tuning.whitens
         form, remainder = self._split() if self.tuning.subsampled else (self.form, None)
         density = form.compile(leap_size=self.step_size, guided=whitened and self.tuning.guided)
         has_unit_scale = whitened and self.step_size <= math.pi / 2 and self.tuning.convex
         rotates = has_unit_scale and walls is None
         reflects = has_unit_scale and self.form.smooth.log_concave is not False
-        leaps, varies = self.sampler.leaps, not self.tuning.convex
-        settings = (self.step_size, leaps, rotates, reflects, varies, self.sampler.period)
+        varies = not self.tuning.convex
+        settings = (self.step_size, self.sampler.leaps, rotates, reflects, varies, self.sampler.period)
         return _hamiltonian.Hamiltonian(density, walls, *settings, self.coupling(), remainder)
 
     def _split(self) -> tuple[NormalForm, Remainder | None]:

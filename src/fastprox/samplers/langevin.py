@@ -28,7 +28,10 @@ class Langevin(Sampler):
 
 
 class LangevinTransition(Transition):
-    name, settings, process, reducible = "langevin", Langevin, "langevin", False
+    name = "langevin"
+    settings = Langevin
+    process = "langevin"
+    reducible = False
 
     def checked(self) -> Transition:
         if self.form.constraints:

@@ -26,7 +26,11 @@ class LMC(Sampler):
 
 
 class LMCTransition(Transition):
-    name, settings, process, biased, reducible = "lmc", LMC, "lmc", True, False
+    name = "lmc"
+    settings = LMC
+    process = "lmc"
+    biased = True
+    reducible = False
 
     def checked(self) -> Transition:
         self.require_smooth("LMC")

@@ -18,7 +18,9 @@ class MALA(Sampler):
 
 
 class MALATransition(Transition):
-    name, settings, adjusted = "mala", MALA, True
+    name = "mala"
+    settings = MALA
+    adjusted = True
     acceptance_goal = 0.6  # the optimum in high dimension is 0.574 (Roberts and Rosenthal, 1998)
 
     @property

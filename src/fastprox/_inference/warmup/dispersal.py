@@ -20,21 +20,22 @@ from fastprox._native.readout import Readout
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Diagonal
 from fastprox._numerics.tuning import Tuning
-from fastprox._validation.checks import Array
+from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 from fastprox.samplers.hamiltonian import Hamiltonian, HamiltonianTransition
 from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.precision import check_precision
 from fastprox.targets.mode.search import first_point, local_mode
 
-NEAR = 2.0  # half the starts are uniform within this of the origin, as Stan's are
-_FAR = (5, 10, 20)  # and some normal with these sds, so that a narrow mode at the origin cannot capture them all
-_ABOUT_MODE = (1, 10, 30, 100)  # the rest, in the standard deviations of any mode that was found
-_MOVES, _LEAPS, _MOST_WINDOWS = 24, 16, 12  # centred models in raw units arrive within half as many windows
-_ACCEPTANCE = 0.75
-# With two more the scouts fill one vector group. All their moves cost under a tenth of a default fit.
+NEAR = 2.0  # half the starts are uniform within this distance of the origin, as Stan's are
+_FAR = (5, 10, 20)  # a quarter are normal with these sds, so that a narrow mode at the origin cannot capture them all
+_ABOUT_MODE = (1, 10, 30, 100)  # the rest are this many of its own sds from any mode that was found
+# Chains make this many moves of this many leaps in a window. Centred models in raw units arrive within six windows.
+_MOVES, _LEAPS, _MOST_WINDOWS = 24, 16, 12
+_ACCEPTANCE = 0.75  # that each chain's own step aims at
+# With two reference chains, the scouts fill one vector group. All their moves cost under a tenth of a default fit.
 _SCOUTS, _SCOUTING_MOVES, _SCOUTING_LEAPS, _SCOUTING_WINDOWS = 6, 8, 4, 3
-_SEARCHES = 4  # for a mode near a lagging chain; each may take as long as the rest of this phase
+_SEARCHES = 4  # lagging chains from which a mode is sought; each search may take as long as all the windows
 
 
 def dispersed_starts(form: NormalForm, given: Array | None, laplace: AffineMap | None, request: Request) -> Starts:
@@ -48,19 +49,18 @@ def dispersed_starts(form: NormalForm, given: Array | None, laplace: AffineMap |
     own = _scattered(form, anchor, laplace, max(WARMUP_CHAINS - len(given), OWN_CHAINS), request.rng)
     points = np.concatenate([given, own])
     map = AffineMap(np.zeros(form.dim), Diagonal(np.ones(form.dim)))
-    chains, level, visits = Chains.begin(points, request.rng), np.inf, []
+    chains = Chains.begin(points, request.rng)
+    visits: list[_Visit] = []
     for _ in range(_MOST_WINDOWS):
         window = _move_apart(form.mapped(map), chains, _MOVES, _LEAPS, request.runner)
-        visits.append(_Visit(map, window.looks[-1], _log_masses(window) + np.log(map.widths).sum()))
-        u, gradient, masses = window.stacked("positions"), window.stacked("gradient"), visits[-1].log_masses
-        leaders = masses >= np.median(masses)
-        with np.errstate(all="ignore"):
-            sizes = np.sqrt(np.median(u[leaders].std(axis=1), 0) / np.median(gradient[leaders].std(axis=1), 0))
-        sizes = np.nan_to_num(sizes, nan=1).clip(1e-4, 1e4)
-        points, chains = map.leave(u[:, -1]), window.looks[-1]
-        map = map.before(np.median(u[leaders, -1], axis=0), Diagonal(sizes))
-        chains, earlier, level = chains.moved_to(map.enter(points)), level, np.median(masses)
-        if abs(level - earlier) < 1 + np.sqrt(form.dim) / 2 and abs(np.log(sizes)).max() < np.log(2):
+        masses = _log_masses(window) + np.log(map.widths).sum()
+        visits.append(_Visit(map, window.looks[-1], masses))
+        points = map.leave(window.looks[-1].positions)
+        centre, sizes = _rescaling(window, masses >= np.median(masses))
+        map = map.before(centre, Diagonal(sizes))
+        chains = window.looks[-1].moved_to(map.enter(points))
+        gain = np.median(masses) - np.median(visits[-2].log_masses) if len(visits) > 1 else np.inf
+        if abs(gain) < 1 + np.sqrt(form.dim) / 2 and abs(np.log(sizes)).max() < np.log(2):
             break
     least = _least_log_mass(masses, form.dim)
     kept = masses >= least
@@ -91,7 +91,8 @@ def scouted(form: NormalForm, starts: Starts, given: Array | None, request: Requ
     chains = Chains.begin(np.concatenate([starts.chains.positions[-2:], points]), request.rng)
     for _ in range(_SCOUTING_WINDOWS):
         window = _move_apart(whitened, chains, _SCOUTING_MOVES, _SCOUTING_LEAPS, request.runner)
-        chains, masses = window.looks[-1], _log_masses(window)
+        chains = window.looks[-1]
+        masses = _log_masses(window)
         if masses.min() >= _least_log_mass(masses, form.dim):
             break
     return tuple(_Visit(starts.map, chains, masses).candidates(_least_log_mass(masses, form.dim)))
@@ -109,6 +110,15 @@ class _Visit(NamedTuple):
         for chain in np.argsort(-self.log_masses)[: np.sum(self.log_masses >= least)]:
             step = np.full(len(self.map.centre), math.exp(self.chains.tally[chain, LOG_STEP]))
             yield Candidate(self.map.before(self.chains.positions[chain], Diagonal(step)))
+
+
+def _rescaling(window: Window, leaders: Mask) -> tuple[Array, Array]:
+    """The centre and the scales, (dim,) each, that the marked chains' own positions and gradients suggest."""
+    u = window.stacked("positions")[leaders]
+    gradient = window.stacked("gradient")[leaders]
+    with np.errstate(all="ignore"):
+        sizes = np.sqrt(np.median(u.std(axis=1), axis=0) / np.median(gradient.std(axis=1), axis=0))
+    return np.median(u[:, -1], axis=0), np.nan_to_num(sizes, nan=1).clip(1e-4, 1e4)
 
 
 def _least_log_mass(masses: Array, dim: int) -> float:
@@ -168,7 +178,9 @@ def _both_ways(noise: Array, radii: tuple[int, ...]) -> Array:
 def _move_apart(form: NormalForm, chains: Chains, moves: int, leaps: int, runner: Runner) -> Window:
     """Each chain adapts a step size of its own, since a funnel's neck and its mouth share none."""
     kernel = HamiltonianTransition(Hamiltonian(1.0, leaps=leaps), form, Tuning()).kernel()
-    engine, looks, tally = Engine(kernel, Readout(form.dim), runner.threads), [], chains.tally.copy()
+    engine = Engine(kernel, Readout(form.dim), runner.threads)
+    tally = chains.tally.copy()
+    looks = []
     steepness = np.sqrt(np.mean(form.evaluate(chains.positions)[1].clip(-1e150, 1e150) ** 2, axis=1))
     tally[:, LOG_STEP] = -np.log(2 + steepness) if chains.step == 0 else np.maximum(tally[:, LOG_STEP], -3)
     for _ in range(moves):

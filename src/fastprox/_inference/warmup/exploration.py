@@ -22,23 +22,26 @@ from fastprox.samplers.hamiltonian import MOST_LEAPS, Hamiltonian, HamiltonianTr
 from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.propriety import improper
 
-WARMUP_CHAINS = 32  # however many will be kept: two threads of two vector groups, and enough to judge agreement
-OWN_CHAINS = 16  # of those, the fewest that begin at our own starts and not the user's
-ACCEPTANCE = 0.8  # above the optimum of 0.65 for a normal law, since a shorter step is safer in the tails
-_CAUTIOUS_ACCEPTANCE = 0.9  # where V is not convex, its curvature varies too much for the usual step
-_FIRST_WINDOW, _LAST_WINDOW = 8, 1024  # moves; 8 of 32 chains whiten a near-normal law, and 1,024 all that can be
-_SPLIT, _SPLIT_WINDOW = 0.8, 128  # a disagreement, in a window so long, that only separate regions explain
-_STUCK_WINDOW, _LEAST_ACCEPTANCE = 32, 0.01  # a chain whose region suits the step at all is accepted more often
-_FINAL_MOVES = 8  # to fit the step size to the last whitening
-_MOST_LEAPS_TAKEN = 30_000  # leaps per chain, after which no new window opens
+WARMUP_CHAINS = (
+    32  # however many are kept, since that fills two threads' vector groups and is enough to judge agreement
+)
+OWN_CHAINS = 16  # at least this many of them begin at our own starts and not the user's
+# The mean acceptance that the step aims at. The optimum for a normal law is 0.65, but a shorter step is safer in the
+# tails, and the more so where V is not convex.
+ACCEPTANCE, _CAUTIOUS_ACCEPTANCE = 0.8, 0.9
+# Moves in a window. Eight of each chain whiten a near-normal law, and 1,024 whiten whatever can be whitened.
+_FIRST_WINDOW, _LAST_WINDOW = 8, 1024
+_MOST_LEAPS_TAKEN = 30_000  # by each chain, after which no new window opens
+_SPLIT, _SPLIT_WINDOW = 0.8, 128  # only separate regions explain so large a disagreement in so long a window
+_STUCK, _STUCK_WINDOW = 0.01, 32  # a chain with a lower acceptance over such a window is in a region of another scale
 # A quarter turn makes draws independent. Short steps and rejections lose about a tenth of it.
 _PATH, _SHORTEST_PATH = 1.1 * math.pi / 2, 0.02
-_SETTLED = 0.45  # the largest change of whitening at which warm-up may end
-_RUNAWAY, _LATE_WINDOW = 1e6, 256  # first-guess standard deviations, in a warm-up that has not settled by then
-_GAUSSIAN = 0.05  # a change so small that chains started from the first whitening were as good as stationary
+_SETTLED = 0.45  # warm-up may end once a window changes the log of no scale by more than this
+_NEARLY_NORMAL = 0.05  # after so small a change, chains that began from the first whitening were as good as stationary
+_RUNAWAY, _LATE_WINDOW = 1e6, 256  # chains that are this many first sds out in so long a window have run off
 # On log-gamma laws, 5 v^(1/4) leaps keep the 0.1% tail's correlation time under 2, where v is the variance of the kick.
 _TAIL_LEAPS, _MOST_TAIL_LEAPS = 5, 4
-_WALLED_LEAPS = 48  # twice what the most skewed of the benchmark posteriors takes
+_WALLED_LEAPS = 48  # a whitened law that needs more has steep walls; the most skewed benchmark posterior takes half
 
 
 def adapted(step_size: float, acceptance: float, goal: float, look: int) -> float:
@@ -111,12 +114,13 @@ class Exploration:
             return False
         first, last = (self.last_window.looks[end].tally[:, [ACCEPTED, TESTED]] for end in (0, -1))
         accepted, tested = (last - first).T
-        is_stuck = bool((accepted < _LEAST_ACCEPTANCE * tested).any())
+        is_stuck = bool((accepted < _STUCK * tested).any())
         return is_stuck or (self.window_length >= _SPLIT_WINDOW and self.last_window.agreement.disagreement > _SPLIT)
 
     def run(self, moves: int | None) -> Self:
         """Take exactly `moves`, or as many as the chains need to agree."""
-        left = math.inf if moves is None else moves - min(_FINAL_MOVES, moves)
+        last_moves = _FIRST_WINDOW if moves is None else min(_FIRST_WINDOW, moves)  # to fit the step to the last map
+        left = math.inf if moves is None else moves - last_moves
         length = _FIRST_WINDOW
         while left > 0:
             length = int(left) if left < 3 * length else length
@@ -126,7 +130,7 @@ class Exploration:
             if moves is None and (self.is_settled or self.is_split or is_spent):
                 break
             length *= 2
-        self._shorten_for_tails(self._move(_FINAL_MOVES if moves is None else min(_FINAL_MOVES, moves)))
+        self._shorten_for_tails(self._move(last_moves))
         if self.frozen_step_size * self.leaps < _SHORTEST_PATH:
             raise ConvergenceError(
                 f"In warm-up the step size fell to {self.frozen_step_size:.2g} standard deviations, too short to "
@@ -205,7 +209,7 @@ class Exploration:
         self.map = map
         if first:
             trusted = self.form.smooth.has_hessian and gradient is not None and not lacks_directions
-            return trusted and new.change < _GAUSSIAN and self.leaps <= 2
+            return trusted and new.change < _NEARLY_NORMAL and self.leaps <= 2
         if map is not new.map or (diagonal and lacks_directions and self.leaps > 8):
             return False
         return new.change < _SETTLED and window.agreement.holds

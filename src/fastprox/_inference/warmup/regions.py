@@ -6,6 +6,7 @@ and a run that is long enough for that is long enough to return there as often a
 """
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,29 +21,33 @@ from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 from fastprox.targets.form import NormalForm
 
-NEGLIGIBLE = 7  # a log ratio of masses; 0.1% is four draws of a default fit
-_WINDOWS, _LEAST_WINDOW = (8, 16, 32, 64, 128), 32  # moves; three windows give a normal region's log mass to about 1
-_WEIGHING_CHAINS, _MOST_WEIGHED = 16, 6  # each weighing costs about a sixth of a warm-up
-_PROPOSALS = 256  # for importance sampling: the cost of two or three moves
-_EXCESS = 2.0  # in log density over nine tenths of a region's own points, from which a point is not of that region
-_NARROWER = 0.1  # than the map of split chains, which spans all their regions
-_MISSED = 0.2  # of a region's points; a region that the chains are in leaves under a tenth of its own unexplained
-_FEWEST_CHAINS = 2  # in a region; one alone moves R-hat too little
+NEGLIGIBLE = 7  # the log ratio of masses beyond which a region is dropped; 0.1% is four draws of a default fit
+# A candidate is explored in windows of these many moves. The first three give a normal region's log mass to about 1.
+_WINDOWS, _LEAST_WINDOW = (8, 16, 32, 64, 128), 32
+_WEIGHING_CHAINS, _MOST_WEIGHED = 16, 6  # so each weighing costs about a sixth of a warm-up, and all at most another
+_PROPOSALS = 256  # for importance sampling, which then costs as much as two or three moves
+_EXCESS = 2.0  # a point belongs to another region if its log weight is this far above nine tenths of the chains'
+_NARROWER = 0.1  # the map of split chains spans all their regions, so each is explored from one this much narrower
+_MISSED = 0.2  # the chains miss a region if this share of its points is unexplained; of their own, under a tenth is
+_FEWEST_CHAINS = 2  # that are put in a region, since one alone moves R-hat too little
 
 
 class Explored(NamedTuple):
     exploration: Exploration
-    required: tuple[int, ...]  # as for `Warm`
+    required: tuple[int, ...]  # as for `TunedChains`
 
 
 class _Region:
     """The normal law that an exploration has fitted, and how the target's density compares with that law's."""
 
     def __init__(self, exploration: Exploration) -> None:
-        self.exploration, self.form, self.map = exploration, exploration.form, exploration.map
+        self.exploration = exploration
+        self.form = exploration.form
+        self.map = exploration.map
         self.points = exploration.last_map.leave(exploration.last_window.rows("positions"))
-        self.weights = self._log_weights(self.points, exploration.last_window.rows("value")[:, 0])
-        self.ceiling = np.quantile(self.weights, 0.9) + _EXCESS
+        self.values = exploration.last_window.rows("value")[:, 0]
+        self.log_weights = self._log_weights(self.points, self.values)
+        self.ceiling = np.quantile(self.log_weights, 0.9) + _EXCESS
 
     def _log_weights(self, points: Array, values: Array) -> Array:
         """The log of the ratio of the two densities. Were the region normal, it would be its log mass everywhere."""
@@ -51,132 +56,136 @@ class _Region:
             return np.nan_to_num(constant + np.sum(self.map.enter(points) ** 2, axis=1) / 2 - values, nan=-np.inf)
 
     def explains(self, points: Array, values: Array) -> Mask:
-        """Where the target is no denser than this region accounts for."""
+        """Where the target, whose V has these `values`, is no denser than this region accounts for."""
         return self._log_weights(points, values) <= self.ceiling
 
-    def weigh(self, others: "list[_Region]", rng: np.random.Generator) -> "_Weight":
+    def mass(self, others: "list[_Region]", rng: np.random.Generator) -> "_Mass":
         """The mass here that the `others` do not explain."""
-        points = self.map.leave(rng.standard_normal((_PROPOSALS, self.form.dim)))
-        values = _values(self.form, points)
-        weights = np.where(_is_new(others, points, values), self._log_weights(points, values), -np.inf)
-        sampled = np.logaddexp.reduce(weights) - math.log(_PROPOSALS)
-        own = _is_new(others, self.points, self.exploration.last_window.rows("value")[:, 0])
-        has_stayed = own[-len(self.exploration.chains) :].mean() > 0.5
-        fitted = np.median(self.weights[own]) if has_stayed else -np.inf
-        drawn = points[np.argsort(-weights - rng.gumbel(size=_PROPOSALS))[: np.isfinite(weights).sum()]]
-        return _Weight(self, np.array([sampled, fitted]), self.points[own][::-1] if has_stayed else drawn, has_stayed)
+        proposals = self.map.leave(rng.standard_normal((_PROPOSALS, self.form.dim)))
+        values = _values(self.form, proposals)
+        log_weights = np.where(_is_new(others, proposals, values), self._log_weights(proposals, values), -np.inf)
+        sampled = np.logaddexp.reduce(log_weights) - math.log(_PROPOSALS)
+        order = np.argsort(-log_weights - rng.gumbel(size=_PROPOSALS))  # a draw by weight, without replacement
+        is_own = _is_new(others, self.points, self.values)
+        if is_own[-len(self.exploration.chains) :].mean() > 0.5:
+            return _Mass(self, self.points[is_own][::-1], sampled, np.median(self.log_weights[is_own]))
+        return _Mass(self, proposals[order[: np.isfinite(log_weights).sum()]], sampled)
 
 
-class _Weight(NamedTuple):
-    """`points` are typical of the mass that was weighed.
+class _Mass(NamedTuple):
+    """Two estimates of a region's log mass, and `points` that are typical of that mass.
 
-    Of the two `log_masses`, importance sampling's errs low in many dimensions, but holds wherever the chains have
-    gone. The other takes the region to be normal, and needs chains that have stayed in it. Like is compared with like.
+    `sampled` is by importance sampling, which errs low in many dimensions, but holds wherever the chains have gone.
+    `fitted` takes the region to be normal, and needs chains that have stayed in it.
     """
 
     region: _Region
-    log_masses: Array
     points: Array
-    has_stayed: bool
+    sampled: float
+    fitted: float = -math.inf
 
-    def log_ratio(self, other: "_Weight") -> float:
-        both = np.isfinite(self.log_masses) & np.isfinite(other.log_masses)
-        return float(np.max(self.log_masses[both] - other.log_masses[both], initial=-np.inf))
+    def log_ratio(self, other: "_Mass") -> float:
+        """The larger that the two estimates give, each compared with its like."""
+        pairs = (self.sampled, other.sampled), (self.fitted, other.fitted)
+        return max((ours - theirs for ours, theirs in pairs if math.isfinite(ours + theirs)), default=-math.inf)
 
 
 def explore_regions(form: NormalForm, starts: Starts, moves: int | None, request: Request) -> Explored:
     """Tune on the heaviest region, and end with chains in each region that has mass."""
     exploration = Exploration(form, starts, request.runner).run(moves)
-    candidates, is_split = list(starts.candidates), exploration.is_split
-    if not exploration.window_length or not (candidates or is_split):
-        return Explored(exploration, _sides(exploration))
+    candidates = list(starts.candidates)
+    if not exploration.window_length:  # the user's warm-up is too short to weigh anything against
+        return _with_chains_at(exploration, [candidate.map.centre[None] for candidate in candidates[:_MOST_WEIGHED]])
+    is_split = exploration.is_split
     if is_split:
-        points = exploration.map.leave(exploration.chains.positions)
         narrow = exploration.map.matrix.after(Diagonal(np.full(form.dim, _NARROWER)))
-        candidates, first = [*(Candidate(AffineMap(point, narrow)) for point in points), *candidates], []
-    else:
-        main = _Region(exploration)
-        points = np.array([candidate.map.centre for candidate in candidates])
-        if main.explains(points, _values(form, points)).all():
-            return Explored(exploration, _sides(exploration))
-        first = [main.weigh([], request.rng)]
-    weights, unweighed = _weigh_all(form, first, candidates, starts.convex, request)
-    if not weights:
-        return Explored(exploration, _sides(exploration))
-    heaviest = max(weights, key=lambda weight: weight.log_masses[0])
-    if is_split or weights[0].log_ratio(heaviest) < -NEGLIGIBLE:
-        map, spent = heaviest.region.map, exploration.chains
-        chains = spent.moved_to(map.enter(np.resize(heaviest.points, spent.positions.shape)))
-        exploration = Exploration(form, Starts(map, chains, starts.convex), request.runner).run(moves)
-    main = _Region(exploration)
-    shares = np.exp([min(weight.log_ratio(heaviest), 0) for weight in weights])
-    placed = []
-    for weight, share in zip(weights, shares, strict=True):
-        if share < math.exp(-NEGLIGIBLE) or weight.region.exploration is exploration:
-            continue
-        points = weight.points[:WARMUP_CHAINS]
-        is_missed = ~main.explains(points, _values(form, points))
-        if is_missed.mean() > _MISSED:
-            count = max(_FEWEST_CHAINS, round(WARMUP_CHAINS * share / shares.sum()))
-            placed.append(np.resize(points[is_missed], (count, form.dim)))
-    return _with_chains_at(exploration, [*placed, *(point[None] for point in unweighed)])
+        places = exploration.map.leave(exploration.chains.positions)
+        candidates = [Candidate(AffineMap(place, narrow)) for place in places] + candidates
+    elif not candidates or not _is_missed(exploration, _centres(candidates)).any():
+        return _with_chains_at(exploration, [])
+
+    known = [] if is_split else [_Region(exploration).mass([], request.rng)]
+    masses, unweighed = _weigh_all(form, known, candidates, starts.convex, request)
+    if not masses:
+        return _with_chains_at(exploration, [])
+    heaviest = max(masses, key=lambda mass: mass.sampled)
+    if is_split or masses[0].log_ratio(heaviest) < -NEGLIGIBLE:
+        points = np.resize(heaviest.points, exploration.chains.positions.shape)
+        chains = exploration.chains.moved_to(heaviest.region.map.enter(points))
+        exploration = Exploration(form, Starts(heaviest.region.map, chains, starts.convex), request.runner).run(moves)
+    return _with_chains_at(exploration, [*_missed_points(exploration, masses, heaviest), *unweighed[:, None]])
 
 
 def _weigh_all(
-    form: NormalForm,
-    weights: list[_Weight],
-    candidates: list[Candidate],
-    convex: bool,
-    request: Request,
-) -> tuple[list[_Weight], Array]:
-    """Add the region of each candidate that no earlier region explains. Also returns those that were left unweighed."""
-    points = np.array([candidate.map.centre for candidate in candidates])
-    values, most = _values(form, points), np.array([candidate.most_log_mass for candidate in candidates])
-    pending, failed = np.ones(len(points), bool), np.zeros(len(points), bool)
+    form: NormalForm, known: list[_Mass], candidates: list[Candidate], convex: bool, request: Request
+) -> tuple[list[_Mass], Array]:
+    """Add the region of each candidate that no earlier region explains. Also returns a few that were left in doubt."""
+    masses = list(known)
+    points = _centres(candidates)
+    values = _values(form, points)
+    most = np.array([candidate.most_log_mass for candidate in candidates])
+    pending = np.ones(len(points), bool)
+    doubtful = np.zeros(len(points), bool)
     for attempt in range(_MOST_WEIGHED + 1):
-        regions = [weight.region for weight in weights]
-        pending &= _is_new(regions, points, values)
-        pending &= most > max((weight.log_masses[1] for weight in weights), default=-np.inf) - NEGLIGIBLE
+        pending &= _is_new([mass.region for mass in masses], points, values)
+        pending &= most > max((mass.fitted for mass in masses), default=-np.inf) - NEGLIGIBLE
         if not pending.any() or attempt == _MOST_WEIGHED:
             break
         at = int(pending.argmax())
-        pending[at], failed[at] = False, True
+        pending[at] = False
+        doubtful[at] = True
         with suppress(ConvergenceError):
-            weight, is_sure = _weigh_about(form, candidates[at].map, weights, convex, request)
-            weights, failed[at] = [*weights, weight], not is_sure
-    return weights, points[pending | failed][:_FEWEST_CHAINS]
+            mass, is_sure = _weigh_about(form, candidates[at].map, masses, convex, request)
+            masses.append(mass)
+            doubtful[at] = not is_sure
+    return masses, points[pending | doubtful][:_FEWEST_CHAINS]
 
 
 def _weigh_about(
-    form: NormalForm, map: AffineMap, known: list[_Weight], convex: bool, request: Request
-) -> tuple[_Weight, bool]:
+    form: NormalForm, map: AffineMap, known: list[_Mass], convex: bool, request: Request
+) -> tuple[_Mass, bool]:
     """Explore from the map's centre, until the chains settle or leave for the `known` regions.
 
-    Chains that do neither have not filled their region, so it may be heavier than it seems. The weight is then not
-    sure, unless it is already plain that the region has mass.
+    Chains that do neither have not filled their region, so it may be heavier than it seems. The mass is then not
+    sure, unless it is already plain that the region matters.
     """
     chains = Chains.begin(np.zeros((_WEIGHING_CHAINS, form.dim)), request.rng)
     exploration = Exploration(form, Starts(map, chains, convex), request.runner)
-    regions, weights = [weight.region for weight in known], []
+    estimates = []
     for length in _WINDOWS:
         is_settled = exploration.run_window(length)
-        weights.append(_Region(exploration).weigh(regions, request.rng))
-        if not weights[-1].has_stayed:
+        latest = _Region(exploration).mass([mass.region for mass in known], request.rng)
+        estimates.append(latest)
+        if latest.fitted == -math.inf:
             # Chains that are leaving fit a poor normal law, so an earlier window may have seen more of the mass.
-            most = max(weights, key=lambda weight: weight.log_masses[0])
-            return most._replace(log_masses=np.array([most.log_masses[0], -np.inf]), has_stayed=False), True
-        has_mass = all(weights[-1].log_ratio(other) > -NEGLIGIBLE for other in known)
-        if length >= _LEAST_WINDOW and (is_settled or has_mass):
-            return weights[-1], True
-    return weights[-1], False
+            return max(estimates, key=lambda mass: mass.sampled)._replace(fitted=-math.inf), True
+        matters = all(latest.log_ratio(other) > -NEGLIGIBLE for other in known)
+        if length >= _LEAST_WINDOW and (is_settled or matters):
+            return latest, True
+    return latest, False
+
+
+def _missed_points(exploration: Exploration, masses: list[_Mass], heaviest: _Mass) -> Iterator[Array]:
+    """For each region with mass that the tuned chains are not in, as many points as its share of the chains."""
+    shares = np.exp([min(mass.log_ratio(heaviest), 0) for mass in masses])
+    for mass, share in zip(masses, shares, strict=True):
+        if share < math.exp(-NEGLIGIBLE) or mass.region.exploration is exploration:
+            continue
+        points = mass.points[:WARMUP_CHAINS]
+        is_missed = _is_missed(exploration, points)
+        if is_missed.mean() > _MISSED:
+            count = max(_FEWEST_CHAINS, round(WARMUP_CHAINS * share / shares.sum()))
+            yield np.resize(points[is_missed], (count, points.shape[1]))
 
 
 def _with_chains_at(exploration: Exploration, groups: list[Array]) -> Explored:
-    """Move the last chains to these points, and at most half of them."""
-    count, total = len(exploration.chains), sum(map(len, groups))
-    groups = [group[: max(1, len(group) * (count // 2) // max(total, count // 2))] for group in groups]
+    """Move the last chains, and at most half of them, to these groups of points. One of each group is required."""
     if not groups:
-        return Explored(exploration, _sides(exploration))
+        is_unsettled = exploration.window_length and not exploration.is_settled
+        return Explored(exploration, exploration.last_window.agreement.furthest_apart if is_unsettled else ())
+    count = len(exploration.chains)
+    share = min(1, count // 2 / sum(map(len, groups)))
+    groups = [group[: max(1, int(share * len(group)))] for group in groups]
     points = np.concatenate(groups)
     positions = np.array(exploration.chains.positions)
     positions[-len(points) :] = exploration.map.enter(points)
@@ -185,13 +194,16 @@ def _with_chains_at(exploration: Exploration, groups: list[Array]) -> Explored:
     return Explored(exploration, (0, *firsts.tolist()))
 
 
-def _sides(exploration: Exploration) -> tuple[int, ...]:
-    is_unsettled = exploration.window_length and not exploration.is_settled
-    return exploration.last_window.agreement.furthest_apart if is_unsettled else ()
+def _is_missed(exploration: Exploration, points: Array) -> Mask:
+    return ~_Region(exploration).explains(points, _values(exploration.form, points))
 
 
 def _is_new(regions: list[_Region], points: Array, values: Array) -> Mask:
     return ~np.any([np.zeros(len(points), bool), *(region.explains(points, values) for region in regions)], axis=0)
+
+
+def _centres(candidates: list[Candidate]) -> Array:
+    return np.array([candidate.map.centre for candidate in candidates])
 
 
 def _values(form: NormalForm, points: Array) -> Array:

@@ -24,11 +24,13 @@ from fastprox.targets.mode.precision import check_precision
 from fastprox.targets.mode.search import first_point
 from fastprox.targets.quadratic import Normal
 
-_BEHIND_A_WALL = 100  # V's rise per coordinate; a typical point's is at most 1
-_MANY_BOUNDS = 30  # from which the centre is worth the import and the Newton steps that it takes
-_OFF_THE_WALLS = 0.01  # the share of the way to the centre that a start moves, since a corner can trap every line
-_RIDGE = 1e-14  # per dimension: ten times the rounding at which a precision counts as singular
-_MIRRORINGS = 500  # three find a corner of 15 square walls; the thin cone of separated outcomes takes more
+_BEHIND_A_WALL = 100  # a point is behind a wall if V has risen this much per coordinate; a typical rise is at most 1
+_MANY_BOUNDS = 30  # from this many, the barrier's centre is worth SciPy's import and the Newton steps that it takes
+_OFF_THE_WALLS = 0.01  # a user's start moves this share of the way to the centre, since a corner can trap every line
+_RIDGE = 1e-14  # per dimension, which is ten times the rounding at which a precision counts as singular
+# Three rounds of mirroring bring points inside 15 walls at right angles. The thin cone that separated outcomes leave
+# takes hundreds.
+_MIRRORINGS = 500
 
 
 def given_points(frame: Frame, request: Request) -> Array | None:
@@ -120,10 +122,12 @@ def _pulled_in(form: NormalForm, points: Array, mode: Array, whitening: AffineMa
     With a `whitening`, points behind a steep wall are first mirrored. Groups with no events put the mode in a
     corner of such walls, which chains that were shrunk into it could not leave.
     """
-    least, points = form.evaluate(mode[None])[0][0], np.array(points)
+    points = np.array(points)
+    least = form.evaluate(mode[None])[0][0]
     # On a log-concave law, V exceeds its least value by at most dim on average, with sd at most sqrt(dim).
     ceiling = least + form.dim + 3 * np.sqrt(form.dim)
-    shrinkings, mirrorings = 0, 0 if whitening is None else _MIRRORINGS
+    mirrorings = 0 if whitening is None else _MIRRORINGS
+    shrinkings = 0
     while shrinkings < 60:
         value, gradient = form.evaluate(points)
         usable = np.isfinite(gradient).all(axis=1)

@@ -9,7 +9,8 @@ from fastprox.samplers.proximal import ProximalTransition
 
 
 class Approximate(ProximalTransition):
-    name, biased = "approximate", True
+    name = "approximate"
+    biased = True
 
     def checked(self) -> Transition:
         self.require_smoothness()

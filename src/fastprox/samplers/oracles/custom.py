@@ -13,7 +13,9 @@ from fastprox.samplers.proximal import ProximalTransition
 
 
 class Custom(ProximalTransition):
-    name, trusted, reducible = "custom", False, False
+    name = "custom"
+    trusted = False
+    reducible = False
 
     def default_step(self) -> float:
         raise ValueError("step_size is None, but only you know what suits your own oracle; pass a step_size.")

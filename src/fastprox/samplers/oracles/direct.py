@@ -21,7 +21,8 @@ class _KeepsRadial(ProximalTransition):
 
 
 class Direct(_KeepsRadial):
-    name, process = "direct", "proximal"
+    name = "direct"
+    process = "proximal"
 
     def checked(self) -> Transition:
         if not _has_direct(self.form):

@@ -9,7 +9,8 @@ _WORST_CONDITION = 1000  # of the oracle's problem; the inner steps grow in prop
 
 
 class Inner(ProximalTransition):
-    name, biased = "inner", True
+    name = "inner"
+    biased = True
 
     def checked(self) -> Transition:
         self.require_smoothness()

@@ -8,7 +8,8 @@ from fastprox.samplers.proximal import ProximalTransition
 
 
 class Metropolis(ProximalTransition):
-    name, adjusted = "metropolis", True
+    name = "metropolis"
+    adjusted = True
     acceptance_goal = 0.65  # a little above MALA's, since a rejection also wastes the forward step
 
     def default_step(self) -> float:

@@ -15,7 +15,8 @@ from fastprox.targets.form import NormalForm, memoised
 
 
 class Rejection(ProximalTransition):
-    name, process = "rejection", "proximal"
+    name = "rejection"
+    process = "proximal"
 
     def checked(self) -> Transition:
         if self.form.smooth.log_concave is False:  # a tangent plane would not lie below V
