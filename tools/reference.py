@@ -20,31 +20,34 @@ INTRODUCTION = """\
 
 Every name is in `fastprox`, unless its heading says otherwise. All numbers are float64. An array argument takes
 whatever `numpy.asarray` does, and is never changed or kept. `rng` takes whatever `numpy.random.default_rng` does.
+
+Each class lists all its public attributes, but for those of `Target`, `Composite` or `Sampler` that it inherits. The
+[others](#internal-members) are internal.
 """
-# A public name goes under the first heading that has its module, or a package above it.
 SECTIONS = {
-    "Running": ("_inference", "_load"),
-    "Targets": ("targets", "regression.glm", "regression.formula", "_adapters"),
-    "Samplers": ("samplers", "_numerics"),
-    "Results": ("_results", "regression.loo", "_state", "_diagnostics.summary"),
-    "Mixing": ("_mixing",),
-    "Errors and the build": ("",),
+    "Running": "sample evolve resume load rgo",
+    "Targets": "Target Gaussian Product Radial GLM Regression Potential CompiledTarget Composite Polytope Constraint "
+    "from_pymc from_numpyro",
+    "Samplers": "Sampler Hamiltonian Gibbs Proximal MALA Langevin LMC Tuning",
+    "Results": "Fit Run Summary Loo Stats",
+    "Mixing": "mixing distances cutoff Mixing Distances Cutoff",
+    "Errors and the build": "SamplingError ConvergenceError TooLargeError ArchiveError ConvergenceWarning "
+    "ReliabilityWarning show_config get_include",
 }
-# Members through which the package's own layers talk to each other.
+# The members through which the package's own layers talk to each other, by the class that has them or passes them on.
 INTERNAL = {
-    *(
-        "as_gaussian",
-        "as_product",
-        "check_feasible",
-        "constraint_signature",
-        "labels",
-        "leave_one_out",
-        "predictive_figure",
-        "pointwise_log_likelihood",
-        "weights",
-    ),
-    *("map_for", "suits", "whitens", "leading_with", "with_constants"),
-}
+    "Target": "as_gaussian as_product check_feasible constants constraint_signature coordinates form is_reparameterised "
+    "labels model parameterise variables",
+    "Gaussian": "normal",
+    "Product": "marginal_name",
+    "Tuning": "map_for suits whitens",
+    "Summary": "leading_with with_constants with_unvaried",
+    "Stats": "of plus",
+} | dict.fromkeys(
+    ("GLM", "Regression"),
+    "has_newer_defaults is_source_of leave_one_out observed observed_labels pointwise_log_likelihood "
+    "predictive_figure success_text total_log_likelihood trials weights",
+)
 HEADING = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 LISTS = ("Parameters", "Attributes", "Returns", "Raises", "Warns")
 
@@ -79,8 +82,8 @@ def signature(function: Any) -> str:
 
 
 def members(kind: type) -> Iterator[tuple[str, Any]]:
-    """Those with a docstring, apart from what a base class with an entry of its own describes."""
-    seen = set(INTERNAL)
+    """The public ones with a docstring, apart from what a base class with an entry of its own describes."""
+    seen = {name for base in kind.__mro__ for name in INTERNAL.get(base.__name__, "").split()}
     for base in kind.__mro__:
         if base is not kind and (base.__name__ in fastprox.__all__ or not base.__module__.startswith("fastprox")):
             return
@@ -100,22 +103,25 @@ def entry(name: str, item: Any) -> Iterator[str]:
     ):
         yield f"```text\n{textwrap.fill(name + signature(item), 110, subsequent_indent='    ')}\n```"
     yield from markdown(inspect.cleandoc(item.__doc__))
+    if inspect.isclass(item) and issubclass(item, fastprox.Sampler | fastprox.Tuning):
+        settings = ", ".join(field.name for field in dataclasses.fields(item) if not field.name.startswith("_"))
+        yield from markdown(f"Attributes\n---\n{settings}\n    The arguments of the same names.")
     for label, member in members(item) if inspect.isclass(item) else ():
         yield f"#### `{name}.{label}{signature(member) if inspect.isfunction(member) else ''}`"
         yield from markdown(inspect.cleandoc(member.__doc__))
 
 
 def page() -> str:
-    left = {name: getattr(fastprox, name) for name in fastprox.__all__ if name != "__version__"} | {"Summary": Summary}
     paragraphs = [INTRODUCTION.strip()]
-    for title, places in SECTIONS.items():
+    for title, names in SECTIONS.items():
         paragraphs.append(f"## {title}")
-        prefixes = tuple(f"fastprox.{place}" for place in places)
-        for name in sorted(name for name, item in left.items() if item.__module__.startswith(prefixes)):
-            paragraphs += entry(name, left.pop(name))
+        for name in names.split():
+            paragraphs += entry(name, Summary if name == "Summary" else getattr(fastprox, name))
     for module, about in (diagnostics, diagnostics), (theory, theory.bounds):
         paragraphs += [f"## {module.__name__}", *markdown(inspect.cleandoc(about.__doc__ or ""))]
         paragraphs += [text for name in module.__all__ for text in entry(name, getattr(module, name))]
+    paragraphs += ["## Internal members", "These have no leading underscore, but are not public and may change."]
+    paragraphs.append("\n".join(f"- {kind}: `{', '.join(names.split())}`" for kind, names in INTERNAL.items()))
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 

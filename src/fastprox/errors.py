@@ -30,6 +30,12 @@ class ReliabilityWarning(UserWarning):
 
 
 class TooLargeError(MemoryError, ValueError):
-    """A request does not fit in the memory that is available."""
+    """A request does not fit in the memory that is available.
 
-    result: Any = None  # the work so far, if a run was under way
+    Attributes
+    ----------
+    result : Fit, Run or None
+        The work so far, if a run was under way.
+    """
+
+    result: Any = None

@@ -31,6 +31,7 @@ class Result:
 
     @property
     def variance(self) -> Array:
+        """Each coordinate's variance, over the same points as `mean`."""
         return frozen(self._moments[1])
 
     @cached_property
@@ -54,6 +55,7 @@ class Result:
 
     @property
     def stats(self) -> Stats:
+        """Counts of the work done, the acceptance rate and the divergences."""
         return Stats.of(self._state.chains, self._state.seconds, self._state.warmup)
 
     def save(self, path: Path) -> None:

@@ -43,6 +43,7 @@ class Fit(Result):
 
     @property
     def names(self) -> tuple[str, ...]:
+        """One for each coordinate, as the target has them."""
         return self._state.names
 
     @property

@@ -20,6 +20,7 @@ class Run(Result):
 
     @property
     def steps(self) -> int:
+        """The steps that each chain has taken, including any before a `resume`."""
         return self._state.chains.step
 
     @property

@@ -44,6 +44,12 @@ class Composite(Target):
     ValueError
         If no point meets the constraints. It names the rows and bounds that conflict.
 
+    Attributes
+    ----------
+    smooth : Target
+    l1 : array
+        The weights, one per coordinate or per row of `l1_matrix`.
+
     Examples
     --------
     >>> from fastprox import Gaussian

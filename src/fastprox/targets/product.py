@@ -67,6 +67,12 @@ class Product(Target):
     loc, scale : number or (dim,) array
         Their labels, if they have any, become `names`.
 
+    Attributes
+    ----------
+    marginal : Target
+        Of dimension 1, also where it was given by name.
+    loc, scale : (dim,) arrays
+
     Examples
     --------
     >>> Product("uniform", 2, loc=-1, scale=2).upper

@@ -32,6 +32,10 @@ class Radial(Target):
     scale : float, default 1
         ``dim ** (1 / 2 - 1 / power)`` gives each coordinate a variance near 1.
 
+    Attributes
+    ----------
+    power, scale : float
+
     Examples
     --------
     >>> Radial(2, 4).potential([1, 1]).round(12)

@@ -54,6 +54,15 @@ class GLM(RegressionTarget):
     names : sequence of str, optional
         Of the columns. The default is a DataFrame's own.
 
+    Attributes
+    ----------
+    family, outcome : str
+        The outcome is always named "y".
+    levels : tuple or None
+        The values of an outcome that is a label, in order.
+    success : label or None
+        The second of two labels, whose chance the model gives.
+
     Examples
     --------
     >>> target = GLM([[1, 0], [1, 1], [1, 2]], [1, 3, 5], family="gaussian", noise_scale=1, prior_scale=None)

@@ -20,6 +20,11 @@ class Constraint:
     lb, ub : number or (rows,) array
         They are equal in an equality. If they are labelled, they are matched to the index of a pandas `A`.
 
+    Attributes
+    ----------
+    A, lb, ub
+        As they were given.
+
     Examples
     --------
     >>> from fastprox import Polytope
