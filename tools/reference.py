@@ -36,17 +36,17 @@ SECTIONS = {
 }
 # The members through which the package's own layers talk to each other, by the class that has them or passes them on.
 INTERNAL = {
-    "Target": "as_gaussian as_product check_feasible constants constraint_signature coordinates form is_reparameterised "
-    "labels model parameterise variables",
+    "Target": "as_gaussian as_product check_feasible constants constraint_signature coordinates form "
+    "is_reparameterised labels model parameterise variables",
     "Gaussian": "normal",
     "Product": "marginal_name",
     "Tuning": "map_for suits whitens",
-    "Summary": "leading_with with_constants with_unvaried",
+    "Summary": "leading_with with_constants",
     "Stats": "of plus",
 } | dict.fromkeys(
     ("GLM", "Regression"),
-    "has_newer_defaults is_source_of leave_one_out observed observed_labels pointwise_log_likelihood "
-    "predictive_figure success_text total_log_likelihood trials weights",
+    "arviz_groups cross_validate is_source_of observed older_files_refusal predictive_figure success_text "
+    "total_log_likelihood",
 )
 HEADING = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 LISTS = ("Parameters", "Attributes", "Returns", "Raises", "Warns")
