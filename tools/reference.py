@@ -36,8 +36,8 @@ SECTIONS = {
 }
 # The members through which the package's own layers talk to each other, by the class that has them or passes them on.
 INTERNAL = {
-    "Target": "as_gaussian as_product check_feasible constants constraint_signature coordinates form "
-    "is_reparameterised labels model parameterise variables",
+    "Target": "as_gaussian as_product caption check_feasible constants coordinates form "
+    "is_reparameterised labels marks mismatch model parameterise variables",
     "Gaussian": "normal",
     "Product": "marginal_name",
     "Tuning": "map_for suits whitens",
@@ -45,8 +45,7 @@ INTERNAL = {
     "Stats": "of plus",
 } | dict.fromkeys(
     ("GLM", "Regression"),
-    "arviz_groups cross_validate is_source_of observed older_files_refusal predictive_figure success_text "
-    "total_log_likelihood",
+    "arviz_groups cross_validate is_source_of observed older_files_refusal predictive_figure",
 )
 HEADING = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 LISTS = ("Parameters", "Attributes", "Returns", "Raises", "Warns")

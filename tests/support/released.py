@@ -64,6 +64,17 @@ def predicting_models(rows=40):
     }
 
 
+def misplaced_sets():
+    """For each fit and run that version 0.2.0 saved as misplaced_NAME_KIND.npz, in coordinates that are not today's."""
+    return {
+        "huge": fp.Polytope(
+            [LinearConstraint(np.ones(4), 1, 1), LinearConstraint([1, -1, 0, 0], 0, 0.1)], lower=0, upper=1e15
+        ),
+        "thin": fp.Polytope(LinearConstraint([1, -1, 0], 0, 1e-13), lower=0, upper=1),
+        "far": fp.Polytope(LinearConstraint([1, -1, 0], 0, 1), lower=1.7e12, upper=1.7e12 + 10),
+    }
+
+
 def constrained_targets():
     """For each fit that version 0.2.0 saved as rows_NAME.npz, the target that it sampled."""
     normal = fp.Gaussian([0, 1, 2])

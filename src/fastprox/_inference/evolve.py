@@ -107,5 +107,5 @@ def evolve(
     )
     with supervised(runner, saver):
         if saver and (earlier := saver.pick_up(target)):
-            plan, state = restored(target, sampler, earlier, runner)
+            return run_to_goal(*restored(target, sampler, earlier, runner), runner, saver)
         return run_to_goal(plan, state, runner, saver)

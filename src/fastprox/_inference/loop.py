@@ -18,8 +18,24 @@ from fastprox._storage.checkpoint import Checkpoint
 from fastprox.errors import ConvergenceWarning
 
 
-def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpoint | None) -> Any:
-    """The `Run` or `Fit` that goes on from `state`. An interrupt or error carries the work so far as `.result`."""
+def run_to_goal(plan: Plan | None, state: RunState, runner: Runner, checkpoint: Checkpoint | None) -> Any:
+    """The `Run` or `Fit` that goes on from `state`. An interrupt or error carries the work so far as `.result`.
+
+    Without a plan, the state is a finished one, and is returned as it is.
+    """
+    if plan is not None:
+        state = _advanced(plan, state, runner, checkpoint)
+    elif checkpoint is not None:
+        checkpoint.write(state)
+    if state.shortfall is not None:
+        message = f"With draws={state.goal.draws} the fit has not converged: {state.shortfall}."
+        warnings.warn(f"{message} Raise draws, or leave it None.", ConvergenceWarning, stacklevel=3)
+    elif not state.is_fit and (frozen := frozen_chains(state.chains)):
+        warnings.warn(frozen, ConvergenceWarning, stacklevel=3)
+    return result_of(state)
+
+
+def _advanced(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpoint | None) -> RunState:
     began, first = time.perf_counter() - state.seconds, state
     policy = UntilConverged(plan) if state.is_fit else FixedSteps(plan)
     saved: Source | None = None
@@ -27,8 +43,6 @@ def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpo
 
     def reported(state: RunState) -> RunState:
         """With what only a result or a file needs."""
-        if state.source.is_adrift:  # it had no step left to take, and is as it was saved
-            return state
         chains = state.chains if state.chains.step else state.chains.detached()  # they may be the caller's array
         if state.is_fit:
             positions, probes = None, plan.frame.leave(chains.take(slice(PROBES)))
@@ -67,9 +81,4 @@ def run_to_goal(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpo
         if checkpoint is not None and (state is not first or not isinstance(stop, Exception)):
             checkpoint.write_last(final, stop, failed=writing and isinstance(stop, Exception))
         raise
-    if final.shortfall is not None:
-        message = f"With draws={final.goal.draws} the fit has not converged: {final.shortfall}."
-        warnings.warn(f"{message} Raise draws, or leave it None.", ConvergenceWarning, stacklevel=3)
-    elif not final.is_fit and (frozen := frozen_chains(final.chains)):
-        warnings.warn(frozen, ConvergenceWarning, stacklevel=3)
-    return result_of(final)
+    return final

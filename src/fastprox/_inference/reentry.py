@@ -1,13 +1,15 @@
-"""Go on from a regression's result, whose chains are in the coordinates of a pilot fit that may not be today's."""
+"""Go on from a result whose chains are in other coordinates than its target gives them today."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fastprox._inference.frame import Frame
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.runner import Runner
-from fastprox._inference.stopping import UNFINISHED, FixedSteps, UntilConverged
 from fastprox._inference.warmup.request import Request
 from fastprox._inference.warmup.warm_up import warm_up
 from fastprox._native.threads import serial_blas
@@ -16,38 +18,55 @@ from fastprox._state.run_state import RunState
 from fastprox._validation.checks import Array
 from fastprox.samplers import Hamiltonian
 
-_OF_SPREAD, _OF_SIZE = 1e-6, 1e-12  # a move of a chain that no statistic could notice, and one that is rounding
+_SAME_ARRAYS = 1e-9  # another LAPACK rounds the basis of a null space differently
+_OF_SPREAD, _OF_SIZE = 1e-6, 1e-14  # a move of a chain that no statistic could notice, and one that is rounding
+_PULLS = (1e-9, 1e-6, 1e-3, 0.1, 1)  # towards the centre, for a point that rounding has left outside a very thin set
 
 
-def in_own_coordinates(prepared: Prepared, state: RunState, runner: Runner) -> tuple[Plan, RunState]:
-    """In the coordinates that were saved with the result, if it has them, and else in the model's."""
+def plan_as_saved(prepared: Prepared, state: RunState) -> Plan | None:
+    """The plan that the chains were following, or None if their positions would mean other points in it."""
+    if not prepared.arrays and not state.source.coordinates:
+        return make_plan(prepared, state.sampler, state.tuning)
+    if state.own_dim != prepared.form.dim:
+        return None
     plan = make_plan(prepared, state.sampler, state.tuning)
-    is_adrift = not _is_in_place(plan, state)
-    # A finished result is left as it is, since a checkpoint knows it by its chains' positions.
-    if is_adrift and not _is_finished(plan, state):
-        plan, state = _entered_again(plan, state, runner)
-        is_adrift = False
-    return plan, replace(state, source=replace(state.source, target=prepared.target, is_adrift=is_adrift))
+    if not (_are_same(prepared.arrays, state.source.coordinates) or _is_in_place(plan, state)):
+        return None
+    form = plan.frame.form
+    return plan if form.is_smooth or np.isfinite(form.evaluate(state.chains.positions)[0]).all() else None
 
 
-def _is_finished(plan: Plan, state: RunState) -> bool:
-    policy = UntilConverged(plan) if state.is_fit else FixedSteps(plan)
-    return state.shortfall != UNFINISHED and not policy.next_leg(state).steps
+def entered_again(prepared: Prepared, state: RunState, runner: Runner) -> tuple[Plan, RunState]:
+    """With each chain at its last known point, in the prepared coordinates."""
+    points = _last_points(state)
+    is_feasible = bool(np.isfinite(prepared.target.potential(points)).all())
+    if state.is_fit:
+        return _tuned_again(prepared, state, runner, is_feasible and state.own_dim >= prepared.form.dim)
+    if not is_feasible:
+        raise ValueError(
+            "result has chains outside target's constraints, which version 0.2.0 could miss among huge bounds or far "
+            "from the origin. Run evolve afresh, with a new path for any checkpoint."
+        )
+    tuning = state.tuning
+    # A regression is near N(0, I) in the coordinates of any pilot fit, so its preconditioner still suits. Under
+    # constraints it does not, and one that whitens the target takes its place.
+    is_alike = prepared.target.is_smooth
+    if tuning is not None and tuning.map_for(state.own_dim) and not is_alike:
+        with serial_blas():
+            whitening = Frame.of(prepared).as_tuning(prepared.form.laplace_map(prepared.form.anchor))
+        tuning = replace(whitening, step_size=tuning.step_size, leaps=tuning.leaps, method=tuning.method)
+    plan = make_plan(prepared, state.sampler, tuning)
+    form = plan.frame.form
+    positions = np.array(plan.frame.enter(points))
+    for share in _PULLS if form.has_walls else ():
+        is_outside = ~np.isfinite(form.evaluate(positions)[0])
+        positions[is_outside] += share * (form.anchor - positions[is_outside])
+    return plan, replace(state, tuning=tuning, chains=state.chains.moved_to(positions))
 
 
-def _is_in_place(plan: Plan, state: RunState) -> bool:
-    """Whether the plan's coordinates put the chains where the result says that they are."""
-    known = _last_points(state)
-    found = plan.frame.leave(state.chains.take(slice(len(known))))
-    return bool(np.isclose(found, known, _OF_SIZE, _OF_SPREAD * np.ptp(known, axis=0)).all())
-
-
-def _entered_again(plan: Plan, state: RunState, runner: Runner) -> tuple[Plan, RunState]:
-    """With each chain at its last known point, in the target's own coordinates. A fit is tuned again for those."""
-    if not state.is_fit:
-        return plan, replace(state, chains=state.chains.moved_to(plan.frame.enter(_last_points(state))))
+def _tuned_again(prepared: Prepared, state: RunState, runner: Runner, keeps_draws: bool) -> tuple[Plan, RunState]:
+    """Draws that broke a constraint, or took a narrow range for an equality, follow another law and are not kept."""
     assert state.warmup is not None
-    prepared = plan.frame.prepared
     sampler: Any = state.sampler
     if isinstance(sampler, Hamiltonian):  # other samplers' steps decide their bias, or were the user's choice
         sampler = replace(sampler, step_size=None, leaps=None)
@@ -55,17 +74,37 @@ def _entered_again(plan: Plan, state: RunState, runner: Runner) -> tuple[Plan, R
     with serial_blas():
         warm = warm_up(Request(prepared, len(state.chains), rng, runner, sampler))
     plan = make_plan(prepared, warm.plan.sampler, warm.tuning)
+    state = replace(state, sampler=plan.sampler, tuning=warm.tuning, warmup=state.warmup.plus(warm.stats))
+    if not keeps_draws:
+        fixed = tuple(np.flatnonzero(prepared.target.fixed).tolist())
+        return plan, replace(state.restarted(warm.chains), centre=warm.centre, fixed=fixed)
+
     # Without stored draws only a few chains' points are known, and warm-up's chains stand in for the rest.
     positions = np.array(warm.chains.positions)
-    known = _last_points(state) if state.store is None or not state.count else state.store[:, state.count - 1]
-    entered = plan.frame.enter(known)
-    is_entered = np.flatnonzero(np.isfinite(entered).all(axis=1))
-    positions[is_entered] = entered[is_entered]
-    chains = state.chains.moved_to(positions)
-    warmup = state.warmup.plus(warm.stats)
-    return plan, replace(state, sampler=plan.sampler, tuning=warm.tuning, chains=chains, warmup=warmup)
+    entered = plan.frame.enter(_last_points(state))
+    is_inside = np.isfinite(entered).all(axis=1) & np.isfinite(plan.frame.form.evaluate(entered)[0])
+    positions[np.flatnonzero(is_inside)] = entered[is_inside]
+    return plan, replace(state, chains=state.chains.moved_to(positions))
+
+
+def _are_same(own: Mapping[str, NDArray], saved: Mapping[str, NDArray]) -> bool:
+    if own is saved:
+        return True
+    return own.keys() == saved.keys() and all(
+        array.shape == saved[name].shape and np.allclose(array, saved[name], rtol=_SAME_ARRAYS, atol=0)
+        for name, array in own.items()
+    )
+
+
+def _is_in_place(plan: Plan, state: RunState) -> bool:
+    """Whether the plan's coordinates put the chains where the result says that they are."""
+    known = state.source.points if state.positions is None else state.positions
+    found = plan.frame.leave(state.chains.take(slice(len(known))))
+    return bool(np.isclose(found, known, _OF_SIZE, _OF_SPREAD * np.ptp(known, axis=0)).all())
 
 
 def _last_points(state: RunState) -> Array:
-    """Those of all chains in a run, and of the first few in a fit."""
-    return state.source.points if state.positions is None else state.positions
+    """Those of all the chains, but of only the first few in a fit that stores no draws."""
+    if state.positions is not None:
+        return state.positions
+    return state.source.points if state.store is None or not state.count else state.store[:, state.count - 1]

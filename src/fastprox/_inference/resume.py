@@ -9,8 +9,8 @@ import numpy as np
 from fastprox._engine.chains import Chains
 from fastprox._inference.interrupts import supervised
 from fastprox._inference.loop import run_to_goal
-from fastprox._inference.plan import Plan, make_plan
-from fastprox._inference.reentry import in_own_coordinates
+from fastprox._inference.plan import Plan
+from fastprox._inference.reentry import entered_again, plan_as_saved
 from fastprox._inference.runner import Runner
 from fastprox._prepare.prepared import prepare
 from fastprox._results import Fit, Run
@@ -64,8 +64,8 @@ def resume(
     Returns
     -------
     Run or Fit
-        A new result, with the earlier draws followed by the new ones. If a divergence made the draws begin again,
-        it has only new ones, and a `ConvergenceWarning` says so.
+        A new result, with the earlier draws followed by the new ones. If the draws had to begin again, as after a
+        divergence, it has only new ones, and a `ConvergenceWarning` says so.
 
     Raises
     ------
@@ -90,7 +90,7 @@ def resume(
     ess = None if ess is None else checks.count("ess", ess)
     further = {"steps": steps, "draws": draws, "ess": ess}
     state = result._state if checkpoint is None else as_first_loaded(checkpoint, result._state, **further)
-    extended = replace(state, goal=(_longer_fit if state.is_fit else _longer_run)(state, steps, draws, ess))
+    extended = state.towards((_longer_fit if state.is_fit else _longer_run)(state, steps, draws, ess))
     sampler = _with_oracle(state.sampler, oracle)
     if difference := state.source.difference(target):
         raise ValueError(f"target is not the one that result came from: {difference}. Pass that one.")
@@ -117,9 +117,12 @@ def _lost_draws(before: RunState, result: object) -> str | None:
     """What to tell the user, if `result` has left out the draws that it went on from."""
     if not isinstance(result, Fit) or not before.count or result._state.goal.restarts == before.goal.restarts:
         return None
+    loss = f"The new fit discards the {before.count} earlier draws of each chain, which"
+    if result.log_concave is not False:  # then no divergence begins the draws again
+        return f"The draws began again. {loss} are from version 0.2.0 and miss the constraints or a part of their set."
     return (
-        f"A move diverged, so the draws began again with a shorter step. The new fit discards the {before.count} "
-        "earlier draws of each chain, which may have missed the region where it diverged."
+        f"A move diverged, so the draws began again with a shorter step. {loss} may have missed the region where "
+        "it diverged."
     )
 
 
@@ -130,20 +133,24 @@ def _is_ahead(state: RunState, other: RunState) -> bool:
     return (-state.goal.restarts, state.chains.step) > (-other.goal.restarts, other.chains.step)
 
 
-def restored(target: Target, sampler: Any, state: RunState, runner: Runner) -> tuple[Plan, RunState]:
-    """What is needed to go on from an earlier state. `sampler` supplies the user's oracle, where there is one."""
+def restored(target: Target, sampler: Any, state: RunState, runner: Runner) -> tuple[Plan | None, RunState]:
+    """What is needed to go on from an earlier state. `sampler` supplies the user's oracle, where there is one.
+
+    A finished result in other coordinates has no plan. It stays as it is, since a checkpoint knows it by its chains.
+    """
     if not TRANSITIONS[state.sampler.method].trusted:
         state = replace(state, sampler=replace(state.sampler, oracle=sampler.oracle))  # type: ignore[call-arg]
-    is_same = state.source.target is target and not state.source.is_adrift
-    prepared = prepare(target, state.source.coordinates)
-    if is_same or not prepared.arrays:
-        plan = make_plan(prepared, state.sampler, state.tuning)
-    else:
-        plan, state = in_own_coordinates(prepared, state, runner)
-    chains = state.chains if is_same or state.source.is_adrift else _evaluated_again(plan, runner, state.chains)
     if state.is_fit and target.labels:  # the same law may have been given other names
         state = replace(state, names=target.labels, variables=target.variables)
-    return plan, replace(state, chains=chains).trimmed()
+    prepared = prepare(target, state.source.coordinates)
+    plan = plan_as_saved(prepared, state)
+    if plan is None and state.is_finished:
+        return None, replace(state, source=replace(state.source, target=target))
+    if plan is None:
+        plan, state = entered_again(prepared, state, runner)
+    elif state.source.target is target:
+        return plan, state.trimmed()
+    return plan, replace(state, chains=_evaluated_again(plan, runner, state.chains)).trimmed()
 
 
 def _longer_run(state: RunState, steps: int | None, draws: int | None, ess: int | None) -> Goal:

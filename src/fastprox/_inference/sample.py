@@ -10,7 +10,7 @@ from fastprox._inference.loop import run_to_goal
 from fastprox._inference.resume import restored
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import check_start
-from fastprox._inference.stopping import RESTARTS, UNFINISHED
+from fastprox._inference.stopping import RESTARTS
 from fastprox._inference.warmup.exploration import WARMUP_CHAINS
 from fastprox._inference.warmup.request import Request
 from fastprox._inference.warmup.warm_up import warm_up
@@ -20,7 +20,7 @@ from fastprox._numerics.tuning import Tuning, matched
 from fastprox._prepare.prepared import prepare
 from fastprox._results import Fit
 from fastprox._state.batches import Batches
-from fastprox._state.run_state import Goal, RunState, check_room
+from fastprox._state.run_state import UNFINISHED, Goal, RunState, check_room
 from fastprox._state.source import Source
 from fastprox._storage.checkpoint import Checkpoint, describe_call
 from fastprox._storage.record import Path

@@ -13,13 +13,11 @@ from fastprox._inference.plan import Plan
 from fastprox._inference.warmup.agreement import along_slowest_direction, share_between_chains
 from fastprox._inference.warmup.causes import divergence_cause, likely_cause
 from fastprox._state.batches import Assessment, Batches
-from fastprox._state.run_state import RunState
-from fastprox._state.stats import Stats
+from fastprox._state.run_state import UNFINISHED, RunState
 from fastprox.errors import ConvergenceError
 from fastprox.samplers.base import TRANSITIONS
 from fastprox.targets.cures import Cures
 
-UNFINISHED = "it was stopped early"
 RESTARTS, _SHORTER = 4, 0.6  # in all a step 8 times shorter, about as far as Stan's adapt_delta=0.999 goes
 _RHAT = 1.01  # the usual limit (Vehtari and others, 2021)
 _RHAT_TO_STOP = 1.007  # with room for the rank-based R-hat that users will compute
@@ -72,10 +70,10 @@ class UntilConverged:
         assert batches is not None and state.every is not None
         ends_batch = batches.draws * state.every == state.chains.step
         is_last = state.count == goal.draws
-        restarts = (ends_batch or is_last) and goal.restarts and _has_diverged(state) and not _is_trapped(state)
+        restarts = (ends_batch or is_last) and goal.restarts > 0 and _has_diverged(state) and not _is_trapped(state)
         if restarts and not cut_beside(self.plan.frame, state):
             return self.next_leg(self._restarted(state))
-        is_due = not goal.draws and batches.worth_a_look and state.count * len(state.chains) >= _needed(state)
+        is_due = not goal.draws and batches.is_due_for_assessment and state.count * len(state.chains) >= _needed(state)
         if is_last or (ends_batch and is_due):
             state = self._with_constants(state)
             found = _assess(state)
@@ -107,18 +105,9 @@ class UntilConverged:
         return replace(state, fixed=tuple(np.flatnonzero(target.constants(*state.moments())).tolist()))
 
     def _restarted(self, state: RunState) -> RunState:
-        """With a shorter step, and the draws so far counted as warm-up."""
-        assert state.warmup is not None
+        """With a shorter step."""
         self.plan = replace(self.plan, transition=self.plan.transition.shortened(_SHORTER))
-        return replace(
-            state,
-            sampler=self.plan.sampler,
-            tuning=self.plan.frozen_tuning,
-            chains=replace(state.chains.cleared(), step=0),
-            goal=replace(state.goal, restarts=state.goal.restarts - 1),
-            batches=Batches.first(len(state.chains)),
-            warmup=state.warmup.plus(Stats.of(state.chains, 0)),
-        ).trimmed()
+        return replace(state.restarted(state.chains), sampler=self.plan.sampler, tuning=self.plan.frozen_tuning)
 
 
 def _has_diverged(state: RunState) -> bool:
@@ -139,7 +128,7 @@ def _is_warm(state: RunState) -> bool:
 def _assess(state: RunState) -> Assessment:
     """Moments say little of a heavy tail, or of a law that spans few floats, so such draws are judged by rank."""
     batches = state.finished_batches()
-    found = batches.assess(nested=_is_warm(state), centre=state.centre).excusing(state.fixed)
+    found = batches.assess(nested=_is_warm(state), centre=state.centre).ignoring(state.fixed)
     by_rank = batches.are_coarse() | ((found.kurtosis > _HEAVY) & (state.log_concave is False))
     by_rank[list(state.fixed)] = False
     if state.store is not None and by_rank.any():

@@ -71,7 +71,7 @@ class Fit(Result):
         return self._summary(probability).with_constants(fixed, values, self._state.unvaried)
 
     def _summary(self, probability: float) -> Summary:
-        notes = [f"{success}."] if (success := self._state.source.success) else []
+        notes = [f"{caption}."] if (caption := self._state.source.caption) else []
         if not self.converged:
             notes.append(f"This fit has not converged: {self._state.shortfall}.")
         if self.biased:

@@ -25,7 +25,7 @@ class Assessment(NamedTuple):
     kurtosis: Array  # (dim,)
     drift: Array  # (2, dim): how many standard errors apart the halves of many chains are
 
-    def excusing(self, fixed: tuple[int, ...]) -> "Assessment":
+    def ignoring(self, fixed: tuple[int, ...]) -> "Assessment":
         """With nothing against these coordinates, which are constants."""
         is_fixed = np.isin(np.arange(len(self.kurtosis)), fixed) if fixed else False
         return Assessment(
@@ -54,7 +54,7 @@ class Batches:
         return bool(self.done) and len(self.done) >= _most(len(self.done[0]))
 
     @property
-    def worth_a_look(self) -> bool:
+    def is_due_for_assessment(self) -> bool:
         """Often enough that a run overshoots by at most an eighth."""
         return len(self.done) >= 2 and len(self.done) % max(1, 32 // len(self.done[0])) == 0
 

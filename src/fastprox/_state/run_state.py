@@ -20,6 +20,7 @@ from fastprox.samplers import Sampler
 # A system may refuse to promise much, even if it is never written. So a large array's spare room ends at a share of
 # the free memory, though it always has enough that the copies are few.
 _LARGE, _SHARES, _LEAST_SPARE = 1e7, 4, 1.25
+UNFINISHED = "it was stopped early"  # the `shortfall` of a fit that is under way
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,33 @@ class RunState:
     @property
     def recording(self) -> Recording | None:
         return Recording(self.every, 0, self.store, self.trace, self.centre) if self.every else None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.shortfall != UNFINISHED if self.is_fit else self.chains.step == self.goal.steps
+
+    @property
+    def own_dim(self) -> int:
+        """The dimension of the form that the chains ran on. A low-rank tuning may confine them to fewer."""
+        if self.tuning is not None and self.tuning.directions is not None:
+            return len(self.tuning.directions)
+        return self.chains.positions.shape[1]
+
+    def towards(self, goal: Goal) -> Self:
+        """With a goal that it may not have reached."""
+        shortfall = UNFINISHED if self.is_fit and goal != self.goal else self.shortfall
+        return replace(self, goal=goal, shortfall=shortfall)
+
+    def restarted(self, chains: Chains) -> Self:
+        """A fit whose draws begin again from these chains. The draws so far count as warm-up."""
+        assert self.warmup is not None
+        return replace(
+            self,
+            chains=replace(chains.cleared(), step=0),
+            goal=replace(self.goal, restarts=self.goal.restarts - 1),
+            batches=Batches.first(len(chains)),
+            warmup=self.warmup.plus(Stats.of(self.chains, 0)),
+        ).trimmed()
 
     def trimmed(self) -> Self:
         """Without spare room, so that the next draw goes into a new array."""

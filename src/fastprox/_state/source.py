@@ -14,18 +14,16 @@ from fastprox.targets import Target
 PROBES = 8  # one vector group, so they cost one evaluation
 # Another CPU rounds V differently. A log density that differs by less than this is the same law.
 _ABSOLUTE, _RELATIVE = 1e-7, 1e-11
-_SAME_ROWS = 1e-9  # another LAPACK rounds the basis of a null space differently
 
 
 class Fingerprint(NamedTuple):
-    """A target's potential at a few points, its box, the signature of any constraints, and any log likelihood."""
+    """A target's potential at a few points, its box, and its `marks` at those points."""
 
     points: Array
     values: Array
     lower: Array
     upper: Array
-    constraints: Array | None = None
-    likelihood: Array | None = None
+    marks: dict[str, Array]
 
 
 @dataclass(eq=False)
@@ -40,10 +38,8 @@ class Source:
         The `arrays` of the `Prepared` that the chains ran on.
     call : dict or None
         The call whose checkpoint this is.
-    success : str or None
-        A sentence that says which of a regression's two labels is the success.
-    is_adrift : bool
-        The chains are in coordinates that were not saved and are not the target's, so they cannot take a step.
+    caption : str or None
+        The target's, which a file keeps.
     """
 
     target: Target | None
@@ -52,16 +48,15 @@ class Source:
     coordinates: Mapping[str, NDArray]
     call: dict[str, Any] | None = None
     taken: Fingerprint | None = None
-    success: str | None = None
-    is_adrift: bool = False
+    caption: str | None = None
 
     @classmethod
     def of(cls, prepared: Prepared, points: Array, chains: int) -> "Source":
         return cls(prepared.target, points, chains, prepared.arrays)
 
     def __post_init__(self) -> None:
-        if self.target is not None and self.target.model is not None:
-            self.success = self.target.model.success_text
+        if self.target is not None:
+            self.caption = self.target.caption
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"taken": self.fingerprint(), "target": None}
@@ -74,9 +69,7 @@ class Source:
                 shifts = 0.01 * np.sin(np.arange(points.size)).reshape(points.shape)
                 points = np.clip(points + shifts * (1 + abs(points)), lower, upper)
             values = self._potential(self.target, points)
-            likelihood = None if self.target.model is None else self.target.model.total_log_likelihood(points)
-            constraints = self.target.constraint_signature()
-            self.taken = Fingerprint(points, values, lower, upper, constraints, likelihood)
+            self.taken = Fingerprint(points, values, lower, upper, self.target.marks(points))
         return self.taken
 
     def difference(self, target: Target) -> str | None:
@@ -88,25 +81,20 @@ class Source:
             return f"its dimension is {target.dim}, not {len(known.lower)}"
         if not np.allclose([target.lower, target.upper], [known.lower, known.upper], rtol=_RELATIVE, atol=0):
             return "its lower and upper bounds differ"
-        ours, theirs = (
-            np.empty(0) if rows is None else rows for rows in (known.constraints, target.constraint_signature())
-        )
-        if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=_SAME_ROWS, atol=0):
-            return (
-                "its constraints differ, or are written differently (a file of version 0.2.0 cannot be resumed on a "
-                "very thin set, or where huge bounds made it inexact)"
-            )
-        values, slack = self._potential(target, known.points), _ABSOLUTE + _RELATIVE * abs(target.form.smooth.constant)
-        same = np.isclose(values, known.values, rtol=_RELATIVE, atol=slack, equal_nan=True)
-        if same.all():
-            return None
-        if known.likelihood is None and target.model is not None and target.model.older_files_refusal:
-            raise ValueError(target.model.older_files_refusal)
-        return f"its potential at a probe point is {values[~same][0]:.12g}, not {known.values[~same][0]:.12g}"
+        values = self._potential(target, known.points)
+        slack = _ABSOLUTE + _RELATIVE * abs(target.form.smooth.constant)
+        differs = ~np.isclose(values, known.values, rtol=_RELATIVE, atol=slack, equal_nan=True)
+        if "rows" in known.marks and not target.form.smooth.is_callback:
+            # The rows are compared themselves. Version 0.2.0 counted points as inside them that are not.
+            differs &= ~np.isposinf(values)
+        if difference := target.mismatch(known.marks, bool(differs.any())):
+            return difference
+        if differs.any():
+            return f"its potential at a probe point is {values[differs][0]:.12g}, not {known.values[differs][0]:.12g}"
+        return None
 
     def _potential(self, target: Target, points: Array) -> Array:
-        rows = (
-            max(self.chains, len(points)) if target.form.smooth.batched else len(points)
-        )  # the shape that it has seen
+        # A function that takes all chains at once gets the shape that it has seen.
+        rows = max(self.chains, len(points)) if target.form.smooth.batched else len(points)
         with np.errstate(all="ignore"):
             return target.potential(np.resize(points, (rows, target.dim)))[: len(points)].copy()

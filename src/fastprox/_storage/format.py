@@ -31,11 +31,12 @@ def to_record(state: RunState) -> Record:
     stats = asdict(Stats.of(chains, state.seconds, state.warmup))
     record.put(sampler=saved_fields(state.sampler), tuning=plain, stats=stats, call=state.source.call)
     record.put(chains={"step": chains.step, "seen": chains.seen}, log_concave=state.log_concave)
-    record.put(success=state.source.success)
+    record.put(success=state.source.caption)
     record.put_arrays("tuning", **arrays)
     record.put_arrays("chains", **{name: getattr(chains, name) for name in _CHAIN_ARRAYS})
     record.put_arrays("coordinates", **state.source.coordinates)
-    record.put_arrays("target", **state.source.fingerprint()._asdict())
+    fingerprint = state.source.fingerprint()._asdict()
+    record.put_arrays("target", **fingerprint.pop("marks"), **fingerprint)
     _put_columns(record, "chains/tally", chains.tally)
     _put_columns(record, "trace", state.trace)
     record.put_arrays(draws=state.store, centre=state.centre, positions=state.positions)
@@ -59,29 +60,40 @@ def from_record(record: Record) -> RunState:
     chains = state["chains"]
     if state["every"] and "draws" in record.arrays:
         state["store"] = record.array("draws", len(chains), chains.step // state["every"], dim)
-    points = record.array("target/points", None, dim)
-    lower, upper = (record.array(f"target/{side}", dim) for side in ("lower", "upper"))
-    rows = record.array("target/constraints", None) if "target/constraints" in record.arrays else None
-    taken = Fingerprint(points, record.array("target/values", len(points)), lower, upper, rows)
-    if "target/likelihood" in record.arrays:
-        taken = taken._replace(likelihood=record.array("target/likelihood", len(points)))
-    saved = {name: array for name, array in record.arrays.items() if name.startswith("coordinates/")}
-    coordinates = {name.removeprefix("coordinates/"): array for name, array in saved.items()}
-    success = record.get("success", str, None, default=None)
     stats, tuning = _get_stats(record, "stats"), get_tuning(record)
     require(tuning is not None or kind == "run", "tuning is null")
+    own = chains.positions.shape[1]
     if tuning is not None:  # its coordinates are the reported ones or, where those differ, the chains' own
-        own = chains.positions.shape[1]
+        own = own if tuning.directions is None else len(tuning.directions)
         tuning.map_for(own if np.shape(tuning.centre) == (own,) else dim)
     return RunState(
         get_sampler(record),
         tuning,
-        source=Source(None, points, len(chains), coordinates, record.get("call", dict, None), taken, success),
+        source=_get_source(record, dim, own, len(chains)),
         warmup=stats.warmup,
         seconds=stats.seconds,
         log_concave=record.get("log_concave", bool, None, default=None),
         **state,
     )
+
+
+def _get_source(record: Record, dim: int, own_dim: int, chains: int) -> Source:
+    points = record.array("target/points", None, dim)
+    lower, upper = (record.array(f"target/{side}", dim) for side in ("lower", "upper"))
+    lengths = {"rows": None, "likelihood": len(points)}
+    marks = {
+        name: record.array(f"target/{name}", lengths[name]) for name in lengths if f"target/{name}" in record.arrays
+    }
+    saved = {name: array for name, array in record.arrays.items() if name.startswith("coordinates/")}
+    coordinates = {name.removeprefix("coordinates/"): array for name, array in saved.items()}
+    if "target/constraints" in record.arrays:  # version 0.2.0 joined three numbers for each row to those of any hull
+        rows = record.array("target/constraints", None)
+        if own_dim < dim or len(rows) % 3:
+            rows, coordinates["hull"] = np.split(rows, [-own_dim - 1])
+        marks |= {"rows": rows} if len(rows) else {}
+    fingerprint = Fingerprint(points, record.array("target/values", len(points)), lower, upper, marks)
+    caption = record.get("success", str, None, default=None)
+    return Source(None, points, chains, coordinates, record.get("call", dict, None), fingerprint, caption)
 
 
 def _run_fields(record: Record) -> tuple[int, dict[str, Any]]:

@@ -33,22 +33,21 @@ def checked_draws(target: Target, given: Any) -> Array:
     return draws
 
 
-def has_likelihood_of(target: Target, model: Model, result: Result) -> bool:
+def has_likelihood_of(target: Target, model: Model, result: Result, *, has_newer_defaults: bool) -> bool:
     """Whether the result's likelihood is this regression's. Priors, penalties and bounds do not enter a prediction."""
-    assert target.model is not None
     source = result._state.source
     if source.target is not None and source.target.model is target.model:
         return True
     known = source.fingerprint()
     points = as_points(target, _labelled(result, known.points))
-    if known.likelihood is not None:
-        found = target.model.total_log_likelihood(points)
-        return np.allclose(found, known.likelihood, _RELATIVE, _ABSOLUTE, equal_nan=True)
+    if "likelihood" in known.marks:
+        found = target.marks(points)["likelihood"]
+        return np.allclose(found, known.marks["likelihood"], _RELATIVE, _ABSOLUTE, equal_nan=True)
     # An older file has only the potential. That must be this model's, plus any l1 penalty that a `Composite` added.
     inside = np.isfinite(known.values)
     excess = known.values[inside] - target.potential(points[inside])
     slack = _ABSOLUTE + _RELATIVE * abs(known.values[inside]).max(initial=0)
-    if target.model.older_files_refusal is not None:
+    if has_newer_defaults:
         slack += _PRIOR_SLACK * model.population
     elif model.is_plain and inside.any() and np.isfinite(excess).all():
         from scipy.optimize import nnls

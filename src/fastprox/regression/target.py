@@ -190,25 +190,30 @@ class RegressionTarget(Target):
     def _log_likelihood(self, fit: Any, data: Data) -> Array:
         return prediction.log_likelihood(self._model, checked_draws(self, fit), data)
 
-    # The rest is what the core asks of a `DataModel`.
+    # The rest is what the core asks of a saved result's target, and of a `DataModel`.
 
     @property
-    def success_text(self) -> str | None:
+    def caption(self) -> str | None:
         if not self.levels or self._model.family.has_levels:
             return None
         return f"Success: {self.outcome} is {self.levels[1]!r}, against {self.levels[0]!r}"
 
-    def total_log_likelihood(self, points: Array) -> Array:
+    def marks(self, points: Array) -> dict[str, Array]:
         data = self._model.data
         total = np.zeros(len(points))
         with np.errstate(all="ignore"):
             for start in range(0, len(data), _ROWS_AT_ONCE):
                 some = data.take(slice(start, start + _ROWS_AT_ONCE))
                 total += prediction.log_likelihood(self._model, points, some, threads=1).sum(axis=1)
-        return total
+        return {"likelihood": total}
+
+    def mismatch(self, marks: Mapping[str, Array], potential_differs: bool) -> str | None:
+        if potential_differs and self.older_files_refusal and "likelihood" not in marks:
+            raise ValueError(self.older_files_refusal)
+        return super().mismatch(marks, potential_differs)
 
     def is_source_of(self, result: Result) -> bool:
-        return has_likelihood_of(self, self._model, result)
+        return has_likelihood_of(self, self._model, result, has_newer_defaults=bool(self.older_files_refusal))
 
     def cross_validate(self, draws: Array, threads: int | None) -> Loo:
         return loo(self._model, draws, threads)

@@ -1,10 +1,12 @@
 """Targets with l1 penalties, bounds and linear constraints."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.coordinates import AffineMap
@@ -15,9 +17,11 @@ from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.precision import recentred
 from fastprox.targets.quadratic import Flat
 from fastprox.targets.smooth import InBox
-from fastprox.targets.target import Target, as_points, check_target
+from fastprox.targets.target import Parameterisation, Target, as_points, check_target
 from fastprox.targets.terms.coordinate import CoordinateTerms
 from fastprox.targets.terms.linear import L1
+
+_SAME_ROWS = 1e-9  # another processor rounds their sums differently
 
 
 class Composite(Target):
@@ -157,16 +161,37 @@ class Composite(Target):
         if self._polyhedron is not None:
             self._polyhedron.check_contains(name, points)
 
-    def constraint_signature(self) -> Array | None:
-        """The rows and their bounds, and under equalities the chains' coordinates, seen along a fixed direction."""
+    def parameterise(self, saved: Mapping[str, NDArray]) -> Parameterisation:
+        return Parameterisation(self.form, self.coordinates, self._hull_signature)
+
+    @cached_property
+    def _hull_signature(self) -> dict[str, Array]:
+        """The map from the chains' coordinates, seen along a fixed direction. The whole of it may dwarf the draws."""
+        if not isinstance(hull := self.coordinates, AffineMap):
+            return {}
+        probe = _probe(self.dim)
+        # The added number makes a comparison of these absolute, since some are zero but for rounding.
+        return {"hull": np.append(hull.matrix.adjoint(probe) + 4 * self.dim, abs(hull.centre[None]) @ probe)}
+
+    @property
+    def caption(self) -> str | None:
+        return self.smooth.caption
+
+    def marks(self, points: Array) -> dict[str, Array]:
+        rows = self._rows_signature()
+        return self.smooth.marks(points) | ({"rows": rows} if len(rows) else {})
+
+    def mismatch(self, marks: Mapping[str, Array], potential_differs: bool) -> str | None:
+        own, saved = self._rows_signature(), marks.get("rows", np.empty(0))
+        if own.shape != saved.shape or not np.allclose(own, saved, rtol=_SAME_ROWS, atol=0):
+            return "its constraints differ, or are written differently"
+        return self.smooth.mismatch({name: marks[name] for name in marks.keys() - {"rows"}}, potential_differs)
+
+    def _rows_signature(self) -> Array:
+        """Each row of the constraints at a fixed point, and their bounds."""
         if (rows := self._polyhedron) is None:
-            return None
-        probe = 2 + np.sin(np.arange(self.dim))
-        parts = [rows.matrix @ probe, rows.lower[self.dim :], rows.upper[self.dim :]]
-        if isinstance(hull := self.coordinates, AffineMap):
-            # The added number makes a comparison of these absolute, since some are zero but for rounding.
-            parts += [hull.matrix.adjoint(probe) + 4 * self.dim, abs(hull.centre[None]) @ probe]
-        return np.concatenate(parts)
+            return np.empty(0)
+        return np.concatenate([rows.matrix @ _probe(self.dim), rows.lower[self.dim :], rows.upper[self.dim :]])
 
     def _inside(self, points: Array, outside: Any) -> Array:
         """With a feasible point in place of each that is outside, where a user's function may be undefined."""
@@ -212,6 +237,10 @@ class Polytope(Composite):
 
     def __repr__(self) -> str:
         return f"Polytope(dim={self.dim})"
+
+
+def _probe(dim: int) -> Array:
+    return 2 + np.sin(np.arange(dim))
 
 
 def _check_box(lower: ArrayLike, upper: ArrayLike, dim: int, names: Any) -> tuple[Array, Array]:

@@ -141,9 +141,18 @@ class Target:
     def check_feasible(self, name: str, points: Array) -> None:
         """Raise if any of these points, the argument `name`, breaks a linear constraint."""
 
-    def constraint_signature(self) -> Array | None:
-        """Numbers that tell one set of linear constraints from another, which V at feasible points cannot."""
+    @property
+    def caption(self) -> str | None:
+        # A sentence that a summary adds, such as which of two labels is the success.
         return None
+
+    def marks(self, points: Array) -> dict[str, Array]:
+        # Numbers that a result saves beside V at these points, to know its target by what V there cannot show.
+        return {}
+
+    def mismatch(self, marks: Mapping[str, Array], potential_differs: bool) -> str | None:
+        # What a result's marks show to be different about this target, if anything.
+        return "its constraints differ" if "rows" in marks else None
 
     def mode(self) -> Array:
         """A minimiser of V. Raises `ConvergenceError` if the target is improper."""

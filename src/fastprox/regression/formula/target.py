@@ -136,8 +136,8 @@ class Regression(RegressionTarget):
             lines.append(f"Levels of {self.outcome}: {' < '.join(map(str, self.levels))}")
         elif self.levels and model.family.has_levels:
             lines.append(f"Levels of {self.outcome}: {self.levels[0]} (the reference), {_listed(self.levels[1:])}")
-        elif self.success_text:
-            lines.append(self.success_text)
+        elif self.caption:
+            lines.append(self.caption)
         if self._groups:
             sizes = zip(self._groups, model.blocks, strict=True)
             lines.append(f"Groups: {_listed(f'{group.name} ({block.levels:,} levels)' for group, block in sizes)}")
