@@ -32,7 +32,7 @@ def tall_fit():
 
 
 @pytest.fixture(autouse=True)
-def small_pilots(monkeypatch):
+def small_subsamples(monkeypatch):
     monkeypatch.setattr(posterior, "_LARGE", 2**15)
 
 

@@ -12,7 +12,8 @@ from fastprox.regression.families.family import Rows
 from fastprox.regression.glm._likelihood import DenseLikelihood, EffectsDesign, SparseLikelihood
 from fastprox.regression.model import Data, Index, Model
 
-_WORTH_MERGING = 0.7  # distinct rows, as a share of all; merged binary rows lose the link's fastest path
+# Rows are merged only if at most this share of them is distinct, since merged binary rows lose the link's fastest path.
+_WORTH_MERGING = 0.7
 
 
 class SumOfSquares(NamedTuple):

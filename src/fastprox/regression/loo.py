@@ -16,13 +16,16 @@ from fastprox.regression._psis import leave_one_out
 from fastprox.regression.model import Model
 from fastprox.regression.prediction import log_likelihood
 
-_LARGEST_K = 0.7  # beyond it, no practical number of draws gives a reliable estimate (Vehtari and others, 2024)
+# Beyond this Pareto k, no practical number of draws gives a reliable estimate (Vehtari and others, 2024).
+_LARGEST_K = 0.7
 _EQUAL = 1e-8  # log weights this close are as good as equal, whatever shape their differences have
 _FEWEST_DRAWS = 25  # a fifth of the draws may form the tail, and a fit to it needs five
 _CHUNK_ENTRIES = 2**18  # 2 MB of log likelihoods on each thread
 # Each chunk reads all the draws. With a row for every few coordinates, that is a small part of its work.
 _COORDINATES_PER_ROW, _FEWEST_ROWS, _MOST_ROWS = 8, 8, 512
-_SAME = 1e-6  # of an outcome, or of their range if that is less; a copy in single precision is as close
+# Two outcomes are the same if they differ by this share of their size, or of their range if that is less. A copy in
+# single precision is that close.
+_SAME = 1e-6
 
 
 class Scored(NamedTuple):
@@ -88,7 +91,7 @@ class Loo:
         False for rows that no draw affects, such as those of weight 0. Their terms are 0, and they count in nothing.
     """
 
-    _terms: Array  # with the constant terms too, since a row may be informative in another model
+    _all_rows: Array  # `pointwise` with uninformative rows left in, since they may be informative in another model
     pareto_k: Array
     informative: Any
     p_loo: float
@@ -97,7 +100,7 @@ class Loo:
 
     @property
     def pointwise(self) -> Array:
-        return frozen(np.where(self.informative, self._terms, 0))
+        return frozen(np.where(self.informative, self._all_rows, 0))
 
     @property
     def elpd(self) -> float:
@@ -133,7 +136,7 @@ class Loo:
                 ReliabilityWarning,
                 stacklevel=2,
             )
-        difference = (self._terms - other._terms)[self.informative | other.informative]
+        difference = (self._all_rows - other._all_rows)[self.informative | other.informative]
         return float(difference.sum()), _error_of_sum(difference)
 
     def __repr__(self) -> str:
@@ -154,7 +157,7 @@ class Loo:
 
 
 def loo(model: Model, draws: Array, threads: int | None) -> Loo:
-    """For a regression and its (chain, draw, dim) draws. It works through a few rows at a time."""
+    """Cross-validate a model from its (chain, draw, dim) draws, a few rows at a time."""
     count, dim, rows = draws[..., 0].size, draws.shape[2], len(model.data)
     if count < _FEWEST_DRAWS:
         raise ValueError(f"loo() needs at least {_FEWEST_DRAWS} draws, but this fit has {count}; sample again.")

@@ -15,7 +15,9 @@ from fastprox.regression.families.family import Family, Response
 from fastprox.regression.priors import Priors
 
 Index: TypeAlias = NDArray[np.intp]
-_MOST_CANCELLED = 1e6  # a plain model's prior precision is not whitened, and loses the square of this to rounding
+# A plain model's prior precision is not whitened, so rounding errors grow by the square of `Priors.cancellation`.
+# Beyond this value, the model is reparameterised.
+_MOST_CANCELLED = 1e6
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,11 +16,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SIMULATIONS, _FEWEST_SIMULATIONS = 400, 40  # 400 put the ends of a 90% interval within 0.1 sd
-_MOST_OUTCOMES = 2**24  # simulated in all, unless that leaves too few data sets
+# No more outcomes than this are simulated in all, unless that would leave too few data sets.
+_MOST_OUTCOMES = 2**24
 _BINS = 40  # of the histogram, at most
-_GROUPS, _ROWS_PER_GROUP = 12, 15  # of rows with like predictions
-_SKEWED = 8  # times as far from the median to the 99th percentile as to the first, from which the axis is logarithmic
-_MOST_LEVELS = 10  # with a colour of their own
+# Rows with like predictions form at most _GROUPS groups, of at least _ROWS_PER_GROUP rows each.
+_GROUPS, _ROWS_PER_GROUP = 12, 15
+# The axis is logarithmic if the 99th percentile lies this many times as far from the median as the first does.
+_SKEWED = 8
+# At most this many labels are drawn, each in a colour of its own.
+_MOST_LEVELS = 10
 _TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 

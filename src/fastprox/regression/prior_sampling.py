@@ -40,7 +40,7 @@ def prior_draws(model: Model, count: int, rng: np.random.Generator) -> Array:
 
 
 def _put_in_order(model: Model, x: Array, draw: Callable[[int, Index], None], order: list[int]) -> None:
-    """The prior is that of independent cutpoints, restricted to those in order."""
+    """Sort or redraw the cutpoints in x. Their prior is that of independent ones, restricted to those in order."""
     places, priors = range(model.parameters.start, model.parameters.stop), model.priors
     if len({(priors.laws[at], at in priors.centring) for at in places}) == 1:
         x[:, model.parameters].sort(axis=1)

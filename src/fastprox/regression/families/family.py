@@ -1,6 +1,6 @@
 """The laws that a GLM's outcomes may have. Each is one class here, beside one compiled link in `_links.pyx`.
 
-Those with parameters of their own are in `parametric_families.py`.
+Those with parameters of their own are in `parametric.py`.
 """
 
 from abc import ABC, abstractmethod

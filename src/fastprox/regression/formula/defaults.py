@@ -15,7 +15,8 @@ from fastprox.regression.model import Layout
 from fastprox.regression.naming import with_default_parameters
 from fastprox.regression.priors import Addition, Law, Priors
 
-_WIDTH = 2.5  # prior standard deviations of a coefficient, in spreads of the outcome per spread of its column
+# A coefficient's prior standard deviation is this many spreads of the outcome, per spread of its column.
+_WIDTH = 2.5
 
 
 class Columns(NamedTuple):
@@ -58,17 +59,17 @@ def default_priors(layout: Layout, terms: Terms, matrix: Any, groups: Sequence[G
 
 
 def _copies(additions: dict[int, Addition], starts: Iterable[int]) -> dict[int, Addition]:
-    """One for each start, with all places counted from there."""
+    """A copy of the additions for each start, with all places counted from there."""
     return {
         start + at: Addition(start + places, factors) for start in starts for at, (places, factors) in additions.items()
     }
 
 
 def _sd_scales(group: Group, values: Array, response: Response) -> tuple[list[float], dict[int, Addition]]:
-    """For each of a grouping's columns, and the sums of effects that they are for.
+    """The scale of each sd's prior in one grouping, and the sums of effects that those priors apply to.
 
-    An intercept that is independent of a slope is the effect at zero. That may lie far from the data, where the slope
-    has spread it.
+    An intercept that is independent of a slope is the effect at zero. Zero may lie far from the data, where the slope
+    has spread that effect, so its scale is wider.
     """
     is_intercept = (values == 1).all(axis=0)
     means, spreads = _describe(Dense(values), response, bool(is_intercept.any()))

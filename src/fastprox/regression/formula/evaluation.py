@@ -56,8 +56,10 @@ _INSTEAD: dict[type, tuple[str, str]] = {
     ast.Compare: ("a chain of comparisons", _CONDITIONS),
 }
 _ORDERINGS = (".lt", ".le", ".gt", ".ge", ".between", ".min", ".max")  # these follow a declared order of levels
-_TAKE_LISTS = ("np.c_", "np.choose", "np.column_stack", "np.select")  # of columns, where others read a list as an array
-_MOST_PIECES = 1000  # of a spline, whose basis is dense and built one column at a time
+# These functions take a list of columns. All others read a list as one array.
+_TAKE_LISTS = ("np.c_", "np.choose", "np.column_stack", "np.select")
+# A spline may have this many pieces, since its basis is dense and is built one column at a time.
+_MOST_PIECES = 1000
 
 
 class Contrast(NamedTuple):

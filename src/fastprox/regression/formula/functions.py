@@ -10,7 +10,8 @@ import numpy as np
 
 # Which arguments may be columns while each row's value still depends on that row alone.
 ALL, FIRST, SECOND, NONE = slice(None), slice(0, 1), slice(1, 2), slice(0, 0)
-MOST_MADE = 10**6  # entries of an array that a formula makes from nothing, which keeps every call on it quick
+# An array that a formula makes from constants may have this many entries, which keeps every call on it quick.
+MOST_MADE = 10**6
 MOST_DEGREE = 50  # of a polynomial; rounding leaves nothing of higher ones
 _LARGEST_WHOLE = 2.0**62  # safely within 64-bit integers
 

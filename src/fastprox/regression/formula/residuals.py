@@ -5,20 +5,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastprox._numerics.operators import Dense
 from fastprox._validation.checks import Array
 from fastprox.regression.formula.hierarchy import Part, below_each, parts_of
 from fastprox.regression.formula.terms import Terms
+from fastprox.regression.glm.design import triangle
 from fastprox.regression.priors import Addition
 
-_RIDGE = 1e-8  # on unit columns, which may be collinear; the root of the rounding error balances it against its bias
-_NEGLIGIBLE = 1e-7  # a share of what is left of a column; smaller coefficients are rounding, and would fill it in
-_PASSES = 3  # of refinement; each gains seven digits
-_ROUNDING = 1e-13  # a residual's size beside its column's, below which nothing is left
-_AT_ONCE = 256  # columns, whose coefficients are held dense
+# Columns may be collinear, so their Gram matrix gets this ridge. The root of the rounding error balances the ridge's
+# bias against that error.
+_RIDGE = 1e-8
+# A coefficient below this share of what is left of its column is rounding, and would make a sparse column dense.
+_NEGLIGIBLE = 1e-7
+# Each pass of iterative refinement gains about seven digits.
+_PASSES = 3
+# Nothing is left of a column whose residual is below this share of its size.
+_ROUNDING = 1e-13
+# This many columns are regressed together, since their coefficients are held dense.
+_AT_ONCE = 256
 _FEW_COLUMNS = 64  # up to here, a pass over the rows costs more than the arithmetic of a QR factorisation
 _THIN = 0.02  # the share of entries that are not zero, below which sparse products are the faster
-_BLOCK_ENTRIES = 2**14  # of the design in one factorisation, so that they stay in cache
-_MOST_SEARCHED = 100  # columns among which to look for a hand-made intercept
+# A hand-made intercept is looked for only in designs with fewer columns than this.
+_MOST_SEARCHED = 100
 
 
 class Residuals(NamedTuple):
@@ -86,15 +94,15 @@ def _weighted(matrix: Any, weights: Array, parts: dict[int, list[int]], products
     The regressions will need so many inner `products`. Where it is cheaper, one QR factorisation first leaves only
     as many rows as columns.
     """
-    used = [column for columns in parts.values() for column in columns]
+    used = sorted(column for columns in parts.values() for column in columns)
     if isinstance(matrix, np.ndarray) and len(used) > _FEW_COLUMNS:
         matrix = _sparse_if_thin(matrix)
     if not isinstance(matrix, np.ndarray):
         matrix = (matrix * np.sqrt(weights)[:, None]).tocsc()
-    elif len(matrix) > 2 * len(used) and len(used) ** 2 <= max(products, _FEW_COLUMNS**2):
-        triangle = _triangle(matrix, used, weights)
-        matrix = np.zeros((len(used), matrix.shape[1]), order="F")
-        matrix[:, used] = triangle
+    elif len(matrix) > len(used) and len(used) ** 2 <= max(products, _FEW_COLUMNS**2):
+        factor = triangle(Dense(matrix if len(used) == matrix.shape[1] else matrix[:, used]), weights)
+        matrix = np.zeros((len(factor), matrix.shape[1]), order="F")
+        matrix[:, used] = factor
     else:
         return {at: matrix[:, columns] * np.sqrt(weights)[:, None] for at, columns in parts.items()}
     return {at: matrix[:, columns] for at, columns in parts.items()}
@@ -108,14 +116,6 @@ def _sparse_if_thin(matrix: Array) -> Any:
         return matrix
     places = np.divmod(np.flatnonzero(is_filled), matrix.shape[1])
     return csr_array((matrix[places], places), matrix.shape)
-
-
-def _triangle(matrix: Array, columns: list[int], weights: Array) -> Array:
-    """R, with R^T R = X^T diag(weights) X for those columns X."""
-    height = max(_BLOCK_ENTRIES // len(columns), 8 * len(columns))
-    blocks = [slice(first, first + height) for first in range(0, len(matrix), height)]
-    triangles = [np.linalg.qr(matrix[rows, columns] * np.sqrt(weights[rows, None]), mode="r") for rows in blocks]
-    return np.asarray(np.linalg.qr(np.vstack(triangles), mode="r"))
 
 
 def _hand_made_intercept(terms: Terms, matrix: Any, weights: Array) -> list[int]:

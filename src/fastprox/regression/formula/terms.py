@@ -15,10 +15,12 @@ from fastprox.regression.formula.levels import factorize, positions
 from fastprox.regression.formula.syntax import Term
 from fastprox.regression.formula.table import Table, is_time, kind_of
 
-_LARGE = 2e7  # entries of indicator columns, beyond which the matrix is built sparse
+# The design is built sparse once its indicator columns have more entries than this.
+_LARGE = 2e7
 # formulaic builds a product's columns one by one, and weighs every subset of its factors that have levels.
 _MOST_PRODUCT_COLUMNS, _MOST_CODED = 200_000, 8
-_MOST_ABSENT_LEVELS = 1000  # that C's `levels` may list beyond those that the rows have
+# `C(x, levels=...)` may list this many more levels than the rows have.
+_MOST_ABSENT_LEVELS = 1000
 
 
 def formulaic() -> Any:

@@ -22,7 +22,8 @@ from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
 from fastprox.targets.terms.coordinate import CoordinateTerms
 
-_BATCH, _BATCHES = 16, 256  # proposals; about half are accepted where the bound is of any use
+# Proposals are made in _BATCHES sets of _BATCH. About half are accepted wherever the bound is of any use.
+_BATCH, _BATCHES = 16, 256
 _TURN = threading.Lock()  # the limit on BLAS is shared by all threads
 
 

@@ -68,13 +68,25 @@ def nonzero_rows(X: Operator) -> Mask:
     return found
 
 
+def triangle(design: Operator, weight: Array) -> Array:
+    """R, with R^T R = X^T diag(weight) X."""
+    if not design.entries:
+        return np.zeros((0, design.shape[1]))
+    if isinstance(design, Dense):
+        return compress(design.array, 0 * weight, weight)[0].array
+    gram = design.gram(weight).array
+    unit = np.sqrt(np.diag(gram)).clip(1e-300)
+    values, vectors = np.linalg.eigh(gram / unit / unit[:, None])
+    return (vectors * np.sqrt(np.where(values > 1e-13 * len(values), values, 0))).T * unit
+
+
 def compress(X: Array, offset: Array, weight: Array) -> tuple[Dense, Array]:
     """R and r of dim + 1 rows, with |R x + r|^2 = sum of weight (X x + offset)^2 for every x."""
-    triangle = np.empty((0, X.shape[1] + 1))
+    factor = np.empty((0, X.shape[1] + 1))
     for part in chunks(X):
         scaled = np.column_stack([X[part], offset[part]]) * np.sqrt(weight[part, None])
-        triangle = np.asarray(np.linalg.qr(np.concatenate([triangle, scaled]), mode="r"))
-    return Dense(np.ascontiguousarray(triangle[:, :-1])), triangle[:, -1].copy()
+        factor = np.asarray(np.linalg.qr(np.concatenate([factor, scaled]), mode="r"))
+    return Dense(np.ascontiguousarray(factor[:, :-1])), factor[:, -1].copy()
 
 
 def largest_eigenvalue(X: Operator, weight: Array) -> float:

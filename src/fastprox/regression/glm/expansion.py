@@ -26,19 +26,29 @@ from fastprox.regression.glm.posterior import GLMPosterior
 from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.smooth import Smooth
 
-_MARGIN = 4  # of the radius over sqrt(dim); a normal law has under 1e-6 of its mass beyond
+# The radius exceeds sqrt(dim) by this much. A standard normal law has under 1e-6 of its mass beyond it.
+_MARGIN = 4
 # A row's predictor may have this standard deviation. Rows that point the same way then bend V by at most 0.9 at
 # 3.3 standard deviations, which does not yet hold a chain in that tail.
 _WIDEST = 0.15
 _TASK = 2**19  # entries of X that a thread takes at a time; they stay in cache between two products
-_NEWTON_PASSES = 3  # from the subsample's mode, before the full search takes over
-_OFF_CENTRE = 0.25, 0.15  # the squared distance to the mode, in all and per dimension, that adds little to |v|^3
-_OFF_SCALE = 1.5  # the factor by which a curvature may differ from one
-_TRUSTED = 0.02  # a curvature below which an undamped Newton step could overshoot far
-_LEAST_QUADRATIC = 0.5  # the share of the curvature that must not come from rows kept in full, in any direction
-_FLATTEST = 1e-3  # and the share assumed under a flat prior
-_MOST_REJECTION = 1.5  # the sum of the c_i, which is about minus the log of the share of moves that no row rejects
-_SETUP = 2000  # nanoseconds for each of a fit's 5,000 moves: the expansion, and the longer warm-up
+# At most this many Newton steps are taken from the subsample's mode, before the full search takes over.
+_NEWTON_PASSES = 3
+# A centre is near enough if its squared distance to the mode is below the first number plus the second times dim, since
+# that adds little to |v|^3.
+_OFF_CENTRE = 0.25, 0.15
+# A map whitens well enough if every curvature is within this factor of one.
+_OFF_SCALE = 1.5
+# Below this curvature, an undamped Newton step could overshoot far.
+_TRUSTED = 0.02
+# In every direction, at least this share of the curvature must come from the quadratic part of S.
+_LEAST_QUADRATIC = 0.5
+# Where a flat prior leaves that part no curvature, it is taken to have this share.
+_FLATTEST = 1e-3
+# The sum of the c_i may be this large. It is about minus the log of the share of moves that no row rejects.
+_MOST_REJECTION = 1.5
+# Making the expansion and the longer warm-up add about this many nanoseconds to each of a fit's 5,000 moves.
+_SETUP = 2000
 
 
 def _move_work(rows: Any, dim: int) -> Any:
@@ -47,12 +57,15 @@ def _move_work(rows: Any, dim: int) -> Any:
 
 
 def _reading_work(bounds: Any, dim: int) -> Any:
-    """The same for the subsampled test, given the sum of the c_i. Most rows come from main memory."""
+    """Rough nanoseconds of one subsampled test, given the sum of the c_i. Most rows come from main memory."""
     return 2 * (dim + 1) ** 1.5 * bounds * (30 + dim)
 
 
 def _draw_work(kept: Any, bounds: Any, dim: int) -> Any:
-    """Of an effective draw. Rows that are kept in full are far from quadratic, so they take more leaps."""
+    """Rough nanoseconds of one effective draw, given the number of rows kept in full and the sum of the c_i.
+
+    Rows that are kept in full are far from quadratic, so they take more leaps.
+    """
     return (_move_work(2 * kept, dim) + _reading_work(bounds, dim)) * (2 * np.exp(bounds) - 1)
 
 
@@ -200,7 +213,7 @@ def _runs(length: int, size: int) -> list[slice]:
 
 
 def _gradient(posterior: GLMPosterior, x: Array) -> Array:
-    """Of the likelihood."""
+    """The (dim,) gradient of the likelihood alone, summed in an order that does not depend on the threads."""
 
     def of_rows(part: slice) -> Array:
         X = posterior.design.array[part]
@@ -210,7 +223,10 @@ def _gradient(posterior: GLMPosterior, x: Array) -> Array:
 
 
 def _sum_rows(posterior: GLMPosterior, map: AffineMap) -> _Sums:
-    """Rows are whitened before they are summed, since the Gram matrix of X itself may be singular to rounding."""
+    """One pass over the rows, for their Taylor terms about the centre of `map`.
+
+    Rows are whitened before they are summed, since the Gram matrix of X itself may be singular to rounding.
+    """
     count, dim = posterior.design.shape
     triangle = np.transpose(np.linalg.qr(map.matrix.toarray().T, mode="r")).copy()  # the same map, up to a rotation
     by_row = np.empty((5, count))
@@ -247,6 +263,7 @@ def _kept_rows(sums: _Sums, dim: int, copies: float = 1.0) -> Mask:
 
 
 def _expansion(posterior: GLMPosterior, sums: _Sums) -> TaylorExpansion:
+    """Choose the rows to keep in full, and take their Taylor terms back out of the sums."""
     X, map, dim = posterior.design.array, sums.map, posterior.dim
     prior = posterior.prior.substituted(map)
     assert prior.slope is not None

@@ -22,8 +22,11 @@ from fastprox.targets.quadratic import Normal, Quadratic
 from fastprox.targets.smooth import Parts, Smooth
 
 _CACHED_ENTRIES = 2**17  # a design this small stays in cache, beside a second copy
-_TALL, _LARGE = 8, 2**20  # rows per column and entries from which a map costs little, and a mapped copy of X much
-# Times sqrt(entries), the rows from whose mode one Newton step on all rows lands within sqrt(dim) / 4 of the true one.
+# A design with at least _TALL rows to a column and _LARGE entries keeps a map apart: applying the map then costs
+# little, and a mapped copy of X costs much.
+_TALL, _LARGE = 8, 2**20
+# A subsample has this many times sqrt(entries) rows. From its mode, one Newton step on all rows lands within
+# sqrt(dim) / 4 standard deviations of the true mode.
 _SUBSAMPLE_ROWS = 6
 
 
@@ -110,7 +113,7 @@ class GLMPosterior(Smooth):
 
     @cached_property
     def subsample(self) -> Subsample | None:
-        """None unless it is far smaller and has a mode, which proves that the whole posterior has one too."""
+        """A far smaller posterior, or None if it has no mode. If it has one, then so has the whole posterior."""
         count, size = self.design.shape[0], int(_SUBSAMPLE_ROWS * math.sqrt(self.design.entries))
         if not isinstance(self.design, Dense) or self.design.entries < _LARGE or 4 * size > count:
             return None

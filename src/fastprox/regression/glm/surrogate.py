@@ -25,9 +25,11 @@ _WEIGHTS /= _WEIGHTS.sum()
 _SHARE, _NEGLIGIBLE, _TOLERABLE = 0.3, 0.001, 0.02
 # The merged rows' error in V at any row's 0.05% quantiles, which costs a factor exp(-error) of acceptance there.
 _RADIUS, _TAIL_ERROR = 3.3, 0.5
-_SAMPLED = 8  # rows that stand for any set whose errors add up to that
+# About this many rows are sampled from any set whose errors add up to _TAIL_ERROR.
+_SAMPLED = 8
 _BLOCK = 2**15  # numbers per temporary, which then stays in cache
-_LARGEST = 1e15  # whose products stay finite in single precision
+# Products of numbers up to this size stay finite in single precision.
+_LARGEST = 1e15
 
 
 @dataclass(frozen=True, eq=False)

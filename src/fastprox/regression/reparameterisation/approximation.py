@@ -13,7 +13,8 @@ from fastprox.regression.reparameterisation.coordinates import CoefficientLaw
 from fastprox.regression.reparameterisation.solvers import diagonal_blocks, solve_effects, times_each_level
 from fastprox.regression.reparameterisation.working import Curvature, Working
 
-_LEAST_SHARE = 1e-14  # of a precision; what is smaller is rounding
+# Anything below this share of a precision is rounding.
+_LEAST_SHARE = 1e-14
 
 
 class Approximation:
@@ -88,7 +89,10 @@ class Approximation:
         self.x, self.z = x, self.model.priors.standardised(x)
 
     def coefficient_law(self, widths: Array) -> tuple[CoefficientLaw, Array]:
-        """With its relative variances. An outer coefficient is any bound plus its width times its entry of v."""
+        """The coefficients' law, and its rows of `relative_variances`.
+
+        An outer coefficient is its lower bound, if it has one, plus its entry of `widths` times its entry of v.
+        """
         working = self.working
         centre = self.x[: working.expand.shape[0]].copy()
         if working.anchor is not None:

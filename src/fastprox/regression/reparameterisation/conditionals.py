@@ -86,7 +86,10 @@ def _nested_in(fit: Approximation, index: int) -> dict[int, Index]:
 
 
 def _integrate_nested(fit: Approximation, index: int, parents: dict[int, Index]) -> Likelihood:
-    """Outer levels share no inner effects, so one solve gives the inner effects' response to all of them."""
+    """What the data say of grouping `index`, with the groupings in `parents` integrated out.
+
+    Outer levels share no inner effects, so one solve gives the inner effects' response to all of them.
+    """
     from scipy.sparse import csc_array
 
     blocks, part, (_, cross, bottom, _) = fit.model.blocks, fit.parts[index], fit.curvature
@@ -144,7 +147,10 @@ def _crossed_law(fit: Approximation, index: int, likelihood: Likelihood) -> tupl
 def _contrast_law(
     fit: Approximation, index: int, likelihood: Likelihood, pivot: int, at_x: Array, information: Array
 ) -> EffectLaw:
-    """Its mean answers the coefficients, and each earlier grouping's average, as the whole approximation's does."""
+    """The law of the contrasts between a crossed grouping's levels.
+
+    Its mean responds to the coefficients, and to each earlier grouping's average, as the whole approximation's does.
+    """
     blocks, part, (_, cross, bottom, _) = fit.model.blocks, fit.parts[index], fit.curvature
     levels, q, width = blocks[index].levels, blocks[index].q, cross.shape[1]
 
@@ -184,7 +190,7 @@ def _reflected(blocks: Array, pivot: int) -> Array:
 
 
 def _pseudoinverse(matrix: Array, reference: Array) -> Array:
-    """Directions in which `matrix` is rounding beside `reference` are left out."""
+    """The inverse of a (q, q) matrix, without the directions in which it is mere rounding beside `reference`."""
     unit = np.sqrt(abs(np.diag(reference)) + abs(np.diag(matrix))) + 1e-150
     values, vectors = np.linalg.eigh(matrix / unit / unit[:, None])
     kept = vectors[:, values > 1e-9] / unit[:, None]
@@ -192,7 +198,7 @@ def _pseudoinverse(matrix: Array, reference: Array) -> Array:
 
 
 def _semidefinite(blocks: Array) -> Array:
-    """A difference of two large precisions can round to less than zero."""
+    """(levels, q, q) blocks without negative eigenvalues, which a difference of large precisions can round to."""
     if blocks.shape[-1] == 1:
         return blocks.clip(0)
     unit = np.sqrt(abs(np.einsum("jaa->ja", blocks)))[..., None] + 1e-150

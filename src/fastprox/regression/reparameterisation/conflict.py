@@ -16,9 +16,14 @@ from fastprox.regression.joint import Joint
 from fastprox.regression.model import Model
 from fastprox.regression.reparameterisation.coordinates import Conditional
 
-_CONFLICT = 3  # prior scales; leaving the prior costs under five nats before that, which no second mode can save
-_COMPARABLE = np.log(20)  # the ratio of masses within which a second mode is refused at once; chains weigh the rest
-_APART = 7  # standard deviations; the barrier between nearer modes is under about six nats, which chains cross
+# A coefficient contradicts its prior once it lies this many scales from it. Nearer, the prior costs under five nats,
+# which no second mode can save.
+_CONFLICT = 3
+# A second mode with over a twentieth of the first one's mass is refused at once. Warm-up's chains weigh lighter ones.
+_COMPARABLE = np.log(20)
+# Modes are separate from this many standard deviations apart. Between nearer ones the barrier is under about six nats,
+# which chains cross.
+_APART = 7
 
 
 class Mode(NamedTuple):

@@ -10,9 +10,12 @@ from fastprox._validation.checks import Array
 from fastprox.regression.reparameterisation import conflict
 from fastprox.regression.reparameterisation.pilot import Pilot
 
-_SPREAD = 2.0  # the sd of a log scale, as wide as Stan's starts
-_FURTHEST = 8.0  # in a log scale from the pilot's, so that a very vague prior does not waste the point
-_MOST_CHANGED = 8  # one vector group
+# The log of each scale is drawn with this standard deviation, which is as wide as Stan's starts.
+_SPREAD = 2.0
+# A log scale stays this near to the pilot's, so that a very vague prior does not waste the point.
+_FURTHEST = 8.0
+# At most this many coefficients get a point of their own, which fills one vector of chains.
+_MOST_CHANGED = 8
 
 
 def far_points(pilot: Pilot, count: int, rng: np.random.Generator) -> Array:

@@ -16,11 +16,15 @@ from fastprox.regression.reparameterisation.smoothing import Smoothed
 _SPACING = 0.5
 _KNOTS = np.arange(-4.5, 4.6, _SPACING)  # beyond these the map is linear
 _LOG_TAILS = np.log([math.erfc(-knot / math.sqrt(2)) / 2 for knot in _KNOTS[_KNOTS <= 0]])
-_PROBES = 16, 32, 64  # how many to try in turn; they reach 21, a thousand and three million standard deviations
-_TAIL = 3  # probes on each side before 2.8 standard deviations, from where the potential must rise
+# These numbers of probes are tried in turn. They reach 21, a thousand and three million standard deviations.
+_PROBES = 16, 32, 64
+# On each side, this many probes lie within 2.8 standard deviations. Beyond them the potential must rise.
+_TAIL = 3
 _FINER = 20  # grid points between two probes
-_SLOPES = 0.1, 1e3  # the least and the most, as multiples of that of a normal law's map
-MOST_FITTED = 64  # coordinates; with more, each has so little say in the step size that a linear map will do
+# The map's slope stays between these multiples of the slope that a normal law would have.
+_SLOPES = 0.1, 1e3
+# With more outer coordinates than this, each has so little say in the step size that a linear map will do.
+MOST_FITTED = 64
 _FIRST = _KNOTS[0] - 2.5 * _SPACING  # where the first piece begins
 _INVERSION_STEPS = 10
 

@@ -24,15 +24,23 @@ from fastprox.regression.reparameterisation.newton import fit_given_scales, fit_
 from fastprox.regression.reparameterisation.smoothing import Smoothed, normal_offsets
 from fastprox.regression.reparameterisation.working import Working
 
-_ROUNDS, _VARIATIONAL_ROUNDS = 40, 6  # at most; a round can move a scale by a factor of 50, and two or three are usual
-_OFF_CENTRE = 0.5  # standard deviations between a slope's column and zero, from which centring it saves leaps
-_NARROW = 0.1  # a prior's spread over its mean, below which it fixes an sd better than 50 levels do
-_MOST_EFFECTS = 128  # of one level; a gradient costs their cube, and the pilot their fourth power
-_FAINT = 1e-8  # a weight on the priors that leaves the coefficients to the data, and still holds collinear ones
-# So many sds out, a normal potential has risen by 50, and that of Student's t by under _LOOSE if its df is 3 or less.
+# The most rounds of each kind. One round can move a scale by a factor of 50, and two or three are usual.
+_ROUNDS, _VARIATIONAL_ROUNDS = 40, 6
+# Centring a slope's column saves leaps once its mean is this many standard deviations from zero.
+_OFF_CENTRE = 0.5
+# A prior whose spread is below this share of its mean fixes an sd better than 50 levels do.
+_NARROW = 0.1
+# A level may have this many effects. A gradient costs the cube of that number, and the pilot its fourth power.
+_MOST_EFFECTS = 128
+# Priors with this weight leave the coefficients to the data, but still hold collinear ones in place.
+_FAINT = 1e-8
+# At _FAR standard deviations a normal potential has risen by 50, but Student's by under _LOOSE if its df is 3 or less.
 _FAR, _LOOSE = 10, 7
-_FEW_ROWS = 1.5  # per level; with two, the differences within levels fix the noise by themselves
-_UPPER, _WIDE = 1.5, 5  # a normal quantile, and the factor above its mode at which an sd there counts as far
+# With fewer rows to a level than this, an intercept's sd is hard to tell from the noise. With two rows, the differences
+# within levels fix the noise.
+_FEW_ROWS = 1.5
+# An sd has a wide range if, at the normal quantile _UPPER, it is over _WIDE times its mode.
+_UPPER, _WIDE = 1.5, 5
 
 
 class Pilot(NamedTuple):
@@ -67,6 +75,7 @@ def fit_pilot(joint: Joint) -> Pilot:
 
 
 def _fit(working: Working) -> Pilot:
+    """Fit by Laplace's method, move to the heaviest mode, refine by variational rounds, and fit the marginal maps."""
     joint, model = working.joint, working.model
     x, widths = _first_guess(working)
     pairs = zip(model.blocks, joint.data.groupings, strict=True)
@@ -96,7 +105,10 @@ def _fit(working: Working) -> Pilot:
 
 
 def _starts_in_other_modes(working: Working, x: Array) -> list[Array]:
-    """The fit x may have followed the data away from a prior, or stayed with a prior that the data contradict."""
+    """Points x from which a fit would find any other mode.
+
+    The fit at x may have followed the data away from a prior, or stayed with a prior that the data contradict.
+    """
     model = working.model
     if model.log_concave:
         return []
@@ -137,6 +149,7 @@ def _check_size(model: Model) -> None:
 
 
 def _laplace_fit(working: Working, chart: Chart, x: Array, checks_propriety: bool = False) -> tuple[Pilot, Smoothed]:
+    """Rounds from the (dim,) point x until the scales settle. It returns the last pilot, and the potential of its u."""
     none = np.zeros((1, len(x)))
     for round_ in range(_ROUNDS):
         pilot, potential, is_settled = _round(working, chart, x, x, none, none, checks_propriety and round_ == 0)
@@ -180,6 +193,7 @@ def _round(
 
 
 def _with_marginals(pilot: Pilot, potential: Smoothed) -> Pilot:
+    """The same pilot, with maps that make each outer coordinate nearly standard normal."""
     outer, centre, unit = pilot.coordinates.outer, pilot.centre.copy(), np.sqrt(np.diag(pilot.curvature))
     marginals = Marginals.fitted(potential, centre, outer, 1 / unit)
     centre[outer] = 0
@@ -203,7 +217,10 @@ def _with_upper_sds(pilot: Pilot) -> Array | None:
 
 
 def _centring(model: Model, block: Block, columns: Array) -> Centring | None:
-    """Where slopes' columns lie far from zero, the data fix the covariance only about the columns' means."""
+    """How to state this grouping's covariance at centred columns, or None if that would not help.
+
+    Where slopes' columns lie far from zero, the data fix the covariance only about the columns' means.
+    """
     if not block.pairs or model.lower[block.scales][: block.q].any():
         return None
     if not all(map(_suits_centring, model.priors.laws[block.scales])):

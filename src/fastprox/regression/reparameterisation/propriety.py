@@ -8,9 +8,10 @@ from fastprox._numerics.limits import FACTOR_LIMIT
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.regression.families.family import Counts
+from fastprox.regression.glm.design import triangle
 from fastprox.regression.joint import Joint
 from fastprox.regression.model import Model
-from fastprox.regression.reparameterisation.working import Working, triangle
+from fastprox.regression.reparameterisation.working import Working
 
 _COLLINEAR = 1e-13  # the least singular value of unit columns; a quartic in calendar years has 1e-11
 # The noise, as a share of the outcomes' size and of the effects', below which it is rounding.

@@ -11,11 +11,12 @@ from fastprox._numerics.limits import DENSE_LIMIT, EIGEN_LIMIT
 from fastprox._numerics.operators import Dense, Diagonal, Operator, Sparse
 from fastprox._validation.checks import Array
 from fastprox.regression.families.family import Weights
-from fastprox.regression.glm.design import compress
+from fastprox.regression.glm.design import triangle
 from fastprox.regression.joint import Joint, SumOfSquares
 from fastprox.regression.reparameterisation.solvers import compact
 
-# A diagonal preconditioner costs about as many leaps as the priors' `cancellation`, so beyond _SKEW a dense one pays.
+# With a diagonal preconditioner a move needs about as many leaps as the priors' `cancellation`. So a dense one pays
+# once that exceeds _SKEW.
 _SKEW, _MOST_SKEW = 100, 5000
 
 
@@ -28,7 +29,7 @@ class Curvature(NamedTuple):
     weight: Weights
 
     def times(self, factor: float) -> "Curvature":
-        """For one predictor."""
+        """These blocks times a number. The model must have one linear predictor."""
         bottom = None if self.bottom is None else self.bottom * factor
         weight = Weights(self.weight.diagonal * factor)
         return Curvature(type(self.top)(self.top.array * factor), self.cross * factor, bottom, weight)
@@ -58,7 +59,7 @@ class Working:
     """
 
     def __init__(self, joint: Joint, loose: Sequence[int] = ()) -> None:
-        """`loose` lists entries of x."""
+        """`loose` lists the entries of x whose priors' heavy tails the data do not cut off."""
         from scipy import sparse
 
         self.joint, self.model = joint, joint.model
@@ -165,7 +166,7 @@ class Working:
         return self.columns.gram(weight).congruent(self.whitener).array
 
     def curvature(self, points: Array) -> Curvature:
-        """The mean over some points, which share the family's parameters."""
+        """The likelihood's mean Hessian over (points, dim) points, which share the family's parameters."""
         rows, parameters = self.joint.rows, points[0, self.model.parameters]
         if rows.family.is_squares:
             return self._unit_curvature.times(float(np.prod(parameters)) ** -2)
@@ -195,6 +196,7 @@ class Working:
         return Curvature(Dense(top), np.hstack(cross), bottom.T, weight)
 
     def _top(self, weight: Weights) -> Array:
+        """The Hessian in the whitened coefficients of all predictors, as one square array."""
         count, width = self.model.predictors, self.columns.shape[1]
         top = np.empty((count, width, count, width))
         for k in range(count):
@@ -245,15 +247,3 @@ class Working:
     def _unit_blocks(self) -> tuple[Operator, Operator | None, Operator | None]:
         top, cross, bottom, _ = self._unit_curvature
         return (top, None, None) if bottom is None else (top, Dense(cross), compact(bottom))
-
-
-def triangle(design: Operator, weight: Array) -> Array:
-    """R, with R^T R = X^T diag(weight) X."""
-    if not design.entries:
-        return np.zeros((0, design.shape[1]))
-    if isinstance(design, Dense):
-        return compress(design.array, 0 * weight, weight)[0].array
-    gram = design.gram(weight).array
-    unit = np.sqrt(np.diag(gram)).clip(1e-300)
-    values, vectors = np.linalg.eigh(gram / unit / unit[:, None])
-    return (vectors * np.sqrt(np.where(values > 1e-13 * len(values), values, 0))).T * unit
