@@ -35,7 +35,15 @@ def attempt(target, **options):
 
 @pytest.mark.parametrize(
     ("weights", "sds", "dim"),
-    [([0.99, 0.01], [0.1, 1], 10), ([0.5, 0.5], [0.01, 1], 2), ([0.98, 0.02], [1, 100], 2)],
+    [
+        ([0.99, 0.01], [0.1, 1], 10),
+        ([0.5, 0.5], [0.01, 1], 2),
+        ([0.98, 0.02], [1, 100], 2),
+        ([0.9, 0.1], [1, 150], 10),
+        ([0.5, 0.5], [1, 300], 10),
+        ([0.99, 0.01], [1, 1000], 3),
+        ([0.5, 0.5], [1, 50], 100),
+    ],
 )
 def test_components_that_chains_do_not_cross_between_are_reported(weights, sds, dim):
     assert attempt(mixture(weights, [0, 0], sds, dim), ess=1000, rng=0) is None
@@ -128,3 +136,11 @@ def test_unweighed_regions_would_be_missed(monkeypatch):
 def test_a_warm_up_too_short_to_weigh_a_mode_leaves_a_chain_in_it(warmup):
     with pytest.raises(fp.ConvergenceError):
         fp.sample(conflicting(41, stats.t(3, 0, 0.5)), warmup=warmup, rng=0)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_heavy_tail_is_no_reason_to_refuse_one_chain(seed):
+    def both(x):
+        return 3 * np.log1p(x * x / 5).sum(axis=1), 6 * x / (5 + x * x)
+
+    assert fp.sample(fp.Potential(both, True, dim=2, vectorized=True), chains=1, ess=400, rng=seed).converged

@@ -35,6 +35,7 @@ _MOVES, _LEAPS, _MOST_WINDOWS = 24, 16, 12
 _ACCEPTANCE = 0.75  # that each chain's own step aims at
 # With two reference chains, the scouts fill one vector group. All their moves cost under a tenth of a default fit.
 _SCOUTS, _SCOUTING_MOVES, _SCOUTING_LEAPS, _SCOUTING_WINDOWS = 6, 8, 4, 3
+_WIDEST = 100  # in the map's units, which is as far as the starts reach
 _SEARCHES = 4  # lagging chains from which a mode is sought; each search may take as long as all the windows
 
 
@@ -53,8 +54,8 @@ def dispersed_starts(form: NormalForm, given: Array | None, laplace: AffineMap |
     visits: list[_Visit] = []
     for _ in range(_MOST_WINDOWS):
         window = _move_apart(form.mapped(map), chains, _MOVES, _LEAPS, request.runner)
-        masses = _log_masses(window) + np.log(map.widths).sum()
-        visits.append(_Visit(map, window.looks[-1], masses))
+        visits.append(_Visit.of(map, window))
+        masses = visits[-1].log_masses
         points = map.leave(window.looks[-1].positions)
         centre, sizes = _rescaling(window, masses >= np.median(masses))
         map = map.before(centre, Diagonal(sizes))
@@ -62,14 +63,13 @@ def dispersed_starts(form: NormalForm, given: Array | None, laplace: AffineMap |
         gain = np.median(masses) - np.median(visits[-2].log_masses) if len(visits) > 1 else np.inf
         if abs(gain) < 1 + np.sqrt(form.dim) / 2 and abs(np.log(sizes)).max() < np.log(2):
             break
-    least = _least_log_mass(masses, form.dim)
-    kept = masses >= least
+    kept = visits[-1].is_heavy(visits[-1])
     kept[: len(given)] = True
     lagging = np.flatnonzero(~kept)
     searched = spread_over(lagging[np.argsort(-masses[lagging])], _SEARCHES)
     modes = filter(None, [laplace, *(proper_mode(form, points[chain]) for chain in searched)])
     candidates = [Candidate(mode, _most_log_mass(form, mode)) for mode in modes]
-    candidates += [candidate for visit in visits[::-1] for candidate in visit.candidates(least)]
+    candidates += [candidate for visit in visits[::-1] for candidate in visit.candidates(visits[-1])]
     points[lagging] = points[request.rng.choice(np.flatnonzero(kept), len(lagging))]
     typical = AffineMap(points[masses.argmax()], Diagonal(0.3 * map.widths))
     check_gradient(form, typical, check_precision(form, typical))
@@ -92,22 +92,49 @@ def scouted(form: NormalForm, starts: Starts, given: Array | None, request: Requ
     for _ in range(_SCOUTING_WINDOWS):
         window = _move_apart(whitened, chains, _SCOUTING_MOVES, _SCOUTING_LEAPS, request.runner)
         chains = window.looks[-1]
-        masses = _log_masses(window)
-        if masses.min() >= _least_log_mass(masses, form.dim):
+        visit = _Visit.of(starts.map, window)
+        if visit.is_heavy(visit).all():
             break
-    return tuple(_Visit(starts.map, chains, masses).candidates(_least_log_mass(masses, form.dim)))
+    return tuple(visit.candidates(visit))
 
 
 class _Visit(NamedTuple):
-    """Chains with step sizes of their own, in the coordinates of `map`, and the rough log mass about each."""
+    """Chains with step sizes of their own, in the coordinates of `map`, and the rough log mass about each.
+
+    That is the chain's entropy less its mean V. The entropy is that of independent normal coordinates with the same
+    mean squared gradients. In `log_masses` none of those counts as wider than `_WIDEST`, so that a chain on a plateau
+    cannot outweigh the rest. `hopeful_log_masses` has no such limit, since a plateau may be a very wide component.
+    """
 
     map: AffineMap
     chains: Chains
     log_masses: Array
+    hopeful_log_masses: Array
 
-    def candidates(self, least: float) -> Iterator[Candidate]:
-        """The heaviest first."""
-        for chain in np.argsort(-self.log_masses)[: np.sum(self.log_masses >= least)]:
+    @classmethod
+    def of(cls, map: AffineMap, window: Window) -> "_Visit":
+        level = np.log(map.widths).sum() - window.stacked("value").mean(axis=(1, 2))
+        estimates = []
+        with np.errstate(all="ignore"):
+            stiffness = np.mean(window.stacked("gradient") ** 2, axis=1)
+            for least in (_WIDEST**-2, 1e-300):
+                entropy = 0.5 * np.sum(np.log(2 * np.pi * math.e / stiffness.clip(least)), axis=1)
+                estimates.append(np.nan_to_num(entropy + level, nan=-1e300, neginf=-1e300))
+        return cls(map, window.looks[-1], *estimates)
+
+    @property
+    def margin(self) -> float:
+        """How far below the best a log mass is negligible. The second term is the noise of such estimates."""
+        return float(NEGLIGIBLE + 2 * np.sqrt(len(self.map.centre)))
+
+    def is_heavy(self, last: "_Visit") -> Mask:
+        return self.log_masses >= last.log_masses.max() - self.margin
+
+    def candidates(self, last: "_Visit") -> Iterator[Candidate]:
+        """The places that may have mass beside the best of the `last` visit, the heaviest first."""
+        may_be_heavy = self.hopeful_log_masses >= last.hopeful_log_masses[last.log_masses.argmax()] - self.margin
+        order = np.argsort(-self.log_masses)
+        for chain in order[(self.is_heavy(last) | may_be_heavy)[order]]:
             step = np.full(len(self.map.centre), math.exp(self.chains.tally[chain, LOG_STEP]))
             yield Candidate(self.map.before(self.chains.positions[chain], Diagonal(step)))
 
@@ -119,11 +146,6 @@ def _rescaling(window: Window, leaders: Mask) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         sizes = np.sqrt(np.median(u.std(axis=1), axis=0) / np.median(gradient.std(axis=1), axis=0))
     return np.median(u[:, -1], axis=0), np.nan_to_num(sizes, nan=1).clip(1e-4, 1e4)
-
-
-def _least_log_mass(masses: Array, dim: int) -> float:
-    """The rough log mass under which a region is negligible. The last term is the noise of such estimates."""
-    return float(masses.max() - NEGLIGIBLE - 2 * np.sqrt(dim))
 
 
 def _most_log_mass(form: NormalForm, mode: AffineMap) -> float:
@@ -190,14 +212,3 @@ def _move_apart(form: NormalForm, chains: Chains, moves: int, leaps: int, runner
         looks.append(replace(chains, tally=tally))
         runner.bar.update(1)
     return Window(looks)
-
-
-def _log_masses(window: Window) -> Array:
-    """Per chain, roughly the log mass of the region that it is in: its entropy less its mean V.
-
-    The entropy is that of independent normal coordinates with the same mean squared gradients, which errs low.
-    """
-    with np.errstate(all="ignore"):
-        stiffness = np.mean(window.stacked("gradient") ** 2, axis=1).clip(1e-4)
-        entropy = 0.5 * np.sum(np.log(2 * np.pi * math.e / stiffness), axis=1)
-    return np.nan_to_num(entropy - window.stacked("value").mean(axis=(1, 2)), nan=-1e300, neginf=-1e300)

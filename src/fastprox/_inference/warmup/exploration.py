@@ -32,7 +32,7 @@ ACCEPTANCE, _CAUTIOUS_ACCEPTANCE = 0.8, 0.9
 # Moves in a window. Eight of each chain whiten a near-normal law, and 1,024 whiten whatever can be whitened.
 _FIRST_WINDOW, _LAST_WINDOW = 8, 1024
 _MOST_LEAPS_TAKEN = 30_000  # by each chain, after which no new window opens
-_SPLIT, _SPLIT_WINDOW = 0.8, 128  # only separate regions explain so large a disagreement in so long a window
+SPLIT, _SPLIT_WINDOW = 0.8, 128  # only separate regions explain so large a disagreement in so long a window
 _STUCK, _STUCK_WINDOW = 0.01, 32  # a chain with a lower acceptance over such a window is in a region of another scale
 # A quarter turn makes draws independent. Short steps and rejections lose about a tenth of it.
 _PATH, _SHORTEST_PATH = 1.1 * math.pi / 2, 0.02
@@ -115,7 +115,7 @@ class Exploration:
         first, last = (self.last_window.looks[end].tally[:, [ACCEPTED, TESTED]] for end in (0, -1))
         accepted, tested = (last - first).T
         is_stuck = bool((accepted < _STUCK * tested).any())
-        return is_stuck or (self.window_length >= _SPLIT_WINDOW and self.last_window.agreement.disagreement > _SPLIT)
+        return is_stuck or (self.window_length >= _SPLIT_WINDOW and self.last_window.agreement.disagreement > SPLIT)
 
     def run(self, moves: int | None) -> Self:
         """Take exactly `moves`, or as many as the chains need to agree."""

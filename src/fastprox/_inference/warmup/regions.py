@@ -6,14 +6,15 @@ and a run that is long enough for that is long enough to return there as often a
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from fastprox._engine.chains import Chains
-from fastprox._inference.warmup.exploration import WARMUP_CHAINS, Candidate, Exploration, Starts
+from fastprox._inference.warmup.agreement import share_between_chains
+from fastprox._inference.warmup.exploration import SPLIT, WARMUP_CHAINS, Candidate, Exploration, Starts
 from fastprox._inference.warmup.request import Request
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Diagonal
@@ -54,6 +55,12 @@ class _Region:
         constant = self.map.matrix.log_determinant() + self.form.dim * math.log(2 * math.pi) / 2
         with np.errstate(all="ignore"):
             return np.nan_to_num(constant + np.sum(self.map.enter(points) ** 2, axis=1) / 2 - values, nan=-np.inf)
+
+    def is_one_region(self, others: "list[_Region]") -> bool:
+        """Whether the chains that the `others` do not explain are at one level of V, so that one law can fit them."""
+        chains = len(self.exploration.chains)
+        stayed = _is_new(others, self.points[-chains:], self.values[-chains:])
+        return share_between_chains(self.values.reshape(-1, chains).T[stayed]) < SPLIT
 
     def explains(self, points: Array, values: Array) -> Mask:
         """Where the target, whose V has these `values`, is no denser than this region accounts for."""
@@ -97,23 +104,26 @@ def explore_regions(form: NormalForm, starts: Starts, moves: int | None, request
     if not exploration.window_length:  # the user's warm-up is too short to weigh anything against
         return _with_chains_at(exploration, [candidate.map.centre[None] for candidate in candidates[:_MOST_WEIGHED]])
     is_split = exploration.is_split
+    if candidates and not (is_split or exploration.is_settled):
+        is_split = not _Region(exploration).is_one_region([])
     if is_split:
         narrow = exploration.map.matrix.after(Diagonal(np.full(form.dim, _NARROWER)))
         places = exploration.map.leave(exploration.chains.positions)
         candidates = [Candidate(AffineMap(place, narrow)) for place in places] + candidates
     elif not candidates or not _is_missed(exploration, _centres(candidates)).any():
-        return _with_chains_at(exploration, [])
+        return _with_chains_at(exploration)
 
     known = [] if is_split else [_Region(exploration).mass([], request.rng)]
     masses, unweighed = _weigh_all(form, known, candidates, starts.convex, request)
     if not masses:
-        return _with_chains_at(exploration, [])
+        return _with_chains_at(exploration)
     heaviest = max(masses, key=lambda mass: mass.sampled)
     if is_split or masses[0].log_ratio(heaviest) < -NEGLIGIBLE:
         points = np.resize(heaviest.points, exploration.chains.positions.shape)
         chains = exploration.chains.moved_to(heaviest.region.map.enter(points))
         exploration = Exploration(form, Starts(heaviest.region.map, chains, starts.convex), request.runner).run(moves)
-    return _with_chains_at(exploration, [*_missed_points(exploration, masses, heaviest), *unweighed[:, None]])
+    separate, tails = _missed_points(exploration, masses, heaviest)
+    return _with_chains_at(exploration, [*separate, *unweighed[:, None]], tails)
 
 
 def _weigh_all(
@@ -128,46 +138,50 @@ def _weigh_all(
     doubtful = np.zeros(len(points), bool)
     for attempt in range(_MOST_WEIGHED + 1):
         pending &= _is_new([mass.region for mass in masses], points, values)
-        pending &= most > max((mass.fitted for mass in masses), default=-np.inf) - NEGLIGIBLE
+        pending &= most > max((mass.sampled for mass in masses), default=-np.inf) - NEGLIGIBLE
         if not pending.any() or attempt == _MOST_WEIGHED:
             break
         at = int(pending.argmax())
         pending[at] = False
         doubtful[at] = True
         with suppress(ConvergenceError):
-            mass, is_sure = _weigh_about(form, candidates[at].map, masses, convex, request)
-            masses.append(mass)
-            doubtful[at] = not is_sure
-    return masses, points[pending | doubtful][:_FEWEST_CHAINS]
+            if mass := _weigh_about(form, candidates[at].map, masses, convex, request):
+                masses.append(mass)
+                doubtful[at] = False
+    return masses, points[pending | doubtful][:_MOST_WEIGHED]
 
 
-def _weigh_about(
-    form: NormalForm, map: AffineMap, known: list[_Mass], convex: bool, request: Request
-) -> tuple[_Mass, bool]:
+def _weigh_about(form: NormalForm, map: AffineMap, known: list[_Mass], convex: bool, request: Request) -> _Mass | None:
     """Explore from the map's centre, until the chains settle or leave for the `known` regions.
 
-    Chains that do neither have not filled their region, so it may be heavier than it seems. The mass is then not
-    sure, unless it is already plain that the region matters.
+    Chains that do neither have not filled their region, so it may be heavier than it seems. The result is then None,
+    unless it is already plain that the region matters.
     """
     chains = Chains.begin(np.zeros((_WEIGHING_CHAINS, form.dim)), request.rng)
     exploration = Exploration(form, Starts(map, chains, convex), request.runner)
+    others = [mass.region for mass in known]
     estimates = []
     for length in _WINDOWS:
         is_settled = exploration.run_window(length)
-        latest = _Region(exploration).mass([mass.region for mass in known], request.rng)
+        latest = _Region(exploration).mass(others, request.rng)
         estimates.append(latest)
         if latest.fitted == -math.inf:
             # Chains that are leaving fit a poor normal law, so an earlier window may have seen more of the mass.
-            return max(estimates, key=lambda mass: mass.sampled)._replace(fitted=-math.inf), True
+            return max(estimates, key=lambda mass: mass.sampled)._replace(fitted=-math.inf)
         matters = all(latest.log_ratio(other) > -NEGLIGIBLE for other in known)
-        if length >= _LEAST_WINDOW and (is_settled or matters):
-            return latest, True
-    return latest, False
+        if length >= _LEAST_WINDOW and (is_settled or (matters and latest.region.is_one_region(others))):
+            return latest
+    return None
 
 
-def _missed_points(exploration: Exploration, masses: list[_Mass], heaviest: _Mass) -> Iterator[Array]:
-    """For each region with mass that the tuned chains are not in, as many points as its share of the chains."""
+def _missed_points(exploration: Exploration, masses: list[_Mass], heaviest: _Mass) -> tuple[list[Array], list[Array]]:
+    """For each region with mass that the tuned chains are not in, as many points as its share of the chains.
+
+    First are those of regions that hold their chains, and then those of tails, which chains soon leave.
+    """
     shares = np.exp([min(mass.log_ratio(heaviest), 0) for mass in masses])
+    separate: list[Array] = []
+    tails: list[Array] = []
     for mass, share in zip(masses, shares, strict=True):
         if share < math.exp(-NEGLIGIBLE) or mass.region.exploration is exploration:
             continue
@@ -175,23 +189,26 @@ def _missed_points(exploration: Exploration, masses: list[_Mass], heaviest: _Mas
         is_missed = _is_missed(exploration, points)
         if is_missed.mean() > _MISSED:
             count = max(_FEWEST_CHAINS, round(WARMUP_CHAINS * share / shares.sum()))
-            yield np.resize(points[is_missed], (count, points.shape[1]))
+            groups = tails if mass.fitted == -math.inf else separate
+            groups.append(np.resize(points[is_missed], (count, points.shape[1])))
+    return separate, tails
 
 
-def _with_chains_at(exploration: Exploration, groups: list[Array]) -> Explored:
-    """Move the last chains, and at most half of them, to these groups of points. One of each group is required."""
-    if not groups:
-        is_unsettled = exploration.window_length and not exploration.is_settled
-        return Explored(exploration, exploration.last_window.agreement.furthest_apart if is_unsettled else ())
-    count = len(exploration.chains)
-    share = min(1, count // 2 / sum(map(len, groups)))
-    groups = [group[: max(1, int(share * len(group)))] for group in groups]
-    points = np.concatenate(groups)
-    positions = np.array(exploration.chains.positions)
-    positions[-len(points) :] = exploration.map.enter(points)
-    exploration.chains = exploration.chains.moved_to(positions)
-    firsts = count - len(points) + np.cumsum([0, *map(len, groups[:-1])])
-    return Explored(exploration, (0, *firsts.tolist()))
+def _with_chains_at(exploration: Exploration, separate: Sequence[Array] = (), tails: Sequence[Array] = ()) -> Explored:
+    """Move the last chains, and at most half of them, to these groups. One of each `separate` group is required."""
+    is_unsettled = exploration.window_length and not exploration.is_settled
+    required = exploration.last_window.agreement.furthest_apart if is_unsettled else ()
+    if groups := [*separate, *tails]:
+        count = len(exploration.chains)
+        share = min(1, count // 2 / sum(map(len, groups)))
+        groups = [group[: max(1, int(share * len(group)))] for group in groups]
+        points = np.concatenate(groups)
+        positions = np.array(exploration.chains.positions)
+        positions[-len(points) :] = exploration.map.enter(points)
+        exploration.chains = exploration.chains.moved_to(positions)
+        firsts = count - len(points) + np.cumsum([0, *map(len, groups)])
+        required = (0, *firsts[: len(separate)].tolist()) if separate else required
+    return Explored(exploration, required)
 
 
 def _is_missed(exploration: Exploration, points: Array) -> Mask:
