@@ -178,8 +178,6 @@ def test_foreign_files_are_refused(path):
 def test_what_cannot_be_stored_is_refused_and_the_old_file_stays(path):
     with pytest.raises(ValueError, match=r"arrays\['a'\] has dtype object"):
         write(path, {}, {"a": [{}]})
-    with pytest.raises(ValueError, match="arrays has the key 3"):
-        write(path, {}, {3: [1]})
     with pytest.raises(TypeError, match="header holds a set"):
         write(path, {"a": {1}}, {})
     with pytest.raises(ValueError, match="not a regular file"):

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._inference.interrupts import supervised
-from fastprox._inference.loop import run_to_goal
+from fastprox._inference.loop import run_to_goal, supervised
 from fastprox._inference.plan import make_plan
 from fastprox._inference.resume import restored
 from fastprox._inference.runner import Runner

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastprox._engine.chains import Chains
-from fastprox._inference.interrupts import supervised
-from fastprox._inference.loop import run_to_goal
+from fastprox._inference.loop import run_to_goal, supervised
 from fastprox._inference.plan import Plan
 from fastprox._inference.reentry import entered_again, plan_as_saved
 from fastprox._inference.runner import Runner

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastprox._inference.interrupts import wants_result
+from fastprox._inference.loop import wants_result
 from fastprox._mixing.curve import Mixing, at_most, report
 from fastprox._mixing.mixing import mixing
 from fastprox._mixing.plot import plot_cutoff

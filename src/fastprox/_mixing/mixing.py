@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastprox._inference.interrupts import wants_result
+from fastprox._inference.loop import wants_result
 from fastprox._inference.runner import Runner
 from fastprox._mixing.curve import Mixing
 from fastprox._mixing.exact import MOST_BLOCKS, exact_curve

@@ -12,9 +12,9 @@ member is covered by its CRC-32.
 import json
 import math
 import os
-import re
 import shutil
 import stat
+import tokenize
 import uuid
 import zipfile
 from collections.abc import Mapping
@@ -29,11 +29,19 @@ FORMAT = "fastprox"
 VERSION = 1
 
 _HEADER = "header.json"
-_CHUNK_BYTES = 1 << 20
-_NPY_MAGIC = b"\x93NUMPY\x01\x00"
-# NumPy's own reader evaluates this text and trusts its shape; a pattern admits only what we write.
-_NPY_LAYOUT = re.compile(
-    rb"\{'descr': '([<>|](?:b1|[iu][1248]|f[248]))', 'fortran_order': False, 'shape': \(([\d, ]*)\), \} *\n"
+_CHUNK_BYTES = 1 << 20  # written at a time, so that draws with spare room are never copied whole
+# zipfile, json and NumPy's parser of headers report damage as any of these. RuntimeError covers unknown zip features.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    tokenize.TokenError,
+    EOFError,
+    LookupError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
 )
 
 
@@ -104,8 +112,7 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, NDArra
                 return _read_members(archive, os.fstat(file.fileno()).st_size, shown)
         except ArchiveError:
             raise
-        # zipfile and json report damage as any of these; RuntimeError covers unknown zip features.
-        except (zipfile.BadZipFile, EOFError, OSError, OverflowError, RuntimeError, ValueError) as error:
+        except _DAMAGE as error:
             raise ArchiveError(
                 f"path {shown} is truncated, damaged or not a fastprox file ({error}); "
                 "pass a whole file that save wrote."
@@ -126,12 +133,14 @@ def _partial(destination: Path) -> Path:
 
 
 def _storable(name: str, values: ArrayLike) -> NDArray:
-    if not isinstance(name, str) or not re.fullmatch(r"[\w./-]+", name):
-        raise ValueError(f"arrays has the key {name!r}; use letters, digits and the characters _ . / -.")
     array = np.asarray(values)
-    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+    if not _is_plain(array.dtype):
         raise ValueError(f"arrays[{name!r}] has dtype {array.dtype}; pass booleans or reals of up to 64 bits.")
     return array
+
+
+def _is_plain(dtype: np.dtype) -> bool:
+    return dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
 def _plain_number(value: object) -> object:
@@ -146,14 +155,11 @@ def _write_members(file: IO[bytes], text: str, arrays: Mapping[str, NDArray]) ->
         archive.writestr(zipfile.ZipInfo(_HEADER), text)
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                # NumPy's `write_array` would keep a Fortran order, and holds 32 MB at a time.
                 layout = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
                 np.lib.format.write_array_header_1_0(member, layout)
-                for chunk in np.nditer(
-                    array,
-                    flags=["external_loop", "buffered", "zerosize_ok"],
-                    buffersize=_CHUNK_BYTES // array.itemsize,
-                    order="C",
-                ):
+                flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+                for chunk in np.nditer(array, flags, buffersize=_CHUNK_BYTES // array.itemsize, order="C"):
                     member.write(np.asarray(chunk).tobytes())
 
 
@@ -201,18 +207,13 @@ def _check_stored(members: list[zipfile.ZipInfo], size: int) -> None:
 
 
 def _read_array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> NDArray:
+    """NumPy allocates whatever shape a header claims, so the header is checked against the member's size first."""
     with archive.open(info) as member:
-        start = member.read(len(_NPY_MAGIC) + 2)
-        text = member.read(int.from_bytes(start[-2:], "little"))
-        layout = _NPY_LAYOUT.fullmatch(text)
-        if not start.startswith(_NPY_MAGIC) or layout is None:
+        version = np.lib.format.read_magic(member)
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(member)
+        if version != (1, 0) or is_fortran or not _is_plain(dtype):
             raise ValueError(f"{info.filename} is not a plain array of numbers")
-        dtype = np.dtype(layout[1].decode())
-        shape = tuple(map(int, re.findall(rb"\d+", layout[2])))
-        if len(start) + len(text) + math.prod(shape) * dtype.itemsize != info.file_size:
+        if min(shape, default=0) < 0 or member.tell() + math.prod(shape) * dtype.itemsize != info.file_size:
             raise ValueError(f"{info.filename} does not hold an array of shape {shape}")
-        array = np.empty(shape, dtype)
-        raw = array.reshape(-1).view(np.uint8)
-        for first in range(0, raw.size, _CHUNK_BYTES):
-            raw[first : first + _CHUNK_BYTES] = np.frombuffer(member.read(_CHUNK_BYTES), np.uint8)
-    return array
+        member.seek(0)
+        return np.lib.format.read_array(member, allow_pickle=False)

@@ -15,6 +15,8 @@ class Cures(NamedTuple):
     modes: str
     funnel: str
     stiffness: str
+    # For a V that does not rise in some direction.
+    improper: str = "Add a proper prior or bounds, and check the sign: the potential is minus the log density"
 
 
 BUILT_IN = Cures(
@@ -36,4 +38,5 @@ PROGRAM = Cures(
     modes="If it has two modes or more, keep to one with an ordered or a truncated prior",
     funnel=_NON_CENTRED,
     stiffness="Lower any step_size that you gave, and tighten the model's vaguest priors",
+    improper="Give those variables proper priors",
 )

@@ -77,7 +77,8 @@ class NormalForm(Objective):
     def reduced(self) -> "tuple[Subspace, NormalForm] | None":
         """A subspace across which the target can be drawn exactly, and V along it."""
         restricted = np.zeros(self.dim, bool) if self.terms is None else self.terms.restricted
-        if self.matrix_terms or (found := self.smooth.subspace(restricted)) is None:
+        shortcuts = None if self.matrix_terms else self.smooth.shortcuts()
+        if shortcuts is None or (found := shortcuts.subspace(restricted)) is None:
             return None
         subspace, smooth, axes = found
         terms = None if self.terms is None else self.terms.in_terms_of(subspace.centre, subspace.scale)

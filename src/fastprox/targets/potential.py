@@ -1,5 +1,7 @@
 """A potential that the user supplies."""
 
+import ctypes
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
@@ -12,9 +14,17 @@ from fastprox._validation.checks import Array
 from fastprox.targets._callbacks import CDensity, PythonDensity
 from fastprox.targets.cures import FUNCTION
 from fastprox.targets.form import NormalForm
-from fastprox.targets.signature import addresses
 from fastprox.targets.smooth import Smooth
 from fastprox.targets.target import Target
+
+_EXPECTED = "int (size_t dim, const double *x, double *grad, double *logp, void *user_data)"
+
+# Types are matched by how they are passed, not by how they are spelled.
+_WORD = r"(?:s?size_t|Py_ssize_t|u?intptr_t|u?int64(?:_t)?|(?:unsigned)?longlong" + (
+    r"|(?:unsigned)?long|ulong)" if ctypes.sizeof(ctypes.c_long) == 8 else r"|ulonglong)"
+)
+_STATUS = rf"(?:int|int32(?:_t)?|long|{_WORD})"
+_SIGNATURE = re.compile(rf"{_STATUS}\({_WORD},double\*,double\*,double\*,\w+\*\)")
 
 
 class Potential(Target):
@@ -121,13 +131,38 @@ def python_density(value: Any, gradient: Any, dim: int, vectorized: bool) -> Den
 class _CFunction(Callback):
     def __init__(self, function: Any, *curvature: Any) -> None:
         super().__init__(*curvature)
-        self.function, self.addresses = function, addresses(function)
+        self.function, self.addresses = function, _addresses(function)
 
     def __getstate__(self) -> None:
         raise TypeError("cannot pickle a compiled log density: its address means nothing in another process")
 
     def compile(self) -> Density:
         return CDensity(self.function, *self.addresses, self.dim)
+
+
+def _addresses(function: Any) -> tuple[int, int]:
+    """The addresses of the function and of its user data."""
+    from scipy import LowLevelCallable
+
+    if hasattr(function, "address") and hasattr(function, "ctypes"):  # a Numba cfunc
+        function = LowLevelCallable(function.ctypes)
+    if not isinstance(function, LowLevelCallable):
+        raise TypeError(
+            f"function is a {type(function).__name__}; pass a scipy.LowLevelCallable or a Numba cfunc of C type "
+            f"{_EXPECTED}. For a Python function use Potential(value, gradient, dim=...)."
+        )
+    if not _SIGNATURE.fullmatch(re.sub(r"\bconst\b|\s", "", function.signature)):
+        raise SignatureError(f"function has the C type {function.signature}; it must have the signature {_EXPECTED}.")
+    capsule = ctypes.py_object(tuple.__getitem__(function, 0))
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    context = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(("PyCapsule_GetContext", ctypes.pythonapi))
+    return pointer(capsule, function.signature.encode()), context(capsule) or 0
+
+
+class SignatureError(TypeError, ValueError):
+    """A compiled function has the wrong C type."""
 
 
 class _Caller:

@@ -21,13 +21,14 @@ from fastprox.targets.target import Factor, Target, check_target
 
 
 class _StandardLogistic(Smooth):
-    dim, smoothness, has_hessian = 1, 0.5, True
+    smoothness = 0.5
+    has_hessian = True
+
+    def __init__(self, dim: int) -> None:
+        self.dim = dim
 
     def compile(self) -> Density:
-        return Logistic(1)
-
-    def repeated(self, dim: int) -> Density:
-        return Logistic(dim)
+        return Logistic(self.dim)
 
     def hessian(self, x: Array) -> Operator:
         # Far out the curvature underflows, and a Newton step by it would be too long for any line search to shorten.
@@ -48,7 +49,7 @@ class _Named(NamedTuple):
 
 
 _NAMED = {
-    "logistic": _Named(Target(NormalForm(_StandardLogistic())), 0.0, np.random.Generator.logistic),
+    "logistic": _Named(Target(NormalForm(_StandardLogistic(1))), 0.0, np.random.Generator.logistic),
     "laplace": _Named(Composite(_linear(0.0), l1=1), 0.0, np.random.Generator.laplace),
     "uniform": _Named(Composite(_linear(0.0), lower=0, upper=1), 0.5, np.random.Generator.random),
     "exponential": _Named(Composite(_linear(1.0), lower=0), 0.0, np.random.Generator.exponential),
@@ -112,6 +113,16 @@ class Product(Target):
         return None if draws is None else self.loc + self.scale * draws.reshape(-1, self.dim)
 
 
+def _repeated(marginal: Smooth, dim: int) -> Smooth | None:
+    """The sum of a one-dimensional V over `dim` coordinates, where that has a kernel of its own."""
+    if isinstance(marginal, _StandardLogistic):
+        return _StandardLogistic(dim)
+    if not isinstance(marginal, Quadratic):
+        return None
+    slope = None if marginal.slope is None else marginal.slope.repeat(dim)
+    return Quadratic(marginal.centre.repeat(dim), Diagonal(marginal.precision.diagonal().repeat(dim)), slope)
+
+
 class _Sum(Wrapper):
     """The smooth part of a product whose whole marginal is `law`."""
 
@@ -119,19 +130,21 @@ class _Sum(Wrapper):
         super().__init__(law.smooth)
         self.law, self.loc, self.scale, self.standard_mode = law, loc, scale, standard_mode
         self.dim, self.constant = len(loc), len(loc) * self.inner.constant
-        self.has_hessian = self.inner.repeated(1) is not None  # only the closed forms take a vector of points
+        self.closed_form = _repeated(self.inner, self.dim)
+        self.has_hessian = self.closed_form is not None
 
     def stretch(self) -> tuple[float, float]:
         return float(1 / self.scale.max()), float(1 / self.scale.min())
 
     def compile(self) -> Density:
-        standard = self.inner.repeated(self.dim) or Repeated(self.inner.compile(), self.dim)
+        standard = self.closed_form.compile() if self.closed_form else Repeated(self.inner.compile(), self.dim)
         if self.loc.any() or (self.scale != 1).any():
             return Affine(standard, Diagonal(1 / self.scale).compile(-self.loc / self.scale))
         return standard
 
     def hessian(self, x: Array) -> Operator:
-        return Diagonal(self.inner.hessian((x - self.loc) / self.scale).diagonal() / self.scale**2)
+        assert self.closed_form is not None
+        return Diagonal(self.closed_form.hessian((x - self.loc) / self.scale).diagonal() / self.scale**2)
 
     def as_normal(self) -> Normal | None:
         if not isinstance(normal := self.inner.as_normal(), Normal):

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastprox._native.density import Density
-from fastprox._native.linear import Linear
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Dense, Diagonal, LowRank, Operator, Sparse
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, frozen
 from fastprox.targets import _quadratic
+from fastprox.targets.cures import BUILT_IN
 from fastprox.targets.smooth import Parts, Separable, Smooth
 
 
@@ -40,14 +40,8 @@ class Quadratic(Smooth):
         return float(self.curvatures.max())
 
     def compile(self) -> Density:
-        return _quadratic.Quadratic(self.centre, self.precision.array, self.slope, self._product())
-
-    def _product(self) -> Linear | None:
-        return self.precision.compile(np.zeros(self.dim)) if isinstance(self.precision, Sparse) else None
-
-    def repeated(self, dim: int) -> Density:
-        slope = None if self.slope is None else self.slope.repeat(dim)
-        return _quadratic.Quadratic(self.centre.repeat(dim), self.precision.diagonal().repeat(dim), slope)
+        product = self.precision.compile(np.zeros(self.dim)) if isinstance(self.precision, Sparse) else None
+        return _quadratic.Quadratic(self.centre, self.precision.array, self.slope, product)
 
     def hessian(self, x: Array) -> Operator:
         return self.precision
@@ -66,7 +60,7 @@ class Quadratic(Smooth):
 class Flat(Quadratic):
     """V = 0."""
 
-    improper_cure = "Bound the set in that direction."
+    cures = BUILT_IN._replace(improper="Bound the set in that direction")
 
     def __init__(self, dim: int) -> None:
         super().__init__(np.zeros(dim), Diagonal(np.zeros(dim)))

@@ -117,6 +117,12 @@ class Shortcuts(Protocol):
     def surrogate(self, map: AffineMap | None) -> Surrogate | None:
         """For the inner coordinates of `map`, or else its own, in which the target must be near N(0, I)."""
 
+    def subspace(self, kept: Mask) -> "tuple[Subspace, Smooth, Mask] | None":
+        """A subspace across which V is a standard normal's, V along it, and the coordinates that are its first axes.
+
+        Those include every coordinate marked in `kept`.
+        """
+
     def may_subsample(self) -> bool:
         """Whether an expansion is likely to pay. This costs far less than making one."""
 
@@ -145,9 +151,7 @@ class Smooth(ABC):
     batched : bool
         That code wants all chains at once, always in the same shape.
     cures : Cures
-        Advice for the user if chains fail on it.
-    improper_cure : str
-        Advice for the user if V turns out not to rise in some direction.
+        Advice for the user if it is improper, or chains fail on it.
     """
 
     dim: int
@@ -157,7 +161,6 @@ class Smooth(ABC):
     constant: float = 0.0
     has_hessian = is_whitened = is_callback = batched = False
     cures = BUILT_IN
-    improper_cure = "Add a proper prior or bounds, and check the sign: the potential is minus the log density."
 
     @abstractmethod
     def compile(self) -> Density: ...
@@ -187,13 +190,6 @@ class Smooth(ABC):
     def separable(self) -> Separable | None:
         return Separable(self, np.zeros(1), np.ones(1)) if self.dim == 1 else None
 
-    def subspace(self, kept: Mask) -> "tuple[Subspace, Smooth, Mask] | None":
-        """A subspace across which V is a standard normal's, V along it, and the coordinates that are its first axes.
-
-        Those include every coordinate marked in `kept`.
-        """
-        return None
-
     def rough_mode(self) -> Array | None:
         """A point near the minimiser, if one costs much less than the search for that."""
         return None
@@ -204,10 +200,6 @@ class Smooth(ABC):
 
     def fallback_start(self) -> Array | None:
         """A point at which V does not overflow, for a V that may do so."""
-        return None
-
-    def repeated(self, dim: int) -> Density | None:
-        """For a one-dimensional V, a direct way to compile its sum over `dim` coordinates."""
         return None
 
 

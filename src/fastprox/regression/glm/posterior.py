@@ -17,6 +17,7 @@ from fastprox.errors import ConvergenceError
 from fastprox.regression.families.family import Rows
 from fastprox.regression.glm._likelihood import DenseLikelihood, SparseLikelihood
 from fastprox.regression.glm.design import largest_eigenvalue
+from fastprox.targets.cures import BUILT_IN
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Normal, Quadratic
 from fastprox.targets.smooth import Parts, Smooth
@@ -42,9 +43,9 @@ class GLMPosterior(Smooth):
     """V(x) = the rows' terms at `design` x, plus the `prior`."""
 
     has_hessian = True
-    improper_cure = (
-        "These columns are collinear, or they separate the outcomes perfectly. Drop them, or give them a proper prior "
-        "through priors (or, in a GLM, a finite prior_scale)."
+    cures = BUILT_IN._replace(
+        improper="These columns are collinear, or they separate the outcomes perfectly. Drop them, or give them a "
+        "proper prior through priors (or, in a GLM, a finite prior_scale)"
     )
 
     def __init__(self, design: Operator, rows: Rows, prior: Quadratic) -> None:

@@ -86,7 +86,7 @@ def improper(target: Objective, direction: Array, behaviour: str) -> Convergence
             f"The target is proper, but so much wider in some directions than in others that float64 lacks the "
             f"precision to sample it. Give {listed} a tighter prior, or rescale them."
         )
-    cure = target.smooth.improper_cure
+    cure = target.smooth.cures.improper
     return ConvergenceError(
-        f"The target is improper: its potential {behaviour} along a direction made of {listed}. {cure}"
+        f"The target is improper: its potential {behaviour} along a direction made of {listed}. {cure}."
     )
