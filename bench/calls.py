@@ -1,4 +1,4 @@
-"""Time every public call, through arrays, DataFrames, formulas and callbacks, on a small and a large input.
+"""Time every public call, through arrays, DataFrames, formulas and callbacks, on a small or a large input.
 
 Each time is also given in fits: the time of a default `sample` on a logistic regression of the same size.
 """
