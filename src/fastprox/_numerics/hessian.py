@@ -1,7 +1,7 @@
 """Newton's systems for a sum of weighted rows, in memory that follows the rows' non-zeros."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -51,6 +51,11 @@ class Hessian:
             long = np.vstack([long, matrix.take(is_long).toarray() * np.sqrt(weight[is_long, None])])
         return Hessian(main, long, self.base, (*self.rows, (matrix, weight)))
 
+    def plus_diagonal(self, diagonal: Array) -> "Hessian":
+        if not diagonal.any():
+            return self
+        return replace(self, main=self.main.plus(Diagonal(diagonal)), base=self.base.plus(Diagonal(diagonal)))
+
     def rough(self) -> Operator:
         """As one matrix, in which the long rows count only on the diagonal."""
         if len(self.long):
@@ -69,17 +74,14 @@ class Hessian:
         own = direction @ self.main.apply(direction) + np.sum((self.long @ direction) ** 2)
         return float(own + ridge)
 
-    def solver(self, gradient: Array) -> Solver:
-        """By Woodbury's identity. Along a flat coordinate, the step for this gradient changes V by about one."""
+    @cached_property
+    def solve(self) -> Solver:
+        """Multiplies by the inverse, in which the long rows enter by Woodbury's identity."""
         if self._factor is not None:
             from scipy.linalg import cho_solve
 
             return partial(cho_solve, (self._factor, False), check_finite=False)
-        flat = np.where(self.diagonal() > 0, 1, np.maximum(gradient**2, 1e-200))
-
-        def solve(b: Array) -> Array:
-            return self._main_solver[0](b / flat)
-
+        solve = self._main_solver[0]
         if not len(self.long):
             return solve
         images = np.array([solve(row) for row in self.long])

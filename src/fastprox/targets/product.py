@@ -31,8 +31,7 @@ class _StandardLogistic(Smooth):
         return Logistic(self.dim)
 
     def hessian(self, x: Array) -> Operator:
-        # Far out the curvature underflows, and a Newton step by it would be too long for any line search to shorten.
-        decay = np.maximum(np.exp(-abs(x)), 1e-12)
+        decay = np.exp(-abs(x))
         return Diagonal(2 * decay / (1 + decay) ** 2)
 
 

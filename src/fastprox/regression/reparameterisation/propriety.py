@@ -12,6 +12,7 @@ from fastprox.regression.glm.design import triangle
 from fastprox.regression.joint import Joint
 from fastprox.regression.model import Model
 from fastprox.regression.reparameterisation.working import Working
+from fastprox.targets.mode.propriety import names_along, stays_level
 
 _COLLINEAR = 1e-13  # the least singular value of unit columns; a quartic in calendar years has 1e-11
 # The noise, as a share of the outcomes' size and of the effects', below which it is rounding.
@@ -54,7 +55,7 @@ def check_columns(working: Working) -> None:
         factor = np.vstack([factor @ moves[moved], np.zeros((flat.sum(),) * 2)])
         _, values, vectors = np.linalg.svd(factor / sizes, full_matrices=False)
         if values[-1] < _COLLINEAR:
-            names = _listed([model.names[at] for at in position[flat]], vectors[-1])
+            names = names_along([model.names[at] for at in position[flat]], vectors[-1])
             raise _improper(f"the columns of {names} are collinear or empty. Give them a proper prior, or drop one")
     if working.anchor is not None:
         response = model.data.response
@@ -74,11 +75,9 @@ def check_direction(working: Working, x: Array, step: Array) -> None:
         weight[model.parameters] = weight[working.position[-1]]
     direction = model.priors.uncentred(np.where(weight > 1e-4 * weight.max(), step, 0))
     move = abs(working.joint.products(direction)).max(initial=0) + abs(direction[model.coefficients.stop : count]).sum()
-    if move > 0:
-        values = evaluate_points(working.by_rows, np.stack([x, x + _FAR / move * direction]), True, False)[0]
-        if values[1] < values[0] + 1e-2:
-            names = _listed(list(model.names[:count]), weight[:count])
-            raise _improper(f"{names} separate the outcomes perfectly. Give them a proper prior, or drop them")
+    if move > 0 and stays_level(working.by_rows, x, x + _FAR / move * direction):
+        names = names_along(model.names[:count], weight[:count])
+        raise _improper(f"{names} separate the outcomes perfectly. Give them a proper prior, or drop them")
 
 
 def check_noise(joint: Joint, x: Array) -> None:
@@ -145,18 +144,12 @@ def _vanishing_noise(joint: Joint, is_improper: bool) -> ConvergenceError:
     )
 
 
-def check_finite(value: Array, gradient: Array) -> None:
+def check_finite(value: Array | float, gradient: Array) -> None:
     if not (np.isfinite(value).all() and np.isfinite(gradient).all()):
         raise ConvergenceError(
             "The likelihood overflows at the best first guess that the priors allow. Check the offset, which is on "
             "the scale of the linear predictor, and the priors' locations; and rescale any column beyond 1e50."
         )
-
-
-def _listed(names: list[str], direction: Array) -> str:
-    size = abs(direction)
-    involved = [names[index] for index in np.argsort(-size) if size[index] >= 0.02 * size.max()]
-    return ", ".join(map(repr, involved[:8])) + (f" and {len(involved) - 8} more" if len(involved) > 8 else "")
 
 
 def _improper(reason: str) -> ConvergenceError:

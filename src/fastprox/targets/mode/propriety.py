@@ -1,47 +1,91 @@
-"""Tell whether a potential rises in every direction from the point where the search for its mode ended."""
+"""Tell whether a potential rises in every direction from the point where a search for its minimum ended."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
+from fastprox._native.density import Density
+from fastprox._native.points import evaluate_points
+from fastprox._numerics.hessian import RIDGE, Hessian, Solver
+from fastprox._numerics.krylov import softest_direction
 from fastprox._numerics.operators import Dense, Diagonal
 from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 from fastprox.targets.mode.curvature import curvature_at
 from fastprox.targets.objective import Objective
 
+_FAR = 100  # standard deviations, over which a proper potential must rise
+_LEAST_RISE = 1e-2  # over that distance; a normal law's is 5000, and this is still above V's rounding
+_STEPS = 3  # of inverse iteration or of Newton's method, which are enough where one direction has no curvature
+_MOST_NAMED = 8  # coordinates in a message
 
-def check_proper(target: Objective, x: Array, last_step: Array, descend: Callable[[Array], Array]) -> None:
-    """Look along the directions in which V is least likely to rise. `descend` minimises V from a point."""
-    curvature = curvature_at(target, x).finite()
+
+def stays_level(density: Density, x: Array, far: Array) -> bool:
+    """Whether V is no higher at `far` than at x, which is near its minimum."""
+    values = evaluate_points(density, np.stack([x, far]), True, False)[0]
+    return bool(values[1] < values[0] + _LEAST_RISE)
+
+
+def endless_directions(
+    target: Objective, x: Array, curvature: Hessian, suspects: Iterable[Array], walls: int = 0
+) -> Iterator[tuple[Array, Array]]:
+    """Those of the suspect directions along which V does not rise from x, each with the far point that shows it.
+
+    Raises if a coordinate has no curvature at all, before it takes a suspect. `walls` counts the barrier's terms.
+    """
     diagonal = curvature.diagonal()
-    if (diagonal <= 0).any():
-        raise improper(target, (diagonal <= 0).astype(float), "is flat")
-    unit, (values, gradients) = np.sqrt(diagonal), target.evaluate(x[None])
-    scaled = curvature.array / unit / unit[:, None] if isinstance(curvature, Dense) else None
-    suspects = [last_step * unit]
-    if scaled is not None:
-        flattest = np.linalg.eigh(scaled)[1][:, 0]
-        suspects += [flattest, -flattest]
-    else:
-        # Coordinates that slide away by themselves still have a long way to go; the others have none.
-        step = -gradients[0] / diagonal
-        suspects.append(np.where(abs(step) > 1e-3 * abs(step).max(), step, 0) * unit)
-        suspects += [step * unit for step in _in_flat_columns(target, x)]
+    if not (diagonal > 0).all():
+        raise improper(target, np.where(diagonal > 0, 0.0, 1.0), "is flat")
+    unit = np.sqrt(diagonal)
     for direction in suspects:
-        direction = np.where(_has_prior(target), 0, direction)  # however vague, a prior ends any direction
+        if target.smooth.convexity == 0:  # however vague, a prior ends any direction
+            direction = np.where(_has_prior(target), 0, direction)
         if not direction.any():
             continue
-        direction = direction / abs(direction).max()
-        bend = float(direction @ (direction if scaled is None else scaled @ direction))
-        far = x + 100 * direction / unit / np.sqrt(max(bend, 1e-15))
+        direction = direction / abs(direction * unit).max()
+        # A polytope may reach a few standard deviations further for each wall.
+        far = x + (_FAR + 4 * walls) * direction / np.sqrt(max(curvature.bend(direction), RIDGE**2))
         # What sticks out of the box is rounding, or else the box itself makes this direction proper.
         inside = np.clip(far, target.lower, target.upper)
-        if abs((far - inside) * unit).max() >= 1 or not target.evaluate(inside[None])[0][0] < values[0] + 1e-2:
-            continue
-        # A user's potential may hold a vague prior, which is too flat to see here but draws a search back.
-        if not target.smooth.is_callback or abs((descend(inside) - x) * unit).max() > abs((far - x) * unit).max() / 2:
-            raise improper(target, direction, "does not rise")
+        if abs((far - inside) * unit).max() < 1 and stays_level(target.compile(), x, inside):
+            yield direction * unit, inside
+
+
+def softest_directions(solve: Solver, diagonal: Array) -> tuple[Array, Array]:
+    """Both ways along the direction in which a curvature is least, beside its diagonal."""
+    direction = softest_direction(solve, np.sqrt(diagonal), _STEPS)[0]
+    return direction, -direction
+
+
+def check_mode(target: Objective, x: Array, last_move: Array, descend: Callable[[Array], Array]) -> None:
+    """Raise unless V rises from x, where the search for its mode ended. `descend` minimises V from a point."""
+    curvature = curvature_at(target, x).finite()
+    diagonal = curvature.diagonal()
+
+    def suspects() -> Iterator[Array]:
+        yield last_move
+        if isinstance(curvature, Dense):
+            yield from softest_directions(_solver(curvature), diagonal)
+        else:
+            # Coordinates that slide away by themselves still have a long way to go; the others have none.
+            step = -target.evaluate(x[None])[1][0] / diagonal
+            yield np.where(abs(step) > 1e-3 * abs(step).max(), step, 0)
+            yield from _in_flat_columns(target, x)
+
+    for direction, far in endless_directions(target, x, Hessian.of(curvature), suspects()):
+        if target.smooth.is_callback:
+            # A user's potential may hold a vague prior, which is too flat to see here but draws a search back.
+            returned, began = abs((np.stack([descend(far), far]) - x) * np.sqrt(diagonal)).max(axis=1)
+            if returned <= began / 2:
+                continue
+        raise improper(target, direction, "does not rise")
+
+
+def _solver(curvature: Dense) -> Solver:
+    """With a ridge, since the curvature may be singular. It imports no SciPy, which a small GLM would notice."""
+    diagonal = curvature.diagonal()
+    return partial(curvature.plus(Diagonal(100 * RIDGE * diagonal)).solve_among, np.ones(len(diagonal), bool))
 
 
 def _has_prior(target: Objective) -> Mask:
@@ -56,31 +100,30 @@ def _in_flat_columns(target: Objective, x: Array) -> Iterator[Array]:
     free = np.ones(target.dim, bool) if target.terms is None else ~target.terms.restricted
     if (found := target.smooth.flat_hessian(x, free)) is None:
         return
-    from scipy.linalg import lu_factor, lu_solve
-
     flat, hessian = found
-    unit = np.sqrt(np.diag(hessian))
-    factors = lu_factor(hessian / unit / unit[:, None] + 1e-12 * np.eye(len(unit)), check_finite=False)
+    solve = Hessian.of(Dense(hessian)).solve
 
-    def solve(slope: Array) -> Array:
-        step = np.zeros(target.dim)
-        step[flat] = -lu_solve(factors, slope / unit, check_finite=False) / unit
-        return step
+    def embedded(step: Array) -> Array:
+        return np.bincount(np.flatnonzero(flat), step, target.dim).astype(float)
 
-    for _ in range(3):  # the first Newton steps finish the proper directions, and leave only an endless one
-        x = x + (step := solve(target.evaluate(x[None], terms=False)[1][0, flat]))
+    for _ in range(_STEPS):  # the first Newton steps finish the proper directions, and leave only an endless one
+        step = embedded(-solve(target.evaluate(x[None], terms=False)[1][0, flat]))
+        x = x + step
     yield step
-    step[flat] = np.random.default_rng(0).standard_normal(len(unit)) / unit
-    for _ in range(3):  # inverse iteration, towards the flattest direction
-        step = solve(step[flat] * unit**2 / abs(step[flat] * unit).max())
-    yield step
-    yield -step
+    yield from map(embedded, softest_directions(solve, np.diag(hessian)))
+
+
+def names_along(names: Sequence[str], direction: Array) -> str:
+    """The coordinates that have a noticeable part in a direction, the largest first, for a message."""
+    size = abs(direction)
+    involved = [repr(names[index]) for index in np.argsort(-size) if size[index] >= 0.02 * size.max()]
+    rest = len(involved) - _MOST_NAMED
+    return ", ".join(involved[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def improper(target: Objective, direction: Array, behaviour: str) -> ConvergenceError:
-    size = abs(direction)
-    involved = [target.names[index] for index in np.argsort(-size) if size[index] >= 0.02 * size.max()]
-    listed = ", ".join(map(repr, involved[:8])) + (f" and {len(involved) - 8} more" if len(involved) > 8 else "")
+    """The error for a V that has this behaviour along a direction."""
+    listed = names_along(target.names, direction)
     if target.smooth.convexity > 0:
         return ConvergenceError(
             f"The target is proper, but so much wider in some directions than in others that float64 lacks the "

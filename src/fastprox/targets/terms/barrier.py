@@ -5,7 +5,7 @@ zero the minimiser tends to the mode. At mu = 1 it is a typical point of the tar
 target's precision: for an exponential law they are exactly its mean and one over its variance.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,23 +14,24 @@ import numpy as np
 from fastprox._native.points import evaluate_points
 from fastprox._numerics.hessian import Hessian
 from fastprox._numerics.limits import DENSE_LIMIT
+from fastprox._numerics.newton import RUNAWAY, Newton, Path, Point, missing_curvature
 from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.targets.mode.curvature import hessian_of
-from fastprox.targets.mode.propriety import improper
+from fastprox.targets.mode.propriety import endless_directions, improper, softest_directions
 from fastprox.targets.objective import Objective
 from fastprox.targets.quadratic import Quadratic
+from fastprox.targets.smooth import Mapped, Smooth, Wrapper
 from fastprox.targets.terms.coordinate import CoordinateTerms
 from fastprox.targets.terms.rows import RowTerms
 
 _ITERATIONS = 400  # a step can do no more than double the distance from a wall, so a start in a corner needs many
 _CENTRED = 1e-2  # the Newton decrement, in units of mu, at which a point is on the path
 _WEIGHTS = 10.0 ** -np.arange(1, 11)  # mu on the way to the mode; any smaller, and slacks are mostly rounding
-_SHORT_OF_WALL = 0.99
+_SHORT_OF_WALL = 0.99  # the share of the way to a wall that a step may go, as usual in interior-point methods
 _OVERFLOWING = 1e20  # a potential this high is far up an exponential, which Newton's method descends slowly
-# Standard deviations, over which a proper potential must rise. A polytope may reach one further for each wall.
-_FAR = 100
+_STALE = 100  # a fall in V per coordinate, beyond which an estimate of the curvature belongs to another place
 
 
 class Centre(NamedTuple):
@@ -38,42 +39,87 @@ class Centre(NamedTuple):
     curvature: Operator
 
 
-class _Point(NamedTuple):
-    x: Array
-    value: float
-    gradient: Array
-    smooth_gradient: Array
-    stiffness: Array  # the curvature that each height of the `RowTerms` adds
+class Barrier(Newton):
+    """The searches on one form. One ends early at the first point for which `gives_up` is true."""
 
+    is_convex = True
 
-class Barrier:
-    """`estimate` stands in for the smooth part's Hessian, where that is unknown."""
-
-    def __init__(self, form: Objective) -> None:
-        self.form, self.terms = form, RowTerms.of(form)
+    def __init__(self, form: Objective, gives_up: Callable[[Array], bool] = lambda x: False) -> None:
+        self.form = form
+        self.gives_up = gives_up
+        self.terms = RowTerms.of(form)
         self.density = form.smooth.compile()
-        self.estimate: Operator | None = None
+        self.mu = 1.0
+        self.last_mu = (
+            1.0  # of the last step; with its curvature, the first step for a new mu follows the path's tangent
+        )
+        self.estimate: Operator | None = None  # stands in for the smooth part's Hessian, where that is unknown
+        self.fall = 0.0  # of V since that estimate was measured
 
-    def centre(self, start: Array) -> Centre:
+    def centre(self, start: Array, *, checks_propriety: bool = True) -> Centre:
         """From a point strictly inside the walls. Raises `ConvergenceError` if the target is improper."""
         with np.errstate(all="ignore"):
             first = self._first_point(start)
-            point = self._minimise(first, 1.0)
-            curvature = self._curvature(point)
-            self._check_proper(point, curvature, point.x - first.x)
-        return Centre(point.x, curvature.rough())
+            point = self.minimise(first, _ITERATIONS)
+            curvature = self._curvature(point.x)
+            if checks_propriety:
+                self._check_proper(point, curvature, point.x - first.x)
+            return Centre(point.x, curvature.rough())
 
-    def approach(self, start: Array, gives_up: Callable[[Array], bool]) -> Centre:
-        """The same with no check of propriety, or else the first point on the way for which `gives_up` is true."""
+    def mode(self, centre: Centre) -> Array:
+        self.form.require_piecewise_linear("The search for the mode", "sample and evolve need no mode.")
+        x = centre.x
         with np.errstate(all="ignore"):
-            point = self._minimise(self._first_point(start), 1.0, gives_up)
-            return Centre(point.x, self._curvature(point).rough())
+            for mu in _WEIGHTS:
+                self.last_mu = self.mu
+                self.mu = mu
+                x = self.minimise(self.at(x), _ITERATIONS).x
+        return x
 
-    def _first_point(self, start: Array) -> _Point:
-        point = self._at(start, 1.0)
-        smooth = self.form.smooth
-        if not point.value < _OVERFLOWING and smooth.has_hessian and (safe := smooth.fallback_start()) is not None:
-            point = self._at(self._nearest(safe, start), 1.0)
+    def at(self, x: Array) -> Point:
+        terms, mu = self.terms, self.mu
+        below, above, pull = self._slacks(x)
+        if not (below.min() > 0 and above.min() > 0):
+            return Point(x, np.inf, x, x)
+        (value,), (smooth_gradient,) = evaluate_points(self.density, x[None], True, True)
+        slacks = np.append(below, above)
+        size = np.hypot(mu, pull)
+        value += np.sum(size - mu - mu * np.log((mu + size) / (2 * mu)))
+        value -= mu * np.log(slacks[np.isfinite(slacks)]).sum()
+        gradient = smooth_gradient + terms.pull_back(terms.l1 * pull / (mu + size) - mu / below + mu / above)
+        return Point(x, value if np.isfinite(gradient).all() else np.inf, gradient, smooth_gradient)
+
+    def step_from(self, point: Point) -> Array:
+        if self.gives_up(point.x):
+            return np.zeros(self.form.dim)
+        curvature = self._curvature(point.x)
+        return -curvature.plus_diagonal(missing_curvature(point, curvature.diagonal())).solve(point.gradient)
+
+    def path(self, point: Point, step: Array) -> Path:
+        room = float(self.terms.room(point.x, step))
+        return super().path(point, step)._replace(limit=min(_SHORT_OF_WALL * room, RUNAWAY))
+
+    def goes_on(self, point: Point, moved: Point, decrement: float) -> bool:
+        self.last_mu = self.mu
+        self.fall += point.value - moved.value
+        self._correct_estimate(moved.x - point.x, moved.smooth_gradient - point.smooth_gradient)
+        return decrement >= _CENTRED * self.mu or self.tries_again(moved, decrement)
+
+    def tries_again(self, point: Point, decrement: float) -> bool:
+        is_stale = self.estimate is not None and self.fall > _STALE * self.form.dim
+        if is_stale:
+            self.estimate = None
+        return is_stale
+
+    def _first_point(self, start: Array) -> Point:
+        """`start` knew nothing of the smooth part, which may overflow there or be too far out to show its curvature."""
+        point = self.at(start)
+        if self.form.smooth.parts() is None or not point.value < _OVERFLOWING:
+            distance = _distance_from_fallback(self.form.smooth)
+            if distance is not None:
+                barrier = Barrier(replace(self.form, smooth=distance))
+                nearest = self.at(barrier.minimise(barrier.at(start), _ITERATIONS).x)
+                point = point if point.value < nearest.value else nearest
         if not np.isfinite(point.value):
             raise ConvergenceError(
                 "The potential or its gradient is NaN or infinite at a point strictly inside the constraints. "
@@ -81,87 +127,30 @@ class Barrier:
             )
         return point
 
-    def _nearest(self, x: Array, start: Array) -> Array:
-        """A point inside the walls that is near x in the smooth part's own units, which `start` knew nothing of."""
-        distance = Quadratic(x, Diagonal(self.form.smooth.hessian(x).diagonal().copy()))
-        barrier = Barrier(replace(self.form, smooth=distance))
-        return barrier._minimise(barrier._at(start, 1.0), 1.0).x
+    def _slacks(self, x: Array) -> tuple[Array, Array, Array]:
+        """For each height, how far it is above its lower wall and below its upper one, and its signed l1 term."""
+        terms = self.terms
+        heights = terms.heights(x)
+        return heights - terms.lower, terms.upper - heights, terms.l1 * (heights - terms.kink)
 
-    def mode(self, centre: Centre) -> Array:
-        self.form.require_piecewise_linear("The search for the mode", "sample and evolve need no mode.")
-        with np.errstate(all="ignore"):
-            point = self._at(centre.x, 1.0)
-            for mu in _WEIGHTS:
-                # With the curvature of the last mu, the first step follows the path's tangent.
-                point = self._at(point.x, mu)._replace(stiffness=point.stiffness)
-                point = self._minimise(point, mu)
-        return point.x
-
-    def _at(self, x: Array, mu: float) -> _Point:
-        terms, heights = self.terms, self.terms.heights(x)
-        below, above = heights - terms.lower, terms.upper - heights
-        if not (below.min() > 0 and above.min() > 0):
-            return _Point(x, np.inf, x, x, heights)
-        values, gradients = evaluate_points(self.density, x[None], True, True)
-        slacks = np.append(below, above)
-        pull = terms.l1 * (heights - terms.kink)
+    def _curvature(self, x: Array) -> Hessian:
+        dim, mu = self.form.dim, self.last_mu
+        below, above, pull = self._slacks(x)
         size = np.hypot(mu, pull)
-        value = values[0] + np.sum(size - mu - mu * np.log((mu + size) / (2 * mu)))
-        value -= mu * np.log(slacks[np.isfinite(slacks)]).sum()
-        gradient = gradients[0] + terms.pull_back(terms.l1 * pull / (mu + size) - mu / below + mu / above)
-        stiffness = mu * (terms.l1**2 / (size * (mu + size)) + below**-2 + above**-2)
-        return _Point(x, value if np.isfinite(gradient).all() else np.inf, gradient, gradients[0], stiffness)
-
-    def _minimise(self, point: _Point, mu: float, gives_up: Callable[[Array], bool] | None = None) -> _Point:
-        for _ in range(_ITERATIONS):
-            if gives_up is not None and gives_up(point.x):
-                break
-            step = -self._curvature(point).solver(point.gradient)(point.gradient)
-            decrement = float(-point.gradient @ step)
-            if abs(point.x).max() > 1e100 or not np.isfinite(decrement):
-                break
-            moved = self._line_search(point, step, decrement, mu)
-            if moved is None:
-                break
-            self._learn(moved.x - point.x, moved.smooth_gradient - point.smooth_gradient)
-            point = moved
-            if decrement < _CENTRED * mu:
-                break
-        return point
-
-    def _line_search(self, point: _Point, step: Array, decrement: float, mu: float) -> _Point | None:
-        limit = _SHORT_OF_WALL * float(self.terms.room(point.x, step))
-        length = min(1.0, limit)
-        for _ in range(60):
-            trial = self._at(point.x + length * step, mu)
-            # V is convex, so a slope that is still downhill proves a gain that its values may be too coarse to show.
-            if np.isfinite(trial.value) and (trial.gradient @ step < 0 or trial.value < point.value):
-                break
-            length /= 2
-        else:
-            return None
-        # Newton's steps away from a wall, or along a flat stretch, fall far short.
-        while trial.gradient @ step < -0.25 * decrement * min(1, 1 / length) and 2 * length < min(limit, 1e20):
-            length *= 2
-            further = self._at(point.x + length * step, mu)
-            if not further.value < trial.value:
-                break
-            trial = further
-        return None if np.array_equal(trial.x, point.x) else trial
-
-    def _curvature(self, point: _Point) -> Hessian:
-        dim, matrix, parts = self.form.dim, self.terms.matrix, self.form.smooth.parts()
-        smooth = self._smooth_curvature(point.x) if parts is None else parts.precision
-        total = Hessian.of(smooth.plus(Diagonal(point.stiffness[:dim])))
+        stiffness = mu * (self.terms.l1**2 / (size * (mu + size)) + below**-2 + above**-2)
+        parts = self.form.smooth.parts()
+        smooth = self._smooth_curvature(x) if parts is None else parts.precision
+        total = Hessian.of(smooth.plus(Diagonal(stiffness[:dim])))
         if parts is not None and parts.design is not None and parts.likelihood is not None:
-            total = total.plus_rows(parts.design, parts.likelihood.curvature(parts.design.apply(point.x)))
-        return total if matrix is None else total.plus_rows(matrix, point.stiffness[dim:])
+            total = total.plus_rows(parts.design, parts.likelihood.curvature(parts.design.apply(x)))
+        return total if self.terms.matrix is None else total.plus_rows(self.terms.matrix, stiffness[dim:])
 
     def _smooth_curvature(self, x: Array) -> Operator:
         if self.form.smooth.has_hessian:
             return self.form.smooth.hessian(x).finite()
         if self.estimate is None:
             self.estimate = hessian_of(replace(self.form, terms=self._within_reach(x), penalties=()), x).finite()
+            self.fall = 0.0
         return self.estimate
 
     def _within_reach(self, x: Array) -> CoordinateTerms | None:
@@ -175,12 +164,13 @@ class Barrier:
         behind, ahead = (_SHORT_OF_WALL * self.terms.room(x, sign * np.eye(dim)) for sign in (-1, 1))
         return replace(self.terms.box(dim), lower=x - behind, upper=x + ahead)
 
-    def _learn(self, move: Array, change: Array) -> None:
+    def _correct_estimate(self, move: Array, change: Array) -> None:
         """Correct an estimated curvature by a move and its change of gradient: BFGS, or a rescaling of a diagonal."""
         if self.estimate is None:
             return
         expected = self.estimate.apply(move)
-        found, bend = max(float(move @ change), 0.0), float(move @ expected)
+        found = max(float(move @ change), 0.0)
+        bend = float(move @ expected)
         if not bend > 0:
             self.estimate = None if found > 0 else self.estimate
         elif isinstance(self.estimate, Dense):
@@ -189,18 +179,25 @@ class Barrier:
         else:
             self.estimate = Diagonal(self.estimate.array * max(found / bend, 0.1))
 
-    def _check_proper(self, point: _Point, curvature: Hessian, travelled: Array) -> None:
-        """Look along the way that the search went, and along the flattest direction."""
-        diagonal = curvature.diagonal()
-        if not (diagonal > 0).all():
-            raise improper(self.form, (~(diagonal > 0)).astype(float), "is flat")
-        solve = curvature.solver(point.gradient)
-        flattest = np.random.default_rng(0).standard_normal(self.form.dim) / np.sqrt(diagonal)
-        for _ in range(3):
-            flattest = solve(flattest * diagonal / abs(flattest * np.sqrt(diagonal)).max())
-        level = self.form.evaluate(point.x[None])[0][0]
-        for direction in (travelled, -solve(point.gradient), flattest, -flattest):
-            bend = curvature.bend(direction)
-            far = point.x + (_FAR + 4 * len(self.terms.l1)) * direction / np.sqrt(bend)
-            if abs(point.x).max() > 1e100 or (bend > 0 and self.form.evaluate(far[None])[0][0] < level + 1e-2):
-                raise improper(self.form, direction, "does not rise")
+    def _check_proper(self, point: Point, curvature: Hessian, travelled: Array) -> None:
+        if abs(point.x).max() > RUNAWAY:
+            raise improper(self.form, np.nan_to_num(travelled), "does not rise")
+
+        def suspects() -> Iterator[Array]:
+            yield travelled
+            yield -curvature.solve(point.gradient)
+            yield from softest_directions(curvature.solve, curvature.diagonal())
+
+        for direction, _ in endless_directions(self.form, point.x, curvature, suspects(), len(self.terms.l1)):
+            raise improper(self.form, direction, "does not rise")
+
+
+def _distance_from_fallback(smooth: Smooth) -> Quadratic | None:
+    """The squared distance, in V's own widths, from a point at which V is known not to overflow."""
+    x = smooth.fallback_start()
+    if x is not None:
+        return Quadratic(x, Diagonal(hessian_of(Objective(smooth), x).diagonal().copy()))
+    inner = _distance_from_fallback(smooth.inner) if isinstance(smooth, Wrapper) else None
+    if inner is not None and isinstance(smooth, Mapped):
+        return Quadratic(*inner.parts().mapped(smooth.map)[:3])
+    return inner

@@ -65,7 +65,8 @@ def probe_centre(form: Objective, found: Interior, reduction: Reduction) -> Prob
     """None if the search fails. It will fail again when the centre is needed, which is the time to explain why."""
     try:
         with np.errstate(all="ignore"):
-            u, curvature = Barrier(form).approach(reduction.interior, lambda u: _exceeds(reduction, u, u, _LOST))
+            barrier = Barrier(form, gives_up=lambda u: _exceeds(reduction, u, u, _LOST))
+            u, curvature = barrier.centre(reduction.interior, checks_propriety=False)
             map = laplace_map(u, curvature)
             widths = map.widths
     except (ConvergenceError, np.linalg.LinAlgError):
