@@ -124,3 +124,41 @@ def test_a_weak_prior_makes_separated_data_proper():
     X, _ = regression_data("logistic", 30)
     target = fp.GLM(X, X[:, 1] > 0.5, family="logistic", prior_scale=1e4)
     assert abs(target.gradient(target.mode())).max() < 1e-8
+
+
+def _wall_beyond(loc):
+    normal = np.random.default_rng(1).standard_normal(len(loc))
+    return optimize.LinearConstraint(normal, -np.inf, normal @ loc + 30 * np.linalg.norm(normal))
+
+
+GUMBEL = fp.Potential(lambda x: (x + np.exp(-x)).sum(axis=1), lambda x: 1 - np.exp(-x), dim=1, vectorized=True)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("marginal", ["logistic", GUMBEL], ids=["curvature underflows", "potential overflows"])
+@pytest.mark.parametrize("distance", [30, 1e3, 1e6])
+@pytest.mark.parametrize("on_a_plane", [False, True])
+def test_a_constrained_product_may_lie_far_from_the_origin(marginal, distance, on_a_plane):
+    loc = distance * np.random.default_rng(0).standard_normal(6)
+    plane = [optimize.LinearConstraint(np.ones(6), loc.sum(), loc.sum())] if on_a_plane else []
+    target = fp.Composite(fp.Product(marginal, 6, loc=loc), constraints=[_wall_beyond(loc), *plane])
+    np.testing.assert_allclose(target.mode(), loc, atol=1e-5, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("dim", [6, 30])
+def test_a_constrained_potential_may_begin_far_up_an_exponential(dim):
+    loc = 30 * np.random.default_rng(0).standard_normal(dim)
+    smooth = fp.Potential(lambda x: np.cosh(x - loc).sum(axis=1), lambda x: np.sinh(x - loc), dim=dim, vectorized=True)
+    np.testing.assert_allclose(fp.Composite(smooth, constraints=_wall_beyond(loc)).mode(), loc, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["logistic", "gaussian"])
+@pytest.mark.parametrize("prior_scale", [1e15, 1e30])
+def test_collinear_columns_under_too_vague_a_prior_are_named(family, prior_scale):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((100, 3))
+    y = 1.0 * (X[:, 0] > rng.standard_normal(100))
+    target = fp.GLM(np.column_stack([X, X[:, 0] + X[:, 1]]), y, family=family, prior_scale=prior_scale)
+    with pytest.raises(fp.ConvergenceError, match=r"float64 lacks the precision.*'x\[3\]'.*collinear"):
+        fp.sample(target, rng=0, progress=False)

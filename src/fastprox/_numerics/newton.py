@@ -12,7 +12,7 @@ RUNAWAY = 1e150  # a coordinate beyond this has no square in float64, so a searc
 _NEGLIGIBLE = 1e-14  # a decrement, or a share of V, that rounding hides
 _ARMIJO = 1e-4  # the share of the gain that the slope promises which a step must make, as usual
 # The factors by which a step is shortened in turn. They halve it at first, and together they span all of float64.
-_SHORTENINGS = (0.5,) * 8 + (0.1,) * 22 + (1e-4,) * 90
+_SHORTENINGS = [0.5] * 8 + [0.1] * 22 + [1e-4] * 90
 _MOST_GAIN = 1e6  # times the size of V: no step along one coordinate is trusted to gain more
 
 
@@ -83,9 +83,10 @@ class Newton(ABC):
             trial = self.at(path.at(length))
             if np.array_equal(trial.x, point.x):
                 return None
-            if trial.value < point.value + _ARMIJO * min(point.gradient @ (trial.x - point.x), 0):
+            promised = max(float(point.gradient @ (point.x - trial.x)), 0)
+            if trial.value < point.value - _ARMIJO * promised:
                 break
-            slope = trial.gradient @ step if np.isfinite(trial.value) else np.inf
+            slope = float(trial.gradient @ step) if np.isfinite(trial.value) else np.inf
             if self.is_convex and slope < 0:
                 break
             if not self.is_convex and length * decrement < _NEGLIGIBLE * abs(point.value):

@@ -14,6 +14,7 @@ from fastprox.regression.families.family import Weights
 from fastprox.regression.glm.design import triangle
 from fastprox.regression.joint import Joint, SumOfSquares
 from fastprox.regression.reparameterisation.solvers import compact
+from fastprox.targets.mode.propriety import too_wide
 
 # With a diagonal preconditioner a move needs about as many leaps as the priors' `cancellation`. So a dense one pays
 # once that exceeds _SKEW.
@@ -133,7 +134,13 @@ class Working:
         factor[free:, free:] = np.diag(np.linalg.norm(factor[free:, free:], axis=0))
         # Collinear columns are held by a prior too wide to register, or by a bound.
         floor = 1e-14 * np.linalg.norm(factor, axis=0)
-        factor += np.diag(np.where(abs(np.diag(factor)) <= floor, floor + (floor == 0), 0))
+        is_collinear = abs(np.diag(factor)) <= floor
+        # Along so wide a direction, the rounding of the linear predictor would exceed its standard deviation.
+        strength = np.linalg.norm(held[:, order], axis=0)
+        is_blurred = is_collinear & (strength > 0) & (strength < 0.04 * floor) & (np.arange(width) < free)
+        if is_blurred.any():
+            raise too_wide([self.model.names[at] for at in self.position[order]], 1.0 * is_blurred)
+        factor += np.diag(np.where(is_collinear, floor + (floor == 0), 0))
         back = np.argsort(order)
         return factor[np.ix_(back, back)]
 

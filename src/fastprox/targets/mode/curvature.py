@@ -7,7 +7,8 @@ from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
 from fastprox.targets.objective import Objective
 
-_PROBES = 16  # random directions beyond that, which give each diagonal entry to about a third
+REFRESH = 40  # steps of a search between measurements of the curvature, each of which costs many steps' gradients
+_PROBES = 16  # random directions beyond DENSE_LIMIT, which give each diagonal entry to about a third
 _ROUNDS = 40  # of rescaling the probes; each can change a width by 1e8, so they span all of float64
 _TOUCHING = 1e-3  # of a width; a search stops short of a wall at which V is undefined
 

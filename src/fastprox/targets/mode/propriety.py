@@ -122,14 +122,18 @@ def names_along(names: Sequence[str], direction: Array) -> str:
 
 
 def improper(target: Objective, direction: Array, behaviour: str) -> ConvergenceError:
-    """The error for a V that has this behaviour along a direction."""
-    listed = names_along(target.names, direction)
+    """The error for a V that has this behaviour along a direction. If V is known to be proper, rounding is to blame."""
     if target.smooth.convexity > 0:
-        return ConvergenceError(
-            f"The target is proper, but so much wider in some directions than in others that float64 lacks the "
-            f"precision to sample it. Give {listed} a tighter prior, or rescale them."
-        )
-    cure = target.smooth.cures.improper
+        return too_wide(target.names, direction)
     return ConvergenceError(
-        f"The target is improper: its potential {behaviour} along a direction made of {listed}. {cure}."
+        f"The target is improper: its potential {behaviour} along a direction made of "
+        f"{names_along(target.names, direction)}. {target.smooth.cures.improper}."
+    )
+
+
+def too_wide(names: Sequence[str], direction: Array) -> ConvergenceError:
+    return ConvergenceError(
+        "The target is so much wider in some directions than in others that float64 lacks the precision to sample "
+        f"it. Give {names_along(names, direction)} a tighter prior or rescale them. If their columns are "
+        "collinear, drop one."
     )

@@ -11,7 +11,7 @@ from fastprox._numerics.newton import RUNAWAY, Newton, Path, Point, missing_curv
 from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
-from fastprox.targets.mode.curvature import has_hessian, hessian_of
+from fastprox.targets.mode.curvature import REFRESH, has_hessian, hessian_of
 from fastprox.targets.mode.propriety import check_mode, improper
 from fastprox.targets.objective import Objective
 
@@ -20,7 +20,6 @@ _LOCAL_ITERATIONS = 100  # for a V that is not convex, which down a funnel's nec
 _LAST = 1e-7  # a decrement that one more Newton step squares to rounding
 _SETTLED = 1e-10  # a decrement that a new Hessian would hardly improve on
 _FAR_UP = 1e12  # a V too large to be sampled, so no mode
-_REFRESH = 40  # iterations between estimates of the curvature
 _PAIRS = 20  # that L-BFGS keeps, at the top of the usual range since gradients cost more than its products
 
 
@@ -80,7 +79,7 @@ class _Search(Newton):
         self.terms = target.terms
         self.has_hessian = has_hessian(target)
         self.pairs: deque[tuple[Array, Array]] = deque(maxlen=_PAIRS)
-        self.age = _REFRESH  # the steps since the curvature was found
+        self.age = REFRESH  # the steps since the curvature was found
         self.last_move = np.zeros(target.dim)
         self.last_decrement = 0.0
         self.is_steepest = False  # whether the next step ignores the curvature
@@ -104,7 +103,7 @@ class _Search(Newton):
         if self.is_steepest:  # this step divides an exponential by e
             size = abs(point.gradient).max()
             return -point.gradient / size * (point.value / size) / np.sum((point.gradient / size) ** 2)
-        if self.age >= _REFRESH:
+        if self.age >= REFRESH:
             self.curvature = self._definite_curvature(point)
             self.age = 0
             self.pairs.clear()
@@ -129,14 +128,14 @@ class _Search(Newton):
         is_newton = self.has_hessian and isinstance(self.curvature, Dense) and not self._reuses_hessian()
         is_quadratic = is_newton and self.terms is None and decrement < 1e-3 * self.last_decrement
         self.last_decrement = decrement
-        self.age += _REFRESH if is_newton or (self.has_hessian and decrement > 1e8) else 1
+        self.age += REFRESH if is_newton or (self.has_hessian and decrement > 1e8) else 1
         return not (is_quadratic and decrement < _LAST)
 
     def tries_again(self, point: Point, decrement: float) -> bool:
         if self.age == 0:
             self.is_steepest = self._is_far_up(point) and not self.is_steepest
             return self.is_steepest
-        self.age = _REFRESH
+        self.age = REFRESH
         return not (self._reuses_hessian() and decrement < _SETTLED)
 
     def _is_far_up(self, point: Point) -> bool:

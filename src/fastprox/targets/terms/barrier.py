@@ -18,8 +18,9 @@ from fastprox._numerics.newton import RUNAWAY, Newton, Path, Point, missing_curv
 from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
-from fastprox.targets.mode.curvature import hessian_of
+from fastprox.targets.mode.curvature import REFRESH, hessian_of
 from fastprox.targets.mode.propriety import endless_directions, improper, softest_directions
+from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
 from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.smooth import Mapped, Smooth, Wrapper
@@ -49,18 +50,22 @@ class Barrier(Newton):
         self.gives_up = gives_up
         self.terms = RowTerms.of(form)
         self.density = form.smooth.compile()
+        self.is_centred = False
         self.mu = 1.0
         self.last_mu = (
             1.0  # of the last step; with its curvature, the first step for a new mu follows the path's tangent
         )
         self.estimate: Operator | None = None  # stands in for the smooth part's Hessian, where that is unknown
-        self.fall = 0.0  # of V since that estimate was measured
+        self.age = 0  # the steps since that estimate was measured
+        self.fall = 0.0  # of V in those steps
 
     def centre(self, start: Array, *, checks_propriety: bool = True) -> Centre:
         """From a point strictly inside the walls. Raises `ConvergenceError` if the target is improper."""
         with np.errstate(all="ignore"):
             first = self._first_point(start)
             point = self.minimise(first, _ITERATIONS)
+            if self.estimate is not None and not self.is_centred:
+                point = self._from_smooth_mode(point)
             curvature = self._curvature(point.x)
             if checks_propriety:
                 self._check_proper(point, curvature, point.x - first.x)
@@ -103,7 +108,10 @@ class Barrier(Newton):
         self.last_mu = self.mu
         self.fall += point.value - moved.value
         self._correct_estimate(moved.x - point.x, moved.smooth_gradient - point.smooth_gradient)
-        return decrement >= _CENTRED * self.mu or self.tries_again(moved, decrement)
+        self.age += 1
+        self.is_centred = decrement < _CENTRED * self.mu
+        is_renewed = (self.is_centred or self.age >= REFRESH) and self.tries_again(moved, decrement)
+        return is_renewed or not self.is_centred
 
     def tries_again(self, point: Point, decrement: float) -> bool:
         is_stale = self.estimate is not None and self.fall > _STALE * self.form.dim
@@ -117,8 +125,7 @@ class Barrier(Newton):
         if self.form.smooth.parts() is None or not point.value < _OVERFLOWING:
             distance = _distance_from_fallback(self.form.smooth)
             if distance is not None:
-                barrier = Barrier(replace(self.form, smooth=distance))
-                nearest = self.at(barrier.minimise(barrier.at(start), _ITERATIONS).x)
+                nearest = self._nearest(distance, start)
                 point = point if point.value < nearest.value else nearest
         if not np.isfinite(point.value):
             raise ConvergenceError(
@@ -126,6 +133,21 @@ class Barrier(Newton):
                 "State its whole support with lower, upper and constraints."
             )
         return point
+
+    def _from_smooth_mode(self, point: Point) -> Point:
+        """Search again from near the smooth part's own mode, which L-BFGS finds from much further away."""
+        try:
+            x = find_mode(Objective(self.form.smooth, self.form.terms), point.x)
+        except ConvergenceError:  # only the walls or the penalties make it proper
+            return point
+        self.estimate = None
+        nearest = self._nearest(_distance_from(self.form.smooth, x), point.x)
+        return self.minimise(nearest if nearest.value < point.value else point, _ITERATIONS)
+
+    def _nearest(self, distance: Quadratic, start: Array) -> Point:
+        """The point well inside the walls at which a distance is least."""
+        barrier = Barrier(replace(self.form, smooth=distance))
+        return self.at(barrier.minimise(barrier.at(start), _ITERATIONS).x)
 
     def _slacks(self, x: Array) -> tuple[Array, Array, Array]:
         """For each height, how far it is above its lower wall and below its upper one, and its signed l1 term."""
@@ -150,6 +172,7 @@ class Barrier(Newton):
             return self.form.smooth.hessian(x).finite()
         if self.estimate is None:
             self.estimate = hessian_of(replace(self.form, terms=self._within_reach(x), penalties=()), x).finite()
+            self.age = 0
             self.fall = 0.0
         return self.estimate
 
@@ -192,11 +215,16 @@ class Barrier(Newton):
             raise improper(self.form, direction, "does not rise")
 
 
+def _distance_from(smooth: Smooth, x: Array) -> Quadratic:
+    """Half the squared distance from x, in V's own widths there."""
+    return Quadratic(x, Diagonal(hessian_of(Objective(smooth), x).diagonal().copy()))
+
+
 def _distance_from_fallback(smooth: Smooth) -> Quadratic | None:
-    """The squared distance, in V's own widths, from a point at which V is known not to overflow."""
+    """The distance from a point at which V is known not to overflow, if V or a part that it wraps has one."""
     x = smooth.fallback_start()
     if x is not None:
-        return Quadratic(x, Diagonal(hessian_of(Objective(smooth), x).diagonal().copy()))
+        return _distance_from(smooth, x)
     inner = _distance_from_fallback(smooth.inner) if isinstance(smooth, Wrapper) else None
     if inner is not None and isinstance(smooth, Mapped):
         return Quadratic(*inner.parts().mapped(smooth.map)[:3])

@@ -21,6 +21,7 @@ from fastprox.samplers import Hamiltonian
 from fastprox.samplers.base import TRANSITIONS
 from fastprox.samplers.hamiltonian import MOST_LEAPS
 from fastprox.targets.mode.precision import check_precision
+from fastprox.targets.mode.propriety import too_wide
 
 _TRIAL_MOVES = 4  # in which 32 chains know their mean acceptance to about 4%
 _ADJUSTMENTS = 8  # of another sampler's step, each after such a trial
@@ -42,6 +43,11 @@ def tune(request: Request) -> TunedChains:
     whitens = kind.takes_preconditioner(form)
     path = {"step_size": exploration.frozen_step_size, "leaps": exploration.leaps, "method": "hamiltonian"}
     tuning = replace(frame.as_tuning(map) if whitens else Tuning(), convex=exploration.convex, **path)  # type: ignore[arg-type]
+    try:
+        tuning.map_for(request.prepared.form.dim)
+    except ValueError:  # the map is singular to rounding, which is no fault of a user's tuning
+        axes = np.linalg.svd(map.matrix.toarray() / map.widths[:, None])[0]
+        raise too_wide(form.names, axes[:, 0]) from None
     plan = make_plan(request.prepared, sampler, tuning)
     positions = exploration.chains.positions
     if map is not exploration.map or not whitens:
