@@ -20,21 +20,31 @@ from fastprox.targets._callbacks import is_bad_point
 from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.precision import COARSEST_ROUNDING, check_precision
 
-_ORIGINS, _REACH = 32, (0, 0.3, 1)  # of divergences, and the sds about them at which a path may have met its trouble
-_PROBES, _WIDER = 1024, 1.3  # wider than the chains, which a cut has made too narrow; they reach about four sds
-_EDGES, _HALVINGS = 8, 20  # probes that are followed to an edge, twice to a millionth of the distance
-_RARE = 5  # in V, above the highest chain's: the density there is under 1% of any that the chains are at
-_BARRIER = 0.5  # V's rise over the second millionth; -k log(distance) rises by 14 k
-_WIDTHS, _PER_WIDTH = 3.0 ** np.arange(6), 256  # of the normal laws that propose, in the preconditioner's sds
-_MOST_DIMENSIONS = 8  # in more, chains seldom leave a wide component that warm-up has put them in, so R-hat sees it
-_TAILS, _LEAST_FILLED = (0.03, 0.01, 0.003), 0.75  # masses beyond a level of V, and the share of each to be drawn
-_FEWEST_DUE, _CHANCE = 8, 6  # draws; and standard errors of a count, by which a run of fixed length may fall short
+_ORIGINS = 32  # points at which divergences began, about which convexity is tested
+_REACH = (0, 0.3, 1)  # standard deviations from such a point, at which its path may have met the trouble
+_PROBES = 1024  # points that look for an edge of V's domain; the furthest are about four standard deviations out
+_WIDER = 1.3  # The probes are spread wider than the chains, which a cut has made too narrow.
+_EDGES = 8  # probes past an edge that are followed back to it
+_HALVINGS = 20  # Each of two rounds of bisection leaves a millionth of the distance to the edge.
+_RARE = 5  # Where V is this far above the highest chain's, the density is under 1% of any that the chains are at.
+_BARRIER = 0.5  # V rises by less than this in the second round at a cut, and by 14 k at a barrier -k log(distance).
+_WIDTHS = 3.0 ** np.arange(6)  # of the normal laws that propose for importance sampling, in the chain's coordinates
+_PER_WIDTH = 256  # points from each of those laws
+_MOST_DIMENSIONS = 8  # In more, chains seldom leave a wide component that warm-up has put them in, so R-hat sees it.
+_TAILS = (0.03, 0.01, 0.003)  # masses beyond a level of V, in which the draws are counted
+_LEAST_FILLED = 0.75  # the share of the draws due in a tail that must be there
+_FEWEST_DUE = 8  # A tail in which fewer draws are due shows nothing by being empty.
+_CHANCE = 6  # standard errors of a count, by which a run of fixed length may fall short
 _LIGHT_POWER = 4  # degrees of freedom of a t law whose tail chains explore as well as any
 
 
 def is_refuted_by(frame: Frame, state: RunState) -> bool:
-    """The last test of convexity, and with a given tuning and no warm-up the only one."""
-    form, points = frame.form, state.chains.positions
+    """Whether a user's V is found not convex among the chains, or where their divergences began.
+
+    This is a run's last test of convexity. With a given tuning and no warm-up, it is the only one.
+    """
+    form = frame.form
+    points = state.chains.positions
     if not form.smooth.is_callback:
         return False
     map = AffineMap(points.mean(axis=0), Diagonal(points.std(axis=0) + 1e-300))
@@ -44,7 +54,8 @@ def is_refuted_by(frame: Frame, state: RunState) -> bool:
         draws, counts = divergences_by_point(state)
         if not counts.any():
             return False
-        rng, rounding = np.random.default_rng(0), COARSEST_ROUNDING
+        rng = np.random.default_rng(0)
+        rounding = COARSEST_ROUNDING
         origins = frame.enter(rng.choice(draws[counts > 0], _ORIGINS))
         with suppress(ConvergenceError):
             rounding = check_precision(form, map)
@@ -57,7 +68,8 @@ def missing_tail(frame: Frame, state: RunState) -> str | None:
 
     Chains enter a small, wide component seldom, and a run that happens not to looks the healthier for it.
     """
-    form, dim = frame.form, frame.form.dim
+    form = frame.form
+    dim = frame.form.dim
     is_open = state.log_concave is False and form.smooth.is_callback and dim <= _MOST_DIMENSIONS
     if not (is_open and state.trace is not None and TRANSITIONS[state.sampler.method].adjusted):
         return None
@@ -94,7 +106,8 @@ def cut_beside(frame: Frame, state: RunState) -> str | None:
     NaN may be a slip, which cuts off part of the law. An infinite V is a wall, unless V is not convex: a path that
     crosses it then diverges, and cannot be told from one that has met a funnel.
     """
-    form, chains = frame.form, state.chains
+    form = frame.form
+    chains = state.chains
     counts_walls = state.log_concave is False and bool(chains.tally[:, [LOST, DIVERGENCES]].any(axis=0).all())
     if not form.smooth.is_callback or not (counts_walls or Stats.of(chains, 0).invalid):
         return None
@@ -113,7 +126,8 @@ def cut_beside(frame: Frame, state: RunState) -> str | None:
 def _place(frame: Frame, state: RunState, edge: Array, counts_walls: bool) -> str:
     """A clause that names the coordinate whose return to the chains' mean takes `edge` back inside, if one does."""
     reported = frame.leave(state.chains)
-    point, mean = frame.leave(state.chains.take(slice(1)).moved_to(edge[None]))[0], reported.mean(axis=0)
+    point = frame.leave(state.chains.take(slice(1)).moved_to(edge[None]))[0]
+    mean = reported.mean(axis=0)
     suspects = np.argsort(-np.nan_to_num(abs(point - mean) / reported.std(axis=0)))[:_ORIGINS]
     trials = np.tile(point, (len(suspects), 1))
     trials[np.arange(len(suspects)), suspects] = mean[suspects]
@@ -126,14 +140,17 @@ def _edge(form: NormalForm, chains: Array, counts_walls: bool) -> Array | None:
 
     Overflow lies far beyond the mass. A barrier such as -log(x) has taken the density to zero before it turns NaN.
     """
-    rng, mean = np.random.default_rng(0), chains.mean(axis=0)
+    rng = np.random.default_rng(0)
+    mean = chains.mean(axis=0)
     spread = chains.std(axis=0) if len(chains) >= _EDGES else np.ones(form.dim)
     inside = chains[rng.integers(len(chains), size=_PROBES)]
     outside = form.reflected(mean + _WIDER * (inside - mean + spread * rng.standard_normal(inside.shape)) / np.sqrt(2))
     found = np.flatnonzero(_is_past(form, outside, counts_walls))[:_EDGES]
     if not len(found):
         return None
-    inside, outside, levels = inside[found], outside[found], []
+    inside = inside[found]
+    outside = outside[found]
+    levels = []
     for _ in range(2):
         for _ in range(_HALVINGS):
             middle = (inside + outside) / 2

@@ -86,9 +86,11 @@ def evolve(
     steps = checks.count("steps", steps, minimum=0)
     every = None if every is None else checks.count("every", every)
     stores = checks.choice("keep", keep, ("draws", "moments")) == "draws" and every is not None
-    runner, generator = Runner("evolve", threads, progress, executor), checks.generator(rng)
+    runner = Runner("evolve", threads, progress, executor)
+    generator = checks.generator(rng)
     origin, count = check_start(check_target(target), start, chains, DEFAULT_CHAINS)
-    tuning, saver = matched(tuning, target.labels), None
+    tuning = matched(tuning, target.labels)
+    saver = None
     if checkpoint is not None:
         counts = {"steps": steps, "chains": count, "every": every, "keep": keep}
         call = describe_call("evolve", check_sampler(sampler), origin, tuning, rng, generator, **counts)
@@ -100,7 +102,8 @@ def evolve(
     if stores:
         check_room(count, steps // (every or 1), target.dim, False, needed)
     first = begin(plan.frame, origin, count, generator)  # even when picking up, to leave `rng` in the same state
-    store, source = np.empty((count, 0, target.dim)) if stores else None, Source.of(prepared, first.positions, count)
+    store = np.empty((count, 0, target.dim)) if stores else None
+    source = Source.of(prepared, first.positions, count)
     state = RunState(
         plan.sampler, tuning, first, Goal(steps), source, every, store, seconds=time.perf_counter() - began
     )

@@ -44,16 +44,18 @@ def run_to_goal(plan: Plan | None, state: RunState, runner: Runner, checkpoint: 
 
 
 def _advanced(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpoint | None) -> RunState:
-    began, first = time.perf_counter() - state.seconds, state
+    began = time.perf_counter() - state.seconds
+    first = state
     policy = UntilConverged(plan) if state.is_fit else FixedSteps(plan)
     saved: Source | None = None
     writing = False
 
     def reported(state: RunState) -> RunState:
-        """With what only a result or a file needs."""
+        """The state with the reported positions, the source and the time, which only a result or a file needs."""
         chains = state.chains if state.chains.step else state.chains.detached()  # they may be the caller's array
         if state.is_fit:
-            positions, probes = None, plan.frame.leave(chains.take(slice(PROBES)))
+            positions = None
+            probes = plan.frame.leave(chains.take(slice(PROBES)))
         else:
             positions = plan.frame.leave(chains) if plan.frame.changes else chains.positions
             probes = positions[:PROBES].copy()
@@ -72,11 +74,14 @@ def _advanced(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpoin
                     plan.transition.check_chains(chains)
                     state = leg.state.at(chains)
                     if checkpoint is not None and checkpoint.is_due(state):
-                        snapshot, writing = reported(state), True
+                        snapshot = reported(state)
+                        writing = True
                         checkpoint.write(snapshot)
-                        saved, writing = snapshot.source, False
+                        saved = snapshot.source
+                        writing = False
         state = leg.state
-        final, writing = reported(state), True
+        final = reported(state)
+        writing = True
         if checkpoint is not None:
             checkpoint.write(final)
     except BaseException as stop:

@@ -19,7 +19,8 @@ from fastprox._validation.checks import Array
 from fastprox.samplers import Hamiltonian
 
 _SAME_ARRAYS = 1e-9  # another LAPACK rounds the basis of a null space differently
-_OF_SPREAD, _OF_SIZE = 1e-6, 1e-14  # a move of a chain that no statistic could notice, and one that is rounding
+_OF_SPREAD = 1e-6  # No statistic could notice a chain that has moved by this share of the chains' range.
+_OF_SIZE = 1e-14  # A move by this share of a coordinate's size is rounding.
 _PULLS = (1e-9, 1e-6, 1e-3, 0.1, 1)  # towards the centre, for a point that rounding has left outside a very thin set
 
 

@@ -81,7 +81,8 @@ def resume(
     """
     if not isinstance(result, Run | Fit):
         raise TypeError(f"result is {result!r:.60}; pass a Run or a Fit, such as load(path) returns.")
-    target, runner = check_target(target), Runner("resume", threads, progress, executor)
+    target = check_target(target)
+    runner = Runner("resume", threads, progress, executor)
     if steps is not None and draws is not None:
         raise ValueError(f"steps is {steps} and draws is {draws}; pass only one, since each decides the other.")
     steps = None if steps is None else checks.count("steps", steps, minimum=0)
@@ -184,7 +185,8 @@ def _with_oracle(sampler: Any, oracle: OracleFunction | None) -> Sampler:
 
 def _evaluated_again(plan: Plan, runner: Runner, chains: Chains) -> Chains:
     """A kept V and gradient belong to one target object: another may drop a different constant from V."""
-    form, engine = plan.frame.form, runner.engine(plan)
+    form = plan.frame.form
+    engine = runner.engine(plan)
     if chains.positions.shape[1] != form.dim:
         raise ValueError(
             f"result's chains have {chains.positions.shape[1]} coordinates, but on this target they would have "

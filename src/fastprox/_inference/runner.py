@@ -18,7 +18,8 @@ class Runner:
     """The `threads`, `progress` and `executor` of one call."""
 
     def __init__(self, label: str, threads: int | None, progress: bool | None, executor: Any) -> None:
-        self.threads, self.executor = thread_count(threads), check_executor(executor)
+        self.threads = thread_count(threads)
+        self.executor = check_executor(executor)
         self.bar = Progress(progress, label)
         self._worker_threads = threads or 1
         self._engines: dict[Plan, Engine] = {}

@@ -29,7 +29,8 @@ from fastprox.samplers import Hamiltonian
 from fastprox.samplers.base import Sampler, check_sampler
 from fastprox.targets.target import Target, check_target
 
-_ESS, _ESS_OF_FIXED_LENGTH = 4000, 400  # a mean to 1.6% of an sd; the least at which R-hat and ESS can be trusted
+_ESS = 4000  # It gives a mean to 1.6% of a standard deviation.
+_ESS_OF_FIXED_LENGTH = 400  # the least at which R-hat and ESS can be trusted
 _ESS_PER_CHAIN = 125  # each chain needs over a hundred effective draws of its own before R-hat falls under 1.01
 
 
@@ -98,7 +99,8 @@ def sample(
     >>> fit.converged, fit.mean.round(1)
     (True, array([10., -3.]))
     """
-    target, sampler = check_target(target), None if sampler is None else check_sampler(sampler)
+    target = check_target(target)
+    sampler = None if sampler is None else check_sampler(sampler)
     draws = None if draws is None else checks.count("draws", draws)
     wanted = (_ESS_OF_FIXED_LENGTH if draws else _ESS) if ess is None else checks.count("ess", ess)
     is_fixed = sampler is not None and (sampler.step_size or getattr(sampler, "leaps", None))
@@ -114,7 +116,8 @@ def sample(
     checks.fits_in_memory(f"chains={count} in {target.dim} dimensions", working, "lower chains, or use evolve")
     if stores:
         check_room(count, draws or wanted // count, target.dim, True, working)
-    runner, generator = Runner("warm-up", threads, progress, executor), checks.generator(rng)
+    runner = Runner("warm-up", threads, progress, executor)
+    generator = checks.generator(rng)
     saver = None
     if checkpoint is not None:
         counts = {"ess": wanted, "draws": draws, "chains": count, "warmup": moves, "thin": thin and spacing}

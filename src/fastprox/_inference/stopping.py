@@ -18,7 +18,8 @@ from fastprox.errors import ConvergenceError
 from fastprox.samplers.base import TRANSITIONS
 from fastprox.targets.cures import Cures
 
-RESTARTS, _SHORTER = 4, 0.6  # in all a step 8 times shorter, about as far as Stan's adapt_delta=0.999 goes
+RESTARTS = 4  # These make the step 8 times shorter in all, about as far as Stan's adapt_delta=0.999 goes.
+_SHORTER = 0.6  # the factor on the step at each restart
 _RHAT = 1.01  # the usual limit (Vehtari and others, 2021)
 _RHAT_TO_STOP = 1.007  # with room for the rank-based R-hat that users will compute
 _RHAT_OF_POTENTIAL = 1.05  # V mixes more slowly than a coordinate, but tells narrow regions from wide ones
@@ -26,12 +27,15 @@ _SEPARATE = 3  # an R-hat at which chains do not overlap
 _DRIFT = 5.5  # standard errors, which a million healthy coordinates exceed about once in 25 fits
 _KURTOSIS = 100  # a log-concave law's is at most 9
 _HEAVY = 20  # a kurtosis from which the squares' effective size is mostly noise
-_BULKY, _MANY = 2**23, 2**17  # numbers (64 MB) and draws stored, from which thinning is worth its small loss
+# Thinning is worth its small loss once this many numbers (64 MB), or this many draws, are stored.
+_BULKY = 2**23
+_MANY = 2**17
 _PATIENCE = 100  # times the sampler's natural correlation time, beyond which a chain is not mixing
 _SPARE = 16  # times the fewest draws that could do; thinning keeps a large run within that
-# Parts of a run, and the share of their means' variance that may lie between chains. Chance gives about a quarter, and
-# with this many changes from part to part it exceeds the limit once in 5,000 looks, which only prolongs a run.
-_STRETCHES, _FROZEN, _FEWEST_CHANGES = 8, 0.8, 12
+_STRETCHES = 8  # parts of a run, whose means show whether the chains change places
+_FROZEN = 0.8  # the share of those means' variance that may lie between chains; chance gives about a quarter
+# With this many changes from one part to the next, chance exceeds that share once in 5,000 looks and prolongs a run.
+_FEWEST_CHANGES = 12
 _WARM = 16  # moves per chain, which show that chains move and forget their starts
 
 
@@ -66,7 +70,9 @@ class UntilConverged:
         return "sample", state.goal.draws and state.goal.draws * (state.every or 1)
 
     def next_leg(self, state: RunState) -> Leg:
-        goal, batches, cures = state.goal, state.batches, self.plan.frame.form.smooth.cures
+        goal = state.goal
+        batches = state.batches
+        cures = self.plan.frame.form.smooth.cures
         assert batches is not None and state.every is not None
         ends_batch = batches.draws * state.every == state.chains.step
         is_last = state.count == goal.draws
@@ -81,7 +87,8 @@ class UntilConverged:
             is_final = shortfall is None or is_last or _is_hopeless(state, found, self.plan.correlation_time)
             is_explained = _has_diverged(state)
             if (is_final or is_explained) and (cut := cut_beside(self.plan.frame, state)):
-                shortfall, is_explained = cut, True
+                shortfall = cut
+                is_explained = True
             elif is_final and state.log_concave is None and is_refuted_by(self.plan.frame, state):
                 return self.next_leg(replace(state, log_concave=False))
             if shortfall is None or is_last:
@@ -121,7 +128,7 @@ def _is_trapped(state: RunState) -> bool:
 
 
 def _is_warm(state: RunState) -> bool:
-    """Only then may short chains be pooled: frozen ones from independent starts would agree."""
+    """Whether warm-up has moved the chains enough for R-hat to pool them. Groups of frozen chains would agree."""
     return state.warmup is not None and state.warmup.trials >= _WARM * len(state.chains)
 
 
@@ -146,7 +153,8 @@ def _needed(state: RunState) -> float:
 
 def _shortfall(state: RunState, found: Assessment, cures: Cures) -> str | None:
     """What keeps the draws from being trusted, if anything."""
-    names, steps = state.names, state.chains.step
+    names = state.names
+    steps = state.chains.step
     if _has_diverged(state):
         return divergence_cause(state, cures)
     if len(state.finished_batches().done) == 1 and not _is_warm(state):
@@ -170,7 +178,7 @@ def _shortfall(state: RunState, found: Assessment, cures: Cures) -> str | None:
 
 
 def _hidden_disagreement(state: RunState) -> str | None:
-    """One that no single coordinate shows."""
+    """A disagreement among the chains that no single coordinate shows, if there is one."""
     if _is_frozen(state):
         return "the chains disagree along a combination of the coordinates, in which they hardly move"
     if state.log_concave is False and state.trace is not None and TRANSITIONS[state.sampler.method].adjusted:
@@ -197,8 +205,9 @@ def _has_outliers(state: RunState, found: Assessment) -> bool:
 
 
 def _is_hopeless(state: RunState, found: Assessment, natural: int) -> bool:
-    """`natural` is the number of steps per effective draw that the sampler should need."""
-    steps, chains = state.chains.step, len(state.chains)
+    """Whether to give up. `natural` is the number of steps per effective draw that the sampler should need."""
+    steps = state.chains.step
+    chains = len(state.chains)
     if state.log_concave is False and steps > _PATIENCE and _is_warm(state) and found.rhat.max() > _SEPARATE:
         return True
     if steps < 2 * _PATIENCE * natural:
@@ -212,7 +221,7 @@ def _is_hopeless(state: RunState, found: Assessment, natural: int) -> bool:
 
 
 def _should_thin(state: RunState) -> bool:
-    """Halving costs under a tenth of the ESS once draws are this correlated."""
+    """Whether the draws are many, and so correlated that dropping half costs under a tenth of the ESS."""
     draws = state.count * len(state.chains)
     bulky = draws * len(state.names) >= _BULKY
     if state.store is None or not state.goal.thins or not (bulky or draws >= _MANY):

@@ -11,7 +11,8 @@ from fastprox._validation.checks import Array, Mask
 _FIRST_SIZE = 16  # draws: several correlation times of the default sampler
 _MANY = 64  # chains, from which their own means give the effective size, however short they are
 _TOTAL = 512  # batches over all chains, at most; at least half as many once the run is under way
-_PART, _LEAST_WIDTH = 2**16, 32  # batch means, and coordinates, that are judged at a time
+_PART = 2**16  # batch means that are judged at a time, so that working arrays stay small
+_LEAST_WIDTH = 32  # coordinates that are judged at a time, so that the parts stay few
 _NOISE = 3  # standard errors, within which the estimate from whole chains stands
 _FINE = 1e4  # floats to a standard deviation, which leave a hundred to that of a mean of 10,000 draws
 _GROUPS = 32  # R-hat compares at most this many groups of chains
@@ -55,7 +56,7 @@ class Batches:
 
     @property
     def is_due_for_assessment(self) -> bool:
-        """Often enough that a run overshoots by at most an eighth."""
+        """It is so often enough that a run overshoots its goal by at most an eighth."""
         return len(self.done) >= 2 and len(self.done) % max(1, 32 // len(self.done[0])) == 0
 
     @property
@@ -138,6 +139,7 @@ class Batches:
         return Assessment(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
 
     def _assess(self, nested: bool, centre: Array | None) -> Assessment:
+        """`time`, of shape (2, dim), is the draws per effective draw: how much more means vary than if independent."""
         means, squares = self._split()
         batches, chains = means.shape[:2]
         offset = 0 if centre is None else abs(means[:, :, 0].mean(axis=(0, 1)) - centre)
@@ -182,7 +184,8 @@ def _rhat(halves: Array, variance: Array, length: float, nested: bool) -> Array:
         edges = -(-np.arange(_GROUPS + 1) * chains // _GROUPS)
         halves = np.add.reduceat(halves, edges[:-1], axis=1) / np.diff(edges)[:, None, None]
         length *= chains / _GROUPS
-    groups, spread = halves.shape[0] * halves.shape[1], halves.var(axis=(0, 1))
+    groups = halves.shape[0] * halves.shape[1]
+    spread = halves.var(axis=(0, 1))
     return np.sqrt(1 + (spread * groups / np.float64(groups - 1) / np.maximum(variance - spread, 0) - 1 / length))
 
 

@@ -17,9 +17,11 @@ from fastprox._validation.memory import available_memory
 from fastprox._validation.variables import Variable
 from fastprox.samplers import Sampler
 
-# A system may refuse to promise much, even if it is never written. So a large array's spare room ends at a share of
-# the free memory, though it always has enough that the copies are few.
-_LARGE, _SHARES, _LEAST_SPARE = 1e7, 4, 1.25
+# A system may refuse to promise much memory, even if it is never written. So an array of over `_LARGE` numbers asks for
+# spare room only up to one of `_SHARES` of the free memory, though always for `_LEAST_SPARE` so that copies are few.
+_LARGE = 1e7
+_SHARES = 4
+_LEAST_SPARE = 1.25
 UNFINISHED = "it was stopped early"  # the `shortfall` of a fit that is under way
 
 
@@ -178,7 +180,8 @@ class RunState:
         if self.chains.seen == self.count:
             return last_mean, last_variance
         mean, variance = self.finished_batches().moments()
-        share, shift = self.chains.seen / self.count, last_mean - mean
+        share = self.chains.seen / self.count
+        shift = last_mean - mean
         return mean + share * shift, (1 - share) * (variance + share * shift**2) + share * last_variance
 
 

@@ -11,7 +11,7 @@ from fastprox._prepare.prepared import Prepared
 from fastprox._validation.checks import Array
 from fastprox.targets import Target
 
-PROBES = 8  # one vector group, so they cost one evaluation
+PROBES = 8  # points at which V is saved; they fill one vector, so they cost one evaluation
 # Another CPU rounds V differently. A log density that differs by less than this is the same law.
 _ABSOLUTE, _RELATIVE = 1e-7, 1e-11
 
@@ -28,7 +28,10 @@ class Fingerprint(NamedTuple):
 
 @dataclass(eq=False)
 class Source:
-    """It probes its target only when it is saved, pickled or compared with another, and a pickle leaves it out.
+    """The target and the call that a result came from.
+
+    V is evaluated for a fingerprint only when the result is saved, pickled or resumed on another target object. A
+    pickle holds that fingerprint in place of the target.
 
     Attributes
     ----------
@@ -64,7 +67,9 @@ class Source:
     def fingerprint(self) -> Fingerprint:
         if self.taken is None:
             assert self.target is not None
-            points, lower, upper = self.points, self.target.lower, self.target.upper
+            points = self.points
+            lower = self.target.lower
+            upper = self.target.upper
             if len(points) > 1 and (points == points[0]).all():  # at their common mode, many targets agree
                 shifts = 0.01 * np.sin(np.arange(points.size)).reshape(points.shape)
                 points = np.clip(points + shifts * (1 + abs(points)), lower, upper)

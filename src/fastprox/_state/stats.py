@@ -45,7 +45,8 @@ class Stats:
             trials, accepted = tested, float(chains.tally[:, ACCEPTED].sum())
         if not trials:
             trials = accepted = len(chains) * chains.step
-        acceptance, divergences = accepted / trials if trials else 1.0, int(chains.tally[:, DIVERGENCES].sum())
+        acceptance = accepted / trials if trials else 1.0
+        divergences = int(chains.tally[:, DIVERGENCES].sum())
         return cls(values, gradients, trials, acceptance, invalid, seconds, warmup, divergences)
 
     def plus(self, other: "Stats") -> Self:

@@ -22,9 +22,11 @@ from fastprox._validation.checks import Array, Seed
 from fastprox.samplers.base import Sampler, saved_fields
 from fastprox.targets import Gaussian, Target
 
-FIRST, SOONEST, LATEST = 0.2, 1.0, 900.0  # seconds until the first write, and between writes
+FIRST = 0.2  # seconds until the first write
+SOONEST, LATEST = 1.0, 900.0  # seconds between writes
 SHARE = 1 / 40  # of the time that goes on writing
-_GUESSED_SPEED, _ENOUGH_TO_TIME = 5e8, 2**24  # bytes a second; bytes whose time is more than latency
+_GUESSED_SPEED = 5e8  # bytes a second, until a write has been large enough to time
+_ENOUGH_TO_TIME = 2**24  # bytes whose writing takes longer than the latency of a disk
 # For each file whose script is being run again: the latest call's result, the next call, and the file's identity.
 _REPEATED: dict[pathlib.Path, tuple[RunState, dict[str, Any], str]] = {}
 
@@ -33,7 +35,9 @@ class Schedule:
     """When to write. It foresees the cost of the next write, since the draws grow meanwhile."""
 
     def __init__(self, now: float) -> None:
-        self.since, self.soonest, self.cost = now, FIRST, 0.0
+        self.since = now
+        self.soonest = FIRST
+        self.cost = 0.0
         self.size: int | None = None
 
     def is_due(self, now: float, size: int) -> bool:
@@ -44,7 +48,10 @@ class Schedule:
         return now - self.since >= min(max(self.soonest, cost / SHARE), max(LATEST, 10 * self.cost))
 
     def wrote(self, began: float, now: float, size: int) -> None:
-        self.since, self.soonest, self.cost, self.size = now, SOONEST, now - began, size
+        self.since = now
+        self.soonest = SOONEST
+        self.cost = now - began
+        self.size = size
 
 
 class Checkpoint:
@@ -83,7 +90,8 @@ class Checkpoint:
 
     def write(self, state: RunState) -> None:
         """Mark the state as this call's, and save it unless the file has got as far."""
-        state.source.call, began = self.call, time.monotonic()
+        state.source.call = self.call
+        began = time.monotonic()
         if self.successor is not None:
             _REPEATED[self.path] = state, *self.successor
         if self.destination is not None and _progress(state) != self.holds:

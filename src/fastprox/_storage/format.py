@@ -26,7 +26,9 @@ _COLUMNS = {"chains/tally": (7, 3), "trace": (2, 2)}
 
 
 def to_record(state: RunState) -> Record:
-    record, state, chains = Record.new("fit" if state.is_fit else "run"), state.trimmed(), state.chains
+    record = Record.new("fit" if state.is_fit else "run")
+    state = state.trimmed()
+    chains = state.chains
     plain, arrays = (None, {}) if state.tuning is None else tuning_fields(state.tuning)
     stats = asdict(Stats.of(chains, state.seconds, state.warmup))
     record.put(sampler=saved_fields(state.sampler), tuning=plain, stats=stats, call=state.source.call)
@@ -60,7 +62,8 @@ def from_record(record: Record) -> RunState:
     chains = state["chains"]
     if state["every"] and "draws" in record.arrays:
         state["store"] = record.array("draws", len(chains), chains.step // state["every"], dim)
-    stats, tuning = _get_stats(record, "stats"), get_tuning(record)
+    stats = _get_stats(record, "stats")
+    tuning = get_tuning(record)
     require(tuning is not None or kind == "run", "tuning is null")
     own = chains.positions.shape[1]
     if tuning is not None:  # its coordinates are the reported ones or, where those differ, the chains' own
@@ -98,7 +101,8 @@ def _get_source(record: Record, dim: int, own_dim: int, chains: int) -> Source:
 
 def _run_fields(record: Record) -> tuple[int, dict[str, Any]]:
     positions = record.array("positions", None, None)
-    chains, every = _get_chains(record, 2 * positions.shape[1]), record.count("every", 1, optional=True)
+    chains = _get_chains(record, 2 * positions.shape[1])
+    every = record.count("every", 1, optional=True)
     require(len(chains) == len(positions), "positions and chains/positions differ in length")
     require(chains.seen == (chains.step // every if every else 0), "chains/seen does not follow from every")
     goal = Goal(record.count("goal/steps", chains.step))
@@ -106,13 +110,16 @@ def _run_fields(record: Record) -> tuple[int, dict[str, Any]]:
 
 
 def _fit_fields(record: Record) -> tuple[int, dict[str, Any]]:
-    centre, thin = record.array("centre", None, finite=True), record.count("thin", 1)
-    dim, size = len(centre), record.count("batch_size", 1)
+    centre = record.array("centre", None, finite=True)
+    thin = record.count("thin", 1)
+    dim = len(centre)
+    size = record.count("batch_size", 1)
     chains = _get_chains(record, 4 * dim)
     draws = chains.step // thin
     require(chains.seen == draws % size, "chains/seen does not follow from thin and batch_size")
     length = record.count("goal/draws", max(draws, 1), optional=True)
-    fixed, thins = record.get("fixed", list, default=[]), record.get("goal/thins", bool) and length is None
+    fixed = record.get("fixed", list, default=[])
+    thins = record.get("goal/thins", bool) and length is None
     require(all(type(index) is int and 0 <= index < dim for index in fixed), "fixed is out of range")
     unvaried = record.get("unvaried", list, default=[])
     return dim, {
@@ -132,11 +139,14 @@ def _fit_fields(record: Record) -> tuple[int, dict[str, Any]]:
 
 def _get_variables(record: Record) -> tuple[Variable, ...] | None:
     """None where version 0.2.0 gave a checkpoint new names and left it the old variables."""
-    names, variables = record.get("names", list), []
+    names = record.get("names", list)
+    variables = []
     for saved in record.get("variables", list):
         entry = Record({"variables": saved}, {})
-        name, axes = entry.get("variables/name", str), tuple(map(_get_axis, entry.get("variables/axes", list)))
-        start, stride = entry.count("variables/start"), entry.count("variables/stride", 1)
+        name = entry.get("variables/name", str)
+        axes = tuple(map(_get_axis, entry.get("variables/axes", list)))
+        start = entry.count("variables/start")
+        stride = entry.count("variables/stride", 1)
         variable = Variable(name, start, axes, stride, entry.get("variables/is_effect", bool))
         fits = 0 < math.prod(variable.shape) == len(names[variable.places])
         require(fits, f"the variable {name!r:.40} does not match names")
@@ -207,7 +217,8 @@ def _put_columns(record: Record, name: str, array: Any) -> None:
 
 
 def _get_columns(record: Record, name: str, *shape: int) -> Any:
-    (first, extra), other = _COLUMNS[name], f"{name}_extra"
+    first, extra = _COLUMNS[name]
+    other = f"{name}_extra"
     rest = record.array(other, *shape, extra) if other in record.arrays else np.zeros((*shape, extra))
     return np.concatenate([record.array(name, *shape, first), rest], axis=-1)
 
@@ -223,8 +234,10 @@ def _get_stats(record: Record, group: str) -> Stats:
 def _get_chains(record: Record, moments: int) -> Chains:
     """Chains with this many columns of moments, and no gradient."""
     positions = record.array("chains/positions", None, None, finite=True)
-    count, seen = len(positions), record.count("chains/seen")
-    tally, counts = _get_columns(record, "chains/tally", count), record.array("chains/counts", 5, dtype=np.int64)
+    count = len(positions)
+    seen = record.count("chains/seen")
+    tally = _get_columns(record, "chains/tally", count)
+    counts = record.array("chains/counts", 5, dtype=np.int64)
     totals = tally[:, [*range(MET), DIVERGENCES]]
     require(((totals >= 0) & (totals < 2**62)).all(), "chains/tally is out of range")
     require((counts >= 0).all(), "chains/counts is negative")

@@ -35,7 +35,7 @@ class CompiledTarget(Target):
 
 
 class _Rebuilt(Callback):
-    """A pickle holds how to build it."""
+    """A compiled potential that is pickled as the call that built it."""
 
     def __init__(self, build: Callable[..., object], arguments: tuple[Any, ...]) -> None:
         self.recipe = build, arguments

@@ -93,7 +93,8 @@ class Composite(Target):
         names = checks.names_to_match(smooth.labels, smooth.dim, l1 if l1_matrix is None else l1_matrix, lower, upper)
         low, high = _check_box(lower, upper, smooth.dim, names)
         weights, penalties = _check_penalty(l1, l1_matrix, smooth.dim, names)
-        zeros, part = np.zeros(smooth.dim), smooth.form.smooth
+        zeros = np.zeros(smooth.dim)
+        part = smooth.form.smooth
         terms = CoordinateTerms(weights if l1_matrix is None else zeros, zeros, low, high)
         if part.is_callback and terms.bounded.any():
             part = InBox(part, low, high)
@@ -182,7 +183,8 @@ class Composite(Target):
         return self.smooth.marks(points) | ({"rows": rows} if len(rows) else {})
 
     def mismatch(self, marks: Mapping[str, Array], potential_differs: bool) -> str | None:
-        own, saved = self._rows_signature(), marks.get("rows", np.empty(0))
+        own = self._rows_signature()
+        saved = marks.get("rows", np.empty(0))
         if own.shape != saved.shape or not np.allclose(own, saved, rtol=_SAME_ROWS, atol=0):
             return "its constraints differ, or are written differently"
         return self.smooth.mismatch({name: marks[name] for name in marks.keys() - {"rows"}}, potential_differs)

@@ -32,7 +32,8 @@ class InPolyhedron(Wrapper):
 
     def __init__(self, inner: Smooth, walls: Bounds, interior: Array) -> None:
         super().__init__(inner)
-        self.walls, self.interior = walls, interior
+        self.walls = walls
+        self.interior = interior
 
     def compile(self) -> Density:
         rows = self.walls.matrix.compile(self.walls.offset)
@@ -97,7 +98,8 @@ def _is_large(form: NormalForm, u: Array) -> bool:
 
 def _restated(form: NormalForm, reduction: Reduction) -> NormalForm:
     """`form` on the feasible set, in the coordinates of its hull. The set's box replaces the form's own."""
-    walls, dim = reduction.walls, reduction.walls.dim
+    walls = reduction.walls
+    dim = reduction.walls.dim
     if reduction.hull is not None:
         form = _on_hull(form, reduction.hull)
     l1 = np.zeros(dim) if form.terms is None else form.terms.l1
@@ -113,8 +115,10 @@ def _on_hull(form: NormalForm, hull: Hull) -> NormalForm:
     """Without its box. An l1 term stays a coordinate's own wherever that coordinate is an axis of the hull."""
     if hull.fixed.all():
         return NormalForm(Flat(1))
-    basis, penalties = sparse.csr_array(hull.matrix.array), [penalty.mapped(hull) for penalty in form.penalties]
-    dim, leading = basis.shape[1], abs(basis).argmax(axis=0)
+    basis = sparse.csr_array(hull.matrix.array)
+    penalties = [penalty.mapped(hull) for penalty in form.penalties]
+    dim = basis.shape[1]
+    leading = abs(basis).argmax(axis=0)
     is_axis = (np.diff(basis.tocsc().indptr) == 1) & (np.diff(basis.indptr)[leading] == 1) & (hull.centre[leading] == 0)
     weights = np.zeros(form.dim) if form.terms is None else form.terms.l1
     rows = (weights > 0) & ~hull.fixed & ~np.isin(np.arange(form.dim), leading[is_axis])

@@ -145,7 +145,8 @@ class NormalForm(Objective):
         """A typical point, well clear of the walls, with the precision of a normal law that resembles the target."""
         with serial_blas():
             if self.origin is not None:
-                (x, curvature), map = self.origin[0].centre, self.origin[1]
+                x, curvature = self.origin[0].centre
+                map = self.origin[1]
                 return Centre(map.enter(x), curvature.congruent(map.matrix))
             return Barrier(self).centre(self.inner_point)
 

@@ -98,11 +98,13 @@ class Potential(Target):
 class Callback(Smooth):
     """The user's own code, with what they say of its curvature."""
 
-    is_callback, log_concave = True, None
+    is_callback = True
+    log_concave = None
     cures = FUNCTION
 
     def __init__(self, dim: int, convexity: float, smoothness: float | None) -> None:
-        self.dim, self.convexity = checks.count("dim", dim), checks.positive("convexity", convexity, zero=True)
+        self.dim = checks.count("dim", dim)
+        self.convexity = checks.positive("convexity", convexity, zero=True)
         checks.fits_in_memory(f"dim={self.dim}", 8.0 * self.dim, "lower dim")
         self.smoothness = None if smoothness is None else checks.positive("smoothness", smoothness, zero=True)
         if self.smoothness is not None and self.smoothness < self.convexity:
@@ -117,7 +119,9 @@ class Callback(Smooth):
 class _PythonFunctions(Callback):
     def __init__(self, value: Any, gradient: Any, vectorized: bool, *curvature: Any) -> None:
         super().__init__(*curvature)
-        self.value, self.gradient, self.batched = value, gradient, vectorized
+        self.value = value
+        self.gradient = gradient
+        self.batched = vectorized
 
     def compile(self) -> Density:
         return python_density(self.value, self.gradient, self.dim, self.batched)
@@ -131,7 +135,8 @@ def python_density(value: Any, gradient: Any, dim: int, vectorized: bool) -> Den
 class _CFunction(Callback):
     def __init__(self, function: Any, *curvature: Any) -> None:
         super().__init__(*curvature)
-        self.function, self.addresses = function, _addresses(function)
+        self.function = function
+        self.addresses = _addresses(function)
 
     def __getstate__(self) -> None:
         raise TypeError("cannot pickle a compiled log density: its address means nothing in another process")
@@ -169,7 +174,10 @@ class _Caller:
     """Calls the user's functions on rows of points, and checks the shapes that come back."""
 
     def __init__(self, value: Any, gradient: Any, dim: int, vectorized: bool) -> None:
-        self.value, self.gradient, self.dim, self.vectorized = value, gradient, dim, vectorized
+        self.value = value
+        self.gradient = gradient
+        self.dim = dim
+        self.vectorized = vectorized
         self.rows = 0  # a run's first call has every chain, and later ones are padded to match
 
     def __call__(self, x: Array, value_wanted: bool, gradient_wanted: bool) -> tuple[Array | None, Array | None]:

@@ -106,7 +106,8 @@ class Product(Target):
         return [Factor(self.marginal, np.arange(self.dim), self.loc, self.scale)]
 
     def exact_draws(self, count: int, rng: Seed = None) -> Array | None:
-        size, generator = checks.count("count", count) * self.dim, checks.generator(rng)
+        size = checks.count("count", count) * self.dim
+        generator = checks.generator(rng)
         named = _NAMED.get(self.marginal_name or "")
         draws = named.draw(generator, size=size) if named else self.marginal.exact_draws(size, generator)
         return None if draws is None else self.loc + self.scale * draws.reshape(-1, self.dim)
@@ -127,8 +128,12 @@ class _Sum(Wrapper):
 
     def __init__(self, law: NormalForm, loc: Array, scale: Array, standard_mode: float | None) -> None:
         super().__init__(law.smooth)
-        self.law, self.loc, self.scale, self.standard_mode = law, loc, scale, standard_mode
-        self.dim, self.constant = len(loc), len(loc) * self.inner.constant
+        self.law = law
+        self.loc = loc
+        self.scale = scale
+        self.standard_mode = standard_mode
+        self.dim = len(loc)
+        self.constant = len(loc) * self.inner.constant
         self.closed_form = _repeated(self.inner, self.dim)
         self.has_hessian = self.closed_form is not None
 

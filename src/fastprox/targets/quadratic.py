@@ -23,7 +23,10 @@ class Quadratic(Smooth):
     has_hessian = True
 
     def __init__(self, centre: Array, precision: Operator, slope: Array | None = None, constant: float = 0.0) -> None:
-        self.centre, self.precision, self.slope, self.constant = centre, precision, slope, constant
+        self.centre = centre
+        self.precision = precision
+        self.slope = slope
+        self.constant = constant
         self.dim = len(centre)
 
     @cached_property
@@ -52,7 +55,8 @@ class Quadratic(Smooth):
     def substituted(self, map: AffineMap) -> "Quadratic":
         """The same function of the map's inner coordinates, expanded about their origin."""
         r = map.centre - self.centre
-        pull, slope = self.precision.apply(r), 0 * r if self.slope is None else self.slope
+        pull = self.precision.apply(r)
+        slope = 0 * r if self.slope is None else self.slope
         constant = self.constant + float((pull / 2 + slope) @ r)
         return Quadratic(0 * r, self.precision.congruent(map.matrix), map.matrix.adjoint(pull + slope), constant)
 
@@ -191,7 +195,8 @@ def _factor_diagonal(name: str, spread: Operator) -> tuple[Operator, Operator]:
 def _factor(name: str, spread: Operator) -> tuple[Operator, Operator]:
     """The precision and a root of the covariance. On a unit diagonal, rounding does not depend on the units."""
     unit = np.sqrt(np.where(spread.diagonal() > 0, spread.diagonal(), 1))
-    scaled, rounding = spread.toarray() / unit / unit[:, None], _rounding(len(unit))
+    scaled = spread.toarray() / unit / unit[:, None]
+    rounding = _rounding(len(unit))
     with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         triangle = np.linalg.cholesky(scaled)
         inverse = _triangular_inverse(triangle)
@@ -221,10 +226,11 @@ def _rounding(dim: int) -> float:
 
 
 def _triangular_inverse(lower: Any) -> Any:
-    """By halves, which takes a quarter of the work of a general inverse. SciPy's would cost its import."""
+    """Inverting by halves takes a quarter of a general inverse's work, and spares the time to import SciPy."""
     if len(lower) <= 32:
         return np.linalg.inv(lower)
-    half, inverse = len(lower) // 2, np.zeros_like(lower)
+    half = len(lower) // 2
+    inverse = np.zeros_like(lower)
     inverse[:half, :half] = _triangular_inverse(lower[:half, :half])
     inverse[half:, half:] = _triangular_inverse(lower[half:, half:])
     inverse[half:, :half] = -(inverse[half:, half:] @ (lower[half:, :half] @ inverse[:half, :half]))

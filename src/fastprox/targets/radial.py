@@ -46,7 +46,9 @@ class Radial(Target):
     scale: float
 
     def __init__(self, dim: int, power: float, scale: float = 1) -> None:
-        dim, power, scale = checks.count("dim", dim), checks.number("power", power), checks.positive("scale", scale)
+        dim = checks.count("dim", dim)
+        power = checks.number("power", power)
+        scale = checks.positive("scale", scale)
         if not power >= 1:
             raise ValueError(f"power is {power:g}, at which the law is not log-concave; pass 1 or more, or inf.")
         if not 1e-100 <= scale <= 1e100:
@@ -63,7 +65,8 @@ class Radial(Target):
         return f"Radial({self.dim}, {self.power:g}, scale={self.scale:g})"
 
     def exact_draws(self, count: int, rng: Seed = None) -> Array:
-        count, generator = checks.count("count", count), checks.generator(rng)
+        count = checks.count("count", count)
+        generator = checks.generator(rng)
         draws = generator.standard_normal((count, self.dim))
         # r^power / power is a gamma variable. Its shape is raised by one here, so that it cannot underflow.
         radii = self.scale * (1 - generator.random(count)) ** (1 / self.dim)
@@ -77,7 +80,9 @@ class RadialPower(Smooth):
     """The potential of a `Radial`."""
 
     def __init__(self, dim: int, power: float, scale: float) -> None:
-        self.dim, self.power, self.scale = dim, power, scale
+        self.dim = dim
+        self.power = power
+        self.scale = scale
         if power == 2:
             self.convexity = self.smoothness = scale**-2
 

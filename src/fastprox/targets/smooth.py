@@ -207,9 +207,12 @@ class Wrapper(Smooth):
     """A smooth part that is built on `inner`, and by default shares what is known of it."""
 
     def __init__(self, inner: Smooth) -> None:
-        self.inner, self.dim = inner, inner.dim
-        self.log_concave, self.constant = inner.log_concave, inner.constant
-        self.is_callback, self.batched = inner.is_callback, inner.batched
+        self.inner = inner
+        self.dim = inner.dim
+        self.log_concave = inner.log_concave
+        self.constant = inner.constant
+        self.is_callback = inner.is_callback
+        self.batched = inner.batched
         self.cures = inner.cures
 
     def stretch(self) -> tuple[float, float]:
@@ -230,7 +233,8 @@ class Mapped(Wrapper):
 
     def __init__(self, inner: Smooth, map: AffineMap) -> None:
         super().__init__(inner)
-        self.map, self.dim = map, map.matrix.shape[1]
+        self.map = map
+        self.dim = map.matrix.shape[1]
 
     def stretch(self) -> tuple[float, float]:
         return self.map.matrix.singular_range

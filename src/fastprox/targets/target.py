@@ -258,7 +258,8 @@ def check_target(target: Any, name: str = "target") -> Target:
 
 def as_points(target: Target, x: ArrayLike, name: str = "x") -> Array:
     """Checked points of shape (..., dim), with any labelled columns in the target's order."""
-    points, dim = checks.floats(name, checks.by_name(name, x, target.labels), copy=False), target.dim
+    points = checks.floats(name, checks.by_name(name, x, target.labels), copy=False)
+    dim = target.dim
     if points.shape[-1:] != (dim,):
         raise ValueError(
             f"{name} has shape {points.shape} but the target has dimension {dim}; pass shape (..., {dim})."
@@ -301,7 +302,8 @@ def _sparse_symmetric(name: str, value: Any, dim: int) -> Operator:
     if value.shape != (dim, dim):
         raise ValueError(f"{name} has shape {value.shape} but mean has {dim} entries; pass shape ({dim}, {dim}).")
     matrix = check_rows(name, value, dim, None)
-    unit, gaps = np.sqrt(abs(matrix.diagonal())), (matrix - matrix.T).tocoo()
+    unit = np.sqrt(abs(matrix.diagonal()))
+    gaps = (matrix - matrix.T).tocoo()
     if (uneven := abs(gaps.data) > 1e-6 * unit[gaps.row] * unit[gaps.col]).any():
         i, j = gaps.row[uneven][0], gaps.col[uneven][0]
         raise ValueError(
