@@ -9,7 +9,7 @@ from fastprox._numerics.krylov import lanczos
 from fastprox._numerics.operators import Diagonal, Operator, Sparse
 from fastprox._validation.checks import Array
 from fastprox.targets.form import NormalForm
-from fastprox.targets.quadratic import Normal
+from fastprox.targets.quadratic import NormalPotential
 from fastprox.targets.smooth import Parts
 
 _LANCZOS_STEPS = 6  # enough for an eigenvalue that stands well apart, which is the only kind worth a line
@@ -42,7 +42,7 @@ def _resolved(lines: Array, apply: Callable[[Array], Array], form: NormalForm, d
     lengths = sds * (abs(lines) @ np.sqrt(diagonal))  # in the coordinates' conditional sds
     if not (lengths > _SHORT).any():
         return lines
-    if isinstance(form.smooth, Normal) and not form.has_rows:  # its centre is near enough, and takes no search
+    if isinstance(form.smooth, NormalPotential) and not form.has_rows:  # its centre is near enough, and takes no search
         point = np.clip(form.smooth.centre, form.lower, form.upper)
     else:
         point = form.anchor

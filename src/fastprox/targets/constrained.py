@@ -11,7 +11,7 @@ from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import as_operator
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets.form import NormalForm
-from fastprox.targets.quadratic import Flat, Normal, Quadratic
+from fastprox.targets.quadratic import Flat, NormalPotential, Quadratic
 from fastprox.targets.smooth import Mapped, Smooth, Wrapper
 from fastprox.targets.terms._guarded import Guarded
 from fastprox.targets.terms.barrier import Barrier
@@ -72,7 +72,7 @@ def constrained(form: NormalForm, polyhedron: Polyhedron, found: Interior) -> Re
             loses_digits = (is_large and _is_large(restated, probe.u)) or cancels(reduction.hull, probe)
         if not (loses_digits or is_blurred(reduction, probe)):
             # For a law that may be improper, the way from the first point is evidence that the centre's check needs.
-            if restated.constraints and isinstance(restated.smooth, Flat | Normal):
+            if restated.constraints and isinstance(restated.smooth, Flat | NormalPotential):
                 restated = replace(restated, interior=probe.u)
             break
         thinness = thinness_of(polyhedron, reduction, probe)
@@ -139,6 +139,6 @@ def _smooth_on(smooth: Smooth, hull: AffineMap) -> Smooth:
     if (shortcuts := smooth.shortcuts()) is not None:
         return shortcuts.with_parts(parts.mapped(hull))
     centre, precision, slope, *_ = parts.mapped(hull)
-    if isinstance(smooth, Normal) and slope is not None:
-        return Normal.of(-precision.solve_among(np.ones(len(slope), bool), slope), precision)
+    if isinstance(smooth, NormalPotential) and slope is not None:
+        return NormalPotential.of(-precision.solve_among(np.ones(len(slope), bool), slope), precision)
     return Quadratic(centre, precision, slope)

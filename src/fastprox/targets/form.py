@@ -16,7 +16,7 @@ from fastprox.targets.mode.conditioning import conditioning_map, has_precise_row
 from fastprox.targets.mode.curvature import curvature_at
 from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
-from fastprox.targets.quadratic import Normal
+from fastprox.targets.quadratic import NormalPotential
 from fastprox.targets.smooth import Expansion, Parts, Separable
 from fastprox.targets.terms.barrier import Barrier, Centre
 
@@ -51,10 +51,10 @@ class NormalForm(Objective):
         return shortcuts.expansion(lambda: self.laplace_map(self.mode))
 
     @cached_property
-    def normal(self) -> Normal | None:
+    def normal(self) -> NormalPotential | None:
         """The whole target as a normal law, if it is one."""
         normal = self.smooth.as_normal() if self.is_smooth else None
-        return normal if isinstance(normal, Normal) else None
+        return normal if isinstance(normal, NormalPotential) else None
 
     @property
     def separable(self) -> Separable | None:

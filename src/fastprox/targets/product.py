@@ -15,7 +15,7 @@ from fastprox.targets._product import Logistic, Repeated
 from fastprox.targets.composite import Composite
 from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.search import first_point
-from fastprox.targets.quadratic import Normal, Quadratic
+from fastprox.targets.quadratic import NormalPotential, Quadratic
 from fastprox.targets.smooth import Separable, Smooth, Wrapper
 from fastprox.targets.target import Factor, Target, check_target
 
@@ -150,10 +150,10 @@ class _Sum(Wrapper):
         assert self.closed_form is not None
         return Diagonal(self.closed_form.hessian((x - self.loc) / self.scale).diagonal() / self.scale**2)
 
-    def as_normal(self) -> Normal | None:
-        if not isinstance(normal := self.inner.as_normal(), Normal):
+    def as_normal(self) -> NormalPotential | None:
+        if not isinstance(normal := self.inner.as_normal(), NormalPotential):
             return None
-        return Normal(self.loc + self.scale * normal.centre, Diagonal(self.scale**2 * normal.eigen[0]), "cov")
+        return NormalPotential(self.loc + self.scale * normal.centre, Diagonal(self.scale**2 * normal.eigen[0]), "cov")
 
     def fallback_start(self) -> Array:
         """The origin may be thousands of scales from `loc`, where the marginal overflows."""

@@ -76,7 +76,7 @@ class Flat(Quadratic):
         return Separable(Flat(1), np.zeros(self.dim), np.ones(self.dim))
 
 
-class Normal(Quadratic):
+class NormalPotential(Quadratic):
     """N(centre, root root^T). A singular covariance has an infinite `precision`, and serves only as a start."""
 
     def __init__(self, mean: Array, spread: Operator, name: str = "precision") -> None:
@@ -89,11 +89,11 @@ class Normal(Quadratic):
             self.eigen = frozen(spread.array if name == "cov" else 1 / spread.array), None
 
     @staticmethod
-    def of(mean: Array, spread: Operator, name: str = "precision") -> "Normal":
+    def of(mean: Array, spread: Operator, name: str = "precision") -> "NormalPotential":
         """The subclass that suits the structure of `spread`."""
         if not isinstance(spread, Sparse):
-            return Normal(mean, spread, name)
-        return LargeSparseNormal(mean, spread) if spread.is_large else Normal(mean, spread, name)
+            return NormalPotential(mean, spread, name)
+        return LargeSparseNormal(mean, spread) if spread.is_large else NormalPotential(mean, spread, name)
 
     @cached_property
     def eigen(self) -> tuple[Array, Array | None]:
@@ -116,7 +116,7 @@ class Normal(Quadratic):
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         return self.centre + self.root.apply_by_row(rng.standard_normal((count, self.dim)))
 
-    def as_normal(self) -> "Normal":
+    def as_normal(self) -> "NormalPotential":
         return self
 
     def separable(self) -> Separable | None:
@@ -126,12 +126,12 @@ class Normal(Quadratic):
         if isinstance(map.matrix, LowRank):  # the product would be dense
             return super().mapped(map)
         try:
-            return Normal.of(map.enter(self.centre), self.precision.congruent(map.matrix))
+            return NormalPotential.of(map.enter(self.centre), self.precision.congruent(map.matrix))
         except ValueError:  # a map that follows narrow walls or steep kinks can round the product to a singular one
             return super().mapped(map)
 
 
-class LargeSparseNormal(Normal):
+class LargeSparseNormal(NormalPotential):
     """Nothing of size dim^2 is made for it, so code that needs a normal law's axes does not see it as one."""
 
     is_singular = False
@@ -163,7 +163,7 @@ class LargeSparseNormal(Normal):
     @cached_property
     def eigen(self) -> tuple[Array, Array | None]:
         checks.fits_in_memory("the axes of this Gaussian", 8.0 * self.dim**2, "work with its sparse precision")
-        return Normal(self.centre, Dense(self.precision.toarray())).eigen
+        return NormalPotential(self.centre, Dense(self.precision.toarray())).eigen
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         """With P = L D L^T, the vector L D^(1/2) xi has covariance P, so P^-1 times it has covariance P^-1."""
@@ -237,4 +237,4 @@ def _triangular_inverse(lower: Any) -> Any:
     return inverse
 
 
-_STANDARD = Normal(np.zeros(1), Diagonal(np.ones(1)))
+_STANDARD = NormalPotential(np.zeros(1), Diagonal(np.ones(1)))

@@ -12,7 +12,7 @@ from fastprox._validation import checks
 from fastprox._validation.checks import Array, Seed
 from fastprox.targets._radial import Power
 from fastprox.targets.form import NormalForm
-from fastprox.targets.quadratic import Normal
+from fastprox.targets.quadratic import NormalPotential
 from fastprox.targets.smooth import Smooth
 from fastprox.targets.target import Target
 from fastprox.targets.terms.coordinate import CoordinateTerms
@@ -89,9 +89,11 @@ class RadialPower(Smooth):
     def compile(self) -> Density:
         return Power(self.dim, self.power, self.scale)
 
-    def as_normal(self) -> Normal | None:
+    def as_normal(self) -> NormalPotential | None:
         return (
-            Normal(np.zeros(self.dim), Diagonal(np.full(self.dim, self.scale**2)), "cov") if self.power == 2 else None
+            NormalPotential(np.zeros(self.dim), Diagonal(np.full(self.dim, self.scale**2)), "cov")
+            if self.power == 2
+            else None
         )
 
     def moment(self, order: float) -> float:

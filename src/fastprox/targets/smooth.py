@@ -178,7 +178,7 @@ class Smooth(ABC):
         return Mapped(self, map)
 
     def as_normal(self) -> "Smooth | None":
-        """An equal `Normal`, up to a constant."""
+        """An equal `NormalPotential`, up to a constant."""
         return None
 
     def parts(self) -> Parts | None:

@@ -14,7 +14,7 @@ from fastprox._validation.checks import Array, Mask, Seed, frozen
 from fastprox._validation.variables import Variable
 from fastprox.targets.form import NormalForm
 from fastprox.targets.model import DataModel
-from fastprox.targets.quadratic import Normal
+from fastprox.targets.quadratic import NormalPotential
 from fastprox.targets.terms.coordinate import CoordinateTerms
 
 
@@ -213,7 +213,7 @@ class Gaussian(Target):
     array([1.  , 0.25])
     """
 
-    normal: Normal
+    normal: NormalPotential
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike | None = None, *, precision: ArrayLike | None = None):
         centre = checks.finite("mean", checks.floats("mean", mean))
@@ -223,7 +223,7 @@ class Gaussian(Target):
             raise ValueError("cov and precision were both given; pass only one.")
         name, given = ("precision", precision) if precision is not None else ("cov", 1 if cov is None else cov)
         labels = checks.names_of(mean, given)
-        normal = Normal.of(centre, _symmetric(name, _aligned(name, given, labels), len(centre)), name)
+        normal = NormalPotential.of(centre, _symmetric(name, _aligned(name, given, labels), len(centre)), name)
         super().__init__(NormalForm(normal, labels=labels and checks.labels(labels, len(centre))), normal=normal)
 
     @property

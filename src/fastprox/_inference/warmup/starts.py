@@ -22,7 +22,7 @@ from fastprox.errors import ConvergenceError
 from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.precision import check_precision
 from fastprox.targets.mode.search import first_point
-from fastprox.targets.quadratic import Normal
+from fastprox.targets.quadratic import NormalPotential
 
 _BEHIND_A_WALL = 100  # a point is behind a wall if V has risen this much per coordinate; a typical rise is at most 1
 _MANY_BOUNDS = 30  # from this many, the barrier's centre is worth SciPy's import and the Newton steps that it takes
@@ -49,7 +49,7 @@ def spread_points(form: NormalForm, given: Array | None, rng: np.random.Generato
     diagonal = curvature.diagonal()
     with np.errstate(all="ignore"):  # the ridge leaves a flat direction long, and its points are then pulled in
         ridge = Diagonal(np.where(diagonal > 0, _RIDGE * form.dim * diagonal, 1))
-    return _with_given(form, Normal.of(centre, curvature.plus(ridge)).draws(count, rng), given, centre)
+    return _with_given(form, NormalPotential.of(centre, curvature.plus(ridge)).draws(count, rng), given, centre)
 
 
 def _inside(form: NormalForm) -> Array:
@@ -61,7 +61,7 @@ def _inside(form: NormalForm) -> Array:
     is_held = np.isfinite(form.upper - form.lower) | (precision > 0 if precision.ndim == 1 else False)
     if form.terms is not None:
         is_held |= form.terms.l1 > (0 if parts.slope is None else abs(parts.slope))
-    if not (is_held.all() or isinstance(form.smooth, Normal)):
+    if not (is_held.all() or isinstance(form.smooth, NormalPotential)):
         return form.anchor
     return np.clip(parts.centre, form.lower, form.upper) if parts.design is None else form.inner_point
 

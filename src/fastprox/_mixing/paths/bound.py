@@ -30,7 +30,7 @@ from fastprox._validation.checks import Array
 from fastprox.samplers.proximal import ProximalTransition
 from fastprox.targets import Target
 from fastprox.targets.form import NormalForm
-from fastprox.targets.quadratic import Normal
+from fastprox.targets.quadratic import NormalPotential
 from fastprox.targets.radial import radial_part
 from fastprox.theory._laws import OutOfReach
 from fastprox.theory._line import Line
@@ -189,7 +189,7 @@ class PathBound:
 
 
 def _centred_normal(variances: Array) -> NormalForm:
-    return NormalForm(Normal(np.zeros(len(variances)), Diagonal(variances), "cov"))
+    return NormalForm(NormalPotential(np.zeros(len(variances)), Diagonal(variances), "cov"))
 
 
 def known_log_normaliser(form: NormalForm) -> float | None:

@@ -19,7 +19,7 @@ from fastprox.regression.glm._likelihood import DenseLikelihood, SparseLikelihoo
 from fastprox.regression.glm.design import largest_eigenvalue
 from fastprox.targets.cures import BUILT_IN
 from fastprox.targets.form import NormalForm
-from fastprox.targets.quadratic import Normal, Quadratic
+from fastprox.targets.quadratic import NormalPotential, Quadratic
 from fastprox.targets.smooth import Parts, Smooth
 
 _CACHED_ENTRIES = 2**17  # a design this small stays in cache, beside a second copy
@@ -94,23 +94,23 @@ class GLMPosterior(Smooth):
         columns = type(self.design)(self.design.array[:, flat])
         return flat, columns.gram(self.rows.curvature(self.design.apply(x))).array
 
-    def as_normal(self) -> Normal | None:
+    def as_normal(self) -> NormalPotential | None:
         return self._normal
 
     @cached_property
-    def _normal(self) -> Normal | None:
+    def _normal(self) -> NormalPotential | None:
         if not self.rows.family.is_quadratic or not self.affords_hessian:
             return None
         with serial_blas():
             mean, hessian = self.prior.centre, self.hessian(self.prior.centre).simplified()
             try:
-                root = Normal(mean, hessian).root
+                root = NormalPotential(mean, hessian).root
             except ValueError:  # it is improper, which the search for the mode explains better
                 return None
             for _ in range(3):  # one Newton step is exact, and the others remove its rounding
                 gradient = evaluate_points(self.compile(), mean[None], False, True)[1][0]
                 mean = mean - root.apply(root.adjoint(gradient))
-        return Normal(mean, hessian)
+        return NormalPotential(mean, hessian)
 
     @cached_property
     def subsample(self) -> Subsample | None:
