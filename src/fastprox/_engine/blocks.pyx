@@ -37,14 +37,15 @@ cdef enum:
     WORKER_DOUBLES = 32  # room for a Worker at the head of a thread's memory, in whole cache lines
     PADDING = 512  # doubles between two threads' memory: a page, which the checked build's guards may poison
 
-cdef double SPIN_SECONDS = 5e-4  # of waiting for other threads before sleeping, which takes 1e-4 s or more
+# The caller spins this long for the other threads before it sleeps, since a sleep takes 1e-4 s or more.
+cdef double SPIN_SECONDS = 5e-4
 
 
 cdef enum Field:
     POSITIONS, STREAMS, VALUE, GRADIENT, TALLY, MOMENTS, FIELDS
 
 
-cdef struct Worker:  # one thread's own
+cdef struct Worker:  # what each thread keeps for itself
     Watch watch
     int status
 
@@ -62,8 +63,8 @@ cdef class Job:
     cdef Table before[<int>FIELDS]
     cdef Table after[<int>FIELDS]
     cdef Py_ssize_t chains
-    cdef Py_ssize_t size  # chains that must stay together: 2 if coupled, else 1
-    cdef Py_ssize_t units  # of `size` groups each; a block is a run of units
+    cdef Py_ssize_t size  # groups of lanes in a unit, which must stay together: 2 if coupled, else 1
+    cdef Py_ssize_t units  # the number of units; a block is a run of them
     cdef Py_ssize_t blocks, claimed, finished
     cdef int threads, stop
     cdef object buffer
@@ -94,7 +95,7 @@ cdef class Job:
         cdef int thread
         cdef list errors = []
         self.threads = threads = min(threads, self.units)
-        # The fewest blocks that are narrow enough, rounded up to a multiple of the threads.
+        # Take the fewest blocks that are narrow enough, and round that up to a multiple of the threads.
         self.blocks = min(self.units, ((self.units + widest - 1) // widest + threads - 1) // threads * threads)
         widest = (self.units + self.blocks - 1) // self.blocks
         self.stride = (widest * self.size * self.rows * LANES + 7) // 8 * 8 + WORKER_DOUBLES + PADDING

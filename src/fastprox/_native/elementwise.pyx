@@ -15,7 +15,7 @@ cdef extern from "normal_law.h" nogil:
 
 
 cdef enum:
-    BATCH = 4  # vectors in flight, so that one's multiplications fill the others' waits
+    BATCH = 4  # vectors that are computed side by side, so that the processor need not wait for any one result
 
 ctypedef void (*Function)(const vec* x, vec* out) noexcept nogil
 
@@ -117,5 +117,5 @@ cdef void log_ndtr_batch(const vec* x, vec* out) noexcept nogil:
         inner[k] = where(less(x[k], splat(0)), scaled[k], 1.0 - scaled[k] * bell[k])
     log(out, inner, BATCH)
     for k in range(BATCH):
-        lost = (1.0 - inner[k]) - scaled[k] * bell[k]  # to rounding, in 1 - Phi(-x)
+        lost = (1.0 - inner[k]) - scaled[k] * bell[k]  # the rounding error of 1 - Phi(-x)
         out[k] += where(less(x[k], splat(0)), -0.5 * x[k] * x[k], lost / inner[k])

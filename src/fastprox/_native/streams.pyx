@@ -22,7 +22,7 @@ cdef void normals(Stream* stream, vec* out, Py_ssize_t count) noexcept nogil:
 
 cdef void noisy(Stream* stream, const vec* centre, double sd, vec* out, Py_ssize_t count) noexcept nogil:
     """out = centre + sd xi, for the same xi that `normals` would give."""
-    if centre != NULL:  # it never is, but this takes the test out of the loop
+    if centre != NULL:  # always true, but it lets the compiler drop the same test from the inlined loop
         fp_normals(stream, centre, NULL, NULL, sd, out, count)
 
 

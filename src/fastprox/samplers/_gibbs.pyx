@@ -25,26 +25,29 @@ from fastprox.targets._link cimport TILE, Link
 cdef enum:
     PANEL = 16  # coordinates whose slopes come from one matrix product
     CYCLE = 4
-    CANDIDATES = 3  # normal numbers tried at most. At one sd from both walls, three all fail 3% of the time.
+    # A plain coordinate tries up to this many normal numbers. At one sd from both walls, all fail 3% of the time.
+    CANDIDATES = 3
     WALL_BEHIND = 1
     WALL_AHEAD = 2
     PLAIN = 4  # a coordinate with curvature, no kink, and no wall but its own bounds
 
 PANEL_SIZE, PERIOD = PANEL, CYCLE
 
-# Step by step, the reflecting sweeps as a share of their mean number. A fixed number would bring some direction
-# of a Gaussian back to where it began.
+# Successive steps multiply the mean number of reflecting sweeps by these factors. A fixed number would bring some
+# direction of a Gaussian back to where it began.
 cdef double[CYCLE] SHARES = [1, 0.6, 1.3, 1.1]
 
-# From sweep to sweep, the share of its curvature that an adjusted move's model has. With the whole of it, steps in
+# Successive sweeps multiply the curvature in an adjusted move's model of V by these factors. Without that, steps in
 # an exponential tail would be as short as in the middle, and the way back would take dozens.
 cdef double[CYCLE] SOFTENINGS = [1, 0.3, 1, 0.06]
 
-# A pair tries to meet once its coordinates differ by this many conditional widths in all. Failing parts it again.
+# A coupled pair tries to meet only once its coordinates differ by at most this many conditional widths in all, since a
+# failed try drives the two chains apart again.
 cdef double CLOSE = 0.5
 
 
-cdef struct Line:  # where its entries start in each list; they end where the next line's start
+# A line's entries in each list start at these indices, and end where the next line's start.
+cdef struct Line:
     int64_t slopes, moves, walls, kinks
     double offset, curvature, sd
     int64_t kind  # a sum of WALL_BEHIND, WALL_AHEAD and PLAIN
@@ -142,7 +145,7 @@ cdef class Gibbs(Kernel):
         self.uses(density, 0, 0)
 
     cdef int begin(self, Block* block, vec* scratch) noexcept nogil:
-        """V is only reported. From here on each move adds its own change."""
+        """Evaluate V once. It is only reported, so afterwards each move just adds its own change to it."""
         return evaluate(self.density, block, block.x, block.value, NULL, scratch)
 
     cdef int step(self, Block* block, vec* scratch) noexcept nogil:
@@ -193,7 +196,7 @@ cdef class Gibbs(Kernel):
         cdef Py_ssize_t panel, first, size, g, i, groups = sweep.block.groups
         cdef vec* steps = slopes + groups * PANEL
         cdef vec* noise = steps + groups * PANEL
-        # A pair needs quantiles, which move both chains the same way.
+        # Coupled chains try no candidates: they draw by quantiles, which move both chains the same way.
         cdef Py_ssize_t tries = 0 if sweep.reflects or sweep.block.coupled else self.candidates
         cdef bint is_dense = self.panels is not None
         cdef Product product
@@ -410,7 +413,10 @@ cdef inline Py_ssize_t draw_rows() noexcept nogil:
 
 
 cdef inline void catch_up(vec* slope, const double* gram, const vec* steps, Py_ssize_t taken) noexcept nogil:
-    """Add what the earlier steps of a panel have changed. The latest comes last, as it is the one waited for."""
+    """Update a slope for the steps already `taken` in its panel.
+
+    The latest step is added last, since the processor may still be computing it.
+    """
     cdef vec total = slope[0]
     cdef Py_ssize_t i
     for i in range(taken):
@@ -486,7 +492,7 @@ cdef inline void shift(Gibbs kernel, Sweep* sweep, Py_ssize_t index) noexcept no
         z, t = sweep.z + g * kernel.size, sweep.draws[g].t
         for i in range(first, last):
             z[moves[i].at] = fma(splat(moves[i].weight), t, z[moves[i].at])
-        if sweep.meets and follows(sweep.block, g):  # to the last bit
+        if sweep.meets and follows(sweep.block, g):  # a follower that has joined gets its leader's exact bits
             z[index] = where(sweep.draws[g].joined, z[index - kernel.size], z[index])
 
 
@@ -496,7 +502,10 @@ cdef inline void choose_level(Sweep* sweep, Py_ssize_t g) noexcept nogil:
 
 
 cdef inline void choose_uniform(Sweep* sweep, Py_ssize_t g) noexcept nogil:
-    """A pair shares it, which draws the two together, until it is close enough to try to meet."""
+    """Draw the uniform for a step.
+
+    A coupled pair shares it, which brings the two chains together, until they are close enough to try to meet.
+    """
     cdef Draw* draw = sweep.draws + g
     draw.u = uniform(sweep.block.streams + g)
     if follows(sweep.block, g):
@@ -519,7 +528,7 @@ cdef inline void draw_step(Sweep* sweep, Py_ssize_t g) noexcept nogil:
 
 
 cdef inline vec log_density(const Draw* draw, vec t) noexcept nogil:
-    """Of the law that the step was drawn from, up to a constant."""
+    """The log density at t of the law that the step was drawn from, up to a constant."""
     cdef mask inside = at_most(draw.low, t) & at_most(t, draw.high)
     return where(inside, keep(draw.exact, -rise(&draw.law, t)), splat(-INFINITY))
 

@@ -12,7 +12,7 @@ from fastprox.samplers.moves._walls cimport Walls
 from fastprox._native.simd.functions cimport exp, sincos
 from fastprox._native.simd.lanes cimport copy, dot, equal, flags, fma, less, magnitude, mask, splat, vec, where, words
 
-# Leaps are unstable where e^2 curvature > 4. At 5, no leap on N(0, I) counts as steep, even the longest.
+# A leap of length e is unstable where e^2 curvature > 4. With the limit at 5, no leap on N(0, I) counts as too steep.
 cdef double STEEP = 5
 
 
@@ -183,7 +183,7 @@ cdef class Hamiltonian(AdjustedKernel):
 
 
 cdef inline mask too_steep(Py_ssize_t dim, vec e, const vec* u, const vec* gradient) noexcept nogil:
-    """Where e |gradient| is far more than any stable leap meets at this distance from the centre."""
+    """The lanes in which e |gradient| is far more than any stable leap meets at this distance from the centre."""
     cdef vec excess = e * e * dot(gradient, gradient, dim) - STEEP * dim
     if not flags(less(splat(0), excess)):
         return words(0)
@@ -193,7 +193,7 @@ cdef inline mask too_steep(Py_ssize_t dim, vec e, const vec* u, const vec* gradi
 cdef void reflect(mask lanes, Py_ssize_t dim, const vec* normal, vec* p) noexcept nogil:
     cdef vec part, size = splat(0), along = splat(0), length = splat(0)
     cdef Py_ssize_t j
-    for j in range(dim):  # the normal's square may overflow
+    for j in range(dim):  # the normal is scaled down first, since its square may overflow
         size += magnitude(normal[j])
     for j in range(dim):
         part = normal[j] / size

@@ -10,7 +10,7 @@ cdef struct Piece:  # a truncated normal, mirrored so that its upper end B is th
     vec width  # in standard units
     vec log_end  # log Phi(B)
     vec log_share  # log Phi(A) - log Phi(B)
-    vec log_mass  # over the density at its peak, so that no large square enters
+    vec log_mass  # relative to the density at the piece's peak, so that no large square enters
     mask mirrored
     mask steep  # its mass lies within 1e-4 sd of B
 

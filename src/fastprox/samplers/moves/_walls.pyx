@@ -48,11 +48,11 @@ cdef class Walls(Compiled):
                         x[at] = where(below | above, splat(NAN), x[at])
 
 
-cdef struct Flight:  # one chain's numbers, a wall to a lane
+cdef struct Flight:  # the state of one chain's path; here the lanes hold walls, and not chains
     vec* height
     vec* speed
     double* impulse  # the sum of the wall's pushes on p, in units of its normal
-    double* lever  # the same, each times the time that was left, which is their effect on x
+    double* lever  # each push times the time that was left after it, summed: the wall's effect on x
 
 
 cdef class SlantedWalls(Walls):
@@ -64,7 +64,8 @@ cdef class SlantedWalls(Walls):
 
     cdef Linear normals
     cdef const double* gram
-    cdef const double* turns  # per unit of speed, the multiple of its normal that a wall takes from p
+    # A reflection takes from p this multiple of the wall's normal, for each unit of speed.
+    cdef const double* turns
     cdef const int64_t* columns  # NULL if `gram` is dense
     cdef const int64_t* starts
     cdef Py_ssize_t vectors, stride

@@ -15,14 +15,14 @@ from fastprox.samplers.oracles._tangent cimport Backward, Plane, Tangent, take_p
 
 # These limits only set the cost of a draw, since any point and any multipliers give a valid plane.
 cdef enum:
-    ROUNDS = 60  # of moving the point
-    PASSES = 200  # over the rows, per round
+    ROUNDS = 60  # the tangent point moves at most this many times
+    PASSES = 200  # each round makes at most this many passes over the rows
 
 cdef double SETTLED = 1e-3  # the squared distance, in proposal sds, that a last pass may move the centre
 cdef double SHORT_OF_WALL = 0.95
 
 
-cdef struct Dual:  # one group's
+cdef struct Dual:  # the dual problem's state for one group of lanes
     vec* multipliers
     vec* free  # the proposal's centre before the coordinates' own terms apply
     vec* centre

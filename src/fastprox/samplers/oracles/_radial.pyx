@@ -12,7 +12,9 @@ from fastprox._native.simd.lanes cimport (
 cdef enum:
     NEWTON_STEPS = 100  # a few are usual
     PATIENCE = 10000000  # trials for one draw, about a second's worth
-    DISTANT = 4  # a squared distance, in steps; a nearer pair would be thrown past each other
+    # A coupled pair reflects its noise only beyond this squared distance, in units of h. Nearer chains would be thrown
+    # past each other.
+    DISTANT = 4
 
 
 cdef struct Envelope:  # V >= base + bend (t^2 + rho^2) / 2 + slope_t t + slope_rho rho, which is tight near `rho`

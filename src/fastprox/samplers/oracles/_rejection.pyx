@@ -15,7 +15,7 @@ from fastprox._native.simd.lanes cimport (
 )
 
 cdef enum:
-    HAND_OVER = 256  # trials, which cost about as much as one draw of the alternative
+    HAND_OVER = 256  # the alternative oracle takes over after this many trials, which cost about one of its draws
 
 
 cdef class Rejection(Oracle):
@@ -61,7 +61,7 @@ cdef class Rejection(Oracle):
         cdef vec* packed_waiting = take(&scratch, groups)
         cdef mask* accepted = <mask*>take(&scratch, groups)
         cdef vec* zeros = take(&scratch, groups)
-        cdef vec* spare = scratch  # the selection's and the density's, both free between rounds
+        cdef vec* spare = scratch  # the selection and the density do not need their scratch between rounds
         cdef vec* selection = take(&scratch, groups * SUBSET_ROWS)
         cdef const vec* y
         cdef const vec* z

@@ -12,9 +12,9 @@ from fastprox._native.simd.lanes cimport (
 
 cdef enum:
     ITERATIONS = 20000
-    PATIENCE = 40  # iterations without progress
+    PATIENCE = 40  # the search ends after this many iterations without progress
 
-cdef double FAR = 1e4  # a remaining cost at which another start is worth an evaluation
+cdef double FAR = 1e4  # above this remaining cost, it is worth an evaluation to try another starting point
 
 
 cdef class Tangent(Compiled):
@@ -80,7 +80,8 @@ cdef class Tangent(Compiled):
     cdef double rate(self, const Backward* problem) noexcept nogil:
         """The remaining cost per unit of |grad F|^2."""
         cdef double p = self.alpha + 1 / problem.h
-        # Even where any z is free, as for a quadratic, V(z) must not be so large that rounding swamps the gap.
+        # For a quadratic V, every z costs the same. The floor still keeps V(z) from being so large that its rounding
+        # swamps the gap that the accept test reads.
         return 0.5 / p * max(1 - p / (self.beta + 1 / problem.h), 1e-6)
 
     cdef vec objective(self, const Backward* problem, const Plane* plane, Py_ssize_t g) noexcept nogil:
@@ -121,7 +122,7 @@ cdef class Tangent(Compiled):
             for g in range(groups):
                 if not flags(unsettled[g]):
                     continue
-                if safe == 0:  # a first step that would lower an exponential by one e-fold
+                if safe == 0:  # the first step is one that would shrink an exponential V by a factor of e
                     length = dot(plane.gradient + g * d, plane.gradient + g * d, d)
                     step[g] = where(less(splat(0), step[g]), step[g],
                                     smaller((magnitude(plane.value[g]) + (d + 10.0)) / length, splat(longest)))
