@@ -140,6 +140,17 @@ os.wait()
     assert printed_by(script, OPENBLAS_NUM_THREADS="1")[0] == "2"
 
 
+def test_importing_frees_no_large_block_which_would_change_malloc_for_the_whole_process():
+    script = """
+import tracemalloc, numpy
+tracemalloc.start()
+import fastprox
+kept, peak = tracemalloc.get_traced_memory()
+print(peak - kept)
+"""
+    assert int(printed_by(script)[0]) < 2**22
+
+
 def test_a_blas_that_is_imported_during_set_up_is_limited_too():
     script = """
 from fastprox._native.threads import serial_blas
