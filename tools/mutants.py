@@ -55,7 +55,7 @@ GROUPS = {
         "zero_counts_as_one": Bug(FAMILIES, "np.minimum(y, 1), response", "np.ones_like(y), response", GLM),
         "noise_not_squared": Bug(FAMILIES, "response.weights / noise**2", "response.weights / noise", GLM),
         "probit_slope_sign": Bug(
-            FAMILIES, "_mills(-eta) - rows.a", "_mills(-eta) + rows.a", "targets/test_surrogate.py"
+            FAMILIES, "_mills(-eta) - likelihood.a", "_mills(-eta) + likelihood.a", "targets/test_surrogate.py"
         ),
     },
     "subsampling": {

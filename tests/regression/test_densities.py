@@ -168,7 +168,7 @@ def test_rows_with_other_outcomes_stay_apart_unless_the_family_averages_them(mon
 
 def test_a_softmax_weight_is_its_hessian():
     model = model_of("categorical", "x", DATA)
-    rows, eta = model._joint.rows, np.random.default_rng(0).normal(size=(2, 3, len(DATA)))
+    rows, eta = model._joint.likelihood, np.random.default_rng(0).normal(size=(2, 3, len(DATA)))
     weights = Weights.mean([rows.family.working_weight(rows, each, np.empty(0)) for each in eta])
     chance = np.exp(eta) / (1 + np.exp(eta).sum(axis=1, keepdims=True))
     hessian = np.mean(chance[:, None] * (np.eye(3)[..., None] - chance[:, :, None]), axis=0)

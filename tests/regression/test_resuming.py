@@ -12,7 +12,7 @@ from scipy import sparse, stats
 
 import fastprox as fp
 from fastprox._storage import archive
-from fastprox.regression.reparameterisation import pilot
+from fastprox.regression.reparameterisation import fitting
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastprox.ConvergenceWarning")
 FILES = Path(__file__).parents[1] / "format1"
@@ -28,8 +28,8 @@ MODELS = {
 
 def with_another_pilot(monkeypatch, build):
     """As another processor or version would give, but further off."""
-    first_guess = pilot._first_guess
-    monkeypatch.setattr(pilot, "_first_guess", lambda *given: [1.3 * part for part in first_guess(*given)])
+    first_guess = fitting._first_guess
+    monkeypatch.setattr(fitting, "_first_guess", lambda *given: [1.3 * part for part in first_guess(*given)])
     return build()
 
 

@@ -127,7 +127,7 @@ def test_the_stand_in_and_the_remainders_add_up_to_the_potential(dim):
 def test_the_third_derivative_stays_under_its_bound(family, y):
     eta = np.linspace(-25, 25, 5001)
     trials = None if family == "poisson" else np.full(len(eta), 3.0)
-    rows = FAMILIES[family].terms(Response(np.full(len(eta), float(y)), np.full(len(eta), 0.7), trials=trials))
+    rows = FAMILIES[family].likelihood(Response(np.full(len(eta), float(y)), np.full(len(eta), 0.7), trials=trials))
     for reach in (0, 0.3, 2):
         bound = rows.family.third_bound(rows, eta, rows.family.curvature(rows, eta), np.full(len(eta), reach))
         sizes = [

@@ -1,19 +1,23 @@
-"""A regression's potential in the quantities that are reported."""
+"""A regression's potential in the quantities that are reported, and its mean over a few points for the pilot fit."""
 
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from fastprox._native.density import Density
+from fastprox._native.points import evaluate_points
 from fastprox._numerics.operators import Dense, Operator, Sparse
 from fastprox._validation.checks import Array
 from fastprox.regression import _joint
-from fastprox.regression.families.family import Rows
+from fastprox.regression.families.family import Likelihood
 from fastprox.regression.glm._likelihood import DenseLikelihood, EffectsDesign, SparseLikelihood
 from fastprox.regression.model import Data, Index, Model
 
 # Rows are merged only if at most this share of them is distinct, since merged binary rows lose the link's fastest path.
 _WORTH_MERGING = 0.7
+_NODES = np.array([NormalDist().inv_cdf((k + 0.5) / 8) for k in range(8)])  # one vector of lanes
+_NODES /= _NODES.std()
 
 
 class SumOfSquares(NamedTuple):
@@ -21,9 +25,9 @@ class SumOfSquares(NamedTuple):
 
     reference: Array
     whiten: Operator
-    top: Operator
-    cross: Operator | None
-    bottom: Operator | None
+    by_coefficients: Operator
+    mixed: Operator | None
+    by_effects: Operator | None
     slope: Array
     level: float
 
@@ -35,15 +39,15 @@ class Joint:
     ----------
     data : Data
         The rows that carry information, with identical ones merged.
-    rows : Rows
-        Their terms.
+    likelihood : Likelihood
+        Of those rows.
     index, values : arrays
         Their effects, as `Layout.effects_of` gives them.
     """
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.data, self.rows = distinct_rows(model)
+        self.data, self.likelihood = distinct_rows(model)
         self.index, self.values = model.effects_of(self.data)
 
     def products(self, x: Array) -> Array:
@@ -62,34 +66,40 @@ class Joint:
         effects = None
         if model.blocks:
             effects = EffectsDesign(self.index, None if (self.values == 1).all() else self.values)
-        arguments = density, self.rows.link(), self.data.design.array, self.rows.offset
+        arguments = density, self.likelihood.link(), self.data.design.array, self.likelihood.offset
         if isinstance(self.data.design, Sparse):
             return SparseLikelihood(*arguments, effects)
         return DenseLikelihood(*arguments, None, effects)
 
     def _add_squares(self, rest: Density, squares: SumOfSquares) -> Density:
-        model, reference = self.model, squares.reference
+        model = self.model
+        reference = squares.reference
         whiten = squares.whiten.compile(-squares.whiten.apply(reference[model.coefficients]))
-        blocks = (squares.top, squares.cross, squares.bottom)
-        top, cross, bottom = (None if block is None else block.compile(np.zeros(block.shape[0])) for block in blocks)
-        count = self.rows.a.sum() if model.family.dispersion_power else 0
+        blocks = (squares.by_coefficients, squares.mixed, squares.by_effects)
+        by_coefficients, mixed, by_effects = (
+            None if block is None else block.compile(np.zeros(block.shape[0])) for block in blocks
+        )
+        count = self.likelihood.a.sum() if model.family.dispersion_power else 0
         effects = reference[model.population :]
-        return _joint.Squares(rest, whiten, top, cross, bottom, effects, squares.slope, squares.level, count)
+        return _joint.Squares(
+            rest, whiten, by_coefficients, mixed, by_effects, effects, squares.slope, squares.level, count
+        )
 
 
-def distinct_rows(model: Model) -> tuple[Data, Rows]:
+def distinct_rows(model: Model) -> tuple[Data, Likelihood]:
     """Leave out rows that carry no information, and merge those that share a linear predictor."""
-    family, data = model.family, model.data
-    rows = family.terms(data.response)
-    if not (informative := rows.weight > 0).all():
+    family = model.family
+    data = model.data
+    likelihood = family.likelihood(data.response)
+    if not (informative := likelihood.weight > 0).all():
         data = data.take(informative)
-        rows = family.terms(data.response)
+        likelihood = family.likelihood(data.response)
     if (
         family.is_squares
         or not isinstance(data.design, Dense)
         or (found := _cells(data, family.averages_outcomes)) is None
     ):
-        return data, rows
+        return data, likelihood
     return data.take(found[0]), family.merged(data.response, found[1])
 
 
@@ -111,3 +121,34 @@ def _cells(data: Data, averages_outcomes: bool) -> tuple[Index, Index] | None:
         return None
     order = np.argsort(first)  # the data's own order keeps a level's rows together
     return first[order], np.argsort(order)[cell]
+
+
+class Smoothed(NamedTuple):
+    """The mean of `density` at a point plus each row of `offsets`. One row of zeros leaves it as it is.
+
+    A variational fit minimises such a mean, over the spread of the effects.
+    """
+
+    density: Density
+    offsets: Array
+
+    def values(self, points: Array) -> Array:
+        return self._averages(points, False)[0]
+
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        return self._averages(points, True)
+
+    def _averages(self, points: Array, gradient: bool) -> tuple[Array, Array]:
+        count, dim = self.offsets.shape
+        shifted = (points[:, None] + self.offsets).reshape(-1, dim)
+        values, gradients = evaluate_points(self.density, shifted, True, gradient)
+        if gradient:
+            gradients = gradients.reshape(-1, count, dim).mean(axis=1)
+        return values.reshape(-1, count).mean(axis=1), gradients
+
+
+def normal_offsets(dim: int, start: int) -> Array:
+    """A few points that stand for a standard normal in the coordinates from `start` on: a fixed Latin hypercube."""
+    offsets = np.zeros((len(_NODES), dim))
+    offsets[:, start:] = np.random.default_rng(0).permuted(np.tile(_NODES[:, None], dim - start), axis=0)
+    return offsets

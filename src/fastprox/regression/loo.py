@@ -47,10 +47,12 @@ class Scored(NamedTuple):
     def check_same(self, other: Self) -> None:
         """Labels match the same labels in any order of levels, and numbers that are their positions."""
         if self.labels is None or other.labels is None:
-            ours, theirs = self.numbers, other.numbers
+            ours = self.numbers
+            theirs = other.numbers
             differs = abs(ours - theirs) > _SAME * np.minimum(abs(ours), np.ptp(ours))
         else:
-            ours, theirs = self.labels, other.labels
+            ours = self.labels
+            theirs = other.labels
             differs = ours != theirs
         counted = (self.weights > 0) | (other.weights > 0)
         cure = "fit both to the same outcome, on the same scale and with the rows in the same order"
@@ -158,7 +160,9 @@ class Loo:
 
 def loo(model: Model, draws: Array, threads: int | None) -> Loo:
     """Cross-validate a model from its (chain, draw, dim) draws, a few rows at a time."""
-    count, dim, rows = draws[..., 0].size, draws.shape[2], len(model.data)
+    count = draws[..., 0].size
+    dim = draws.shape[2]
+    rows = len(model.data)
     if count < _FEWEST_DRAWS:
         raise ValueError(f"loo() needs at least {_FEWEST_DRAWS} draws, but this fit has {count}; sample again.")
     most = math.ceil(min(count / 5, 3 * math.sqrt(count / _efficiency(draws))))

@@ -72,7 +72,7 @@ class Data:
         return type(self)(type(self.design)(self.design.array[rows]), self.response.take(rows), groupings)
 
 
-class Block(NamedTuple):
+class EffectsBlock(NamedTuple):
     """One grouping's place in x. Each level has q effects: its columns, once for each linear predictor."""
 
     scales: slice  # q standard deviations, then the correlations of `pairs`
@@ -137,15 +137,16 @@ class Layout:
         return slice(start, start + len(self.family.parameter_names(self.data.response)))
 
     @cached_property
-    def blocks(self) -> tuple[Block, ...]:
-        groupings, copies = self.data.groupings, np.arange(self.predictors)[:, None]
+    def blocks(self) -> tuple[EffectsBlock, ...]:
+        groupings = self.data.groupings
+        copies = np.arange(self.predictors)[:, None]
         firsts = [(each.first + copies * len(each.first)).ravel() for each in groupings]
         sizes = [len(first) + len(correlated_pairs(first)) for first in firsts]
         sizes += [each.levels * len(first) for each, first in zip(groupings, firsts, strict=True)]
         edges = np.cumsum([self.parameters.stop, *sizes]).tolist()
         parts = list(map(slice, edges, edges[1:]))
         levels = [each.levels for each in groupings]
-        return tuple(map(Block, parts, parts[len(groupings) :], levels, firsts))
+        return tuple(map(EffectsBlock, parts, parts[len(groupings) :], levels, firsts))
 
     @property
     def population(self) -> int:
@@ -160,10 +161,13 @@ class Layout:
 
         The effects of unseen levels are taken to follow x, grouping after grouping.
         """
-        copies, end = np.arange(self.predictors)[:, None, None], self.dim
-        index, values = [np.empty((self.predictors, len(data), 0), np.intp)], [np.empty((len(data), 0))]
+        copies = np.arange(self.predictors)[:, None, None]
+        end = self.dim
+        index = [np.empty((self.predictors, len(data), 0), np.intp)]
+        values = [np.empty((len(data), 0))]
         for grouping, block in zip(data.groupings, self.blocks, strict=False):
-            level, columns = grouping.level[:, None], len(grouping.first)
+            level = grouping.level[:, None]
+            columns = len(grouping.first)
             unseen = level - block.levels
             starts = np.where(unseen < 0, block.effects.start + block.q * level, end + block.q * unseen)
             end += block.q * (unseen.max(initial=-1) + 1)

@@ -25,14 +25,16 @@ def variables_of(
 ) -> tuple[Variable, ...]:
     """Where the outcome's levels have predictors of their own, they qualify the columns' names."""
     levels = outcome.levels or ()
-    family, width = layout.family, len(columns)
+    family = layout.family
+    width = len(columns)
     by_level = family.has_predictor_per_level
     if by_level:
         axis = Axis.of(f"{outcome.name} level", levels[1:], list(map(str, levels[1:])))
         variables = [Variable(name, at, (axis,), width) for at, name in enumerate(columns)]
     else:
         variables = [Variable(name, at) for at, name in enumerate(columns)]
-    start, stop = layout.parameters.start, layout.parameters.stop
+    start = layout.parameters.start
+    stop = layout.parameters.stop
     if family.has_cutpoints:
         variables.append(Variable("cutpoint", start, (Axis("boundary", tuple(range(stop - start))),)))
     else:
@@ -131,7 +133,8 @@ def _sum_text(names: Mapping[int, str], at: int, addition: Addition) -> str:
 
 def with_default_parameters(layout: Layout, coefficients: Priors) -> Priors:
     """The priors so far, and the family's own for its parameters. Like an intercept's, a cutpoint's is centred."""
-    places, data = range(layout.parameters.start, layout.parameters.stop), layout.data
+    places = range(layout.parameters.start, layout.parameters.stop)
+    data = layout.data
     if not places:
         return coefficients
     centring = dict(coefficients.centring)

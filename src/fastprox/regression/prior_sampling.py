@@ -6,7 +6,7 @@ import numpy as np
 
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
-from fastprox.regression.model import Block, Index, Model
+from fastprox.regression.model import EffectsBlock, Index, Model
 from fastprox.regression.reparameterisation import recentring
 
 _ORDERING_TRIES = 2000  # redraws of cutpoints whose priors differ, until they come out in order
@@ -15,7 +15,8 @@ _ORDERING_TRIES = 2000  # redraws of cutpoints whose priors differ, until they c
 def prior_draws(model: Model, count: int, rng: np.random.Generator) -> Array:
     """(count, dim) independent draws from the prior."""
     checks.fits_in_memory(f"{count} draws in {model.dim} dimensions", 3.0 * count * model.dim, "pass fewer draws")
-    x, laws = np.zeros((count, model.dim)), model.priors.laws
+    x = np.zeros((count, model.dim))
+    laws = model.priors.laws
     correlations = {at for block in model.blocks for at in range(block.scales.start + block.q, block.scales.stop)}
 
     def draw(at: int, rows: Index) -> None:
@@ -41,7 +42,8 @@ def prior_draws(model: Model, count: int, rng: np.random.Generator) -> Array:
 
 def _put_in_order(model: Model, x: Array, draw: Callable[[int, Index], None], order: list[int]) -> None:
     """Sort or redraw the cutpoints in x. Their prior is that of independent ones, restricted to those in order."""
-    places, priors = range(model.parameters.start, model.parameters.stop), model.priors
+    places = range(model.parameters.start, model.parameters.stop)
+    priors = model.priors
     if len({(priors.laws[at], at in priors.centring) for at in places}) == 1:
         x[:, model.parameters].sort(axis=1)
     for _ in range(_ORDERING_TRIES):
@@ -52,7 +54,7 @@ def _put_in_order(model: Model, x: Array, draw: Callable[[int, Index], None], or
     raise ValueError("The cutpoints' priors seldom put them in order; give them one law, or laws further apart.")
 
 
-def _draw_correlations(block: Block, x: Array, rng: np.random.Generator) -> None:
+def _draw_correlations(block: EffectsBlock, x: Array, rng: np.random.Generator) -> None:
     """The correlations of k + 1 standard normal vectors in k dimensions are uniform over all correlation matrices."""
     sizes = np.bincount(block.first)[block.first]
     vectors = rng.standard_normal((len(x), block.q, block.q + 1)) * (np.arange(block.q + 1) <= sizes[:, None])
@@ -61,7 +63,7 @@ def _draw_correlations(block: Block, x: Array, rng: np.random.Generator) -> None
         x[:, at] = np.einsum("nk,nk->n", vectors[:, a], vectors[:, b])
 
 
-def scaled_effects(block: Block, draws: Array, noise: Array) -> Array:
+def scaled_effects(block: EffectsBlock, draws: Array, noise: Array) -> Array:
     """One grouping's effects under each draw's scales, (draws, levels q), from (draws, levels, q) standard normals."""
     sds = draws[:, block.scales][:, : block.q]
     if not block.pairs:

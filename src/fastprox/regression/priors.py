@@ -168,7 +168,8 @@ class Priors:
 
     def stiffness(self, z: Array) -> Array:
         """For each standard law, the precision of a normal one that is centred alike and pulls about as hard at z."""
-        kinds, shapes = self._kinds, self._shapes
+        kinds = self._kinds
+        shapes = self._shapes
         others = np.where(kinds == Kind.LAPLACE, (z**2 + 0.5) ** -0.5, 1 / shapes)
         return np.where(kinds == Kind.STUDENT, (shapes + 1) / (shapes + z**2), others)
 

@@ -20,12 +20,12 @@ from fastprox.regression.joint import Joint
 from fastprox.regression.loo import Loo, loo
 from fastprox.regression.model import Data, Layout, Model, Outcome
 from fastprox.regression.naming import names_of, with_users_priors
-from fastprox.regression.predictive import plot_predictive
+from fastprox.regression.plots import plot_predictive
 from fastprox.regression.prior_sampling import prior_draws
 from fastprox.regression.priors import Priors
 from fastprox.regression.provenance import checked_draws, has_likelihood_of
-from fastprox.regression.reparameterisation import recentring, saving
-from fastprox.regression.reparameterisation.pilot import Pilot
+from fastprox.regression.reparameterisation import recentring
+from fastprox.regression.reparameterisation.pilot import Pilot, arrays_of, with_arrays
 from fastprox.regression.reparameterisation.posterior import (
     PartlyFlatForm,
     ReportedPosterior,
@@ -76,7 +76,7 @@ class RegressionTarget(Target):
         """The one set-up. A subclass reads its input into rows, and gives the priors that a user's own replace."""
         names = names_of(variables, layout.dim)
         model = Model(layout.family, layout.data, with_users_priors(layout, names, defaults, priors), names, outcome)
-        if not model.is_plain and not model.family.terms(model.data.response).weight.any():
+        if not model.is_plain and not model.family.likelihood(model.data.response).weight.any():
             raise ValueError(
                 "weights or trials is 0 in every row, so no row can be fitted; use prior_draws for the prior."
             )
@@ -121,7 +121,7 @@ class RegressionTarget(Target):
         return NormalForm(ReportedPosterior(self._model, self._joint), labels=self.labels)
 
     def _plain_form(self) -> NormalForm:
-        form = plain_form(self._joint.data.design, self._joint.rows, self._normal_prior(), self.labels)
+        form = plain_form(self._joint.data.design, self._joint.likelihood, self._normal_prior(), self.labels)
         if self._model.priors.centring and self._model.priors.flat.any():
             return PartlyFlatForm(form.smooth, labels=form.labels, joint=self._joint)
         return form
@@ -132,7 +132,7 @@ class RegressionTarget(Target):
         pilot, own = self._pilot_fit
         if not saved or all(np.array_equal(array, saved.get(name, ())) for name, array in own.arrays.items()):
             return own
-        earlier = saving.with_arrays(pilot, saved)
+        earlier = with_arrays(pilot, saved)
         return own if earlier is None else self._parameterised_by(earlier)
 
     @cached_property
@@ -143,7 +143,7 @@ class RegressionTarget(Target):
 
     def _parameterised_by(self, pilot: Pilot) -> Parameterisation:
         coordinates = recentring.reported(self._model, pilot.coordinates)
-        return Parameterisation(conditional_form(self._joint, pilot), coordinates, saving.arrays_of(pilot))
+        return Parameterisation(conditional_form(self._joint, pilot), coordinates, arrays_of(pilot))
 
     @cached_property
     def _joint(self) -> Joint:

@@ -2,7 +2,7 @@
 
 
 cdef class Link(Compiled):
-    """a and b are constants of each row. The family's `terms` method makes them, and says what they mean."""
+    """a and b are constants of each row. The family's `likelihood` method makes them, and says what they mean."""
 
     def __init__(self, a, b):
         self.rows, self.predictors = len(a), 1

@@ -67,8 +67,11 @@ class Response:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """The rows' terms in the form that the family's link computes. They fall short of V by `constant`."""
+class Likelihood:
+    """Minus the log likelihood of some rows, in the form that the family's link computes.
+
+    Each family says what its per-row constants `a` and `b` are. The rows' sum falls short of V by `constant`.
+    """
 
     family: "Family"
     a: Array
@@ -210,48 +213,48 @@ class Family(ABC):
         """Refuse outcomes that the family cannot produce, calling them `name`."""
 
     @abstractmethod
-    def terms(self, response: Response) -> Rows:
+    def likelihood(self, response: Response) -> Likelihood:
         """Turn the outcomes into the link's constants a and b."""
 
-    def merged(self, response: Response, cell: Any) -> Rows:
+    def merged(self, response: Response, cell: Any) -> Likelihood:
         """The same terms, with one row for each cell of rows that share a linear predictor.
 
         Unless the family `averages_outcomes`, they share their outcome and their trials too.
         """
-        return self.terms(response.merged(cell, self.averages_outcomes))
+        return self.likelihood(response.merged(cell, self.averages_outcomes))
 
-    def weight(self, rows: Rows) -> Array:
-        return rows.a
+    def weight(self, likelihood: Likelihood) -> Array:
+        return likelihood.a
 
-    def slope(self, rows: Rows, eta: Array) -> Array:
+    def slope(self, likelihood: Likelihood, eta: Array) -> Array:
         """For a family with one predictor and no parameter, as is `curvature`."""
         raise NotImplementedError
 
-    def curvature(self, rows: Rows, eta: Array) -> Array:
+    def curvature(self, likelihood: Likelihood, eta: Array) -> Array:
         raise NotImplementedError
 
-    def third_bound(self, rows: Rows, eta: Array, curvature: Array, reach: Array) -> Array:
+    def third_bound(self, likelihood: Likelihood, eta: Array, curvature: Array, reach: Array) -> Array:
         """The most that each row's third derivative can be in size, within `reach` of `eta`."""
         raise NotImplementedError
 
     # First guesses and approximations, which affect only speed. Here eta has shape (predictors, rows).
 
-    def first_fit(self, rows: Rows) -> tuple[Array, Array]:
+    def first_fit(self, likelihood: Likelihood) -> tuple[Array, Array]:
         """For each row, a value of eta that suits its outcome, and the curvature there."""
-        eta = np.zeros(len(rows.a))
-        return eta, self.curvature(rows, eta)
+        eta = np.zeros(len(likelihood.a))
+        return eta, self.curvature(likelihood, eta)
 
-    def first_parameters(self, rows: Rows, eta: Array) -> Array:
+    def first_parameters(self, likelihood: Likelihood, eta: Array) -> Array:
         return np.empty(0)
 
-    def first_spread(self, rows: Rows) -> float:
+    def first_spread(self, likelihood: Likelihood) -> float:
         """A plausible size for varying effects."""
         return 1.0
 
-    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Weights:
-        return Weights(self.curvature(rows, eta[0])[None])
+    def working_weight(self, likelihood: Likelihood, eta: Array, parameters: Array) -> Weights:
+        return Weights(self.curvature(likelihood, eta[0])[None])
 
-    def dispersion_share(self, rows: Rows, weight: Array, parameter: float) -> float:
+    def dispersion_share(self, likelihood: Likelihood, weight: Array, parameter: float) -> float:
         """How much of the working noise, one over `weight`, is proportional to the dispersion."""
         return 1.0
 
@@ -265,7 +268,7 @@ class Family(ABC):
         """The default for each parameter: a name in `scipy.stats`, its loc and its scale."""
         raise NotImplementedError
 
-    def bounds_parameter(self, rows: Rows, flat_coefficients: int) -> bool:
+    def bounds_parameter(self, likelihood: Likelihood, flat_coefficients: int) -> bool:
         """Whether a flat prior on the dispersion parameter leaves the posterior proper."""
         return True
 
@@ -303,7 +306,8 @@ class Binomial(Family):
         return np.where(y == 1, self.log_mean(eta), self.log_complement(eta))
 
     def check(self, response: Response, name: str = "y") -> None:
-        y, trials = response.y, response.trials
+        y = response.y
+        trials = response.trials
         if trials is None:
             cure = f"family={self.name!r} needs labels 0 and 1, or trials= with counts of successes"
             checks.require(name, y, (y == 0) | (y == 1), cure, item="row")
@@ -311,15 +315,16 @@ class Binomial(Family):
             cure = "it must count successes, from 0 to that row's trials"
             checks.require(name, y, is_count(y) & (y <= trials), cure, item="row")
 
-    def terms(self, response: Response) -> Rows:
+    def likelihood(self, response: Response) -> Likelihood:
         failures = (1 if response.trials is None else response.trials) - response.y
-        return Rows(self, response.weights * response.y, response.weights * failures.clip(0), response.offset)
+        return Likelihood(self, response.weights * response.y, response.weights * failures.clip(0), response.offset)
 
-    def weight(self, rows: Rows) -> Array:
-        return rows.a + rows.b
+    def weight(self, likelihood: Likelihood) -> Array:
+        return likelihood.a + likelihood.b
 
     def log_probability(self, response: Response, eta: Array, parameters: Array) -> Array:
-        y, trials = response.y, response.trials
+        y = response.y
+        trials = response.trials
         if trials is None:
             return self.log_single(y, eta)
         ways = -special().betaln(y + 1, trials - y + 1) - np.log1p(trials)
@@ -343,18 +348,20 @@ class SymmetricBinomial(Binomial):
 
 
 class Logistic(SymmetricBinomial):
-    name, link, curvature_bound = "logistic", _links.LogisticLink, 0.25
+    name = "logistic"
+    link = _links.LogisticLink
+    curvature_bound = 0.25
     has_third_bound = True
 
-    def slope(self, rows: Rows, eta: Array) -> Array:
-        return rows.weight * elementwise.expit(eta) - rows.a
+    def slope(self, likelihood: Likelihood, eta: Array) -> Array:
+        return likelihood.weight * elementwise.expit(eta) - likelihood.a
 
-    def curvature(self, rows: Rows, eta: Array) -> Array:
-        return rows.weight * logistic_density(eta)
+    def curvature(self, likelihood: Likelihood, eta: Array) -> Array:
+        return likelihood.weight * logistic_density(eta)
 
-    def third_bound(self, rows: Rows, eta: Array, curvature: Array, reach: Array) -> Array:
+    def third_bound(self, likelihood: Likelihood, eta: Array, curvature: Array, reach: Array) -> Array:
         """It is p (1 - p) (1 - 2 p), so the curvature bounds it, and grows no faster than an exponential."""
-        return np.fmin(rows.weight * 108**-0.5, curvature * np.exp(reach))
+        return np.fmin(likelihood.weight * 108**-0.5, curvature * np.exp(reach))
 
     def mean(self, eta: Array, parameters: Array) -> Array:
         return elementwise.expit(eta)
@@ -364,17 +371,19 @@ class Logistic(SymmetricBinomial):
 
 
 class Probit(SymmetricBinomial):
-    name, link, curvature_bound = "probit", _links.ProbitLink, 1.0
+    name = "probit"
+    link = _links.ProbitLink
+    curvature_bound = 1.0
     has_third_bound = True
 
-    def slope(self, rows: Rows, eta: Array) -> Array:
-        return rows.b * _mills(-eta) - rows.a * _mills(eta)
+    def slope(self, likelihood: Likelihood, eta: Array) -> Array:
+        return likelihood.b * _mills(-eta) - likelihood.a * _mills(eta)
 
-    def curvature(self, rows: Rows, eta: Array) -> Array:
-        return rows.a * _mills_slope(eta) + rows.b * _mills_slope(-eta)
+    def curvature(self, likelihood: Likelihood, eta: Array) -> Array:
+        return likelihood.a * _mills_slope(eta) + likelihood.b * _mills_slope(-eta)
 
-    def third_bound(self, rows: Rows, eta: Array, curvature: Array, reach: Array) -> Array:
-        return rows.a * _mills_bend_bound(eta - reach) + rows.b * _mills_bend_bound(-eta - reach)
+    def third_bound(self, likelihood: Likelihood, eta: Array, curvature: Array, reach: Array) -> Array:
+        return likelihood.a * _mills_bend_bound(eta - reach) + likelihood.b * _mills_bend_bound(-eta - reach)
 
     def mean(self, eta: Array, parameters: Array) -> Array:
         return elementwise.ndtr(eta)
@@ -407,22 +416,24 @@ class Counts(Family):
 class Poisson(Counts):
     """The term is the deviance a (exp(eta) - b - b eta), with eta measured from the log count and b = min(y, 1)."""
 
-    name, link = "poisson", _links.PoissonLink
+    name = "poisson"
+    link = _links.PoissonLink
     is_self_concordant = has_third_bound = averages_outcomes = True
 
-    def terms(self, response: Response) -> Rows:
-        y, weights = response.y, response.weights
+    def likelihood(self, response: Response) -> Likelihood:
+        y = response.y
+        weights = response.weights
         size = np.maximum(y, 1)
         constant = float(np.sum(weights * y * (1 - np.log(size))))
-        return Rows(self, weights * size, np.minimum(y, 1), response.offset, constant).shifted(-np.log(size))
+        return Likelihood(self, weights * size, np.minimum(y, 1), response.offset, constant).shifted(-np.log(size))
 
-    def slope(self, rows: Rows, eta: Array) -> Array:
-        return rows.a * (np.exp(eta) - rows.b)
+    def slope(self, likelihood: Likelihood, eta: Array) -> Array:
+        return likelihood.a * (np.exp(eta) - likelihood.b)
 
-    def curvature(self, rows: Rows, eta: Array) -> Array:
-        return rows.a * np.exp(eta)
+    def curvature(self, likelihood: Likelihood, eta: Array) -> Array:
+        return likelihood.a * np.exp(eta)
 
-    def third_bound(self, rows: Rows, eta: Array, curvature: Array, reach: Array) -> Array:
+    def third_bound(self, likelihood: Likelihood, eta: Array, curvature: Array, reach: Array) -> Array:
         return curvature * np.exp(reach)
 
     def log_probability(self, response: Response, eta: Array, parameters: Array) -> Array:
@@ -432,10 +443,12 @@ class Poisson(Counts):
         return self.poisson(elementwise.exp(eta), rng)
 
 
-class Normal(Family):
+class GaussianFamily(Family):
     """The term is a eta^2 / 2, with eta measured from the outcome."""
 
-    name, options, is_squares = "gaussian", ("noise_scale",), True
+    name = "gaussian"
+    options = ("noise_scale",)
+    is_squares = True
 
     @abstractmethod
     def noise(self, response: Response, parameters: Array) -> Array:
@@ -450,9 +463,9 @@ class Normal(Family):
             return centre, max(spread, float(np.exp(response.average(np.log(response.noise_scale)))))
         return centre, spread if spread > 1e-14 * abs(centre) else abs(centre) or 1.0
 
-    def first_spread(self, rows: Rows) -> float:
-        assert rows.offset is not None
-        return float(max(np.std(rows.offset), np.median(rows.a) ** -0.5))
+    def first_spread(self, likelihood: Likelihood) -> float:
+        assert likelihood.offset is not None
+        return float(max(np.std(likelihood.offset), np.median(likelihood.a) ** -0.5))
 
     def mean(self, eta: Array, parameters: Array) -> Array:
         return eta
@@ -465,18 +478,20 @@ class Normal(Family):
         return eta + self.noise(response, parameters) * rng.standard_normal(eta.shape)
 
 
-class KnownNoise(Normal):
-    link, curvature_bound, is_quadratic = _links.GaussianLink, 1.0, True
+class KnownNoise(GaussianFamily):
+    link = _links.GaussianLink
+    curvature_bound = 1.0
+    is_quadratic = True
 
-    def terms(self, response: Response) -> Rows:
+    def likelihood(self, response: Response) -> Likelihood:
         noise = np.asarray(response.noise_scale)
-        return Rows(self, response.weights / noise**2, 0 * noise, response.offset).shifted(-response.y)
+        return Likelihood(self, response.weights / noise**2, 0 * noise, response.offset).shifted(-response.y)
 
-    def slope(self, rows: Rows, eta: Array) -> Array:
-        return rows.a * eta
+    def slope(self, likelihood: Likelihood, eta: Array) -> Array:
+        return likelihood.a * eta
 
-    def curvature(self, rows: Rows, eta: Array) -> Array:
-        return rows.a
+    def curvature(self, likelihood: Likelihood, eta: Array) -> Array:
+        return likelihood.a
 
     def noise(self, response: Response, parameters: Array) -> Array:
         return np.asarray(response.noise_scale)

@@ -13,10 +13,10 @@ from fastprox.regression.families.family import (
     FAMILIES,
     Counts,
     Family,
+    GaussianFamily,
     KnownNoise,
-    Normal,
+    Likelihood,
     Response,
-    Rows,
     Weights,
     log_mean_exp,
     logistic_density,
@@ -27,8 +27,10 @@ _MOST_EVENTS = 1e13  # terms of size count log count cancel, and their rounding 
 _STIRLING = 100  # the shape from which three terms of Stirling's series are good to 1e-17
 
 
-class UnknownNoise(Normal):
-    name, link, dispersion_power = "gaussian", links.UnknownNoiseLink, 2
+class UnknownNoise(GaussianFamily):
+    name = "gaussian"
+    link = links.UnknownNoiseLink
+    dispersion_power = 2
 
     def given(self, noise_scale: Any) -> Family:
         return self if noise_scale is None else KnownNoise()
@@ -36,24 +38,24 @@ class UnknownNoise(Normal):
     def parameter_names(self, response: Response) -> tuple[str, ...]:
         return ("sigma",)
 
-    def terms(self, response: Response) -> Rows:
-        return Rows(self, response.weights, 0 * response.y, response.offset).shifted(-response.y)
+    def likelihood(self, response: Response) -> Likelihood:
+        return Likelihood(self, response.weights, 0 * response.y, response.offset).shifted(-response.y)
 
-    def first_spread(self, rows: Rows) -> float:
-        return self.typical(Response(np.asarray(rows.offset), rows.a))[1]
+    def first_spread(self, likelihood: Likelihood) -> float:
+        return self.typical(Response(np.asarray(likelihood.offset), likelihood.a))[1]
 
-    def first_fit(self, rows: Rows) -> tuple[Array, Array]:
-        return rows.b, rows.a / self.first_spread(rows) ** 2
+    def first_fit(self, likelihood: Likelihood) -> tuple[Array, Array]:
+        return likelihood.b, likelihood.a / self.first_spread(likelihood) ** 2
 
-    def first_parameters(self, rows: Rows, eta: Array) -> Array:
+    def first_parameters(self, likelihood: Likelihood, eta: Array) -> Array:
         # With as many coefficients as rows, no residual is left although the noise may be large.
-        return np.sqrt(eta**2 @ rows.a / rows.a.sum()).clip(1e-3 * self.first_spread(rows))
+        return np.sqrt(eta**2 @ likelihood.a / likelihood.a.sum()).clip(1e-3 * self.first_spread(likelihood))
 
     def parameter_prior(self, response: Response) -> tuple[str, float, float]:
         return "expon", 0, self.typical(response)[1]
 
-    def bounds_parameter(self, rows: Rows, flat_coefficients: int) -> bool:
-        return bool(rows.a.sum() > flat_coefficients + 1)
+    def bounds_parameter(self, likelihood: Likelihood, flat_coefficients: int) -> bool:
+        return bool(likelihood.a.sum() > flat_coefficients + 1)
 
     def noise(self, response: Response, parameters: Array) -> Array:
         return parameters
@@ -62,7 +64,9 @@ class UnknownNoise(Normal):
 class NegativeBinomial(Counts):
     """a is the weighted count and b the weight."""
 
-    name, link, dispersion_power = "negative_binomial", links.NegativeBinomialLink, -1
+    name = "negative_binomial"
+    link = links.NegativeBinomialLink
+    dispersion_power = -1
     averages_outcomes = True
 
     def parameter_names(self, response: Response) -> tuple[str, ...]:
@@ -76,39 +80,40 @@ class NegativeBinomial(Counts):
                 f"{_MOST_EVENTS:g}; pass family='gamma', which is its limit for large counts."
             )
 
-    def terms(self, response: Response) -> Rows:
+    def likelihood(self, response: Response) -> Likelihood:
         counts, which = np.unique(response.y, return_inverse=True)
         extra = counts, np.bincount(which, response.weights)
-        return Rows(self, response.weights * response.y, response.weights, response.offset, extra=extra)
+        return Likelihood(self, response.weights * response.y, response.weights, response.offset, extra=extra)
 
-    def merged(self, response: Response, cell: Any) -> Rows:
-        return replace(super().merged(response, cell), extra=self.terms(response).extra)
+    def merged(self, response: Response, cell: Any) -> Likelihood:
+        return replace(super().merged(response, cell), extra=self.likelihood(response).extra)
 
-    def weight(self, rows: Rows) -> Array:
-        return rows.b
+    def weight(self, likelihood: Likelihood) -> Array:
+        return likelihood.b
 
-    def first_fit(self, rows: Rows) -> tuple[Array, Array]:
-        mean = rows.a / rows.b + 0.5
-        return np.log(mean), rows.b * mean / (1 + mean)
+    def first_fit(self, likelihood: Likelihood) -> tuple[Array, Array]:
+        mean = likelihood.a / likelihood.b + 0.5
+        return np.log(mean), likelihood.b * mean / (1 + mean)
 
-    def first_parameters(self, rows: Rows, eta: Array) -> Array:
+    def first_parameters(self, likelihood: Likelihood, eta: Array) -> Array:
         return np.ones(1)
 
-    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Weights:
-        return Weights((rows.a + rows.b * parameters) * logistic_density(eta - np.log(parameters)))
+    def working_weight(self, likelihood: Likelihood, eta: Array, parameters: Array) -> Weights:
+        return Weights((likelihood.a + likelihood.b * parameters) * logistic_density(eta - np.log(parameters)))
 
-    def dispersion_share(self, rows: Rows, weight: Array, parameter: float) -> float:
-        return float(np.clip(weight @ (weight / rows.b) / (parameter * weight.sum() + 1e-300), 0, 0.999))
+    def dispersion_share(self, likelihood: Likelihood, weight: Array, parameter: float) -> float:
+        return float(np.clip(weight @ (weight / likelihood.b) / (parameter * weight.sum() + 1e-300), 0, 0.999))
 
     def parameter_prior(self, response: Response) -> tuple[str, float, float]:
         """A shape near the mean count doubles the Poisson variance."""
         return "expon", 0, max(5.0, float(response.average(response.y)))
 
-    def bounds_parameter(self, rows: Rows, flat_coefficients: int) -> bool:
+    def bounds_parameter(self, likelihood: Likelihood, flat_coefficients: int) -> bool:
         return False  # the likelihood tends to the Poisson one
 
     def log_probability(self, response: Response, eta: Array, parameters: Array) -> Array:
-        y, shape = response.y, parameters
+        y = response.y
+        shape = parameters
         counts, which = np.unique(y, return_inverse=True)
         constant = _log_rising(shape, counts) - special().gammaln(counts + 1)
         return constant[:, which] + y * eta + (y + shape) * elementwise.log_expit(np.log(shape) - eta)
@@ -119,7 +124,8 @@ class NegativeBinomial(Counts):
 
 def _log_rising(shape: Array, count: Array) -> Array:
     """log Gamma(shape + count) - log Gamma(shape) - count log shape, without cancellation at large shapes."""
-    small, large = shape.clip(max=_STIRLING), shape.clip(_STIRLING)
+    small = shape.clip(max=_STIRLING)
+    large = shape.clip(_STIRLING)
     direct = special().gammaln(small + count) - special().gammaln(small) - count * np.log(small)
     series = (large + count - 0.5) * np.log1p(count / large) - count + _stirling(large + count) - _stirling(large)
     return np.where(shape < _STIRLING, direct, series)
@@ -137,7 +143,9 @@ def _gamma_draws(eta: Array, shape: Array, rng: np.random.Generator) -> Array:
 class Gamma(Family):
     """a is the weight, and eta is measured from the log outcome."""
 
-    name, link, dispersion_power = "gamma", links.GammaLink, -1
+    name = "gamma"
+    link = links.GammaLink
+    dispersion_power = -1
     averages_outcomes = True
 
     def parameter_names(self, response: Response) -> tuple[str, ...]:
@@ -146,29 +154,29 @@ class Gamma(Family):
     def check(self, response: Response, name: str = "y") -> None:
         checks.require(name, response.y, response.y > 0, "family='gamma' needs positive outcomes", item="row")
 
-    def terms(self, response: Response) -> Rows:
-        rows = Rows(self, response.weights, np.ones(len(response.y)), response.offset, extra=(0.0,))
-        return rows.shifted(-np.log(response.y))
+    def likelihood(self, response: Response) -> Likelihood:
+        likelihood = Likelihood(self, response.weights, np.ones(len(response.y)), response.offset, extra=(0.0,))
+        return likelihood.shifted(-np.log(response.y))
 
-    def merged(self, response: Response, cell: Any) -> Rows:
+    def merged(self, response: Response, cell: Any) -> Likelihood:
         merged = response.merged(cell, True)
         ratio = response.y / merged.y[cell]
-        return replace(self.terms(merged), extra=(float(response.weights @ (ratio - 1 - np.log(ratio))),))
+        return replace(self.likelihood(merged), extra=(float(response.weights @ (ratio - 1 - np.log(ratio))),))
 
-    def first_fit(self, rows: Rows) -> tuple[Array, Array]:
-        return 0 * rows.a, rows.a
+    def first_fit(self, likelihood: Likelihood) -> tuple[Array, Array]:
+        return 0 * likelihood.a, likelihood.a
 
-    def first_parameters(self, rows: Rows, eta: Array) -> Array:
-        return 1 / ((eta**2 @ rows.a + 2 * rows.extra[0]) / rows.a.sum()).clip(1e-6, 10)
+    def first_parameters(self, likelihood: Likelihood, eta: Array) -> Array:
+        return 1 / ((eta**2 @ likelihood.a + 2 * likelihood.extra[0]) / likelihood.a.sum()).clip(1e-6, 10)
 
-    def first_spread(self, rows: Rows) -> float:
-        return float(np.std(np.asarray(rows.offset)).clip(1e-3, 1))
+    def first_spread(self, likelihood: Likelihood) -> float:
+        return float(np.std(np.asarray(likelihood.offset)).clip(1e-3, 1))
 
-    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Weights:
-        return Weights(parameters * rows.a * np.exp(-eta))
+    def working_weight(self, likelihood: Likelihood, eta: Array, parameters: Array) -> Weights:
+        return Weights(parameters * likelihood.a * np.exp(-eta))
 
     def typical(self, response: Response) -> tuple[float, float]:
-        return log_mean_exp(response, -np.asarray(self.terms(response).offset)), 1.0
+        return log_mean_exp(response, -np.asarray(self.likelihood(response).offset)), 1.0
 
     def parameter_prior(self, response: Response) -> tuple[str, float, float]:
         """The shape is one over the squared coefficient of variation, which may be anything from 10 to 0.001."""
@@ -178,8 +186,10 @@ class Gamma(Family):
         return elementwise.exp(eta)
 
     def log_probability(self, response: Response, eta: Array, parameters: Array) -> Array:
-        shape, log_y = parameters, np.log(response.y)
-        small, large = shape.clip(max=_STIRLING), shape.clip(_STIRLING)
+        shape = parameters
+        log_y = np.log(response.y)
+        small = shape.clip(max=_STIRLING)
+        large = shape.clip(_STIRLING)
         direct = small * np.log(small) - small - special().gammaln(small)
         constant = np.where(shape < _STIRLING, direct, np.log(large / (2 * np.pi)) / 2 - _stirling(large))
         excess = log_y - eta
@@ -194,11 +204,11 @@ class Labels(Family):
 
     has_levels = True
 
-    def terms(self, response: Response) -> Rows:
-        return Rows(self, response.weights, response.y, response.offset, extra=(response.levels,))
+    def likelihood(self, response: Response) -> Likelihood:
+        return Likelihood(self, response.weights, response.y, response.offset, extra=(response.levels,))
 
-    def first_fit(self, rows: Rows) -> tuple[Array, Array]:
-        return 0 * rows.a, rows.a / 4
+    def first_fit(self, likelihood: Likelihood) -> tuple[Array, Array]:
+        return 0 * likelihood.a, likelihood.a / 4
 
     def draw(self, response: Response, eta: Array, parameters: Array, rng: np.random.Generator) -> Array:
         below = np.cumsum(self.mean(eta, parameters)[..., :-1], axis=-1)
@@ -206,18 +216,21 @@ class Labels(Family):
 
 
 class Ordinal(Labels):
-    name, link, has_cutpoints = "ordinal", links.OrdinalLink, True
+    name = "ordinal"
+    link = links.OrdinalLink
+    has_cutpoints = True
 
     def parameter_names(self, response: Response) -> tuple[str, ...]:
         return tuple(f"cutpoint[{k}]" for k in range(response.levels - 1))
 
-    def first_parameters(self, rows: Rows, eta: Array) -> Array:
-        below = np.cumsum(np.bincount(rows.b.astype(np.intp), rows.a, rows.extra[0]) + 0.5)
+    def first_parameters(self, likelihood: Likelihood, eta: Array) -> Array:
+        below = np.cumsum(np.bincount(likelihood.b.astype(np.intp), likelihood.a, likelihood.extra[0]) + 0.5)
         return np.log(below[:-1] / (below[-1] - below[:-1]))
 
-    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Weights:
-        edges, level = _edges(parameters), rows.b.astype(np.intp)
-        return Weights(rows.a * (logistic_density(edges[level] - eta) + logistic_density(edges[level + 1] - eta)))
+    def working_weight(self, likelihood: Likelihood, eta: Array, parameters: Array) -> Weights:
+        edges = _edges(parameters)
+        level = likelihood.b.astype(np.intp)
+        return Weights(likelihood.a * (logistic_density(edges[level] - eta) + logistic_density(edges[level + 1] - eta)))
 
     def parameter_prior(self, response: Response) -> tuple[str, float, float]:
         """Twice an intercept's scale, since several cutpoints must fit within it."""
@@ -225,11 +238,13 @@ class Ordinal(Labels):
 
     def mean(self, eta: Array, parameters: Array) -> Array:
         edges = _edges(parameters)[:, None]
-        above, below = edges[..., 1:] - eta[..., None], eta[..., None] - edges[..., :-1]
+        above = edges[..., 1:] - eta[..., None]
+        below = eta[..., None] - edges[..., :-1]
         return elementwise.expit(above) * elementwise.expit(below) * -np.expm1(-np.diff(edges))
 
     def log_probability(self, response: Response, eta: Array, parameters: Array) -> Array:
-        edges, level = _edges(parameters), response.y.astype(np.intp)
+        edges = _edges(parameters)
+        level = response.y.astype(np.intp)
         with np.errstate(divide="ignore"):
             gaps = np.log(-np.expm1(-np.diff(edges)))
         sides = elementwise.log_expit(edges[:, level + 1] - eta) + elementwise.log_expit(eta - edges[:, level])
@@ -243,14 +258,15 @@ def _edges(cutpoints: Array) -> Array:
 
 
 class Categorical(Labels):
-    name, link = "categorical", links.CategoricalLink
+    name = "categorical"
+    link = links.CategoricalLink
 
     def predictors(self, response: Response) -> int:
         return response.levels - 1
 
-    def working_weight(self, rows: Rows, eta: Array, parameters: Array) -> Weights:
+    def working_weight(self, likelihood: Likelihood, eta: Array, parameters: Array) -> Weights:
         chance = np.exp(_log_softmax(eta[None])[0, 1:])
-        return Weights(rows.a * chance * (1 - chance), (np.sqrt(rows.a) * chance,))
+        return Weights(likelihood.a * chance * (1 - chance), (np.sqrt(likelihood.a) * chance,))
 
     def mean(self, eta: Array, parameters: Array) -> Array:
         return elementwise.exp(_log_softmax(eta)).transpose(0, 2, 1)

@@ -10,7 +10,7 @@ from fastprox._validation.checks import Array
 from fastprox.regression.families.family import Response
 from fastprox.regression.formula.groups import Group
 from fastprox.regression.formula.residuals import residuals_of
-from fastprox.regression.formula.terms import Terms
+from fastprox.regression.formula.terms import FormulaTerms
 from fastprox.regression.model import Layout
 from fastprox.regression.naming import with_default_parameters
 from fastprox.regression.priors import Addition, Law, Priors
@@ -24,10 +24,12 @@ class Columns(NamedTuple):
     spreads: Array
 
 
-def default_priors(layout: Layout, terms: Terms, matrix: Any, groups: Sequence[Group]) -> Priors:
+def default_priors(layout: Layout, terms: FormulaTerms, matrix: Any, groups: Sequence[Group]) -> Priors:
     """`matrix` is that of `terms`. It has the intercept's column even where cutpoints take its place in the design."""
-    data, family = layout.data, layout.family
-    response, width = data.response, data.design.shape[1]
+    data = layout.data
+    family = layout.family
+    response = data.response
+    width = data.design.shape[1]
     centre, spread = family.typical(response)
     means, spreads = _describe(data.design, response, terms.has_intercept)
     residuals = residuals_of(terms, matrix, response.counts, centre_all=False)
@@ -94,18 +96,23 @@ def _describe(design: Operator, response: Response, centred: bool) -> Columns:
     of them is, and for a constant column it is the column's size.
     """
     counts = response.counts
-    used, width = counts > 0, design.shape[1]
-    means, spreads = np.zeros(width), np.ones(width)
+    used = counts > 0
+    width = design.shape[1]
+    means = np.zeros(width)
+    spreads = np.ones(width)
     matrix = design.array if isinstance(design, Dense) else design.array.tocsc()
     for at in range(width if used.any() else 0):
         if isinstance(design, Dense):
-            column, weights = matrix[used, at], counts[used]
+            column = matrix[used, at]
+            weights = counts[used]
         else:  # all the zeros count as one row
             stored = slice(*matrix.indptr[at : at + 2])
             weights = counts[matrix.indices[stored]]
             weights = np.append(weights, (counts.sum() - weights.sum()) * (np.count_nonzero(weights) < used.sum()))
-            column, weights = np.append(matrix.data[stored], 0)[weights > 0], weights[weights > 0]
-        low, high = column.min(), column.max()
+            column = np.append(matrix.data[stored], 0)[weights > 0]
+            weights = weights[weights > 0]
+        low = column.min()
+        high = column.max()
         means[at] = low + np.average(column - low, weights=weights)
         if high - low <= 1e-14 * max(-low, high) or (not centred and ((column == low) | (column == high)).all()):
             spreads[at] = max(-low, high) or 1

@@ -361,7 +361,8 @@ class _Walk:
 
     def _remembered(self, node: ast.expr) -> Any:
         """A setting such as knots=np.quantile(x, [0.3, 0.7]) keeps the value that the fitted rows gave it."""
-        factor, text = self.factor, ast.unparse(node)
+        factor = self.factor
+        text = ast.unparse(node)
         if text not in factor.learned:
             before = factor.reads_other_rows
             factor.learned[text] = self._operand(node)

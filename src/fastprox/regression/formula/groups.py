@@ -11,7 +11,7 @@ from fastprox._validation.checks import Array
 from fastprox.regression.formula.levels import check_plainly_new, factorize, positions
 from fastprox.regression.formula.syntax import GroupTerm
 from fastprox.regression.formula.table import Table, check_kind, kind_of
-from fastprox.regression.formula.terms import Terms
+from fastprox.regression.formula.terms import FormulaTerms
 from fastprox.regression.model import Grouping, Index
 from fastprox.regression.naming import GroupLabels
 
@@ -20,8 +20,9 @@ class Group:
     """One column of the data, or the combinations of several, with every term that varies by it."""
 
     def __init__(self, factors: tuple[str, ...]) -> None:
-        self.factors, self.name = factors, ":".join(factors)
-        self.parts: list[tuple[Terms, bool]] = []  # each with whether its columns are correlated
+        self.factors = factors
+        self.name = ":".join(factors)
+        self.parts: list[tuple[FormulaTerms, bool]] = []  # each with whether its columns are correlated
 
     def fit(self, table: Table) -> Grouping:
         coded = [factorize(table[name]) for name in self.factors]
@@ -58,7 +59,8 @@ class Group:
             values.append(fitted + [present[each] for each in new])
             codes.append(np.append(self.combinations[:, at], places[rows]))
         combinations, which = _distinct(codes)
-        levels, number = len(self.combinations), np.full(len(combinations), -1)
+        levels = len(self.combinations)
+        number = np.full(len(combinations), -1)
         number[which[:levels]] = np.arange(levels)
         unseen = np.flatnonzero(number < 0)
         number[unseen] = levels + np.arange(len(unseen))
@@ -78,7 +80,7 @@ def groups_of(terms: Sequence[GroupTerm]) -> list[Group]:
     groups: dict[frozenset[str], Group] = {}
     for term in terms:
         group = groups.setdefault(frozenset(term.columns), Group(term.columns))
-        group.parts.append((Terms(term.terms), term.correlated))
+        group.parts.append((FormulaTerms(term.terms), term.correlated))
     return list(groups.values())
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastprox._validation.checks import Array
 from fastprox.regression.formula.expression import Expression
-from fastprox.regression.formula.terms import Terms
+from fastprox.regression.formula.terms import FormulaTerms
 
 _CENTRING = ("center", "scale", "standardize")
 _SPLINES = ("bs", "cc", "cr", "cs")
@@ -55,7 +55,7 @@ class Part(NamedTuple):
     factors: frozenset[str]
 
 
-def parts_of(terms: Terms, constant: Collection[int] = ()) -> list[Part]:
+def parts_of(terms: FormulaTerms, constant: Collection[int] = ()) -> list[Part]:
     """In order of degree. The columns `constant` count as of degree zero, since together they are an intercept."""
     parts = []
     positions = itertools.count()

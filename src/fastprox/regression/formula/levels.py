@@ -30,7 +30,8 @@ def positions(values: Sequence[Any], levels: Sequence[Any], column: Any) -> Inde
     import pandas as pd
 
     if kind_of(column) in DATES:
-        values, levels = list(map(pd.Timestamp, values)), list(map(pd.Timestamp, levels))
+        values = list(map(pd.Timestamp, values))
+        levels = list(map(pd.Timestamp, levels))
     places = {level: at for at, level in enumerate(levels)}
     return np.array([places.get(value, -1) for value in values], np.intp)
 

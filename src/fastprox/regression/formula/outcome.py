@@ -8,10 +8,10 @@ import numpy as np
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.regression.families.family import Family
-from fastprox.regression.families.outcomes import coded, levels_of
 from fastprox.regression.formula.evaluation import Basis, Coded, Factor
 from fastprox.regression.formula.expression import Expression
 from fastprox.regression.formula.table import Table, kind_of
+from fastprox.regression.inputs import coded, levels_of
 
 
 class OutcomeReader:

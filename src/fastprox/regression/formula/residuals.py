@@ -8,7 +8,7 @@ import numpy as np
 from fastprox._numerics.operators import Dense
 from fastprox._validation.checks import Array
 from fastprox.regression.formula.hierarchy import Part, below_each, parts_of
-from fastprox.regression.formula.terms import Terms
+from fastprox.regression.formula.terms import FormulaTerms
 from fastprox.regression.glm.design import triangle
 from fastprox.regression.priors import Addition
 
@@ -47,7 +47,7 @@ class Residuals(NamedTuple):
     changed: list[int]
 
 
-def residuals_of(terms: Terms, matrix: Any, counts: Array, centre_all: bool) -> Residuals:
+def residuals_of(terms: FormulaTerms, matrix: Any, counts: Array, centre_all: bool) -> Residuals:
     """`matrix` is the dense or sparse design of `terms`, and `counts` says how often each of its rows counts.
 
     Columns with only the intercept below them are left out, unless they lie below another or `centre_all`.
@@ -118,7 +118,7 @@ def _sparse_if_thin(matrix: Array) -> Any:
     return csr_array((matrix[places], places), matrix.shape)
 
 
-def _hand_made_intercept(terms: Terms, matrix: Any, weights: Array) -> list[int]:
+def _hand_made_intercept(terms: FormulaTerms, matrix: Any, weights: Array) -> list[int]:
     """Without an intercept, any columns that add up to one, such as indicators that the user made."""
     if terms.has_intercept or not isinstance(matrix, np.ndarray):
         return []

@@ -58,7 +58,9 @@ class _Parser:
         sides = [text for _, text in self._split(self.formula, {"~"})]
         if len(sides) != 2 or not all(sides):
             raise self._bad("it needs one ~, with the outcome before it and the terms after, as in 'y ~ x'")
-        summands, offsets, bars = [], [], []
+        summands = []
+        offsets = []
+        bars = []
         for sign, text in self._summands(sides[1]):
             parts = self._split(self._inside(text) or "", {"|", "||"})
             offset = self._inside(text.removeprefix("offset").strip()) if text.startswith("offset") else None
@@ -103,7 +105,8 @@ class _Parser:
         terms = {frozenset(term): term for term in start}
         for sign, text in summands:
             if text == "0":
-                sign, text = "-" if sign == "+" else "+", "1"
+                sign = "-" if sign == "+" else "+"
+                text = "1"
             for term in self._crossed(text):
                 if sign == "+":
                     terms.setdefault(frozenset(term), term)
@@ -203,11 +206,14 @@ class _Parser:
 
     def _split(self, text: str, separators: Collection[str]) -> list[tuple[str, str]]:
         """The pieces between separators that are outside all brackets, each with the separator before it."""
-        pieces, before, start = [], "", 0
+        pieces = []
+        before = ""
+        start = 0
         for token, depth in self._tokens(text):
             if depth == 0 and token[0] in separators:
                 pieces.append((before, text[start : token.start()].strip()))
-                before, start = token[0], token.end()
+                before = token[0]
+                start = token.end()
         return [*pieces, (before, text[start:].strip())]
 
     def _inside(self, text: str) -> str | None:

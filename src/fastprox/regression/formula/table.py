@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastprox._validation import tables
-from fastprox.regression.families.outcomes import is_ordered
+from fastprox.regression.inputs import is_ordered
 
 _NUMBER = numbers.Real | decimal.Decimal | np.bool_
 _EXACT = 2**53  # floats hold every whole number below it
@@ -35,7 +35,9 @@ class Table:
             raise TypeError(f"{name} is a {type(data).__name__} with no columns; pass a pandas or Polars DataFrame.")
         lengths = [len(column) for column in found.columns if _is_column(column)]
         self.rows = len(found.rows) if found.rows is not None else max(lengths, default=1)  # a Series is one row
-        self.name, self.names, self.labelled = name, found.names, found
+        self.name = name
+        self.names = found.names
+        self.labelled = found
         self._known = set(self.names)
         self._columns: dict[str, Any] = {}
         if not self.rows:

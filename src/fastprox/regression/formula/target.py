@@ -16,7 +16,7 @@ from fastprox.regression.formula.groups import Group, groups_of
 from fastprox.regression.formula.outcome import OutcomeReader
 from fastprox.regression.formula.syntax import bad_formula, parse
 from fastprox.regression.formula.table import Table, is_time, time_as_number
-from fastprox.regression.formula.terms import Terms, formulaic, offset_of
+from fastprox.regression.formula.terms import FormulaTerms, formulaic, offset_of
 from fastprox.regression.inputs import check_same_rows, check_switch, checked_response
 from fastprox.regression.model import Data, Layout, Outcome
 from fastprox.regression.naming import prior_text, variables_of
@@ -63,7 +63,7 @@ class Regression(RegressionTarget):
 
     formula: str
     _outcome: OutcomeReader
-    _terms: Terms
+    _terms: FormulaTerms
     _offsets: list[Factor]
     _groups: list[Group]
     _options: dict[str, Any]  # for each per-row option given: its column's name, its number, or None for an array
@@ -80,7 +80,8 @@ class Regression(RegressionTarget):
         noise_scale: Any = None,
     ) -> None:
         formulaic()
-        law, table = family_of(family, noise_scale), Table("data", data)
+        law = family_of(family, noise_scale)
+        table = Table("data", data)
         given = {"weights": weights, "trials": trials, "noise_scale": noise_scale}
         given = {name: value for name, value in given.items() if value is not None}
         syntax = parse(formula, table, [value for value in given.values() if isinstance(value, str)])
@@ -94,7 +95,7 @@ class Regression(RegressionTarget):
         response = checked_response(law, table.rows, y, outcome, offset=offset, **_per_row(given, table))
 
         # Cutpoints take the intercept's place, so factors are coded as if it were there.
-        terms = Terms([(), *filter(None, syntax.terms)] if law.has_cutpoints else syntax.terms)
+        terms = FormulaTerms([(), *filter(None, syntax.terms)] if law.has_cutpoints else syntax.terms)
         whole = terms.fit(table)
         matrix = whole[:, int(law.has_cutpoints) :]
         fitted = [(group, group.fit(table)) for group in groups_of(syntax.groups)]
@@ -221,7 +222,8 @@ class Regression(RegressionTarget):
             if given:
                 raise ValueError(f"{next(iter(given))} was given without new_data; pass the rows that it is for.")
             return model.data if groups else replace(model.data, groupings=())
-        table, family = Table("new_data", new_data), model.family
+        table = Table("new_data", new_data)
+        family = model.family
         for name in options.keys() & self._options.keys() - given.keys():
             given[name] = self._options[name]
             if given[name] is None:

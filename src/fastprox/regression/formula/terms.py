@@ -33,7 +33,7 @@ def formulaic() -> Any:
     return formulaic
 
 
-class Terms:
+class FormulaTerms:
     """The columns of a formula's right-hand side, with what was learned from the fitted rows: levels, means, knots.
 
     Attributes
@@ -92,7 +92,8 @@ class Terms:
         if isinstance(contrasts, Contrast):
             namespace, _, member = contrasts.name.partition(".")
             make = operator.attrgetter(member)(TRANSFORMS[namespace]) if member else TRANSFORMS[namespace]
-            arguments, keywords = list(contrasts.arguments), dict(contrasts.keywords or {})
+            arguments = list(contrasts.arguments)
+            keywords = dict(contrasts.keywords or {})
             if is_time(coded.data):  # the reference is written as text
                 levels = self.levels[expression.name]
                 arguments = [levels[at] if (at := positions([a], levels, coded.data)[0]) >= 0 else a for a in arguments]

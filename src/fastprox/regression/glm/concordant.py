@@ -29,7 +29,7 @@ _TURN = threading.Lock()  # the limit on BLAS is shared by all threads
 
 def suits(posterior: GLMPosterior) -> bool:
     """Whether the bound holds for it, and a Hessian per draw is affordable."""
-    return posterior.rows.family.is_self_concordant and posterior.dim <= DENSE_LIMIT
+    return posterior.likelihood.family.is_self_concordant and posterior.dim <= DENSE_LIMIT
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,8 @@ class ConcordantOracle:
         backward = Objective(self.posterior.with_parts(tethered), terms)
 
         z = find_mode(backward, guess)
-        least, gradient = backward.evaluate(z[None])[0][0], backward.evaluate(z[None], terms=False)[1][0]
+        least = backward.evaluate(z[None])[0][0]
+        gradient = backward.evaluate(z[None], terms=False)[1][0]
         root = np.linalg.inv(np.linalg.cholesky(backward.smooth.hessian(z).toarray())).T
         slope = np.linalg.norm((gradient if terms is None else terms.steepest_slope(z, gradient)) @ root)
         longest = np.linalg.norm(self.posterior.design.array @ root, axis=1).max()

@@ -13,7 +13,8 @@ from fastprox._validation.checks import Array, Mask, frozen
 
 def check_design(X: Any) -> Operator:
     """A private, checked copy."""
-    is_sparse, labelled = hasattr(X, "tocsr"), tables.read(X)
+    is_sparse = hasattr(X, "tocsr")
+    labelled = tables.read(X)
     X = labelled or X
     if not is_sparse:
         shape = (len(X.labels), *np.shape(next(iter(X.columns), 0))) if labelled else getattr(X, "shape", 0)

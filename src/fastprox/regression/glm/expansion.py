@@ -19,7 +19,7 @@ from fastprox._numerics.limits import DENSE_LIMIT
 from fastprox._numerics.operators import Dense
 from fastprox._numerics.whitening import laplace_map
 from fastprox._validation.checks import Array, Mask
-from fastprox.regression.families.family import Rows
+from fastprox.regression.families.family import Likelihood
 from fastprox.regression.glm._moments import whitened_sums
 from fastprox.regression.glm._subsample import TaylorRemainder
 from fastprox.regression.glm.posterior import GLMPosterior
@@ -90,7 +90,7 @@ class TaylorExpansion:
     map: AffineMap
     stand_in: GLMPosterior
     X: Array
-    likelihood: Rows
+    likelihood: Likelihood
     slope: Array
     curvature: Array
     norm: Array
@@ -132,7 +132,7 @@ class _Sums(NamedTuple):
 def can_expand(posterior: GLMPosterior) -> bool:
     if not isinstance(posterior.design, Dense) or not posterior.design.entries:
         return False
-    return posterior.rows.family.has_third_bound and posterior.dim <= DENSE_LIMIT
+    return posterior.likelihood.family.has_third_bound and posterior.dim <= DENSE_LIMIT
 
 
 def may_pay(posterior: GLMPosterior) -> bool:
@@ -182,7 +182,8 @@ def _near_mode(posterior: GLMPosterior) -> _Sums | None:
         sums = _sum_rows(posterior, map)
         prior = posterior.prior.substituted(sums.map)
         assert prior.slope is not None
-        hessian, gradient = sums.hessian + prior.precision.toarray(), sums.gradient + prior.slope
+        hessian = sums.hessian + prior.precision.toarray()
+        gradient = sums.gradient + prior.slope
         if not np.isfinite(hessian).all() or (values := np.linalg.eigvalsh(hessian))[0] < _TRUSTED:
             break
         step = -np.linalg.solve(hessian, gradient).astype(float)
@@ -217,7 +218,7 @@ def _gradient(posterior: GLMPosterior, x: Array) -> Array:
 
     def of_rows(part: slice) -> Array:
         X = posterior.design.array[part]
-        return posterior.rows.take(part).slope(X @ x) @ X
+        return posterior.likelihood.take(part).slope(X @ x) @ X
 
     return np.sum(parallel_map(of_rows, _runs(posterior.design.shape[0], _TASK // len(x)), None), axis=0)
 
@@ -232,14 +233,16 @@ def _sum_rows(posterior: GLMPosterior, map: AffineMap) -> _Sums:
     by_row = np.empty((5, count))
 
     def of_rows(part: slice) -> tuple[Array, Array]:
-        X, rows = posterior.design.array[part], posterior.rows.take(part)
+        X = posterior.design.array[part]
+        likelihood = posterior.likelihood.take(part)
         eta, slope, curvature, norm, bound = by_row[:, part]
-        eta[:] = rows.predictor(X @ map.centre)
-        slope[:] = rows.family.slope(rows, eta)
-        curvature[:] = rows.family.curvature(rows, eta)
+        eta[:] = likelihood.predictor(X @ map.centre)
+        slope[:] = likelihood.family.slope(likelihood, eta)
+        curvature[:] = likelihood.family.curvature(likelihood, eta)
         sums = whitened_sums(X, triangle, slope, curvature, norm)
         np.sqrt(norm, out=norm)
-        bound[:] = rows.family.third_bound(rows, eta, curvature, _radius(dim) * norm) * (norm * norm * norm / 6)
+        third = likelihood.family.third_bound(likelihood, eta, curvature, _radius(dim) * norm)
+        bound[:] = third * (norm * norm * norm / 6)
         return sums
 
     gradients, hessians = zip(*parallel_map(of_rows, _runs(count, _TASK // dim), None), strict=True)
@@ -257,24 +260,27 @@ def _kept_rows(sums: _Sums, dim: int, copies: float = 1.0) -> Mask:
         return wide
     bounds = np.where(wide, 0, sums.bound)
     octaves = bounds.view(np.int64) >> 52  # the exponent, which orders the rows well enough without a sort
-    counts, totals = np.bincount(octaves), np.bincount(octaves, bounds)
+    counts = np.bincount(octaves)
+    totals = np.bincount(octaves, bounds)
     work = _draw_work(copies * (wide.sum() + len(bounds) - counts.cumsum()), copies * totals.cumsum(), dim)
     return wide | (octaves > work.argmin())
 
 
 def _expansion(posterior: GLMPosterior, sums: _Sums) -> TaylorExpansion:
     """Choose the rows to keep in full, and take their Taylor terms back out of the sums."""
-    X, map, dim = posterior.design.array, sums.map, posterior.dim
+    X = posterior.design.array
+    map = sums.map
+    dim = posterior.dim
     prior = posterior.prior.substituted(map)
     assert prior.slope is not None
-    rows = replace(posterior.rows, offset=sums.eta, constant=0.0)
+    likelihood = replace(posterior.likelihood, offset=sums.eta, constant=0.0)
     kept = np.flatnonzero(_kept_rows(sums, dim))
     whitened = Dense(map.matrix.adjoint(X[kept]))
     precision = prior.precision.toarray() + (sums.hessian - whitened.gram(sums.curvature[kept]).array)
     slope = prior.slope + (sums.gradient - whitened.adjoint(sums.slope[kept]))
     quadratic = Quadratic(np.zeros(dim), Dense(precision), slope)
-    stand_in = type(posterior)(whitened, rows.take(kept), quadratic)
+    stand_in = type(posterior)(whitened, likelihood.take(kept), quadratic)
     sums.bound[kept] = 0
     cumulative = np.zeros(len(X) + 1)
     np.cumsum(sums.bound, out=cumulative[1:])
-    return TaylorExpansion(map, stand_in, X, rows, sums.slope, sums.curvature, sums.norm, cumulative, len(kept))
+    return TaylorExpansion(map, stand_in, X, likelihood, sums.slope, sums.curvature, sums.norm, cumulative, len(kept))

@@ -14,7 +14,7 @@ from fastprox._numerics.limits import DENSE_LIMIT, FACTOR_LIMIT
 from fastprox._numerics.operators import Dense, Diagonal, Operator, Sparse
 from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
-from fastprox.regression.families.family import Rows
+from fastprox.regression.families.family import Likelihood
 from fastprox.regression.glm._likelihood import DenseLikelihood, SparseLikelihood
 from fastprox.regression.glm.design import largest_eigenvalue
 from fastprox.targets.cures import BUILT_IN
@@ -48,9 +48,12 @@ class GLMPosterior(Smooth):
         "proper prior through priors (or, in a GLM, a finite prior_scale)"
     )
 
-    def __init__(self, design: Operator, rows: Rows, prior: Quadratic) -> None:
-        self.design, self.rows, self.prior = design, rows, prior
-        self.dim, self.constant = prior.dim, rows.constant + prior.constant
+    def __init__(self, design: Operator, likelihood: Likelihood, prior: Quadratic) -> None:
+        self.design = design
+        self.likelihood = likelihood
+        self.prior = prior
+        self.dim = prior.dim
+        self.constant = likelihood.constant + prior.constant
         # A dim x dim matrix is affordable if it costs no more than the data do.
         budget = (1 if isinstance(design, Sparse) else 4) * design.entries
         self.affords_hessian = self.dim <= DENSE_LIMIT or (self.dim <= FACTOR_LIMIT and self.dim**2 <= budget)
@@ -61,13 +64,13 @@ class GLMPosterior(Smooth):
 
     @cached_property
     def smoothness(self) -> float | None:  # type: ignore[override]
-        if (bound := self.rows.family.curvature_bound) is None:
+        if (bound := self.likelihood.family.curvature_bound) is None:
             return None
         with serial_blas():
-            return bound * largest_eigenvalue(self.design, self.rows.weight) + self.prior.smoothness
+            return bound * largest_eigenvalue(self.design, self.likelihood.weight) + self.prior.smoothness
 
     def compile(self) -> Density:
-        arguments = self.prior.compile(), self.rows.link(), self.design.array, self.rows.offset
+        arguments = self.prior.compile(), self.likelihood.link(), self.design.array, self.likelihood.offset
         if isinstance(self.design, Sparse):
             return SparseLikelihood(*arguments)
         return DenseLikelihood(*arguments, self._by_column)
@@ -77,32 +80,33 @@ class GLMPosterior(Smooth):
         return np.ascontiguousarray(self.design.array.T) if self.design.entries <= _CACHED_ENTRIES else None
 
     def with_parts(self, parts: Parts) -> Self:
-        assert parts.design is not None and isinstance(parts.likelihood, Rows)
+        assert parts.design is not None and isinstance(parts.likelihood, Likelihood)
         return type(self)(parts.design, parts.likelihood, Quadratic(parts.centre, parts.precision, parts.slope))
 
     def parts(self) -> Parts:
-        return self.prior.parts()._replace(design=self.design, likelihood=self.rows)
+        return self.prior.parts()._replace(design=self.design, likelihood=self.likelihood)
 
     def hessian(self, x: Array) -> Operator:
         gram = self.design.gram if self.affords_hessian else self.design.gram_diagonal
-        return gram(self.rows.curvature(self.design.apply(x))).plus(self.prior.precision)
+        return gram(self.likelihood.curvature(self.design.apply(x))).plus(self.prior.precision)
 
     def flat_hessian(self, x: Array, among: Mask) -> tuple[Mask, Array] | None:
         flat = among & (self.prior.precision.diagonal() == 0)
         if not 0 < flat.sum() <= FACTOR_LIMIT:
             return None
         columns = type(self.design)(self.design.array[:, flat])
-        return flat, columns.gram(self.rows.curvature(self.design.apply(x))).array
+        return flat, columns.gram(self.likelihood.curvature(self.design.apply(x))).array
 
     def as_normal(self) -> NormalPotential | None:
         return self._normal
 
     @cached_property
     def _normal(self) -> NormalPotential | None:
-        if not self.rows.family.is_quadratic or not self.affords_hessian:
+        if not self.likelihood.family.is_quadratic or not self.affords_hessian:
             return None
         with serial_blas():
-            mean, hessian = self.prior.centre, self.hessian(self.prior.centre).simplified()
+            mean = self.prior.centre
+            hessian = self.hessian(self.prior.centre).simplified()
             try:
                 root = NormalPotential(mean, hessian).root
             except ValueError:  # it is improper, which the search for the mode explains better
@@ -115,14 +119,16 @@ class GLMPosterior(Smooth):
     @cached_property
     def subsample(self) -> Subsample | None:
         """A far smaller posterior, or None if it has no mode. If it has one, then so has the whole posterior."""
-        count, size = self.design.shape[0], int(_SUBSAMPLE_ROWS * math.sqrt(self.design.entries))
+        count = self.design.shape[0]
+        size = int(_SUBSAMPLE_ROWS * math.sqrt(self.design.entries))
         if not isinstance(self.design, Dense) or self.design.entries < _LARGE or 4 * size > count:
             return None
-        chosen, share = np.sort(np.random.default_rng(0).choice(count, size, replace=False)), size / count
+        chosen = np.sort(np.random.default_rng(0).choice(count, size, replace=False))
+        share = size / count
         root = Diagonal(np.full(self.dim, math.sqrt(share)))
         slope = None if self.prior.slope is None else share * self.prior.slope
         prior = Quadratic(self.prior.centre, self.prior.precision.congruent(root), slope)
-        posterior = GLMPosterior(Dense(self.design.array[chosen]), self.rows.take(chosen), prior)
+        posterior = GLMPosterior(Dense(self.design.array[chosen]), self.likelihood.take(chosen), prior)
         form = NormalForm(posterior)
         try:
             with serial_blas():
@@ -136,22 +142,22 @@ class GLMPosterior(Smooth):
 
     def fallback_start(self) -> Array | None:
         """An exponential overflows far out, so this is a point at which the linear predictors are near zero."""
-        if self.rows.family.curvature_bound is not None:
+        if self.likelihood.family.curvature_bound is not None:
             return None
-        if self.rows.offset is None or self.rows.offset.max(initial=0) < 100:
+        if self.likelihood.offset is None or self.likelihood.offset.max(initial=0) < 100:
             return np.zeros(self.dim)
         from scipy.sparse.linalg import lsqr
 
         with serial_blas():
-            return lsqr(self.design.array, -self.rows.offset, atol=1e-12, btol=1e-12, conlim=0)[0]
+            return lsqr(self.design.array, -self.likelihood.offset, atol=1e-12, btol=1e-12, conlim=0)[0]
 
     def mapped(self, map: AffineMap) -> Smooth:
         """A dense map is multiplied into a dense X, which saves two products per gradient."""
         is_tall = self.design.shape[0] >= _TALL * self.dim and self.design.entries >= _LARGE
         if is_tall or not (isinstance(map.matrix, Dense) and isinstance(self.design, Dense)):
             return super().mapped(map)
-        rows = self.rows.shifted(self.design.apply(map.centre))
-        return type(self)(self.design.after(map.matrix), rows, self.prior.substituted(map))
+        likelihood = self.likelihood.shifted(self.design.apply(map.centre))
+        return type(self)(self.design.after(map.matrix), likelihood, self.prior.substituted(map))
 
     def subspace(self, kept: Mask) -> tuple[Subspace, Smooth, Mask] | None:
         """With more columns than rows, the data say nothing across the row space of X.
@@ -160,17 +166,19 @@ class GLMPosterior(Smooth):
         """
         precision = self.prior.precision.diagonal()
         axes = kept | (precision == 0)
-        count, own = self.design.shape[0], int(axes.sum())
+        count = self.design.shape[0]
+        own = int(axes.sum())
         if not isinstance(self.prior.precision, Diagonal) or not own < count + own < min(self.dim, FACTOR_LIMIT):
             return None
         if (count + own) * self.dim > max(4 * self.design.entries, 1e5):  # the basis would dwarf the data
             return None
-        scale, basis = np.where(precision == 0, 1, precision) ** -0.5, np.zeros((self.dim, count + own))
+        scale = np.where(precision == 0, 1, precision) ** -0.5
+        basis = np.zeros((self.dim, count + own))
         basis[axes, :own] = np.eye(own)
         with serial_blas():
             scaled = self.design.toarray() * scale
             basis[~axes, own:], triangle = np.linalg.qr(scaled[:, ~axes].T)
-            rows = self.rows.shifted(self.design.apply(self.prior.centre))
+            likelihood = self.likelihood.shifted(self.design.apply(self.prior.centre))
         design = Dense(np.ascontiguousarray(np.hstack([scaled[:, axes], triangle.T])))
         prior = Quadratic(np.zeros(count + own), Diagonal(np.append(np.sign(precision[axes]), np.ones(count))))
-        return Subspace(self.prior.centre, scale, basis), type(self)(design, rows, prior), axes
+        return Subspace(self.prior.centre, scale, basis), type(self)(design, likelihood, prior), axes

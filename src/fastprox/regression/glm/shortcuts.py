@@ -19,7 +19,7 @@ class GLMWithShortcuts(GLMPosterior):
     def surrogate(self, map: AffineMap | None) -> Surrogate | None:
         if not isinstance(self.design, Dense) or not self.design.entries or (map and not isinstance(map.matrix, Dense)):
             return None
-        return make_surrogate(self.design, self.rows, self.prior, map)
+        return make_surrogate(self.design, self.likelihood, self.prior, map)
 
     def may_subsample(self) -> bool:
         return expansion.can_expand(self) and expansion.may_pay(self)

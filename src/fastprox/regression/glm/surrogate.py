@@ -14,7 +14,7 @@ from fastprox._native.threads import parallel_map
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Dense, Diagonal, chunks
 from fastprox._validation.checks import Array
-from fastprox.regression.families.family import Rows
+from fastprox.regression.families.family import Likelihood
 from fastprox.regression.glm._surrogate import Guided
 from fastprox.targets.quadratic import Quadratic
 
@@ -34,12 +34,12 @@ _LARGEST = 1e15
 
 @dataclass(frozen=True, eq=False)
 class MergedRows:
-    """The gradient slope + precision u + X^T (the slopes of `rows` at X u).
+    """The gradient slope + precision u + X^T (the slopes of `likelihood` at X u).
 
     `cost` is roughly the work of a leap over the rest of a move's: the exact value, the noise and the draw.
     """
 
-    rows: Rows
+    likelihood: Likelihood
     X: NDArray[np.float32]
     precision: NDArray[np.float32]
     slope: NDArray[np.float32]
@@ -47,21 +47,23 @@ class MergedRows:
 
     def steering(self, exact: Density) -> Density:
         """`exact`, with this gradient in place of its own."""
-        offset, labels = (np.asarray(column, np.float32) for column in (self.rows.offset, self.rows.a))
-        return Guided(exact, self.rows.link(), self.X, offset, labels, self.precision, self.slope)
+        offset, labels = (np.asarray(column, np.float32) for column in (self.likelihood.offset, self.likelihood.a))
+        return Guided(exact, self.likelihood.link(), self.X, offset, labels, self.precision, self.slope)
 
 
-def make_surrogate(design: Dense, rows: Rows, prior: Quadratic, map: AffineMap | None) -> MergedRows | None:
+def make_surrogate(design: Dense, likelihood: Likelihood, prior: Quadratic, map: AffineMap | None) -> MergedRows | None:
     """For a GLM that is near N(0, I) in the inner coordinates of `map`, or else in its own."""
-    X, dim = design.array, prior.dim
+    X = design.array
+    dim = prior.dim
     map = map or AffineMap(np.zeros(dim), Diagonal(np.ones(dim)))
-    rows, prior = rows.shifted(X @ map.centre), prior.substituted(map)
+    likelihood = likelihood.shifted(X @ map.centre)
+    prior = prior.substituted(map)
     whitened = np.empty(X.shape, np.float32)  # before any sum, since the Gram matrix of X may be singular to rounding
 
     def fit(part: slice) -> Array:
         with np.errstate(all="ignore"):
             whitened[part] = exact = map.matrix.adjoint(X[part])
-            return _linear_fit(rows.take(part), exact)
+            return _linear_fit(likelihood.take(part), exact)
 
     slope, curvature, residual, cubic, quartic = np.concatenate(parallel_map(fit, chunks(X, 1), None), axis=1)
     if not np.isfinite(residual).all() or not max(whitened.max(), -whitened.min()) <= _LARGEST:
@@ -73,16 +75,20 @@ def make_surrogate(design: Dense, rows: Rows, prior: Quadratic, map: AffineMap |
         merged = merged[~harmful]
     kept = np.ones(len(X), bool)
     kept[merged] = False
-    precision, pull = prior.precision.toarray().copy(), np.array(prior.slope)
+    precision = prior.precision.toarray().copy()
+    pull = np.array(prior.slope)
     for part in chunks(X[: len(merged)]):
         some = Dense(whitened[merged[part]].astype(float))
         precision += some.gram(curvature[merged[part]].clip(0)).array
         pull += some.adjoint(slope[merged[part]])
-    rows = rows.take(kept)
-    if max(abs(np.asarray(part)).max(initial=0) for part in (precision, pull, rows.offset, rows.a)) > _LARGEST:
+    likelihood = likelihood.take(kept)
+    in_single_precision = precision, pull, likelihood.offset, likelihood.a
+    if max(abs(np.asarray(part)).max(initial=0) for part in in_single_precision) > _LARGEST:
         return None
     cost = _relative_cost(int(kept.sum()), *X.shape)
-    return MergedRows(rows, whitened[kept], np.ascontiguousarray(precision, np.float32), pull.astype(np.float32), cost)
+    return MergedRows(
+        likelihood, whitened[kept], np.ascontiguousarray(precision, np.float32), pull.astype(np.float32), cost
+    )
 
 
 def _relative_cost(kept: int, rows: int, dim: int) -> float:
@@ -90,15 +96,16 @@ def _relative_cost(kept: int, rows: int, dim: int) -> float:
     return (kept * (dim + 8) + dim * (dim / 2 + 30)) / (rows * (dim + 24) + dim * (2 * dim + 100))
 
 
-def _linear_fit(rows: Rows, whitened: Array) -> Array:
+def _linear_fit(likelihood: Likelihood, whitened: Array) -> Array:
     """Per row, the best linear fit to its slope under N(0, I), and what that misses.
 
     Returns five rows: the fit's level and its gradient; the variance of the missed gradient of V; and the
     third and fourth Hermite terms of the missed V, at _RADIUS standard deviations of the row's predictor.
     """
     sd = np.linalg.norm(whitened, axis=1)
-    slopes = rows.slope(_NODES[:, None] * sd)
-    level, tilt = _WEIGHTS @ slopes, (_WEIGHTS * _NODES) @ slopes
+    slopes = likelihood.slope(_NODES[:, None] * sd)
+    level = _WEIGHTS @ slopes
+    tilt = (_WEIGHTS * _NODES) @ slopes
     missed = _WEIGHTS @ (slopes - level - _NODES[:, None] * tilt) ** 2
     cubic = (_WEIGHTS * (_NODES**2 - 1)) @ slopes * (_RADIUS**3 - 3 * _RADIUS) / 6
     quartic = (_WEIGHTS * (_NODES**3 - 3 * _NODES)) @ slopes * (_RADIUS**4 - 6 * _RADIUS**2 + 3) / 24
@@ -114,11 +121,14 @@ def _tail_errors(X: NDArray[np.float32], merged: NDArray[np.intp], cubic: Array,
     errors turns an exponential tail into a normal one. At an angle t, a Hermite term of order k adds cos(t)^k
     of itself. The sum is taken over a systematic sample of rows, chosen in proportion to their errors.
     """
-    errors, sizes, share = np.zeros(len(merged)), abs(cubic[merged]) + abs(quartic[merged]), _TAIL_ERROR / _SAMPLED
+    errors = np.zeros(len(merged))
+    sizes = abs(cubic[merged]) + abs(quartic[merged])
+    share = _TAIL_ERROR / _SAMPLED
     if sizes.sum() <= _TAIL_ERROR:
         return errors
     counts = np.diff(np.round(np.cumsum(sizes) / share), prepend=0)
-    sample, weights = merged[counts > 0], share * counts[counts > 0] / sizes[counts > 0]
+    sample = merged[counts > 0]
+    weights = share * counts[counts > 0] / sizes[counts > 0]
     odd_weights, even_weights = (np.float32(weights * each[sample]) for each in (cubic, quartic))
     directions = _directions(X[sample])
 

@@ -10,12 +10,11 @@ from numpy.typing import ArrayLike
 from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array, Seed
-from fastprox.regression.families.family import Rows
-from fastprox.regression.families.outcomes import coded, levels_of
+from fastprox.regression.families.family import Likelihood
 from fastprox.regression.families.parametric import family_of
 from fastprox.regression.glm.design import check_design, nonzero_rows
 from fastprox.regression.glm.posterior import GLMPosterior
-from fastprox.regression.inputs import check_same_rows, checked_response
+from fastprox.regression.inputs import check_same_rows, checked_response, coded, levels_of
 from fastprox.regression.model import Data, Layout, Outcome
 from fastprox.regression.naming import variables_of, with_default_parameters
 from fastprox.regression.priors import Law, Priors
@@ -126,8 +125,8 @@ class GLM(RegressionTarget):
     def _plain_form(self) -> NormalForm:
         """Its rows are never merged, so that its potential keeps every constant."""
         data = self._model.data
-        design, rows = _informative(data.design, self._model.family.terms(data.response))
-        return plain_form(design, rows, self._normal_prior(), self.labels)
+        design, likelihood = _informative(data.design, self._model.family.likelihood(data.response))
+        return plain_form(design, likelihood, self._normal_prior(), self.labels)
 
     def __repr__(self) -> str:
         success = "" if self.success is None else f", success={self.success!r}"
@@ -194,7 +193,8 @@ class GLM(RegressionTarget):
 
     def _data(self, X: Any, y: Any = None, **options: Any) -> Data:
         """The rows of X, or else the fitted ones, with the per-row `options` that the caller needs."""
-        family, fitted = self._model.family, self._model.data
+        family = self._model.family
+        fitted = self._model.data
         if X is None and all(value is None for value in options.values()):
             return fitted
         matrix = fitted.design if X is None else self._new_design(X)
@@ -216,7 +216,8 @@ class GLM(RegressionTarget):
         X = _per_column("X", X, self._columns, self._column_names, extra=True)
         if isinstance(X, tables.Labelled) and not any(map(np.ndim, X.columns)):
             X = tables.Labelled(X.labels, [[entry] for entry in X.columns])
-        matrix, width = check_design(X), len(self._column_names)
+        matrix = check_design(X)
+        width = len(self._column_names)
         if matrix.shape[1] != width:
             raise ValueError(f"X has {matrix.shape[1]} columns but the model has {width}; pass the same ones.")
         return matrix
@@ -237,15 +238,16 @@ def _outcomes(y: Any, count: int, levels: tuple[Any, ...] | None) -> Array:
     return checks.vector("y", outcomes, count, item="row")
 
 
-def _informative(design: Operator, rows: Rows) -> tuple[Operator, Rows]:
+def _informative(design: Operator, likelihood: Likelihood) -> tuple[Operator, Likelihood]:
     """Without the rows whose terms are constant: those of no weight, and those where X is zero."""
-    weighted, varying = rows.weight > 0, nonzero_rows(design)
+    weighted = likelihood.weight > 0
+    varying = nonzero_rows(design)
     if (fixed := weighted & ~varying).any():
         flat = Quadratic(np.zeros(1), Diagonal(np.zeros(1)))
-        alone = GLMPosterior(Dense(np.zeros((fixed.sum(), 1))), rows.take(fixed), flat)
-        rows = replace(rows, constant=float(Target(NormalForm(alone)).potential([0])))
+        alone = GLMPosterior(Dense(np.zeros((fixed.sum(), 1))), likelihood.take(fixed), flat)
+        likelihood = replace(likelihood, constant=float(Target(NormalForm(alone)).potential([0])))
     kept = weighted & varying
-    return (design, rows) if kept.all() else (design.take(kept), rows.take(kept))
+    return (design, likelihood) if kept.all() else (design.take(kept), likelihood.take(kept))
 
 
 def _laws(mean: Any, scale: Any, names: tuple[str, ...], columns: tuple[str, ...] | None) -> tuple[Law | None, ...]:

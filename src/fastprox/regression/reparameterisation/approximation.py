@@ -10,8 +10,8 @@ from fastprox._numerics.operators import Dense, Operator, Sparse
 from fastprox._validation.checks import Array
 from fastprox.regression.model import Index
 from fastprox.regression.reparameterisation.coordinates import CoefficientLaw
+from fastprox.regression.reparameterisation.least_squares import HessianBlocks, WeightedLeastSquares
 from fastprox.regression.reparameterisation.solvers import diagonal_blocks, solve_effects, times_each_level
-from fastprox.regression.reparameterisation.working import Curvature, Working
 
 # Anything below this share of a precision is rounding.
 _LEAST_SHARE = 1e-14
@@ -32,40 +32,44 @@ class Approximation:
         Newton's step, in which the outer coefficients stay as they are.
     """
 
-    def __init__(self, working: Working, x: Array, gradient: Array, curvature: Curvature) -> None:
-        self.working, self.model, self.x = working, working.model, x
-        model, self.curvature = working.model, curvature
-        top, cross, bottom, weight = self.curvature
+    def __init__(self, problem: WeightedLeastSquares, x: Array, gradient: Array, curvature: HessianBlocks) -> None:
+        self.problem = problem
+        self.model = problem.model
+        self.x = x
+        model = problem.model
+        self.curvature = curvature
+        by_coefficients, mixed, by_effects, weight = self.curvature
         self.parts = [
             slice(b.effects.start - model.population, b.effects.stop - model.population) for b in model.blocks
         ]
         self.covariances = [block.covariance(x) for block in model.blocks]
         self.precisions: list[Any] = [np.linalg.inv(covariance) for covariance in self.covariances]
         self.information = [
-            diagonal_blocks(bottom, part.start, part.start, block.levels, block.q)
+            diagonal_blocks(by_effects, part.start, part.start, block.levels, block.q)
             for part, block in zip(self.parts, model.blocks, strict=True)
         ]
-        rhs = np.column_stack([cross, gradient[model.population :]])
-        solved = solve_effects(bottom, self.information, self.precisions, rhs) if model.blocks else rhs
+        rhs = np.column_stack([mixed, gradient[model.population :]])
+        solved = solve_effects(by_effects, self.information, self.precisions, rhs) if model.blocks else rhs
         self.response = solved[:, :-1]
         self.z = model.priors.standardised(x)
         self.stiffness = model.priors.stiffness(self.z)
-        slope = working.expand.adjoint(gradient[: working.expand.shape[0]]) - solved[:, -1] @ cross
-        if working.is_dense:
-            self.marginal: Operator = Dense(top.array - cross.T @ self.response)
-            self.held = working.prior.array.T @ (self.stiffness[:, None] * working.prior.array)
+        slope = problem.expand.adjoint(gradient[: problem.expand.shape[0]]) - solved[:, -1] @ mixed
+        if problem.is_dense:
+            self.marginal: Operator = Dense(by_coefficients.array - mixed.T @ self.response)
+            self.held = problem.prior.array.T @ (self.stiffness[:, None] * problem.prior.array)
             move = -self._root @ (slope @ self._root)
         else:
-            self.marginal, self.held = top, working.prior.gram_diagonal(self.stiffness).array
-            move = -working.solve(weight, self.stiffness, top.array + self.held, slope)
+            self.marginal = by_coefficients
+            self.held = problem.prior.gram_diagonal(self.stiffness).array
+            move = -problem.solve(weight, self.stiffness, by_coefficients.array + self.held, slope)
         self.step = np.zeros(model.dim)
-        self.step[: working.expand.shape[0]] = working.expand.apply(move)
+        self.step[: problem.expand.shape[0]] = problem.expand.apply(move)
         self.step[model.population :] = -solved[:, -1] - self.response @ move
 
     @cached_property
     def _root(self) -> Any:
         """A square root of the free coefficients' covariance, with rows of zeros for the outer ones."""
-        free = ~self.working.outer
+        free = ~self.problem.outer
         values, vectors = np.linalg.eigh((self.marginal.array + self.held)[np.ix_(free, free)])
         root = np.zeros((len(free), len(values)))
         root[free] = vectors / np.sqrt(values.clip(_LEAST_SHARE * values.max(initial=0) + 1e-300))
@@ -75,7 +79,7 @@ class Approximation:
         """The posterior covariance of some groupings' effects, given all else, times `rhs`."""
         among = self.entries(groupings)
         information, precisions = ([items[at] for at in groupings] for items in (self.information, self.precisions))
-        return solve_effects(self.curvature.bottom[among][:, among], information, precisions, rhs)
+        return solve_effects(self.curvature.by_effects[among][:, among], information, precisions, rhs)
 
     def entries(self, groupings: Sequence[int]) -> Index:
         return np.concatenate([np.r_[self.parts[at]] for at in groupings])
@@ -86,21 +90,22 @@ class Approximation:
 
     def move_to(self, x: Array) -> None:
         """Centre the laws on x, which has the same scales and is near enough to share the curvature."""
-        self.x, self.z = x, self.model.priors.standardised(x)
+        self.x = x
+        self.z = self.model.priors.standardised(x)
 
     def coefficient_law(self, widths: Array) -> tuple[CoefficientLaw, Array]:
         """The coefficients' law, and its rows of `relative_variances`.
 
         An outer coefficient is its lower bound, if it has one, plus its entry of `widths` times its entry of v.
         """
-        working = self.working
-        centre = self.x[: working.expand.shape[0]].copy()
-        if working.anchor is not None:
-            centre[self.model.parameters] = centre[working.position[-1]]
-        pull = working.prior.adjoint(self.stiffness * self.z)
-        if not working.is_dense:
+        problem = self.problem
+        centre = self.x[: problem.expand.shape[0]].copy()
+        if problem.anchor is not None:
+            centre[self.model.parameters] = centre[problem.position[-1]]
+        pull = problem.prior.adjoint(self.stiffness * self.z)
+        if not problem.is_dense:
             scale = (self.marginal.array + self.held) ** -0.5
-            basis: Operator = Sparse(working.expand.array.multiply(scale).tocsr())
+            basis: Operator = Sparse(problem.expand.array.multiply(scale).tocsr())
             rows = self.relative_variances(self.marginal.array * scale**2, {}, 1)
             return CoefficientLaw(basis, centre, self.held * scale**2, pull * scale), rows
         root = self._root @ self._axes()
@@ -109,14 +114,14 @@ class Approximation:
         responses = {index: self.response[part] @ root for index, part in enumerate(self.parts)}
         # The free coefficients follow the outer ones, as they do in the normal approximation. But far out in a loose
         # one's tail its rows have no weight, so nothing follows it.
-        outer = working.position[working.outer]
-        moves = np.eye(len(root))[:, working.outer]
-        moves *= widths / np.diag(working.expand.array[outer][:, working.outer])
+        outer = problem.position[problem.outer]
+        moves = np.eye(len(root))[:, problem.outer]
+        moves *= widths / np.diag(problem.expand.array[outer][:, problem.outer])
         moves -= root @ (root.T @ ((self.marginal.array + self.held) @ moves))
-        columns = working.expand.array @ moves
-        for at in np.flatnonzero(working.loose[working.outer]):
+        columns = problem.expand.array @ moves
+        for at in np.flatnonzero(problem.loose[problem.outer]):
             columns[:, at] = widths[at] * (np.arange(len(columns)) == outer[at])
-        basis = Dense(np.hstack([working.expand.array @ root, columns]))
+        basis = Dense(np.hstack([problem.expand.array @ root, columns]))
         origins = np.nan_to_num(self.model.lower[outer], neginf=0)
         centre -= columns @ ((self.x[outer] - origins) / widths)
         centre[outer] = origins
@@ -140,8 +145,10 @@ class Approximation:
         at x. Each row holds a constant, then a factor for the family's dispersion if it has one, then one for each
         entry of each covariance. Runs of `pooled` estimates share a row.
         """
-        model, count = self.model, len(precision)
-        factors, through_effects = [], np.zeros(count)
+        model = self.model
+        count = len(precision)
+        factors = []
+        through_effects = np.zeros(count)
         for index, block in enumerate(model.blocks):
             moments = np.zeros((count, block.q, block.q))
             if index in responses:
@@ -157,8 +164,9 @@ class Approximation:
 
     @cached_property
     def _noise_factors(self) -> Array:
-        family, parameters = self.model.family, self.x[self.model.parameters]
+        family = self.model.family
+        parameters = self.x[self.model.parameters]
         if not family.dispersion_power:
             return np.ones(1)
-        share = family.dispersion_share(self.working.joint.rows, self.curvature.weight.diagonal[0], parameters[0])
+        share = family.dispersion_share(self.problem.joint.likelihood, self.curvature.weight.diagonal[0], parameters[0])
         return np.array([1 - share, share / parameters[0] ** family.dispersion_power])

@@ -8,39 +8,42 @@ from fastprox._numerics.operators import Dense
 from fastprox._validation.checks import Array
 from fastprox.regression.model import Index
 from fastprox.regression.reparameterisation.approximation import Approximation
-from fastprox.regression.reparameterisation.coordinates import EffectLaw, GroupingLaw, Laws, to_slots
+from fastprox.regression.reparameterisation.coordinates import ConditionalLaws, EffectLaw, GroupingLaw, to_slots
 from fastprox.regression.reparameterisation.solvers import compact, diagonal_blocks, times_each_level
 
 
-class Likelihood(NamedTuple):
+class GroupingInformation(NamedTuple):
     """What the data say of one grouping once those nested in it are integrated out.
 
-    `information` is (levels, q, q). `cross` and `earlier` are the Hessian's rows against the whitened coefficients and
+    `information` is (levels, q, q). `mixed` and `earlier` are the Hessian's rows against the whitened coefficients and
     against earlier effects, and `variance` is a row of `Approximation.relative_variances`.
     """
 
     information: Array
-    cross: Array
+    mixed: Array
     earlier: Any
     variance: Array
 
 
-def conditional_laws(fit: Approximation, widths: Array) -> Laws:
+def conditional_laws(fit: Approximation, widths: Array) -> ConditionalLaws:
     coefficients, variances = fit.coefficient_law(widths)
     groupings = []
     for index, block in enumerate(fit.model.blocks):
         parents = _nested_in(fit, index)
-        likelihood = _integrate_nested(fit, index, parents)
-        variances = np.vstack([variances, likelihood.variance])
+        known = _integrate_nested(fit, index, parents)
+        variances = np.vstack([variances, known.variance])
         if len(parents) == len(fit.parts) - index - 1:
-            at_x, earlier = fit.x[block.effects], likelihood.earlier
-            law = _effect_law(fit, index, at_x, likelihood.information, likelihood.cross, earlier)
+            at_x = fit.x[block.effects]
+            earlier = known.earlier
+            law = _effect_law(fit, index, at_x, known.information, known.mixed, earlier)
             groupings.append(GroupingLaw((law,)))
         else:
-            grouping, variance = _crossed_law(fit, index, likelihood)
+            grouping, variance = _crossed_law(fit, index, known)
             groupings.append(grouping)
             variances = np.vstack([variances, variance])
-    return Laws(coefficients, tuple(groupings), Dense(np.ascontiguousarray(variances[:, 1:])), variances[:, 0].copy())
+    return ConditionalLaws(
+        coefficients, tuple(groupings), Dense(np.ascontiguousarray(variances[:, 1:])), variances[:, 0].copy()
+    )
 
 
 def _effect_law(
@@ -48,35 +51,38 @@ def _effect_law(
     index: int,
     at_x: Array,
     information: Array,
-    cross: Array,
+    mixed: Array,
     earlier: Any,
     low_rank: tuple[Array, Array] | None = None,
     contrasts: Array | None = None,
 ) -> EffectLaw:
-    """The law whose mean is `at_x` at the fit, and whose pull falls by `cross` and `earlier` times their moves.
+    """The law whose mean is `at_x` at the fit, and whose pull falls by `mixed` and `earlier` times their moves.
 
     `low_rank` is a pair of factors that is added to `earlier`. `contrasts` are further slots that `earlier` reads.
     """
     from scipy import sparse
 
-    model, contract = fit.model, fit.working.contract
+    model = fit.model
+    contract = fit.problem.contract
     before = np.append(fit.x[: model.blocks[index].effects.start], [] if contrasts is None else contrasts)
-    matrix: Any = np.zeros((len(cross), model.population))
-    matrix[:, : contract.shape[1]] = -contract.adjoint(cross)
-    matrix[:, fit.working.position[fit.working.loose]] = 0  # as for the free coefficients
+    matrix: Any = np.zeros((len(mixed), model.population))
+    matrix[:, : contract.shape[1]] = -contract.adjoint(mixed)
+    matrix[:, fit.problem.position[fit.problem.loose]] = 0  # as for the free coefficients
     if isinstance(earlier, np.ndarray):
         matrix = np.hstack([matrix, -earlier])
     elif earlier is not None:
         matrix = sparse.hstack([sparse.csr_array(matrix), -earlier], "csr")
-    up, down = low_rank or (np.empty((len(cross), 0)), np.empty((0, len(before) - model.population)))
-    up, down = -up, np.hstack([np.zeros((len(down), model.population)), down])
+    up, down = low_rank or (np.empty((len(mixed), 0)), np.empty((0, len(before) - model.population)))
+    up = -up
+    down = np.hstack([np.zeros((len(down), model.population)), down])
     pull = times_each_level(information + fit.precisions[index], at_x[:, None])[:, 0]
     return EffectLaw(compact(matrix), pull - matrix @ before - up @ (down @ before), information, down, up)
 
 
 def _nested_in(fit: Approximation, index: int) -> dict[int, Index]:
     """For each later grouping whose every level lies within one level of this one, those outer levels."""
-    groupings, parents = fit.working.joint.data.groupings, {}
+    groupings = fit.problem.joint.data.groupings
+    parents = {}
     for later in range(index + 1, len(groupings)):
         parent = np.zeros(groupings[later].levels, np.intp)
         parent[groupings[later].level] = groupings[index].level
@@ -85,74 +91,89 @@ def _nested_in(fit: Approximation, index: int) -> dict[int, Index]:
     return parents
 
 
-def _integrate_nested(fit: Approximation, index: int, parents: dict[int, Index]) -> Likelihood:
+def _integrate_nested(fit: Approximation, index: int, parents: dict[int, Index]) -> GroupingInformation:
     """What the data say of grouping `index`, with the groupings in `parents` integrated out.
 
     Outer levels share no inner effects, so one solve gives the inner effects' response to all of them.
     """
     from scipy.sparse import csc_array
 
-    blocks, part, (_, cross, bottom, _) = fit.model.blocks, fit.parts[index], fit.curvature
-    levels, q = blocks[index].levels, blocks[index].q
-    information, own = fit.information[index], cross[part]
-    rows = bottom[part, : part.stop] if index or parents else None
+    blocks = fit.model.blocks
+    part = fit.parts[index]
+    _, mixed, by_effects, _ = fit.curvature
+    levels = blocks[index].levels
+    q = blocks[index].q
+    information = fit.information[index]
+    own = mixed[part]
+    rows = by_effects[part, : part.stop] if index or parents else None
     responses: dict[int, Array] = {}
     if parents:
         inner = fit.entries(list(parents))
-        inner_rows = bottom[inner, : part.stop]
+        inner_rows = by_effects[inner, : part.stop]
         solved = fit.solve_among(list(parents), inner_rows[:, part] @ _shifts(levels, q))
         outer = np.concatenate([parent.repeat(blocks[later].q) for later, parent in parents.items()])
         places = (outer[:, None] * q + np.arange(q)).ravel()
         response = csc_array((solved.ravel(), places, np.arange(len(inner) + 1) * q), (levels * q, len(inner))).tocsr()
-        own, rows = own - response @ cross[inner], rows - response @ inner_rows
+        own = own - response @ mixed[inner]
+        rows = rows - response @ inner_rows
         information = _semidefinite(diagonal_blocks(rows, 0, part.start, levels, q))
         responses = fit.by_grouping(list(parents), solved)
     variance = fit.relative_variances(np.einsum("jaa->a", information), responses, q)
-    return Likelihood(information, own, rows[:, : part.start] if rows is not None and index else None, variance)
+    return GroupingInformation(
+        information, own, rows[:, : part.start] if rows is not None and index else None, variance
+    )
 
 
-def _crossed_law(fit: Approximation, index: int, likelihood: Likelihood) -> tuple[GroupingLaw, Array]:
+def _crossed_law(fit: Approximation, index: int, known: GroupingInformation) -> tuple[GroupingLaw, Array]:
     """For a grouping that a later one crosses, and the relative variance of its common shift.
 
     The later grouping can take up a shift of all levels, so the data say far less of that than of any contrast between
     levels. The contrasts are drawn first, and then the shift, with all later groupings integrated out.
     """
-    block, part, (_, cross, bottom, _) = fit.model.blocks[index], fit.parts[index], fit.curvature
-    levels, q, later = block.levels, block.q, range(index + 1, len(fit.parts))
-    sizes = np.einsum("jaa->j", likelihood.information)
+    block = fit.model.blocks[index]
+    part = fit.parts[index]
+    _, mixed, by_effects, _ = fit.curvature
+    levels = block.levels
+    q = block.q
+    later = range(index + 1, len(fit.parts))
+    sizes = np.einsum("jaa->j", known.information)
     pivot = int(np.argmin(abs(sizes - sizes.mean())))  # every contrast has a trace of it, so it should be typical
 
-    shift = np.zeros((len(cross), q))
+    shift = np.zeros((len(mixed), q))
     shift[part] = -_shifts(levels, q) / np.sqrt(levels)
-    response = fit.solve_among(later, (bottom @ shift)[part.stop :])
+    response = fit.solve_among(later, (by_effects @ shift)[part.stop :])
     shift[part.stop :] = -response
-    pulled = bottom @ shift
+    pulled = by_effects @ shift
     own = to_slots(pulled[part], levels, pivot)
     information = _semidefinite((own[-q:] + own[-q:].T)[None] / 2)
     at_x = to_slots(fit.x[block.effects], levels, pivot)
     earlier = np.vstack([pulled[: part.start], own[:-q]]).T
-    last = _effect_law(fit, index, at_x[-q:], information, shift.T @ cross, earlier, contrasts=at_x[:-q])
+    last = _effect_law(fit, index, at_x[-q:], information, shift.T @ mixed, earlier, contrasts=at_x[:-q])
     variance = fit.relative_variances(np.diag(information[0]), fit.by_grouping(later, response), q)
 
     # The contrasts lose the information that goes with the later groupings' response, and with the shift itself.
-    direct = to_slots(times_each_level(likelihood.information, shift[part]), levels, pivot)
-    information = _reflected(likelihood.information, pivot)
+    direct = to_slots(times_each_level(known.information, shift[part]), levels, pivot)
+    information = _reflected(known.information, pivot)
     for lost, middle in ((direct - own, direct[-q:] - own[-q:]), (own, own[-q:] + fit.precisions[index])):
         rows = lost[:-q].reshape(levels - 1, q, q)
         information = information - rows @ _pseudoinverse(middle, direct[-q:]) @ rows.mT
-    contrasts = _contrast_law(fit, index, likelihood, pivot, at_x[:-q], _semidefinite(information))
+    contrasts = _contrast_law(fit, index, known, pivot, at_x[:-q], _semidefinite(information))
     return GroupingLaw((contrasts, last), pivot), variance
 
 
 def _contrast_law(
-    fit: Approximation, index: int, likelihood: Likelihood, pivot: int, at_x: Array, information: Array
+    fit: Approximation, index: int, known: GroupingInformation, pivot: int, at_x: Array, information: Array
 ) -> EffectLaw:
     """The law of the contrasts between a crossed grouping's levels.
 
     Its mean responds to the coefficients, and to each earlier grouping's average, as the whole approximation's does.
     """
-    blocks, part, (_, cross, bottom, _) = fit.model.blocks, fit.parts[index], fit.curvature
-    levels, q, width = blocks[index].levels, blocks[index].q, cross.shape[1]
+    blocks = fit.model.blocks
+    part = fit.parts[index]
+    _, mixed, by_effects, _ = fit.curvature
+    levels = blocks[index].levels
+    q = blocks[index].q
+    width = mixed.shape[1]
 
     def pulls(response: Array) -> Array:
         return times_each_level(information + fit.precisions[index], to_slots(response, levels, pivot)[:-q])
@@ -162,16 +183,17 @@ def _contrast_law(
     from scipy.linalg import block_diag
 
     shifts = block_diag(*(_shifts(block.levels, block.q) for block in blocks[:index]))
-    weighted = shifts * (bottom.diagonal()[: part.start, None] + 1e-300)
+    weighted = shifts * (by_effects.diagonal()[: part.start, None] + 1e-300)
     averages = (weighted / weighted.sum(axis=0)).T
-    rhs = np.hstack([cross[part.start :], bottom[part.start :, : part.start] @ shifts])
+    rhs = np.hstack([mixed[part.start :], by_effects[part.start :, : part.start] @ shifts])
     answers = pulls(fit.solve_among(range(index, len(blocks)), rhs)[: levels * q])
     # About their averages, earlier effects pull level by level. The reflection adds a matrix of rank q to that.
     order = np.arange(levels * q).reshape(levels, q)
     order[[pivot, -1]] = order[[-1, pivot]]
-    rows, share = likelihood.earlier[order.ravel()], levels**-0.5
+    rows = known.earlier[order.ravel()]
+    share = levels**-0.5
     common = (share * (rows.T @ _shifts(levels, q)).T + rows[-q:].toarray()) * (share / (1 + share))
-    through_averages = answers[:, width:] - to_slots(likelihood.earlier @ shifts, levels, pivot)[:-q]
+    through_averages = answers[:, width:] - to_slots(known.earlier @ shifts, levels, pivot)[:-q]
     low_rank = np.hstack([through_averages, -_shifts(levels - 1, q)]), np.vstack([averages, common])
     return _effect_law(fit, index, at_x, information, answers[:, :width], rows[:-q], low_rank)
 

@@ -15,7 +15,7 @@ from fastprox._native.linear import Linear
 from fastprox._numerics.coordinates import Coordinates
 from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
-from fastprox.regression.model import Block, Index, Model
+from fastprox.regression.model import EffectsBlock, Index, Model
 from fastprox.regression.reparameterisation import _conditional, _scales
 from fastprox.regression.reparameterisation._transform import Reparameterised, Reported, Stage
 from fastprox.regression.reparameterisation.marginals import Marginals
@@ -58,7 +58,8 @@ def to_slots(effects: Array, levels: int, pivot: int | None) -> Array:
     """Undo `_conditional.Reflection` on each column of a (levels q, columns) array."""
     if pivot is None:
         return effects
-    slots, share = effects.reshape(levels, -1).copy(), levels**-0.5
+    slots = effects.reshape(levels, -1).copy()
+    share = levels**-0.5
     slots[[pivot, -1]] = slots[[-1, pivot]]
     total = (share * slots.sum(axis=0) + slots[-1]) / (1 + share)
     slots -= share * total
@@ -66,7 +67,7 @@ def to_slots(effects: Array, levels: int, pivot: int | None) -> Array:
     return slots.reshape(effects.shape)
 
 
-class Laws(NamedTuple):
+class ConditionalLaws(NamedTuple):
     """`variances` and `constant` give the relative variance of each free coefficient, then of each `EffectLaw`."""
 
     coefficients: CoefficientLaw
@@ -85,20 +86,22 @@ class Centring(NamedTuple):
     shift: Array
     furthest: tuple[int, ...]
 
-    def elliptic(self, stage: Stage, block: Block) -> Stage:
+    def elliptic(self, stage: Stage, block: EffectsBlock) -> Stage:
         at = block.scales.start
         for pair in self.furthest:
             a, b = block.pairs[pair]
             stage = _scales.Elliptic(stage, at + a, at + b, at + block.q + pair, -self.shift[a, b])
         return stage
 
-    def enter(self, block: Block, covariance: Array, lower: Array) -> Array:
+    def enter(self, block: EffectsBlock, covariance: Array, lower: Array) -> Array:
         back = 2 * np.eye(block.q) - self.shift
         covariance = np.einsum("ab,nbc,dc->nad", back, covariance, back)
         outer = _enter_covariance(block, covariance, lower)
         for pair in self.furthest:
-            (a, b), mean = block.pairs[pair], -self.shift[block.pairs[pair]]
-            length, angle = abs(mean) * np.exp(outer[:, b] - outer[:, a]), np.sign(mean) * outer[:, block.q + pair]
+            a, b = block.pairs[pair]
+            mean = -self.shift[block.pairs[pair]]
+            length = abs(mean) * np.exp(outer[:, b] - outer[:, a])
+            angle = np.sign(mean) * outer[:, block.q + pair]
             excess = (np.sqrt(1 - 2 * length * np.tanh(angle) + length**2) + length - 1) / 2
             outer[:, b], outer[:, block.q + pair] = np.log(excess), angle - np.log1p(1 / excess) / 2
         return outer
@@ -137,7 +140,8 @@ class Chart(NamedTuple):
             for block, centring in zip(model.blocks, self.centrings, strict=True):
                 enter = _enter_covariance if centring is None else centring.enter
                 parts.append(enter(block, block.covariance(x), model.lower[block.scales][: block.q]))
-            outer, noise = np.hstack(parts), len(self.outer)
+            outer = np.hstack(parts)
+            noise = len(self.outer)
             if self.is_polar:
                 outer[:, -1] -= outer[:, noise]
                 outer[:, noise] += np.logaddexp(0, 2 * outer[:, -1]) / 2
@@ -150,7 +154,7 @@ class Conditional(Coordinates):
 
     model: Model
     chart: Chart
-    laws: Laws
+    laws: ConditionalLaws
     marginals: Marginals
 
     @property
@@ -170,8 +174,11 @@ class Conditional(Coordinates):
         return sum(self.laws.variances.shape)
 
     def stages(self) -> Stage:
-        model, chart, laws = self.model, self.chart, self.laws
-        start, power = model.parameters.start, model.family.dispersion_power
+        model = self.model
+        chart = self.chart
+        laws = self.laws
+        start = model.parameters.start
+        power = model.family.dispersion_power
         stage = self.marginals.compile(self.outer.start)
         if chart.is_polar:
             stage = _scales.Polar(stage, start, model.population - 1)
@@ -179,7 +186,8 @@ class Conditional(Coordinates):
             stage = _scales.Dispersion(stage, start, start, model.lower[start], power)
         components = np.cumsum([int(bool(power)), *(block.q**2 for block in model.blocks)]).tolist()
         for block, centring, component in zip(model.blocks, chart.centrings, components, strict=False):
-            at, lower = block.scales.start, model.lower[block.scales][: block.q]
+            at = block.scales.start
+            lower = model.lower[block.scales][: block.q]
             if centring:
                 stage = centring.elliptic(stage, block)
             stage = _scales.Covariance(stage, at, at, component, block.first, lower, _jacobian_powers(block))
@@ -203,7 +211,8 @@ class Conditional(Coordinates):
     def enter(self, x: Array) -> Array:
         """Given the outer entries, each stage is affine in its own, so `leave` shows how to invert it."""
         points = np.reshape(x, (-1, self.model.dim))
-        u, free = np.zeros(points.shape), self.outer.start
+        u = np.zeros(points.shape)
+        free = self.outer.start
         u[:, self.outer] = self.marginals.enter(self.chart.enter(self.model, points))
         if free:
             at_zero = self.leave(u)
@@ -215,16 +224,18 @@ class Conditional(Coordinates):
                 self._enter_levels(u, points, block, pivot, part)
         return u.reshape(np.shape(x))
 
-    def _enter_levels(self, u: Array, x: Array, block: Block, pivot: int | None, part: EffectLaw) -> None:
+    def _enter_levels(self, u: Array, x: Array, block: EffectsBlock, pivot: int | None, part: EffectLaw) -> None:
         """Fill in u for one part's levels, whose q by q systems are separate."""
         count, start = part.matrix.shape
-        own, shape = slice(start, start + count), (len(u), count // block.q, block.q)
+        own = slice(start, start + count)
+        shape = (len(u), count // block.q, block.q)
 
         def slots(x: Array) -> Array:
             rows = to_slots(x[:, block.effects].T, block.levels, pivot).T
             return rows[:, start - block.effects.start :][:, :count].reshape(shape)
 
-        at_zero, columns = slots(self.leave(u)), []
+        at_zero = slots(self.leave(u))
+        columns = []
         for unit in np.eye(block.q):
             u[:, own] = np.tile(unit, shape[1])
             columns.append(slots(self.leave(u)) - at_zero)
@@ -247,9 +258,10 @@ class Conditional(Coordinates):
         return float(np.linalg.slogdet(basis)[1] if basis.ndim == 2 else np.log(basis).sum())
 
 
-def _enter_covariance(block: Block, covariance: Array, lower: Array) -> Array:
+def _enter_covariance(block: EffectsBlock, covariance: Array, lower: Array) -> Array:
     """The log sds, then for each pair (a, b) the inverse tanh of their correlation given the effects before a."""
-    rest, partial = covariance, np.empty_like(covariance)
+    rest = covariance
+    partial = np.empty_like(covariance)
     for a in range(block.q - 1):
         sd = np.sqrt(np.einsum("nbb->nb", rest))
         partial[:, a] = rest[:, a] / sd / sd[:, a, None]
@@ -258,6 +270,6 @@ def _enter_covariance(block: Block, covariance: Array, lower: Array) -> Array:
     return np.column_stack([log_sds, *(np.arctanh(partial[:, a, b]) for a, b in block.pairs)])
 
 
-def _jacobian_powers(block: Block) -> Array:
+def _jacobian_powers(block: EffectsBlock) -> Array:
     ends = np.searchsorted(block.first, block.first, "right")
     return np.array([(ends[b] - a) / 2 for a, b in block.pairs], float)

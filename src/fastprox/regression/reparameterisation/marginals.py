@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastprox._validation.checks import Array
+from fastprox.regression.joint import Smoothed
 from fastprox.regression.reparameterisation import _scales
 from fastprox.regression.reparameterisation._transform import Stage
-from fastprox.regression.reparameterisation.smoothing import Smoothed
 
 _SPACING = 0.5
 _KNOTS = np.arange(-4.5, 4.6, _SPACING)  # beyond these the map is linear
@@ -42,14 +42,17 @@ class Marginals(NamedTuple):
     def fitted(cls, potential: Smoothed, centre: Array, outer: slice, sds: Array) -> Self:
         """From the potential along each outer axis through its mode `centre`, where it has about these `sds`."""
         count = len(sds)
-        medians, slopes = np.zeros(count), np.ones((count, len(_KNOTS)))
+        medians = np.zeros(count)
+        slopes = np.ones((count, len(_KNOTS)))
         for k in range(count if count <= MOST_FITTED else 0):
             quantiles = _quantiles(_profile(potential, centre, outer.start + k, sds[k]))
             medians[k] = quantiles[len(_KNOTS) // 2]
             slopes[k] = np.gradient(quantiles, _SPACING).clip(*_SLOPES)
         # The slope is a quadratic B-spline with these positive coefficients, one piece about each knot.
         slopes = sds[:, None] * slopes[:, np.arange(-3, len(_KNOTS) + 3).clip(0, len(_KNOTS) - 1)]
-        left, own, right = slopes[:, :-2], slopes[:, 1:-1], slopes[:, 2:]
+        left = slopes[:, :-2]
+        own = slopes[:, 1:-1]
+        right = slopes[:, 2:]
         bend = ((right - own) - (own - left)) / (6 * _SPACING**2)
         pieces = np.stack([0 * own, (left + own) / 2, (own - left) / (2 * _SPACING), bend], axis=-1)
         pieces[:, 1:, 0] = np.cumsum(_cubic(pieces, _SPACING), axis=1)[:, :-1]
@@ -101,7 +104,8 @@ def _profile(potential: Smoothed, centre: Array, axis: int, sd: float) -> Array:
 
 def _quantiles(potentials: Array) -> Array:
     """The quantiles that match `_KNOTS`, in standard deviations, for a law with this profile."""
-    probes, grid = _places(len(potentials)), _places(len(potentials), _FINER)
+    probes = _places(len(potentials))
+    grid = _places(len(potentials), _FINER)
     inner = slice(len(probes) // 2 - 2, len(probes) // 2 + 2)
     if not np.isfinite(potentials[inner]).all():
         return _KNOTS

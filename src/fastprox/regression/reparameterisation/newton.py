@@ -4,10 +4,10 @@ import numpy as np
 
 from fastprox._numerics.newton import Newton, Path, Point
 from fastprox._validation.checks import Array
+from fastprox.regression.joint import Smoothed
 from fastprox.regression.reparameterisation import propriety
 from fastprox.regression.reparameterisation.approximation import Approximation
-from fastprox.regression.reparameterisation.smoothing import Smoothed
-from fastprox.regression.reparameterisation.working import Working
+from fastprox.regression.reparameterisation.least_squares import WeightedLeastSquares
 
 _NEWTON_STEPS = 200  # separated outcomes gain one unit of the linear predictor a step
 _OUTER_STEPS = 6  # after these, a new approximation is worth more than further steps
@@ -31,30 +31,32 @@ class _Fit(Newton):
 class _GivenScales(_Fit):
     approximation: Approximation  # of the last step
 
-    def __init__(self, working: Working, spread: Array, tolerance: float) -> None:
-        super().__init__(Smoothed(working.by_rows, spread))
-        self.working = working
+    def __init__(self, problem: WeightedLeastSquares, spread: Array, tolerance: float) -> None:
+        super().__init__(Smoothed(problem.by_rows, spread))
+        self.problem = problem
         self.tolerance = tolerance
 
     def step_from(self, point: Point) -> Array:
-        curvature = self.working.curvature(point.x + self.potential.offsets)
-        self.approximation = Approximation(self.working, point.x, point.gradient, curvature)
+        curvature = self.problem.curvature(point.x + self.potential.offsets)
+        self.approximation = Approximation(self.problem, point.x, point.gradient, curvature)
         return self.approximation.step
 
 
-def fit_given_scales(working: Working, x: Array, spread: Array, checks_propriety: bool) -> tuple[Array, Approximation]:
+def fit_given_scales(
+    problem: WeightedLeastSquares, x: Array, spread: Array, checks_propriety: bool
+) -> tuple[Array, Approximation]:
     """The mode of the free coefficients and the effects, and the normal approximation near it."""
-    model = working.model
-    may_be_endless = checks_propriety and not model.family.is_squares and model.priors.flat[working.position].any()
+    model = problem.model
+    may_be_endless = checks_propriety and not model.family.is_squares and model.priors.flat[problem.position].any()
     # With nothing else to fit, the mode is worth having exactly.
-    is_exact = may_be_endless or model.population == len(working.position) == model.dim
-    search = _GivenScales(working, spread, _EXACT if is_exact else _CLOSE)
+    is_exact = may_be_endless or model.population == len(problem.position) == model.dim
+    search = _GivenScales(problem, spread, _EXACT if is_exact else _CLOSE)
     point = search.at(x)
     propriety.check_finite(point.value, point.gradient)
     is_quadratic = model.family.is_squares and model.priors.are_normal
     x = x + search.step_from(point) if is_quadratic else search.minimise(point, _NEWTON_STEPS).x
     if may_be_endless:
-        propriety.check_direction(working, x, search.approximation.step)
+        propriety.check_direction(problem, x, search.approximation.step)
     search.approximation.move_to(x)
     return x, search.approximation
 

@@ -1,46 +1,23 @@
-"""A rough fit, about which a regression's change of variables is built.
+"""What a pilot fit finds, and the same as named arrays.
 
-It alternates two steps. Newton's method fits the coefficients and effects given the scales. Then the scales move
-to where the potential of u is least with the rest of u at zero, which is Laplace's approximation to their marginal.
-With a few binary outcomes in each level that can halve an sd, so further rounds average over the effects' spread.
-
-The priors' kinks are rounded off, since a mode often lies on one, where the curvature says nothing of the spread.
+A result saves those arrays, since another processor or version would fit a slightly different pilot.
 """
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fastprox._numerics.operators import Dense, Diagonal, Operator, Sparse
 from fastprox._validation.checks import Array
-from fastprox.regression.joint import Joint, SumOfSquares
-from fastprox.regression.model import Block, Model
-from fastprox.regression.priors import Law
-from fastprox.regression.reparameterisation import conflict, propriety
-from fastprox.regression.reparameterisation.conditionals import conditional_laws
-from fastprox.regression.reparameterisation.coordinates import Centring, Chart, Conditional
-from fastprox.regression.reparameterisation.marginals import MOST_FITTED, Marginals
-from fastprox.regression.reparameterisation.newton import fit_given_scales, fit_scales
-from fastprox.regression.reparameterisation.smoothing import Smoothed, normal_offsets
-from fastprox.regression.reparameterisation.working import Working
+from fastprox.regression.joint import SumOfSquares
+from fastprox.regression.reparameterisation.coordinates import Conditional
 
-# The most rounds of each kind. One round can move a scale by a factor of 50, and two or three are usual.
-_ROUNDS, _VARIATIONAL_ROUNDS = 40, 6
-# Centring a slope's column saves leaps once its mean is this many standard deviations from zero.
-_OFF_CENTRE = 0.5
-# A prior whose spread is below this share of its mean fixes an sd better than 50 levels do.
-_NARROW = 0.1
-# A level may have this many effects. A gradient costs the cube of that number, and the pilot its fourth power.
-_MOST_EFFECTS = 128
-# Priors with this weight leave the coefficients to the data, but still hold collinear ones in place.
-_FAINT = 1e-8
-# At _FAR standard deviations a normal potential has risen by 50, but Student's by under _LOOSE if its df is 3 or less.
-_FAR, _LOOSE = 10, 7
-# With fewer rows to a level than this, an intercept's sd is hard to tell from the noise. With two rows, the differences
-# within levels fix the noise.
-_FEW_ROWS = 1.5
-# An sd has a wide range if, at the normal quantile _UPPER, it is over _WIDE times its mode.
-_UPPER, _WIDE = 1.5, 5
+_OF_COORDINATES = ("chart", "laws", "marginals")
+_OF_PILOT = ("centre", "curvature")
+_OF_SPARSE = ("data", "indices", "indptr")
 
 
 class Pilot(NamedTuple):
@@ -61,216 +38,84 @@ class Pilot(NamedTuple):
         return self.coordinates.leave(self.centre[None])[0]
 
 
-def fit_pilot(joint: Joint) -> Pilot:
-    """Raises `ConvergenceError` if the posterior is found to be improper."""
-    model = joint.model
-    _check_size(model)
-    propriety.check_priors(joint)
-    working = Working(joint)
-    propriety.check_columns(working)
-    pilot = _fit(working)
-    if loose := _loose_coefficients(working, pilot):
-        pilot = _fit(Working(joint, loose))
-    return pilot
+def arrays_of(pilot: Pilot) -> dict[str, NDArray]:
+    """Each is named by its path through the fields, such as "laws/coefficients/basis"."""
+    items = {name: getattr(pilot.coordinates, name) for name in _OF_COORDINATES}
+    items |= {name: getattr(pilot, name) for name in _OF_PILOT}
+    return {path: array for name, item in items.items() for path, array in _flattened(item, name)}
 
 
-def _fit(working: Working) -> Pilot:
-    """Fit by Laplace's method, move to the heaviest mode, refine by variational rounds, and fit the marginal maps."""
-    joint, model = working.joint, working.model
-    x, widths = _first_guess(working)
-    pairs = zip(model.blocks, joint.data.groupings, strict=True)
-    centrings = tuple(_centring(model, block, grouping.values) for block, grouping in pairs)
-    outer = working.position[working.outer]
-    chart = Chart(working.anchor, working.position, outer, widths, centrings, _is_polar(joint))
-    pilot, potential = _laplace_fit(working, chart, x, checks_propriety=True)
-    other_modes: tuple[Array, ...] = ()
-    if starts := _starts_in_other_modes(working, pilot.point):
-        fits = [(pilot, potential), *(_laplace_fit(working, chart, start) for start in starts)]
-        pilot, potential = fits[conflict.heaviest_mode([_as_mode(*fit) for fit in fits])]
-        other_modes = tuple(other.point for other, _ in fits if other is not pilot)
-    propriety.check_noise_is_held(joint, potential.density, pilot.centre)
-    x, spread, offsets = pilot.point, potential.offsets, potential.offsets
-    if model.blocks and not model.family.is_squares:
-        offsets = normal_offsets(model.dim, model.population)
-        for _ in range(_VARIATIONAL_ROUNDS):
-            spread = pilot.coordinates.leave(pilot.centre + offsets) - x
-            pilot, potential, is_settled = _round(working, chart, x, x, spread, offsets)
-            x = pilot.point
-            if is_settled:
-                break
-    pilot = _with_marginals(pilot, potential)
-    if (upper := _with_upper_sds(pilot)) is not None:
-        pilot = _with_marginals(*_round(working, chart, upper, x, spread, offsets)[:2])
-    return pilot._replace(other_modes=other_modes)
+def with_arrays(pilot: Pilot, arrays: Mapping[str, NDArray]) -> Pilot | None:
+    """The pilot of the same model that gave these arrays, or None if they do not have this one's structure.
 
-
-def _starts_in_other_modes(working: Working, x: Array) -> list[Array]:
-    """Points x from which a fit would find any other mode.
-
-    The fit at x may have followed the data away from a prior, or stayed with a prior that the data contradict.
+    The kernels trust their sizes and indices, so all are checked against this pilot's.
     """
-    model = working.model
-    if model.log_concave:
-        return []
-    starts = conflict.starts_near_priors(working.joint, x)
-    following_data = _first_guess(working, _FAINT)[0]
-    if ((conflict.excess(model, following_data) != 0) & (conflict.excess(model, x) == 0)).any():
-        starts += [following_data, *conflict.starts_near_priors(working.joint, following_data)]
-    return starts
-
-
-def _loose_coefficients(working: Working, pilot: Pilot) -> list[int]:
-    """The free coefficients that keep a heavy tail of their prior, as where a column separates the outcomes.
-
-    No linear map brings such a tail within a chain's reach, so they become outer ones, which have maps of their own.
-    """
-    model, basis = working.model, pilot.coordinates.laws.coefficients.basis
-    laws = enumerate(model.priors.laws[model.coefficients])
-    heavy = [at for at, law in laws if law is not None and law.has_heavy_tail and np.isinf(law.lower)]
-    if not heavy or not working.is_dense:
-        return []
-    x, potential = pilot.point, Smoothed(working.by_rows, np.zeros((1, model.dim)))
-    at_x, loose = potential.values(x[None])[0], []
-    for some in np.array_split(heavy, len(heavy) // MOST_FITTED + 1):
-        steps = np.zeros((len(some), model.dim))
-        steps[np.arange(len(some)), some] = _FAR * np.linalg.norm(basis.array[some], axis=1)
-        rises = np.fmin(potential.values(x + steps), potential.values(x - steps)) - at_x
-        loose += some[rises < _LOOSE].tolist()
-    return loose if len(loose) + len(pilot.curvature) <= MOST_FITTED else []
-
-
-def _check_size(model: Model) -> None:
-    for block in model.blocks:
-        if block.q > _MOST_EFFECTS:
-            raise ValueError(
-                f"The grouping of {model.names[block.scales.start]!r} has {block.q} effects for each level, and the "
-                f"most is {_MOST_EFFECTS}. Let fewer columns vary by it, or merge rare levels of a categorical outcome."
-            )
-
-
-def _laplace_fit(working: Working, chart: Chart, x: Array, checks_propriety: bool = False) -> tuple[Pilot, Smoothed]:
-    """Rounds from the (dim,) point x until the scales settle. It returns the last pilot, and the potential of its u."""
-    none = np.zeros((1, len(x)))
-    for round_ in range(_ROUNDS):
-        pilot, potential, is_settled = _round(working, chart, x, x, none, none, checks_propriety and round_ == 0)
-        x = pilot.point
-        propriety.check_noise(working.joint, x)
-        if is_settled:
-            break
-    propriety.check_finite(*potential.evaluate(pilot.centre[None]))
-    return pilot, potential
-
-
-def _as_mode(pilot: Pilot, potential: Smoothed) -> conflict.Mode:
-    volume = pilot.coordinates.log_volume - np.linalg.slogdet(pilot.curvature)[1] / 2
-    log_mass = volume - potential.values(pilot.centre[None])[0]
-    return conflict.Mode(pilot.coordinates, pilot.centre, pilot.curvature, log_mass)
-
-
-def _round(
-    working: Working,
-    chart: Chart,
-    x: Array,
-    guess: Array,
-    spread: Array,
-    offsets: Array,
-    checks_propriety: bool = False,
-) -> tuple[Pilot, Smoothed, bool]:
-    """Build the laws at x's scales, and seek the mode from those of `guess`. It is settled if that is near.
-
-    The potentials are averaged over the same few points, which are `spread` in x and `offsets` in u.
-    """
-    joint, model = working.joint, working.model
-    x, approximation = fit_given_scales(working, x, spread, checks_propriety)
-    outer, squares = chart.enter(model, guess[None])[0], working.squares(x)
-    laws = conditional_laws(approximation, chart.widths)
-    coordinates = Conditional(model, chart, laws, Marginals.identity(len(outer)))
-    start = np.zeros(model.dim)
-    start[coordinates.outer] = outer
-    potential = Smoothed(coordinates.density(joint.compile(squares, rounded=True)), offsets)
-    centre, curvature, is_settled = fit_scales(potential, start, coordinates.outer, len(chart.widths))
-    return Pilot(coordinates, squares, centre, curvature), potential, is_settled
-
-
-def _with_marginals(pilot: Pilot, potential: Smoothed) -> Pilot:
-    """The same pilot, with maps that make each outer coordinate nearly standard normal."""
-    outer, centre, unit = pilot.coordinates.outer, pilot.centre.copy(), np.sqrt(np.diag(pilot.curvature))
-    marginals = Marginals.fitted(potential, centre, outer, 1 / unit)
-    centre[outer] = 0
-    coordinates = replace(pilot.coordinates, marginals=marginals)
-    return Pilot(coordinates, pilot.squares, centre, pilot.curvature / unit / unit[:, None])
-
-
-def _with_upper_sds(pilot: Pilot) -> Array | None:
-    """A point whose sds are high in their range, if any may be far above its mode.
-
-    Estimates that allow for large effects stay good when those are small, but not the other way round.
-    """
-    coordinates = pilot.coordinates
-    sds = [block.scales.start + a for block in coordinates.model.blocks for a in range(block.q)]
-    if not sds:
+    try:
+        parts = {name: _filled(getattr(pilot.coordinates, name), name, arrays) for name in _OF_COORDINATES}
+        rest = {name: _filled(getattr(pilot, name), name, arrays) for name in _OF_PILOT}
+    except (KeyError, TypeError, ValueError):
         return None
-    points = np.tile(pilot.centre, (2, 1))
-    points[1, sds] = _UPPER
-    centre, upper = coordinates.leave(points)
-    return upper if (upper[sds] > _WIDE * centre[sds]).any() else None
-
-
-def _centring(model: Model, block: Block, columns: Array) -> Centring | None:
-    """How to state this grouping's covariance at centred columns, or None if that would not help.
-
-    Where slopes' columns lie far from zero, the data fix the covariance only about the columns' means.
-    """
-    if not block.pairs or model.lower[block.scales][: block.q].any():
+    coordinates = replace(pilot.coordinates, **parts)
+    pairs = zip(coordinates.laws.groupings, coordinates.model.blocks, strict=True)
+    if not all(0 <= (law.pivot or 0) < block.levels for law, block in pairs):
         return None
-    if not all(map(_suits_centring, model.priors.laws[block.scales])):
+    saved = pilot._replace(coordinates=coordinates, **rest)
+    return saved if arrays_of(saved).keys() == arrays.keys() else None
+
+
+def _children(item: tuple, path: str) -> Iterator[tuple[Any, str]]:
+    names = getattr(item, "_fields", range(len(item)))
+    return zip(item, (f"{path}/{name}" for name in names), strict=True)
+
+
+def _flattened(item: Any, path: str) -> Iterator[tuple[str, NDArray]]:
+    if isinstance(item, tuple):
+        for child, name in _children(item, path):
+            yield from _flattened(child, name)
+    elif isinstance(item, Sparse):
+        yield from ((f"{path}/{name}", getattr(item.array, name)) for name in _OF_SPARSE)
+    elif isinstance(item, Operator):
+        yield path, item.array
+    elif isinstance(item, np.ndarray):
+        yield path, item
+    elif item is not None:
+        yield path, np.array([item], np.int64)
+
+
+def _filled(own: Any, path: str, arrays: Mapping[str, NDArray]) -> Any:
+    """What `_flattened` made these arrays from, given an item of the same structure."""
+    if own is None:
         return None
-    values = np.tile(columns, block.q // columns.shape[1])
-    means, sds = values.mean(axis=0), values.std(axis=0)
-    shift, furthest = np.eye(block.q), {}
-    for pair, (a, b) in sorted(enumerate(block.pairs), key=lambda item: abs(means / sds)[item[1][1]]):
-        if a == block.first[a] and (values[:, a] == 1).all() and abs(means[b]) > _OFF_CENTRE * sds[b] > 0:
-            shift[a, b], furthest[a] = -means[b], pair
-    return Centring(shift, tuple(furthest.values())) if furthest else None
+    if isinstance(own, tuple):
+        children = [_filled(child, name, arrays) for child, name in _children(own, path)]
+        return type(own)(*children) if hasattr(own, "_fields") else tuple(children)
+    if isinstance(own, Operator):
+        return _operator(own.shape, path, arrays)
+    if isinstance(own, np.ndarray) and own.dtype.kind == "f":
+        return _floats(arrays[path]).reshape(own.shape)
+    if path.endswith("/pivot"):  # the one whole number that rounding can change
+        return int(arrays[path].item())
+    if not np.array_equal(arrays[path], np.ravel(own)):
+        raise ValueError(path)
+    return own
 
 
-def _suits_centring(law: Law | None) -> bool:
-    """Whether this prior on an sd leaves the posterior simple at centred columns.
+def _operator(shape: tuple[int, int], path: str, arrays: Mapping[str, NDArray]) -> Operator:
+    """Rounding can leave an entry zero in one pilot and not in another, so the two may be stored differently."""
+    from scipy.sparse import csr_array
 
-    A narrow one is a thin, curved ridge there. And undoing the centring rounds away an sd under 1e-8 of the others,
-    where a gamma law of shape below a half has mass.
-    """
-    if law is not None and law.name == "gamma":
-        return 0.5 <= (law.shape or 1) <= _NARROW**-2
-    return law is None or law.scale >= _NARROW * law.loc
-
-
-def _is_polar(joint: Joint) -> bool:
-    """Whether the last grouping's varying intercept can hardly be told from the noise."""
-    model = joint.model
-    if not (model.blocks and model.family.is_squares and model.family.dispersion_power):
-        return False
-    grouping = joint.data.groupings[-1]
-    is_intercept = grouping.values.shape[1] == 1 and (grouping.values == 1).all()
-    return bool(is_intercept and joint.rows.a.sum() < _FEW_ROWS * grouping.levels)
+    if path not in arrays:
+        data, indices, starts = (arrays[f"{path}/{name}"] for name in _OF_SPARSE)
+        matrix = csr_array((_floats(data), indices.astype(np.int64), starts.astype(np.int64)), shape)
+        matrix.check_format(full_check=True)
+        return Sparse(matrix)
+    array = _floats(arrays[path])
+    if array.shape == shape:
+        return Dense(array)
+    if array.shape * 2 != shape:
+        raise ValueError(path)
+    return Diagonal(array)
 
 
-def _first_guess(working: Working, prior_weight: float = 1.0) -> tuple[Array, Array]:
-    """A point inside the support, and the units of the outer coefficients: about their standard deviations."""
-    model, joint, expand = working.model, working.joint, working.expand
-    family, lower = model.family, model.lower
-    x = np.zeros(model.dim)
-    x[: expand.shape[0]] = expand.apply(working.least_squares(prior_weight))
-    outer = working.position[working.outer]
-    widths = np.linalg.norm(expand.array[outer], axis=1) if len(outer) else np.empty(0)
-    x[outer] = np.maximum(x[outer], lower[outer] + widths / 2)
-    guess = family.first_parameters(joint.rows, joint.rows.predictor(joint.products(x)))
-    spread = float(guess[0]) if family.is_squares and len(guess) else family.first_spread(joint.rows)
-    if working.anchor is not None:
-        x[model.parameters] = x[working.position[-1]] + guess - guess[working.anchor]
-    else:
-        x[model.parameters] = lower[model.parameters] + guess
-    for grouping, block in zip(joint.data.groupings, model.blocks, strict=True):
-        sds = slice(block.scales.start, block.scales.start + block.q)
-        x[sds] = lower[sds] + spread / 2 / np.tile(grouping.sizes, model.predictors)
-    return x, widths
+def _floats(array: NDArray) -> NDArray:
+    return np.ascontiguousarray(np.asarray_chkfinite(array, float))

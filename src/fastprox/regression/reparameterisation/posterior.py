@@ -10,14 +10,15 @@ from fastprox._native.density import Density
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array, frozen
-from fastprox.regression.families.family import Rows
+from fastprox.regression.families.family import Likelihood
 from fastprox.regression.glm.design import compress
 from fastprox.regression.glm.shortcuts import GLMWithShortcuts
 from fastprox.regression.joint import Joint
 from fastprox.regression.model import Model
 from fastprox.regression.reparameterisation import recentring
-from fastprox.regression.reparameterisation.far_points import far_points
-from fastprox.regression.reparameterisation.pilot import Pilot, fit_pilot
+from fastprox.regression.reparameterisation.fitting import fit_pilot
+from fastprox.regression.reparameterisation.modes import far_points
+from fastprox.regression.reparameterisation.pilot import Pilot
 from fastprox.targets.cures import Cures
 from fastprox.targets.form import NormalForm
 from fastprox.targets.quadratic import Quadratic
@@ -54,7 +55,9 @@ class ConditionalPosterior(Smooth):
     cures = _CURES
 
     def __init__(self, joint: Joint, pilot: Pilot) -> None:
-        self.joint, self.pilot, self.dim = joint, pilot, joint.model.dim
+        self.joint = joint
+        self.pilot = pilot
+        self.dim = joint.model.dim
         outer = pilot.coordinates.outer
         self.log_concave = joint.model.log_concave and outer.start == outer.stop  # u is then linear in x
         laws = pilot.coordinates.laws
@@ -119,11 +122,13 @@ def conditional_form(joint: Joint, pilot: Pilot) -> NormalForm:
     return ConditionalForm(ConditionalPosterior(joint, pilot), labels=joint.model.names)
 
 
-def plain_form(design: Operator, rows: Rows, prior: Quadratic, labels: tuple[str, ...] | None) -> NormalForm:
+def plain_form(
+    design: Operator, likelihood: Likelihood, prior: Quadratic, labels: tuple[str, ...] | None
+) -> NormalForm:
     """For one predictor, no other parameter and a normal prior. Its chains run on the coefficients themselves."""
-    if rows.family.is_quadratic and isinstance(design, Dense) and design.shape[0] > 4 * prior.dim:
-        assert rows.offset is not None
+    if likelihood.family.is_quadratic and isinstance(design, Dense) and design.shape[0] > 4 * prior.dim:
+        assert likelihood.offset is not None
         with serial_blas():  # a sum of squares needs only dim + 1 rows, however many it came from
-            design, shift = compress(design.array, rows.offset, rows.a)
-        rows = Rows(rows.family, np.ones(prior.dim + 1), np.zeros(prior.dim + 1), shift)
-    return NormalForm(GLMWithShortcuts(design, rows, prior), labels=labels)
+            design, shift = compress(design.array, likelihood.offset, likelihood.a)
+        likelihood = Likelihood(likelihood.family, np.ones(prior.dim + 1), np.zeros(prior.dim + 1), shift)
+    return NormalForm(GLMWithShortcuts(design, likelihood, prior), labels=labels)

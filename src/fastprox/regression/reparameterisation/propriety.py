@@ -11,7 +11,7 @@ from fastprox.regression.families.family import Counts
 from fastprox.regression.glm.design import triangle
 from fastprox.regression.joint import Joint
 from fastprox.regression.model import Model
-from fastprox.regression.reparameterisation.working import Working
+from fastprox.regression.reparameterisation.least_squares import WeightedLeastSquares
 from fastprox.targets.mode.propriety import names_along, stays_level
 
 _COLLINEAR = 1e-13  # the least singular value of unit columns; a quartic in calendar years has 1e-11
@@ -24,10 +24,11 @@ _FAR = 1e3  # on the scale of the linear predictor
 
 def check_priors(joint: Joint) -> None:
     """A flat prior on a scale needs a likelihood that falls fast enough as the scale grows."""
-    model, flat = joint.model, joint.model.priors.flat
+    model = joint.model
+    flat = joint.model.priors.flat
     coefficients = int(flat[model.coefficients].sum())
     at = model.parameters.start
-    if model.family.dispersion_power and flat[at] and not model.family.bounds_parameter(joint.rows, coefficients):
+    if model.family.dispersion_power and flat[at] and not model.family.bounds_parameter(joint.likelihood, coefficients):
         raise _improper(f"the data do not bound {model.names[at]!r} above. Give it a proper prior")
     for grouping, block in zip(joint.data.groupings, model.blocks, strict=True):
         # One level goes to each flat coefficient that the effects can stand in for, and the sd needs two more.
@@ -37,11 +38,12 @@ def check_priors(joint: Joint) -> None:
                 raise _improper(f"so few levels do not bound {model.names[at]!r} above. Give it a proper prior")
 
 
-def check_columns(working: Working) -> None:
-    model, columns = working.model, working.columns
-    for position in working.position.reshape(model.predictors, -1):
+def check_columns(problem: WeightedLeastSquares) -> None:
+    model = problem.model
+    columns = problem.columns
+    for position in problem.position.reshape(model.predictors, -1):
         flat = model.priors.flat[position]
-        if working.anchor is not None:
+        if problem.anchor is not None:
             flat[-1] = model.priors.flat[model.parameters].all()
         if not 0 < flat.sum() <= FACTOR_LIMIT:
             continue
@@ -50,14 +52,14 @@ def check_columns(working: Working) -> None:
         moves[position[flat], np.arange(flat.sum())] = 1
         moves = model.priors.uncentred(moves)[position]
         moved = moves.any(axis=1)
-        factor = triangle(type(columns)(columns.array[:, moved]), working.first_weight)
+        factor = triangle(type(columns)(columns.array[:, moved]), problem.first_weight)
         sizes = np.linalg.norm(factor[:, flat[moved]], axis=0).clip(1e-300)
         factor = np.vstack([factor @ moves[moved], np.zeros((flat.sum(),) * 2)])
         _, values, vectors = np.linalg.svd(factor / sizes, full_matrices=False)
         if values[-1] < _COLLINEAR:
             names = names_along([model.names[at] for at in position[flat]], vectors[-1])
             raise _improper(f"the columns of {names} are collinear or empty. Give them a proper prior, or drop one")
-    if working.anchor is not None:
+    if problem.anchor is not None:
         response = model.data.response
         counts = np.bincount(response.y.astype(np.intp), response.weights, response.levels)
         for level, at in ((0, model.parameters.start), (-1, model.parameters.stop - 1)):
@@ -65,32 +67,34 @@ def check_columns(working: Working) -> None:
                 raise _improper(f"no outcome lies beyond {model.names[at]!r}. Give it a proper prior")
 
 
-def check_direction(working: Working, x: Array, step: Array) -> None:
+def check_direction(problem: WeightedLeastSquares, x: Array, step: Array) -> None:
     """Once the rest has converged, Newton's step points along any direction in which the outcomes are separated."""
-    model, count = working.model, working.expand.shape[0]
-    sizes = np.tile(np.sqrt(working.columns.gram_diagonal(np.ones(working.columns.shape[0])).array), model.predictors)
+    model = problem.model
+    count = problem.expand.shape[0]
+    sizes = np.tile(np.sqrt(problem.columns.gram_diagonal(np.ones(problem.columns.shape[0])).array), model.predictors)
     weight = np.zeros(model.dim)
-    weight[working.position] = abs(step[working.position]) * sizes * model.priors.flat[working.position]
-    if working.anchor is not None:
-        weight[model.parameters] = weight[working.position[-1]]
+    weight[problem.position] = abs(step[problem.position]) * sizes * model.priors.flat[problem.position]
+    if problem.anchor is not None:
+        weight[model.parameters] = weight[problem.position[-1]]
     direction = model.priors.uncentred(np.where(weight > 1e-4 * weight.max(), step, 0))
-    move = abs(working.joint.products(direction)).max(initial=0) + abs(direction[model.coefficients.stop : count]).sum()
-    if move > 0 and stays_level(working.by_rows, x, x + _FAR / move * direction):
+    move = abs(problem.joint.products(direction)).max(initial=0) + abs(direction[model.coefficients.stop : count]).sum()
+    if move > 0 and stays_level(problem.by_rows, x, x + _FAR / move * direction):
         names = names_along(model.names[:count], weight[:count])
         raise _improper(f"{names} separate the outcomes perfectly. Give them a proper prior, or drop them")
 
 
 def check_noise(joint: Joint, x: Array) -> None:
     """An exact fit lets the noise shrink for ever, unless its prior stops it."""
-    model, rows = joint.model, joint.rows
+    model = joint.model
+    likelihood = joint.likelihood
     if not _noise_can_vanish(joint):
         return
-    assert rows.offset is not None
-    size = abs(rows.offset).max() or 1
+    assert likelihood.offset is not None
+    size = abs(likelihood.offset).max() or 1
     effects = np.einsum("iw,iw->i", x[joint.index[0]], joint.values) if model.blocks else np.zeros(1)
     noise = x[model.parameters.start] ** (model.family.dispersion_power / 2)
     if noise <= max(_ROUNDING * size, _BESIDE_EFFECTS * abs(effects).max()):
-        is_exact = abs(rows.predictor(joint.products(x))).max() <= _ROUNDING * size
+        is_exact = abs(likelihood.predictor(joint.products(x))).max() <= _ROUNDING * size
         raise _vanishing_noise(joint, is_improper=is_exact and not _prior_stops_noise(joint.model))
 
 
@@ -100,7 +104,8 @@ def check_noise_is_held(joint: Joint, density: Density, centre: Array) -> None:
     The noise is shrunk alone, and then with every grouping's scale. Under a prior whose density at zero is positive,
     a proper posterior's potential rises at least as fast as the log noise falls.
     """
-    model, power = joint.model, joint.model.family.dispersion_power
+    model = joint.model
+    power = joint.model.family.dispersion_power
     if not _noise_can_vanish(joint):
         return
     points = np.tile(centre, (3, 1))

@@ -23,10 +23,10 @@ def diagonal_blocks(matrix: Any, row: int, column: int, levels: int, q: int) -> 
     return blocks
 
 
-def solve_effects(bottom: Any, information: Sequence[Any], precisions: Sequence[Any], rhs: Array) -> Array:
-    """(bottom + the effects' prior precision)^-1 rhs.
+def solve_effects(by_effects: Any, information: Sequence[Any], precisions: Sequence[Any], rhs: Array) -> Array:
+    """(by_effects + the effects' prior precision)^-1 rhs.
 
-    For each grouping in `bottom`, `information` holds its diagonal blocks and `precisions` one level's prior.
+    For each grouping in `by_effects`, `information` holds its diagonal blocks and `precisions` one level's prior.
     """
     edges = np.cumsum([0, *(blocks.shape[0] * blocks.shape[1] for blocks in information)])
 
@@ -35,13 +35,13 @@ def solve_effects(bottom: Any, information: Sequence[Any], precisions: Sequence[
         return np.vstack([times_each_level(matrix, v[start:stop]) for matrix, start, stop in parts])
 
     if len(information) > 1 and len(rhs) <= _MOST_DIRECT:
-        whole = bottom.toarray() + by_level(precisions, np.eye(len(rhs)))
+        whole = by_effects.toarray() + by_level(precisions, np.eye(len(rhs)))
         whole += np.diag(1e-14 * np.diag(whole))  # the data leave some sums of effects to the prior alone
         return np.linalg.solve(whole, rhs)
     inverses = [_inverse(blocks + precision) for blocks, precision in zip(information, precisions, strict=True)]
     if len(information) == 1:
         return by_level(inverses, rhs)
-    return conjugate_gradients(lambda v: bottom @ v + by_level(precisions, v), lambda v: by_level(inverses, v), rhs)
+    return conjugate_gradients(lambda v: by_effects @ v + by_level(precisions, v), lambda v: by_level(inverses, v), rhs)
 
 
 def _inverse(blocks: Array) -> Any:

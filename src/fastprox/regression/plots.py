@@ -43,7 +43,8 @@ class Comparison(NamedTuple):
 def plot_predictive(model: Model, draws: Array, rng: np.random.Generator) -> Figure:
     from matplotlib import pyplot
 
-    found, name = compare(model, draws, rng), short_name(model.outcome.name)
+    found = compare(model, draws, rng)
+    name = short_name(model.outcome.name)
     levels = None if model.outcome.levels is None else [short_name(str(level)) for level in model.outcome.levels]
     figure, (left, right) = pyplot.subplots(1, 2, figsize=(10, 3.9), layout="constrained")
     _draw_distribution(left, found, levels)
@@ -114,7 +115,8 @@ def _edges(outcomes: Array) -> tuple[Array, bool]:
     """Bins that cover the data and most of what is simulated, and whether they suit a logarithmic axis."""
     simulated = outcomes[1 : 1 + _FEWEST_SIMULATIONS]
     ends = np.quantile(simulated[np.isfinite(simulated)], [0.002, 0.998], method="nearest")
-    low, high = min(outcomes[0].min(), ends[0]), max(outcomes[0].max(), ends[1])
+    low = min(outcomes[0].min(), ends[0])
+    high = max(outcomes[0].max(), ends[1])
     is_count = bool((simulated == simulated.round()).all() and (outcomes[0] == outcomes[0].round()).all())
     if is_count and high - low < _BINS:
         return np.arange(low, high + 2) - 0.5, False

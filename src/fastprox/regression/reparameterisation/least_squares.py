@@ -21,24 +21,27 @@ from fastprox.targets.mode.propriety import too_wide
 _SKEW, _MOST_SKEW = 100, 5000
 
 
-class Curvature(NamedTuple):
+class HessianBlocks(NamedTuple):
     """The likelihood's Hessian in the whitened coefficients and the effects, and the rows' weights that gave it."""
 
-    top: Operator  # Dense, or only its Diagonal
-    cross: Array  # (effects, coefficients)
-    bottom: Any  # sparse, or None without effects
+    by_coefficients: Operator  # Dense, or only its Diagonal
+    mixed: Array  # (effects, coefficients)
+    by_effects: Any  # sparse, or None without effects
     weight: Weights
 
-    def times(self, factor: float) -> "Curvature":
+    def times(self, factor: float) -> "HessianBlocks":
         """These blocks times a number. The model must have one linear predictor."""
-        bottom = None if self.bottom is None else self.bottom * factor
+        by_effects = None if self.by_effects is None else self.by_effects * factor
         weight = Weights(self.weight.diagonal * factor)
-        return Curvature(type(self.top)(self.top.array * factor), self.cross * factor, bottom, weight)
+        return HessianBlocks(
+            type(self.by_coefficients)(self.by_coefficients.array * factor), self.mixed * factor, by_effects, weight
+        )
 
 
-class Working:
-    """Coefficients are handled in whitened coordinates v, so that no product of the design is ill-conditioned.
+class WeightedLeastSquares:
+    """The problem that each of Newton's steps solves, as in iteratively reweighted least squares.
 
+    Coefficients are handled in whitened coordinates v, so that no product of the design is ill-conditioned.
     Cutpoints move together as one more coefficient, whose column is -1: the value of cutpoint `anchor`.
 
     Attributes
@@ -63,9 +66,12 @@ class Working:
         """`loose` lists the entries of x whose priors' heavy tails the data do not cut off."""
         from scipy import sparse
 
-        self.joint, self.model = joint, joint.model
-        model, design = joint.model, joint.data.design
-        self.columns, self.position = design, np.arange(model.coefficients.stop)
+        self.joint = joint
+        self.model = joint.model
+        model = joint.model
+        design = joint.data.design
+        self.columns = design
+        self.position = np.arange(model.coefficients.stop)
         self.anchor = self._anchor() if model.family.has_cutpoints else None
         source = self.position  # the coefficient behind each entry at the start of x
         if self.anchor is not None:
@@ -102,7 +108,8 @@ class Working:
 
     def _anchor(self) -> int:
         """The cutpoint that a prior bounds, if any; else the one nearest the median, which the data fix best."""
-        model, response = self.model, self.model.data.response
+        model = self.model
+        response = self.model.data.response
         lower = model.lower[model.parameters]
         if np.isfinite(lower).any():
             anchor = int(np.argmax(np.isfinite(lower)))
@@ -118,12 +125,13 @@ class Working:
     @cached_property
     def first_weight(self) -> Array:
         """The rows' weights before anything has been fitted."""
-        rows = self.joint.rows
-        return rows.family.first_fit(rows)[1]
+        likelihood = self.joint.likelihood
+        return likelihood.family.first_fit(likelihood)[1]
 
     def _factor(self, prior: Array) -> Array:
         """R, with R^T R near one predictor's Hessian. An outer column's row is zero but on the diagonal."""
-        width, predictors = self.columns.shape[1], self.model.predictors
+        width = self.columns.shape[1]
+        predictors = self.model.predictors
         outer = self.outer.reshape(predictors, width).any(axis=0)
         order = np.argsort(outer, kind="stable")
         held = prior.reshape(len(prior) * predictors, width)
@@ -160,7 +168,9 @@ class Working:
         """The sum of those predictors' designs, each with its rows times a row of `weight`."""
         from scipy.sparse import csr_array
 
-        model, index, rows = self.model, self.joint.index[predictors].swapaxes(0, 1), len(self.joint.data)
+        model = self.model
+        index = self.joint.index[predictors].swapaxes(0, 1)
+        rows = len(self.joint.data)
         entries = weight.T[..., None] * self.joint.values[:, None]
         parts = entries.ravel(), index.ravel() - model.population, np.arange(rows + 1) * index[0].size
         return csr_array(parts, (rows, model.dim - model.population))
@@ -172,46 +182,53 @@ class Working:
             return self._whitened.gram(weight).array
         return self.columns.gram(weight).congruent(self.whitener).array
 
-    def curvature(self, points: Array) -> Curvature:
+    def curvature(self, points: Array) -> HessianBlocks:
         """The likelihood's mean Hessian over (points, dim) points, which share the family's parameters."""
-        rows, parameters = self.joint.rows, points[0, self.model.parameters]
-        if rows.family.is_squares:
+        likelihood = self.joint.likelihood
+        parameters = points[0, self.model.parameters]
+        if likelihood.family.is_squares:
             return self._unit_curvature.times(float(np.prod(parameters)) ** -2)
-        weights = [rows.family.working_weight(rows, rows.predictor(self.joint.products(x)), parameters) for x in points]
+        weights = [
+            likelihood.family.working_weight(likelihood, likelihood.predictor(self.joint.products(x)), parameters)
+            for x in points
+        ]
         return self._curvature(Weights.mean(weights))
 
     @cached_property
-    def _unit_curvature(self) -> Curvature:
-        return self._curvature(Weights(self.joint.rows.a[None]))
+    def _unit_curvature(self) -> HessianBlocks:
+        return self._curvature(Weights(self.joint.likelihood.a[None]))
 
-    def _curvature(self, weight: Weights) -> Curvature:
-        predictors, effects = range(self.model.predictors), self.model.dim - self.model.population
+    def _curvature(self, weight: Weights) -> HessianBlocks:
+        predictors = range(self.model.predictors)
+        effects = self.model.dim - self.model.population
         if not self.is_dense:
             parts = [self.columns.gram_diagonal(each).array * self.whitener.array**2 for each in weight.diagonal]
-            return Curvature(Diagonal(np.concatenate(parts)), np.empty((0, len(self.position))), None, weight)
-        top = self._top(weight)
+            return HessianBlocks(Diagonal(np.concatenate(parts)), np.empty((0, len(self.position))), None, weight)
+        by_coefficients = self._by_coefficients(weight)
         if not effects:
-            return Curvature(Dense(top), np.empty((0, len(top))), None, weight)
+            return HessianBlocks(Dense(by_coefficients), np.empty((0, len(by_coefficients))), None, weight)
         assert self._whitened is not None
-        cross, bottom = [], None
+        mixed = []
+        by_effects = None
         for k in predictors:
             weighted = self._effects_times(slice(None), weight.column(k))
-            cross.append(weighted.T @ self._whitened.array)
+            mixed.append(weighted.T @ self._whitened.array)
             part = self._effects[k].T @ weighted
-            bottom = part if bottom is None else bottom + part
-        assert bottom is not None
-        return Curvature(Dense(top), np.hstack(cross), bottom.T, weight)
+            by_effects = part if by_effects is None else by_effects + part
+        assert by_effects is not None
+        return HessianBlocks(Dense(by_coefficients), np.hstack(mixed), by_effects.T, weight)
 
-    def _top(self, weight: Weights) -> Array:
+    def _by_coefficients(self, weight: Weights) -> Array:
         """The Hessian in the whitened coefficients of all predictors, as one square array."""
-        count, width = self.model.predictors, self.columns.shape[1]
-        top = np.empty((count, width, count, width))
+        count = self.model.predictors
+        width = self.columns.shape[1]
+        by_coefficients = np.empty((count, width, count, width))
         for k in range(count):
             column = weight.column(k)
-            top[k, :, k] = self._gram(column[k])
+            by_coefficients[k, :, k] = self._gram(column[k])
             for j in range(k):  # between two predictors the weights are negative
-                top[j, :, k] = top[k, :, j] = -self._gram(-column[j])
-        return top.reshape(count * width, count * width)
+                by_coefficients[j, :, k] = by_coefficients[k, :, j] = -self._gram(-column[j])
+        return by_coefficients.reshape(count * width, count * width)
 
     def solve(self, weight: Weights, stiffness: Array, diagonal: Array, slope: Array) -> Array:
         """H^-1 slope, without forming the Hessian H of a regression that has no effects, whose `diagonal` is given."""
@@ -225,8 +242,9 @@ class Working:
 
     def least_squares(self, prior_weight: float = 1.0) -> Array:
         """v for a first fit, from linear predictors that reproduce each row's outcome."""
-        rows, predictors = self.joint.rows, self.model.predictors
-        target = rows.family.first_fit(rows)[0] - rows.predictor(np.zeros(len(rows.a)))
+        likelihood = self.joint.likelihood
+        predictors = self.model.predictors
+        target = likelihood.family.first_fit(likelihood)[0] - likelihood.predictor(np.zeros(len(likelihood.a)))
         pull = np.tile(self.whitener.adjoint(self.columns.adjoint(self.first_weight * target)), predictors)
         shift = self.model.priors.standardiser[1]
         pull -= prior_weight * self.prior.adjoint(shift)
@@ -237,11 +255,11 @@ class Working:
 
     def squares(self, x: Array) -> SumOfSquares | None:
         """The likelihood about x without its rows, if it is a sum of squares."""
-        rows = self.joint.rows
-        if not (rows.family.is_squares and self.is_dense):
+        likelihood = self.joint.likelihood
+        if not (likelihood.family.is_squares and self.is_dense):
             return None
-        residual = rows.predictor(self.joint.products(x)[0])
-        pull = rows.a * residual
+        residual = likelihood.predictor(self.joint.products(x)[0])
+        pull = likelihood.a * residual
         if self._whitened is None:
             slopes = [self.whitener.adjoint(self.columns.adjoint(pull))]
         else:
@@ -252,5 +270,9 @@ class Working:
 
     @cached_property
     def _unit_blocks(self) -> tuple[Operator, Operator | None, Operator | None]:
-        top, cross, bottom, _ = self._unit_curvature
-        return (top, None, None) if bottom is None else (top, Dense(cross), compact(bottom))
+        by_coefficients, mixed, by_effects, _ = self._unit_curvature
+        return (
+            (by_coefficients, None, None)
+            if by_effects is None
+            else (by_coefficients, Dense(mixed), compact(by_effects))
+        )

@@ -1,0 +1,275 @@
+"""A rough fit, about which a regression's change of variables is built.
+
+It alternates two steps. Newton's method fits the coefficients and effects given the scales. Then the scales move
+to where the potential of u is least with the rest of u at zero, which is Laplace's approximation to their marginal.
+With a few binary outcomes in each level that can halve an sd, so further rounds average over the effects' spread.
+
+The priors' kinks are rounded off, since a mode often lies on one, where the curvature says nothing of the spread.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastprox._validation.checks import Array
+from fastprox.regression.joint import Joint, Smoothed, normal_offsets
+from fastprox.regression.model import EffectsBlock, Model
+from fastprox.regression.priors import Law
+from fastprox.regression.reparameterisation import modes, propriety
+from fastprox.regression.reparameterisation.conditionals import conditional_laws
+from fastprox.regression.reparameterisation.coordinates import Centring, Chart, Conditional
+from fastprox.regression.reparameterisation.least_squares import WeightedLeastSquares
+from fastprox.regression.reparameterisation.marginals import MOST_FITTED, Marginals
+from fastprox.regression.reparameterisation.newton import fit_given_scales, fit_scales
+from fastprox.regression.reparameterisation.pilot import Pilot
+
+# The most rounds of each kind. One round can move a scale by a factor of 50, and two or three are usual.
+_ROUNDS, _VARIATIONAL_ROUNDS = 40, 6
+# Centring a slope's column saves leaps once its mean is this many standard deviations from zero.
+_OFF_CENTRE = 0.5
+# A prior whose spread is below this share of its mean fixes an sd better than 50 levels do.
+_NARROW = 0.1
+# A level may have this many effects. A gradient costs the cube of that number, and the pilot its fourth power.
+_MOST_EFFECTS = 128
+# Priors with this weight leave the coefficients to the data, but still hold collinear ones in place.
+_FAINT = 1e-8
+# At _FAR standard deviations a normal potential has risen by 50, but Student's by under _LOOSE if its df is 3 or less.
+_FAR, _LOOSE = 10, 7
+# With fewer rows to a level than this, an intercept's sd is hard to tell from the noise. With two rows, the differences
+# within levels fix the noise.
+_FEW_ROWS = 1.5
+# An sd has a wide range if, at the normal quantile _UPPER, it is over _WIDE times its mode.
+_UPPER, _WIDE = 1.5, 5
+
+
+def fit_pilot(joint: Joint) -> Pilot:
+    """Raises `ConvergenceError` if the posterior is found to be improper."""
+    model = joint.model
+    _check_size(model)
+    propriety.check_priors(joint)
+    problem = WeightedLeastSquares(joint)
+    propriety.check_columns(problem)
+    pilot = _fit(problem)
+    if loose := _loose_coefficients(problem, pilot):
+        pilot = _fit(WeightedLeastSquares(joint, loose))
+    return pilot
+
+
+def _fit(problem: WeightedLeastSquares) -> Pilot:
+    """Fit by Laplace's method, move to the heaviest mode, refine by variational rounds, and fit the marginal maps."""
+    joint = problem.joint
+    model = problem.model
+    x, widths = _first_guess(problem)
+    pairs = zip(model.blocks, joint.data.groupings, strict=True)
+    centrings = tuple(_centring(model, block, grouping.values) for block, grouping in pairs)
+    outer = problem.position[problem.outer]
+    chart = Chart(problem.anchor, problem.position, outer, widths, centrings, _is_polar(joint))
+    pilot, potential = _laplace_fit(problem, chart, x, checks_propriety=True)
+    other_modes: tuple[Array, ...] = ()
+    if starts := _starts_in_other_modes(problem, pilot.point):
+        fits = [(pilot, potential), *(_laplace_fit(problem, chart, start) for start in starts)]
+        heaviest = modes.heaviest_mode([each for each, _ in fits], [_log_mass(*fit) for fit in fits])
+        pilot, potential = fits[heaviest]
+        other_modes = tuple(other.point for other, _ in fits if other is not pilot)
+    propriety.check_noise_is_held(joint, potential.density, pilot.centre)
+    x = pilot.point
+    spread = potential.offsets
+    offsets = potential.offsets
+    if model.blocks and not model.family.is_squares:
+        offsets = normal_offsets(model.dim, model.population)
+        for _ in range(_VARIATIONAL_ROUNDS):
+            spread = pilot.coordinates.leave(pilot.centre + offsets) - x
+            pilot, potential, is_settled = _round(problem, chart, x, x, spread, offsets)
+            x = pilot.point
+            if is_settled:
+                break
+    pilot = _with_marginals(pilot, potential)
+    if (upper := _with_upper_sds(pilot)) is not None:
+        pilot = _with_marginals(*_round(problem, chart, upper, x, spread, offsets)[:2])
+    return pilot._replace(other_modes=other_modes)
+
+
+def _starts_in_other_modes(problem: WeightedLeastSquares, x: Array) -> list[Array]:
+    """Points x from which a fit would find any other mode.
+
+    The fit at x may have followed the data away from a prior, or stayed with a prior that the data contradict.
+    """
+    model = problem.model
+    if model.log_concave:
+        return []
+    starts = modes.starts_near_priors(problem.joint, x)
+    following_data = _first_guess(problem, _FAINT)[0]
+    if ((modes.excess(model, following_data) != 0) & (modes.excess(model, x) == 0)).any():
+        starts += [following_data, *modes.starts_near_priors(problem.joint, following_data)]
+    return starts
+
+
+def _loose_coefficients(problem: WeightedLeastSquares, pilot: Pilot) -> list[int]:
+    """The free coefficients that keep a heavy tail of their prior, as where a column separates the outcomes.
+
+    No linear map brings such a tail within a chain's reach, so they become outer ones, which have maps of their own.
+    """
+    model = problem.model
+    basis = pilot.coordinates.laws.coefficients.basis
+    laws = enumerate(model.priors.laws[model.coefficients])
+    heavy = [at for at, law in laws if law is not None and law.has_heavy_tail and np.isinf(law.lower)]
+    if not heavy or not problem.is_dense:
+        return []
+    x = pilot.point
+    potential = Smoothed(problem.by_rows, np.zeros((1, model.dim)))
+    at_x = potential.values(x[None])[0]
+    loose = []
+    for some in np.array_split(heavy, len(heavy) // MOST_FITTED + 1):
+        steps = np.zeros((len(some), model.dim))
+        steps[np.arange(len(some)), some] = _FAR * np.linalg.norm(basis.array[some], axis=1)
+        rises = np.fmin(potential.values(x + steps), potential.values(x - steps)) - at_x
+        loose += some[rises < _LOOSE].tolist()
+    return loose if len(loose) + len(pilot.curvature) <= MOST_FITTED else []
+
+
+def _check_size(model: Model) -> None:
+    for block in model.blocks:
+        if block.q > _MOST_EFFECTS:
+            raise ValueError(
+                f"The grouping of {model.names[block.scales.start]!r} has {block.q} effects for each level, and the "
+                f"most is {_MOST_EFFECTS}. Let fewer columns vary by it, or merge rare levels of a categorical outcome."
+            )
+
+
+def _laplace_fit(
+    problem: WeightedLeastSquares, chart: Chart, x: Array, checks_propriety: bool = False
+) -> tuple[Pilot, Smoothed]:
+    """Rounds from the (dim,) point x until the scales settle. It returns the last pilot, and the potential of its u."""
+    none = np.zeros((1, len(x)))
+    for round_ in range(_ROUNDS):
+        pilot, potential, is_settled = _round(problem, chart, x, x, none, none, checks_propriety and round_ == 0)
+        x = pilot.point
+        propriety.check_noise(problem.joint, x)
+        if is_settled:
+            break
+    propriety.check_finite(*potential.evaluate(pilot.centre[None]))
+    return pilot, potential
+
+
+def _log_mass(pilot: Pilot, potential: Smoothed) -> float:
+    """Laplace's estimate, for the mode that this pilot found."""
+    volume = pilot.coordinates.log_volume - np.linalg.slogdet(pilot.curvature)[1] / 2
+    return volume - potential.values(pilot.centre[None])[0]
+
+
+def _round(
+    problem: WeightedLeastSquares,
+    chart: Chart,
+    x: Array,
+    guess: Array,
+    spread: Array,
+    offsets: Array,
+    checks_propriety: bool = False,
+) -> tuple[Pilot, Smoothed, bool]:
+    """Build the laws at x's scales, and seek the mode from those of `guess`. It is settled if that is near.
+
+    The potentials are averaged over the same few points, which are `spread` in x and `offsets` in u.
+    """
+    joint = problem.joint
+    model = problem.model
+    x, approximation = fit_given_scales(problem, x, spread, checks_propriety)
+    outer = chart.enter(model, guess[None])[0]
+    squares = problem.squares(x)
+    laws = conditional_laws(approximation, chart.widths)
+    coordinates = Conditional(model, chart, laws, Marginals.identity(len(outer)))
+    start = np.zeros(model.dim)
+    start[coordinates.outer] = outer
+    potential = Smoothed(coordinates.density(joint.compile(squares, rounded=True)), offsets)
+    centre, curvature, is_settled = fit_scales(potential, start, coordinates.outer, len(chart.widths))
+    return Pilot(coordinates, squares, centre, curvature), potential, is_settled
+
+
+def _with_marginals(pilot: Pilot, potential: Smoothed) -> Pilot:
+    """The same pilot, with maps that make each outer coordinate nearly standard normal."""
+    outer = pilot.coordinates.outer
+    centre = pilot.centre.copy()
+    unit = np.sqrt(np.diag(pilot.curvature))
+    marginals = Marginals.fitted(potential, centre, outer, 1 / unit)
+    centre[outer] = 0
+    coordinates = replace(pilot.coordinates, marginals=marginals)
+    return Pilot(coordinates, pilot.squares, centre, pilot.curvature / unit / unit[:, None])
+
+
+def _with_upper_sds(pilot: Pilot) -> Array | None:
+    """A point whose sds are high in their range, if any may be far above its mode.
+
+    Estimates that allow for large effects stay good when those are small, but not the other way round.
+    """
+    coordinates = pilot.coordinates
+    sds = [block.scales.start + a for block in coordinates.model.blocks for a in range(block.q)]
+    if not sds:
+        return None
+    points = np.tile(pilot.centre, (2, 1))
+    points[1, sds] = _UPPER
+    centre, upper = coordinates.leave(points)
+    return upper if (upper[sds] > _WIDE * centre[sds]).any() else None
+
+
+def _centring(model: Model, block: EffectsBlock, columns: Array) -> Centring | None:
+    """How to state this grouping's covariance at centred columns, or None if that would not help.
+
+    Where slopes' columns lie far from zero, the data fix the covariance only about the columns' means.
+    """
+    if not block.pairs or model.lower[block.scales][: block.q].any():
+        return None
+    if not all(map(_suits_centring, model.priors.laws[block.scales])):
+        return None
+    values = np.tile(columns, block.q // columns.shape[1])
+    means = values.mean(axis=0)
+    sds = values.std(axis=0)
+    shift = np.eye(block.q)
+    furthest = {}
+    for pair, (a, b) in sorted(enumerate(block.pairs), key=lambda item: abs(means / sds)[item[1][1]]):
+        if a == block.first[a] and (values[:, a] == 1).all() and abs(means[b]) > _OFF_CENTRE * sds[b] > 0:
+            shift[a, b], furthest[a] = -means[b], pair
+    return Centring(shift, tuple(furthest.values())) if furthest else None
+
+
+def _suits_centring(law: Law | None) -> bool:
+    """Whether this prior on an sd leaves the posterior simple at centred columns.
+
+    A narrow one is a thin, curved ridge there. And undoing the centring rounds away an sd under 1e-8 of the others,
+    where a gamma law of shape below a half has mass.
+    """
+    if law is not None and law.name == "gamma":
+        return 0.5 <= (law.shape or 1) <= _NARROW**-2
+    return law is None or law.scale >= _NARROW * law.loc
+
+
+def _is_polar(joint: Joint) -> bool:
+    """Whether the last grouping's varying intercept can hardly be told from the noise."""
+    model = joint.model
+    if not (model.blocks and model.family.is_squares and model.family.dispersion_power):
+        return False
+    grouping = joint.data.groupings[-1]
+    is_intercept = grouping.values.shape[1] == 1 and (grouping.values == 1).all()
+    return bool(is_intercept and joint.likelihood.a.sum() < _FEW_ROWS * grouping.levels)
+
+
+def _first_guess(problem: WeightedLeastSquares, prior_weight: float = 1.0) -> tuple[Array, Array]:
+    """A point inside the support, and the units of the outer coefficients: about their standard deviations."""
+    model = problem.model
+    joint = problem.joint
+    expand = problem.expand
+    family = model.family
+    lower = model.lower
+    x = np.zeros(model.dim)
+    x[: expand.shape[0]] = expand.apply(problem.least_squares(prior_weight))
+    outer = problem.position[problem.outer]
+    widths = np.linalg.norm(expand.array[outer], axis=1) if len(outer) else np.empty(0)
+    x[outer] = np.maximum(x[outer], lower[outer] + widths / 2)
+    guess = family.first_parameters(joint.likelihood, joint.likelihood.predictor(joint.products(x)))
+    spread = float(guess[0]) if family.is_squares and len(guess) else family.first_spread(joint.likelihood)
+    if problem.anchor is not None:
+        x[model.parameters] = x[problem.position[-1]] + guess - guess[problem.anchor]
+    else:
+        x[model.parameters] = lower[model.parameters] + guess
+    for grouping, block in zip(joint.data.groupings, model.blocks, strict=True):
+        sds = slice(block.scales.start, block.scales.start + block.q)
+        x[sds] = lower[sds] + spread / 2 / np.tile(grouping.sizes, model.predictors)
+    return x, widths
