@@ -1,6 +1,5 @@
 """Newton's systems for a sum of weighted rows, in memory that follows the rows' non-zeros."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -8,16 +7,13 @@ import numpy as np
 
 from fastprox._numerics.krylov import softest_direction
 from fastprox._numerics.limits import EIGEN_LIMIT, ENTRY_LIMIT
-from fastprox._numerics.operators import Diagonal, Factored, Operator, Sparse
+from fastprox._numerics.operators import RIDGE, Diagonal, Factored, Operator, Solver
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 
-RIDGE = 1e-14  # of each diagonal entry, which keeps a singular matrix solvable
 _LONG = 64  # a row whose outer product has this many entries per coordinate is kept as a vector
 _MARGIN = 1e-10  # of the long rows' diagonal, added to the rest so that it can be solved without them
 _LEAST_EIGENVALUE = 1e-11  # on a unit diagonal; below it, the sum has kept under five digits of its softest direction
-
-Solver = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +35,8 @@ class Hessian:
 
     def plus_rows(self, matrix: Operator, weight: Array) -> "Hessian":
         """With matrix^T diag(weight) matrix added."""
-        count, dim = matrix.shape
-        lengths = np.diff(matrix.array.indptr) if isinstance(matrix, Sparse) else np.full(count, dim)
-        is_long = (lengths.astype(float) ** 2 > _LONG * dim) & (dim > EIGEN_LIMIT)
+        dim = matrix.shape[1]
+        is_long = (matrix.row_entries.astype(float) ** 2 > _LONG * dim) & (dim > EIGEN_LIMIT)
         if 4 * is_long.sum() > dim:
             checks.fits_in_memory(f"the curvature of {is_long.sum()} dense rows", 4.0 * dim**2, "pass sparser rows")
             is_long[:] = False
@@ -81,7 +76,7 @@ class Hessian:
             from scipy.linalg import cho_solve
 
             return partial(cho_solve, (self._factor, False), check_finite=False)
-        solve = self._main_solver[0]
+        solve = self._main_solver
         if not len(self.long):
             return solve
         images = np.array([solve(row) for row in self.long])
@@ -89,57 +84,25 @@ class Hessian:
         return lambda b: solve(b) - (images @ b) @ correction
 
     @cached_property
-    def _main_solver(self) -> tuple[Solver, float]:
+    def _main_solver(self) -> Solver:
         diagonal = self.diagonal()
         own = self.main.diagonal()
         extra = np.where(own > 0, RIDGE * own, _MARGIN * diagonal)
-        return _solver(self.main.plus(Diagonal(np.where(diagonal > 0, extra, 1))))
+        return self.main.plus(Diagonal(np.where(diagonal > 0, extra, 1))).solver()
 
     @cached_property
     def _factor(self) -> Array | None:
         """A triangle R whose R^T R is the whole, if `main` is too ill-conditioned to use and R is affordable."""
         dim = self.main.shape[1]
         count = sum(len(weight) for _, weight in self.rows)
-        if not count or dim > EIGEN_LIMIT or count * dim > ENTRY_LIMIT or self._main_solver[1] > _LEAST_EIGENVALUE:
+        if not count or dim > EIGEN_LIMIT or count * dim > ENTRY_LIMIT:
             return None
         diagonal = self.diagonal()
         if not (np.isfinite(diagonal).all() and (diagonal > 0).all() and self.base.diagonal().min() >= 0):
             return None
+        if softest_direction(self._main_solver, np.sqrt(diagonal), 1)[1] > _LEAST_EIGENVALUE:
+            return None
         parts = [matrix.toarray() * np.sqrt(weight[:, None]) for matrix, weight in self.rows]
         # A root has twice the digits, so its ridge can be the square of the usual one.
-        parts.append(_root(self.base.plus(Diagonal(RIDGE**2 * diagonal))))
+        parts.append(self.base.plus(Diagonal(RIDGE**2 * diagonal)).root())
         return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
-
-
-def _root(matrix: Operator) -> Array:
-    """Rows F with F^T F = matrix, up to a ridge."""
-    unit = np.sqrt(matrix.diagonal())
-    if isinstance(matrix, Diagonal):
-        return np.diag(unit)
-    values, vectors = np.linalg.eigh(matrix.toarray() / unit / unit[:, None])
-    return np.sqrt(values.clip(RIDGE))[:, None] * vectors.T * unit
-
-
-def _solver(matrix: Operator) -> tuple[Solver, float]:
-    """With an estimate of the least eigenvalue on a unit diagonal."""
-    if isinstance(matrix, Diagonal):
-        return matrix.solve, 1.0
-    from scipy import linalg
-
-    from fastprox._numerics.cholesky import sparse_cholesky
-
-    unit = np.sqrt(matrix.diagonal())
-    if isinstance(matrix, Sparse):
-        solve = sparse_cholesky(matrix.array).solve
-    else:
-        scaled = matrix.toarray() / unit / unit[:, None]
-        try:
-            inner = partial(linalg.cho_solve, linalg.cho_factor(scaled, check_finite=False), check_finite=False)
-        except linalg.LinAlgError:  # rounding made it indefinite
-            values, vectors = np.linalg.eigh(scaled)
-            inner = partial(np.matmul, vectors / np.maximum(abs(values), RIDGE) @ vectors.T)
-
-        def solve(b: Array) -> Array:
-            return inner(b / unit) / unit
-
-    return solve, softest_direction(solve, unit, 1)[1]

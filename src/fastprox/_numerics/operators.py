@@ -1,8 +1,9 @@
 """Matrices that know their structure: designs, precisions, preconditioners and the rows of constraints."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from fastprox._native.threads import parallel_map, thread_count
 from fastprox._numerics.limits import EIGEN_LIMIT
 from fastprox._validation.checks import Array
 
+Solver = Callable[[Array], Array]
+
+RIDGE = 1e-14  # of each diagonal entry, which keeps a singular matrix solvable
 _SPARSE_SHARE = 0.125  # of entries, below which a sparse product beats a dense one
 _MOST_HELD = 2**22  # entries of the partial sums that wait to be added
 _CHUNK = 2**18  # entries per temporary: 2 MB stays in the second-level cache
@@ -35,12 +39,27 @@ class Operator(ABC):
         """How many numbers a product reads."""
         return int(self.array.size)
 
+    @property
+    def row_entries(self) -> Any:
+        """How many numbers each row stores."""
+        return np.full(self.shape[0], self.shape[1])
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it is sparse, and must never be made dense."""
+        return False
+
     @abstractmethod
     def compile(self, offset: Array) -> linear.Linear:
         """The map from u to offset + M u, on blocks of chains."""
 
     def toarray(self) -> Array:
         return self.adjoint(np.eye(self.shape[0]))
+
+    def tocsr(self) -> Any:
+        from scipy import sparse
+
+        return sparse.csr_array(self.toarray())
 
     def apply(self, x: Array) -> Array:
         """M x."""
@@ -65,6 +84,9 @@ class Operator(ABC):
         picks = np.zeros((rows.sum(), len(rows)))
         picks[np.arange(len(picks)), rows] = 1
         return Dense(self.adjoint(picks))
+
+    def take_columns(self, columns: Any) -> "Operator":
+        return Dense(self.toarray()[:, columns])
 
     @cached_property
     def row_norms(self) -> Array:
@@ -120,6 +142,37 @@ class Operator(ABC):
     def log_determinant(self) -> float:
         return float(np.linalg.slogdet(self.toarray())[1])
 
+    def root(self) -> Array:
+        """Rows F with F^T F = M, up to a ridge, for a positive semi-definite M."""
+        unit, values, vectors = self._scaled_eigen()
+        return np.sqrt(values.clip(RIDGE))[:, None] * vectors.T * unit
+
+    def whitener(self) -> "Operator":
+        """A map A with A^T M A near the identity, for a precision M."""
+        if self.is_large:
+            return Diagonal(self.diagonal()).whitener()
+        unit, values, vectors = self._scaled_eigen()
+        return Dense(vectors / np.sqrt(values.clip(1e-15)) / unit[:, None])
+
+    def _scaled_eigen(self) -> tuple[Array, Array, Array]:
+        """The roots of the diagonal, and the eigenvalues and vectors on a unit diagonal, where rounding hurts least."""
+        unit = np.sqrt(self.diagonal())
+        values, vectors = np.linalg.eigh(self.toarray() / unit / unit[:, None])
+        return unit, values, vectors
+
+    def solver(self) -> Solver:
+        """Factor a positive definite M once, to solve with it many times."""
+        from scipy import linalg
+
+        unit = np.sqrt(self.diagonal())
+        try:
+            factor = linalg.cho_factor(self.toarray() / unit / unit[:, None], check_finite=False)
+            solve = partial(linalg.cho_solve, factor, check_finite=False)
+        except linalg.LinAlgError:  # rounding made it indefinite
+            _, values, vectors = self._scaled_eigen()
+            solve = partial(np.matmul, vectors / np.maximum(abs(values), RIDGE) @ vectors.T)
+        return lambda b: solve(b / unit) / unit
+
     def solve_among(self, free: Any, b: Array) -> Any:
         """Solve with the marked rows and columns of a positive definite M, whatever their units."""
         unit = np.sqrt(self.diagonal()[free])
@@ -156,6 +209,11 @@ class Diagonal(Operator):
     def toarray(self) -> Array:
         return np.diag(self.array)
 
+    def tocsr(self) -> Any:
+        from scipy import sparse
+
+        return sparse.diags_array(self.array, format="csr")
+
     def apply(self, x: Array) -> Array:
         return x * self.array
 
@@ -169,7 +227,7 @@ class Diagonal(Operator):
         return Dense(self.array[:, None] * other.toarray())
 
     def take(self, rows: Any) -> Operator:
-        return self if rows.all() else as_operator(_csr(self)[rows])
+        return self if rows.all() else as_operator(self.tocsr()[rows])
 
     @cached_property
     def row_norms(self) -> Array:
@@ -193,6 +251,15 @@ class Diagonal(Operator):
 
     def log_determinant(self) -> float:
         return float(np.log(abs(self.array)).sum())
+
+    def root(self) -> Array:
+        return np.diag(np.sqrt(self.array))
+
+    def whitener(self) -> Operator:
+        return Diagonal(self.array**-0.5)
+
+    def solver(self) -> Solver:
+        return self.solve
 
     def solve_among(self, free: Any, b: Array) -> Array:
         return b / self.array[free]
@@ -234,6 +301,11 @@ class Factored(Dense):
     def eigenvalues(self) -> Any:
         return np.linalg.svd(self.factor, compute_uv=False)[::-1] ** 2
 
+    def whitener(self) -> Operator:
+        unit = np.sqrt(self.diagonal())
+        _, roots, rows = np.linalg.svd(self.factor / unit)
+        return Dense(np.ascontiguousarray(rows.T / roots / unit[:, None]))
+
 
 class Sparse(Operator):
     """`array` is a `scipy.sparse.csr_array`, which is given the 64-bit indices that the kernels read."""
@@ -249,8 +321,18 @@ class Sparse(Operator):
     def toarray(self) -> Array:
         return self.array.toarray()
 
+    def tocsr(self) -> Any:
+        return self.array
+
+    @property
+    def row_entries(self) -> Any:
+        return np.diff(self.array.indptr)
+
     def take(self, rows: Any) -> Operator:
         return Sparse(self.array[rows])
+
+    def take_columns(self, columns: Any) -> Operator:
+        return Sparse(self.array[:, columns])
 
     def gram(self, weight: Array) -> Dense:
         return Dense(np.ascontiguousarray((self.array.T @ self.array.multiply(weight[:, None])).toarray()))
@@ -266,7 +348,7 @@ class Sparse(Operator):
 
     def after(self, other: Operator) -> Operator:
         if isinstance(other, Diagonal | Sparse):
-            return operator_of(self.array @ _csr(other))
+            return operator_of(self.array @ other.tocsr())
         return Dense(np.ascontiguousarray(self.array @ other.toarray()))
 
     @cached_property
@@ -284,17 +366,16 @@ class Sparse(Operator):
         return Diagonal(diagonal) if self.array.count_nonzero() == np.count_nonzero(diagonal) else self
 
     def plus(self, other: Operator) -> Operator:
-        return operator_of(self.array + _csr(other)) if isinstance(other, Diagonal | Sparse) else other.plus(self)
+        return operator_of(self.array + other.tocsr()) if isinstance(other, Diagonal | Sparse) else other.plus(self)
 
     def congruent(self, other: Operator) -> Operator:
         if not isinstance(other, Diagonal | Sparse):
             return super().congruent(other)
-        product = _csr(other).T @ self.array @ _csr(other)
+        product = other.tocsr().T @ self.array @ other.tocsr()
         return operator_of((product + product.T) / 2)
 
     @property
     def is_large(self) -> bool:
-        """Whether it must never be made dense."""
         return self.shape[1] > EIGEN_LIMIT
 
     def eigenvalues(self) -> Array:
@@ -307,10 +388,13 @@ class Sparse(Operator):
         values[0], values[-1] = least_eigenvalue(self.array), abs(self.array).sum(axis=1).max()
         return values
 
-    def solve_among(self, free: Any, b: Array) -> Array:
+    def solver(self) -> Solver:
         from fastprox._numerics.cholesky import sparse_cholesky
 
-        return sparse_cholesky(self.array[free][:, free]).solve(b)
+        return sparse_cholesky(self.array).solve
+
+    def solve_among(self, free: Any, b: Array) -> Array:
+        return self.take(free).take_columns(free).solver()(b)
 
 
 @dataclass(frozen=True, eq=False)
@@ -371,7 +455,7 @@ def as_operator(matrix: Any) -> Operator:
     is_dense = isinstance(matrix, np.ndarray)
     if (np.count_nonzero(matrix) if is_dense else matrix.nnz) > _SPARSE_SHARE * np.prod(matrix.shape, dtype=float):
         return operator_of(matrix if is_dense else matrix.toarray())
-    return operator_of(_csr(Dense(matrix)) if is_dense else matrix)
+    return operator_of(Dense(matrix).tocsr() if is_dense else matrix)
 
 
 def stacked(parts: list[Operator]) -> Operator:
@@ -382,15 +466,7 @@ def stacked(parts: list[Operator]) -> Operator:
         return Dense(np.vstack([part.toarray() for part in parts]))
     from scipy import sparse
 
-    return as_operator(sparse.vstack([_csr(part) for part in parts], format="csr"))
-
-
-def _csr(matrix: Operator) -> Any:
-    from scipy import sparse
-
-    if isinstance(matrix, Diagonal):
-        return sparse.diags_array(matrix.array, format="csr")
-    return matrix.array if isinstance(matrix, Sparse) else sparse.csr_array(matrix.toarray())
+    return as_operator(sparse.vstack([part.tocsr() for part in parts], format="csr"))
 
 
 def chunks(matrix: Array, tallness: int = 4) -> list[slice]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.limits import DENSE_LIMIT, ENTRY_LIMIT
-from fastprox._numerics.operators import Dense, Diagonal, Factored, LowRank, Operator, Sparse
+from fastprox._numerics.operators import Dense, Diagonal, LowRank, Operator
 from fastprox._validation.checks import Array, Mask
 
 _MOST_DIRECTIONS = 128  # of a low-rank map; at 256 products per coordinate it costs as much as a dense one nearly would
@@ -16,14 +16,7 @@ _OUTLYING = 20  # times the upper quartile of the gradients' sizes, which a mill
 
 def laplace_map(mode: Array, curvature: Operator) -> AffineMap:
     """The map that whitens the normal law with this mean and precision."""
-    if isinstance(curvature, Diagonal) or (isinstance(curvature, Sparse) and curvature.is_large):
-        return AffineMap(mode, Diagonal(curvature.diagonal() ** -0.5))
-    unit = np.sqrt(curvature.diagonal())
-    if isinstance(curvature, Factored):
-        _, roots, rows = np.linalg.svd(curvature.factor / unit)
-        return AffineMap(mode, Dense(np.ascontiguousarray(rows.T / roots / unit[:, None])))
-    values, vectors = np.linalg.eigh(curvature.toarray() / unit / unit[:, None])
-    return AffineMap(mode, Dense(vectors / np.sqrt(np.maximum(values, 1e-15)) / unit[:, None]))
+    return AffineMap(mode, curvature.whitener())
 
 
 def with_separate_rows(map: AffineMap, rows: Mask) -> AffineMap:

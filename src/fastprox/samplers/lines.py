@@ -119,7 +119,7 @@ class LineTable:
         """How each row of `matrix` changes per unit step along each line."""
         parts = [Entries.of(matrix.array.T if coordinates else np.empty(0), 0, first_column)]
         for first, lines in zip(self.firsts, self.directions, strict=False):
-            parts.append(Entries.of(_product(lines, matrix), first, first_column))
+            parts.append(Entries.of(matrix.apply(lines), first, first_column))
         return Entries.joined(parts)
 
     def _of_lines(self, vector: Array) -> Array:
@@ -134,7 +134,7 @@ class LineTable:
             offset = np.zeros(design.shape[0]) if likelihood.offset is None else likelihood.offset
             if not likelihood.is_quadratic:
                 self.likelihood, self.predictors = likelihood, (design, offset)
-                products = [design.array.T, *(_product(lines, design) for lines in self.directions)]
+                products = [design.array.T, *(design.apply(lines) for lines in self.directions)]
                 self.design = stacked([operator_of(product) for product in products])
             elif isinstance(design, Dense) and (2 * len(offset) > self.dim or isinstance(precision, Dense)):
                 precision = design.gram(likelihood.weight).plus(precision)  # a sweep then reads fewer numbers
@@ -147,7 +147,7 @@ class LineTable:
         if isinstance(precision, Dense):
             self.panels = precision.array, _panel_blocks(precision.array), False, 0
         slopes = [self._along(precision, 0, coordinates=self.panels is None)]
-        bends = [_row_sums(lines, _product(lines, precision)) for lines in self.directions]
+        bends = [_row_sums(lines, precision.apply(lines)) for lines in self.directions]
         curvature, moved = np.concatenate([precision.diagonal(), *bends]).clip(0), []
         if residuals is not None:
             moved = [self._along(residuals, first, coordinates=not isinstance(residuals, Dense))]
@@ -180,11 +180,6 @@ class LineTable:
             chosen = np.arange(self.count) == np.argmin(stopped)
             parts = zip(self.directions, np.split(chosen, self.firsts)[1:], strict=False)
             raise improper(form, np.sum([part @ lines for lines, part in parts], axis=0), "does not rise")
-
-
-def _product(lines: Any, matrix: Operator) -> Any:
-    """lines M^T, which is sparse if both are."""
-    return lines * matrix.array if isinstance(matrix, Diagonal) else lines @ matrix.array.T
 
 
 def _row_sums(first: Any, second: Any) -> Array:

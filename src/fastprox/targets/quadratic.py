@@ -91,8 +91,6 @@ class NormalPotential(Quadratic):
     @staticmethod
     def of(mean: Array, spread: Operator, name: str = "precision") -> "NormalPotential":
         """The subclass that suits the structure of `spread`."""
-        if not isinstance(spread, Sparse):
-            return NormalPotential(mean, spread, name)
         return LargeSparseNormal(mean, spread) if spread.is_large else NormalPotential(mean, spread, name)
 
     @cached_property
@@ -136,7 +134,7 @@ class LargeSparseNormal(NormalPotential):
 
     is_singular = False
 
-    def __init__(self, mean: Array, precision: Sparse) -> None:
+    def __init__(self, mean: Array, precision: Operator) -> None:
         Quadratic.__init__(self, frozen(mean), precision)
         self._factors()
 

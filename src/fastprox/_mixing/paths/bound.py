@@ -205,10 +205,7 @@ def known_log_normaliser(form: NormalForm) -> float | None:
         return radial.log_normaliser()
     if form.origin is not None and (outer := known_log_normaliser(form.origin[0])) is not None:
         original, map = form.origin
-        matrix = map.matrix
-        volume = (
-            np.log(matrix.row_norms).sum() if isinstance(matrix, Diagonal) else np.linalg.slogdet(matrix.toarray())[1]
-        )
+        volume = map.matrix.log_determinant()
         return float(outer - volume + original.smooth.constant - form.smooth.constant)
     factors = Target(form).as_product()
     if factors is None or len(factors) > _MOST_MARGINALS or not form.smooth.log_concave:

@@ -94,7 +94,7 @@ class GLMPosterior(Smooth):
         flat = among & (self.prior.precision.diagonal() == 0)
         if not 0 < flat.sum() <= FACTOR_LIMIT:
             return None
-        columns = type(self.design)(self.design.array[:, flat])
+        columns = self.design.take_columns(flat)
         return flat, columns.gram(self.likelihood.curvature(self.design.apply(x))).array
 
     def as_normal(self) -> NormalPotential | None:

@@ -52,7 +52,7 @@ def check_columns(problem: WeightedLeastSquares) -> None:
         moves[position[flat], np.arange(flat.sum())] = 1
         moves = model.priors.uncentred(moves)[position]
         moved = moves.any(axis=1)
-        factor = triangle(type(columns)(columns.array[:, moved]), problem.first_weight)
+        factor = triangle(columns.take_columns(moved), problem.first_weight)
         sizes = np.linalg.norm(factor[:, flat[moved]], axis=0).clip(1e-300)
         factor = np.vstack([factor @ moves[moved], np.zeros((flat.sum(),) * 2)])
         _, values, vectors = np.linalg.svd(factor / sizes, full_matrices=False)

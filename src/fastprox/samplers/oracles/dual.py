@@ -16,11 +16,10 @@ _KINK_COST = 1.0  # and kinks by about exp(h sum of l1^2 / 2)
 
 
 def dual_tangent(form: NormalForm) -> DualTangent:
-    from scipy.sparse import csr_array
 
     terms, smooth, dim = RowTerms.of(form), form.smooth, form.dim
     assert terms.matrix is not None
-    matrix = terms.matrix if isinstance(terms.matrix, Sparse) else Sparse(csr_array(terms.matrix.toarray()))
+    matrix = Sparse(terms.matrix.tocsr())
     rows = Terms(terms.l1[dim:], terms.kink[dim:], terms.lower[dim:], terms.upper[dim:])
     beta = math.inf if smooth.smoothness is None else smooth.smoothness
     return DualTangent(

@@ -9,7 +9,7 @@ import numpy as np
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.hessian import Hessian
 from fastprox._numerics.limits import DENSE_LIMIT, EIGEN_LIMIT, ENTRY_LIMIT
-from fastprox._numerics.operators import Dense, Diagonal, Factored, Sparse, chunks
+from fastprox._numerics.operators import Dense, Diagonal, Factored, chunks
 from fastprox.targets.objective import Objective
 
 _ILL_CONDITIONED = 1e-10  # the least eigenvalue of a Gram matrix with a unit diagonal; Newton's ridge is 1e-13
@@ -29,7 +29,7 @@ def conditioning_map(target: Objective) -> AffineMap | None:
     ):
         return None
     free = np.ones(target.dim, bool) if target.terms is None else ~target.terms.restricted
-    is_large = isinstance(parts.design, Sparse) and np.prod(parts.design.shape) > ENTRY_LIMIT
+    is_large = np.prod(parts.design.shape) > max(ENTRY_LIMIT, parts.design.entries)
     if free.sum() < 2 or target.dim > DENSE_LIMIT or is_large:
         return None
     weight = parts.likelihood.weight

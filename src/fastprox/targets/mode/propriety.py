@@ -7,9 +7,9 @@ import numpy as np
 
 from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
-from fastprox._numerics.hessian import RIDGE, Hessian, Solver
+from fastprox._numerics.hessian import Hessian
 from fastprox._numerics.krylov import softest_direction
-from fastprox._numerics.operators import Dense, Diagonal
+from fastprox._numerics.operators import RIDGE, Dense, Diagonal, Solver
 from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 from fastprox.targets.mode.curvature import curvature_at
