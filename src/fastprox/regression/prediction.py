@@ -3,6 +3,7 @@
 Each function takes (..., dim) draws and any rows, fitted or new, and returns (..., rows).
 """
 
+import threading
 from collections.abc import Callable
 from typing import Literal
 
@@ -94,6 +95,9 @@ def _tabulate(
     index, values = layout.effects_of(data)
     width = max(1, min(rows, _TILE_ROWS))
     height = max(1, _TILE_ENTRIES // (width * (depth or layout.predictors)))
+    # Each thread keeps its latest tile until it has made the next, so that their memory is used again and again. If a
+    # task freed all of it, the allocator would give it back to the system, and the next task would fault it in.
+    latest = threading.local()
 
     def fill(corner: tuple[int, int]) -> None:
         top, left = corner
@@ -105,6 +109,7 @@ def _tabulate(
                 eta = _linear_predictor(layout, part, some, index[:, span], values[span])
                 found = statistic(part.response, eta, some[:, layout.parameters], first * rows + left)
             table[first : first + height, span] = found
+            latest.tile = eta, found
 
     # Neighbouring tasks take different draws, so that their threads do not wait on the same new pages.
     corners = [(top, left) for left in range(0, rows, width) for top in range(0, count, _TILES_PER_TASK * height)]
