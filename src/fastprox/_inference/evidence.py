@@ -7,10 +7,11 @@ import numpy as np
 from fastprox._engine.chains import DIVERGENCES, LOST, TRACE
 from fastprox._inference.frame import Frame
 from fastprox._inference.warmup.causes import divergences_by_point
-from fastprox._inference.warmup.convexity import is_refuted_at
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Diagonal
+from fastprox._prepare.convexity import is_refuted_at
+from fastprox._prepare.precision import COARSEST_ROUNDING, check_precision
 from fastprox._state.run_state import RunState
 from fastprox._state.stats import Stats
 from fastprox._validation.checks import Array, Mask
@@ -18,7 +19,6 @@ from fastprox.errors import ConvergenceError
 from fastprox.samplers.base import TRANSITIONS
 from fastprox.targets._callbacks import is_bad_point
 from fastprox.targets.form import NormalForm
-from fastprox.targets.mode.precision import COARSEST_ROUNDING, check_precision
 
 _ORIGINS = 32  # points at which divergences began, about which convexity is tested
 _REACH = (0, 0.3, 1)  # standard deviations from such a point, at which its path may have met the trouble

@@ -14,7 +14,7 @@ from fastprox._numerics.operators import as_operator
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets.form import NormalForm
-from fastprox.targets.mode.precision import recentred
+from fastprox.targets.mode.conditioning import recentred
 from fastprox.targets.quadratic import Flat
 from fastprox.targets.smooth import InBox
 from fastprox.targets.target import Parameterisation, Target, as_points, check_target

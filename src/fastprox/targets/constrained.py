@@ -11,10 +11,10 @@ from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import as_operator
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets.form import NormalForm
+from fastprox.targets.mode.barrier import Barrier
 from fastprox.targets.quadratic import Flat, NormalPotential, Quadratic
 from fastprox.targets.smooth import Mapped, Smooth, Wrapper
 from fastprox.targets.terms._guarded import Guarded
-from fastprox.targets.terms.barrier import Barrier
 from fastprox.targets.terms.coordinate import CoordinateTerms
 from fastprox.targets.terms.hull import Hull, Reduction, reduce_to_interior
 from fastprox.targets.terms.interior import Interior, find_interior

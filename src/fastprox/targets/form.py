@@ -12,13 +12,13 @@ from fastprox._numerics.coordinates import AffineMap, Subspace
 from fastprox._numerics.operators import Operator
 from fastprox._numerics.whitening import laplace_map
 from fastprox._validation.checks import Array, frozen
+from fastprox.targets.mode.barrier import Barrier, Centre
 from fastprox.targets.mode.conditioning import conditioning_map, has_precise_rows
 from fastprox.targets.mode.curvature import curvature_at
 from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
 from fastprox.targets.quadratic import NormalPotential
 from fastprox.targets.smooth import Expansion, Parts, Separable
-from fastprox.targets.terms.barrier import Barrier, Centre
 
 T = TypeVar("T")
 

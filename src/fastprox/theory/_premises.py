@@ -10,16 +10,16 @@ from functools import partial
 
 import numpy as np
 
-from fastprox._inference.warmup.convexity import is_refuted_about, is_refuted_at
 from fastprox._native.batches import one_batch_shape
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Diagonal
+from fastprox._prepare.convexity import is_refuted_about, is_refuted_at
+from fastprox._prepare.precision import COARSEST_ROUNDING, check_precision
 from fastprox._prepare.prepared import Prepared
 from fastprox._validation.checks import Array
 from fastprox.targets import Potential, Target
 from fastprox.targets.form import NormalForm, memoised
-from fastprox.targets.mode.precision import COARSEST_ROUNDING, check_precision
 from fastprox.targets.mode.search import first_point
 from fastprox.targets.target import Factor
 

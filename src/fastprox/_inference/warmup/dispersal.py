@@ -20,11 +20,11 @@ from fastprox._native.readout import Readout
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Diagonal
 from fastprox._numerics.tuning import Tuning
+from fastprox._prepare.precision import check_precision
 from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 from fastprox.samplers.hamiltonian import Hamiltonian, HamiltonianTransition
 from fastprox.targets.form import NormalForm
-from fastprox.targets.mode.precision import check_precision
 from fastprox.targets.mode.search import first_point, local_mode
 
 NEAR = 2.0  # half the starts are uniform within this distance of the origin, as Stan's are

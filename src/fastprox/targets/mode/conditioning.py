@@ -1,4 +1,4 @@
-"""Regressions whose Hessian cannot be used: nearly collinear columns, as the powers of a year are, or precise rows.
+"""Potentials that rounding would spoil as they are stated: by nearly collinear columns, precise rows or a far centre.
 
 A Hessian has the square of its design's condition number, so it can be singular to rounding while the
 posterior is proper. A QR factorisation of the design itself does not square it.
@@ -6,15 +6,22 @@ posterior is proper. A QR factorisation of the design itself does not square it.
 
 import numpy as np
 
+from fastprox._native.threads import serial_blas
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.hessian import Hessian
 from fastprox._numerics.limits import DENSE_LIMIT, EIGEN_LIMIT, ENTRY_LIMIT
 from fastprox._numerics.operators import Dense, Diagonal, Factored, chunks
+from fastprox._validation.checks import Array
+from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
+from fastprox.targets.quadratic import Quadratic
+from fastprox.targets.smooth import Smooth
+from fastprox.targets.terms.coordinate import CoordinateTerms
 
 _ILL_CONDITIONED = 1e-10  # the least eigenvalue of a Gram matrix with a unit diagonal; Newton's ridge is 1e-13
 _COLLINEAR = 3e-14  # a singular value of unit columns that rounding alone could have made
 _PRECISE = 1e3  # the likelihood's curvature in a coordinate over its prior's, which a diagonal cannot stand for
+_LARGE = 1e10  # a V whose rounding reaches a millionth
 
 
 def conditioning_map(target: Objective) -> AffineMap | None:
@@ -69,3 +76,20 @@ def has_precise_rows(target: Objective) -> bool:
     if max(len(weight), DENSE_LIMIT) < target.dim:  # so wide that only the Hessian's diagonal is kept
         return True
     return isinstance(Hessian.of(prior).plus_rows(parts.design, weight).rough(), Factored)
+
+
+def recentred(smooth: Smooth, terms: CoordinateTerms) -> Smooth:
+    """A quadratic that `terms` hold far from its centre is expanded about the mode, where V is then small."""
+    if not isinstance(smooth, Quadratic):
+        return smooth
+    with serial_blas():
+        near = _expanded(smooth, np.clip(smooth.centre, terms.lower, terms.upper))
+        if near.constant + terms.l1 @ abs(near.centre - terms.kink) < _LARGE:
+            return smooth
+        near = _expanded(smooth, find_mode(Objective(near, terms), near.centre))
+    return near if near.constant > _LARGE else smooth
+
+
+def _expanded(quadratic: Quadratic, x: Array) -> Quadratic:
+    about = quadratic.substituted(AffineMap(x, Diagonal(np.ones(len(x)))))
+    return Quadratic(x, quadratic.precision, about.slope, about.constant)

@@ -7,8 +7,8 @@ import numpy as np
 from fastprox._numerics.whitening import laplace_map
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
+from fastprox.targets.mode.barrier import Barrier
 from fastprox.targets.objective import Objective
-from fastprox.targets.terms.barrier import Barrier
 from fastprox.targets.terms.hull import Hull, Reduction, row_lengths
 from fastprox.targets.terms.interior import Interior
 from fastprox.targets.terms.polyhedron import Polyhedron

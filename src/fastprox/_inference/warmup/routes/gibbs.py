@@ -21,13 +21,13 @@ from fastprox._native.points import evaluate_points
 from fastprox._numerics.limits import EIGEN_LIMIT
 from fastprox._numerics.operators import Dense
 from fastprox._numerics.tuning import Tuning
+from fastprox._prepare.precision import check_spread
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.samplers import Gibbs
 from fastprox.samplers.gibbs import GibbsTransition
 from fastprox.samplers.lines import PER_LINK
 from fastprox.targets.form import NormalForm
-from fastprox.targets.mode.precision import check_spread
 from fastprox.targets.quadratic import Flat
 from fastprox.targets.terms.rows import RowTerms
 

@@ -9,7 +9,6 @@ from fastprox._engine.pacing import Pacer
 from fastprox._inference.frame import Frame
 from fastprox._inference.plan import make_plan
 from fastprox._inference.warmup.agreement import Window, strides
-from fastprox._inference.warmup.convexity import is_refuted_at
 from fastprox._inference.warmup.dispersal import dispersed_starts
 from fastprox._inference.warmup.exploration import adapted
 from fastprox._inference.warmup.regions import Explored, explore_regions
@@ -17,10 +16,11 @@ from fastprox._inference.warmup.request import Request, TunedChains
 from fastprox._inference.warmup.starts import choose_starts, given_points
 from fastprox._numerics.tuning import Tuning
 from fastprox._numerics.whitening import with_separate_rows
+from fastprox._prepare.convexity import is_refuted_at
+from fastprox._prepare.precision import check_precision
 from fastprox.samplers import Hamiltonian
 from fastprox.samplers.base import TRANSITIONS
 from fastprox.samplers.hamiltonian import MOST_LEAPS
-from fastprox.targets.mode.precision import check_precision
 from fastprox.targets.mode.propriety import too_wide
 
 _TRIAL_MOVES = 4  # in which 32 chains know their mean acceptance to about 4%

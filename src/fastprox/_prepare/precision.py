@@ -1,39 +1,16 @@
-"""Keep a potential within the precision of floating point where that can be done, and else say so."""
+"""Refuse a potential that floating point is too coarse to sample."""
 
 import numpy as np
 
-from fastprox._native.threads import serial_blas
 from fastprox._numerics.coordinates import AffineMap
-from fastprox._numerics.operators import Diagonal
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
-from fastprox.targets.mode.search import find_mode
 from fastprox.targets.objective import Objective
-from fastprox.targets.quadratic import Quadratic
-from fastprox.targets.smooth import Smooth
-from fastprox.targets.terms.coordinate import CoordinateTerms
 
 COARSEST_ROUNDING = 0.03  # the sd of V's rounding errors, which is also the relative error of the density
 _FEWEST_NUMBERS = 4  # floats within one standard deviation of a coordinate
-_LINES, _SPACING = 8, 0.01  # of four points each, this many standard deviations apart
-_LARGE = 1e10  # a V whose rounding reaches a millionth
-
-
-def recentred(smooth: Smooth, terms: CoordinateTerms) -> Smooth:
-    """A quadratic that `terms` hold far from its centre is expanded about the mode, where V is then small."""
-    if not isinstance(smooth, Quadratic):
-        return smooth
-    with serial_blas():
-        near = _expanded(smooth, np.clip(smooth.centre, terms.lower, terms.upper))
-        if near.constant + terms.l1 @ abs(near.centre - terms.kink) < _LARGE:
-            return smooth
-        near = _expanded(smooth, find_mode(Objective(near, terms), near.centre))
-    return near if near.constant > _LARGE else smooth
-
-
-def _expanded(quadratic: Quadratic, x: Array) -> Quadratic:
-    about = quadratic.substituted(AffineMap(x, Diagonal(np.ones(len(x)))))
-    return Quadratic(x, quadratic.precision, about.slope, about.constant)
+_LINES = 8  # along which V's noise is measured, at four points each
+_SPACING = 0.01  # of those points, in standard deviations; a smooth V's third differences are then about 1e-6
 
 
 def check_spread(target: Objective, mode: Array, widths: Array) -> None:
