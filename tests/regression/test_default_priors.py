@@ -159,3 +159,22 @@ def test_the_potential_has_the_jacobian_of_the_centred_scales():
     steps = 1e-7 * np.eye(model.dim)
     slopes = (model.potential(points[0] + steps) - model.potential(points[0] - steps)) / 2e-7
     np.testing.assert_allclose(model.gradient(points[0]), slopes, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows", "levels"),
+    [("a * b * g", 11, 1), ("a * b * g", 40_000, 2), ("a * g", 900, 150), ("a * b * g", 900, 20)],
+    ids=["few rows", "tall", "mostly zeros", "wide"],
+)
+def test_an_interactions_prior_follows_its_least_squares_residual(formula, rows, levels):
+    rng = np.random.default_rng(0)
+    a, b = 50 + rng.normal(size=(2, rows))
+    level = np.arange(rows) % levels
+    weights = rng.integers(1, 4, size=rows)
+    data = {"a": a, "b": b, "g": np.char.zfill(level.astype(str), 3) if levels > 1 else rng.normal(size=rows)}
+    model = fp.Regression(f"y ~ {formula}", data | {"y": rng.poisson(2, rows)}, family="poisson", weights=weights)
+    design = model.predict(np.eye(model.dim), link=True).T * np.sqrt(weights / weights.sum())[:, None]
+    degrees = np.array([len({"a", "b", "g"} & set(name.split(":"))) for name in model.names])  # a level is "g[T.1]"
+    lower = design[:, degrees < degrees[-1]]
+    residual = design[:, -1] - lower @ np.linalg.lstsq(lower, design[:, -1])[0]
+    assert model._model.priors.laws[-1].scale == pytest.approx(2.5 / np.linalg.norm(residual), rel=1e-6)

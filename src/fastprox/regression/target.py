@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastprox._native.points import evaluate_points
-from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._results.base import Result
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Seed
 from fastprox._validation.variables import Variable
-from fastprox.regression import prediction
+from fastprox.regression import plain, prediction
 from fastprox.regression.export import outcome_groups
 from fastprox.regression.inputs import check_switch
 from fastprox.regression.joint import Joint
@@ -27,15 +26,12 @@ from fastprox.regression.provenance import checked_draws, has_likelihood_of
 from fastprox.regression.reparameterisation import recentring
 from fastprox.regression.reparameterisation.pilot import Pilot, arrays_of, with_arrays
 from fastprox.regression.reparameterisation.posterior import (
-    PartlyFlatForm,
     ReportedPosterior,
     conditional_form,
     pilot_of,
-    plain_form,
 )
 from fastprox.targets.form import NormalForm
 from fastprox.targets.model import DataModel
-from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.target import Parameterisation, Target, as_points
 
 PRIOR_DRAWS = 1000  # what `simulate` makes without a fit
@@ -121,10 +117,7 @@ class RegressionTarget(Target):
         return NormalForm(ReportedPosterior(self._model, self._joint), labels=self.labels)
 
     def _plain_form(self) -> NormalForm:
-        form = plain_form(self._joint.data.design, self._joint.likelihood, self._normal_prior(), self.labels)
-        if self._model.priors.centring and self._model.priors.flat.any():
-            return PartlyFlatForm(form.smooth, labels=form.labels, joint=self._joint)
-        return form
+        return plain.merged_form(self._joint, self.labels)
 
     def parameterise(self, saved: Mapping[str, NDArray]) -> Parameterisation:
         if self._model.is_plain:
@@ -148,15 +141,6 @@ class RegressionTarget(Target):
     @cached_property
     def _joint(self) -> Joint:
         return Joint(self._model.centred)
-
-    def _normal_prior(self) -> Quadratic:
-        priors = self._model.priors
-        centre, scale = np.array([(0, np.inf) if law is None else law[1:3] for law in priors.laws], float).T.copy()
-        precision: Operator = Diagonal((1 / scale) ** 2)
-        if priors.centring:
-            matrix = priors.standardiser[0].array
-            precision = Dense(np.ascontiguousarray((matrix.T @ matrix).toarray()))
-        return Quadratic(priors.uncentred(centre), precision)
 
     def potential(self, x: ArrayLike) -> Array:
         if self._model.is_plain:

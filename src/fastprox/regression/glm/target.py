@@ -1,28 +1,23 @@
 """Bayesian generalised linear models, from arrays."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._numerics.operators import Dense, Diagonal, Operator
+from fastprox._numerics.operators import Operator
 from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array, Seed
-from fastprox.regression.families.family import Likelihood
+from fastprox.regression import plain
 from fastprox.regression.families.parametric import family_of
-from fastprox.regression.glm.design import check_design, nonzero_rows
-from fastprox.regression.glm.posterior import GLMPosterior
+from fastprox.regression.glm.design import check_design
 from fastprox.regression.inputs import check_same_rows, checked_response, coded, levels_of
 from fastprox.regression.model import Data, Layout, Outcome
 from fastprox.regression.naming import variables_of, with_default_parameters
 from fastprox.regression.priors import Law, Priors
-from fastprox.regression.reparameterisation.posterior import plain_form
 from fastprox.regression.target import RegressionTarget
 from fastprox.targets.form import NormalForm
-from fastprox.targets.quadratic import Quadratic
-from fastprox.targets.target import Target
 
 
 class GLM(RegressionTarget):
@@ -123,10 +118,7 @@ class GLM(RegressionTarget):
         return self._labels if self._model.names == self._column_names else self._model.names
 
     def _plain_form(self) -> NormalForm:
-        """Its rows are never merged, so that its potential keeps every constant."""
-        data = self._model.data
-        design, likelihood = _informative(data.design, self._model.family.likelihood(data.response))
-        return plain_form(design, likelihood, self._normal_prior(), self.labels)
+        return plain.unmerged_form(self._model, self.labels)
 
     def __repr__(self) -> str:
         success = "" if self.success is None else f", success={self.success!r}"
@@ -236,18 +228,6 @@ def _outcomes(y: Any, count: int, levels: tuple[Any, ...] | None) -> Array:
     if outcomes.shape not in ((count,), (count, 1)):
         raise ValueError(f"y has shape {outcomes.shape} but X has {count} rows; pass shape ({count},).")
     return checks.vector("y", outcomes, count, item="row")
-
-
-def _informative(design: Operator, likelihood: Likelihood) -> tuple[Operator, Likelihood]:
-    """Without the rows whose terms are constant: those of no weight, and those where X is zero."""
-    weighted = likelihood.weight > 0
-    varying = nonzero_rows(design)
-    if (fixed := weighted & ~varying).any():
-        flat = Quadratic(np.zeros(1), Diagonal(np.zeros(1)))
-        alone = GLMPosterior(Dense(np.zeros((fixed.sum(), 1))), likelihood.take(fixed), flat)
-        likelihood = replace(likelihood, constant=float(Target(NormalForm(alone)).potential([0])))
-    kept = weighted & varying
-    return (design, likelihood) if kept.all() else (design.take(kept), likelihood.take(kept))
 
 
 def _laws(mean: Any, scale: Any, names: tuple[str, ...], columns: tuple[str, ...] | None) -> tuple[Law | None, ...]:

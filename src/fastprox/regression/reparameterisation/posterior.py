@@ -1,6 +1,5 @@
 """A regression as the normal form that samplers see."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +9,6 @@ from fastprox._native.density import Density
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array, frozen
-from fastprox.regression.families.family import Likelihood
-from fastprox.regression.glm.design import compress
-from fastprox.regression.glm.shortcuts import GLMWithShortcuts
 from fastprox.regression.joint import Joint
 from fastprox.regression.model import Model
 from fastprox.regression.reparameterisation import recentring
@@ -21,7 +17,6 @@ from fastprox.regression.reparameterisation.modes import far_points
 from fastprox.regression.reparameterisation.pilot import Pilot
 from fastprox.targets.cures import Cures
 from fastprox.targets.form import NormalForm
-from fastprox.targets.quadratic import Quadratic
 from fastprox.targets.smooth import Smooth
 
 _MOST_WHITENED = 100  # dimensions up to which a dense preconditioner costs less than the leaps that it saves
@@ -100,19 +95,6 @@ class ConditionalForm(NormalForm):
         return frozen(self.smooth.pilot.centre)
 
 
-@dataclass(frozen=True, eq=False)
-class PartlyFlatForm(NormalForm):
-    """A plain form whose prior has a dense, singular precision. Its rounding would pass for a proper prior."""
-
-    joint: Joint | None = None
-
-    @cached_property
-    def mode(self) -> Array:
-        assert self.joint is not None
-        pilot_of(self.joint)  # which raises if the posterior is improper
-        return super().mode
-
-
 def pilot_of(joint: Joint) -> Pilot:
     with serial_blas(), np.errstate(all="ignore"):
         return fit_pilot(joint)
@@ -120,15 +102,3 @@ def pilot_of(joint: Joint) -> Pilot:
 
 def conditional_form(joint: Joint, pilot: Pilot) -> NormalForm:
     return ConditionalForm(ConditionalPosterior(joint, pilot), labels=joint.model.names)
-
-
-def plain_form(
-    design: Operator, likelihood: Likelihood, prior: Quadratic, labels: tuple[str, ...] | None
-) -> NormalForm:
-    """For one predictor, no other parameter and a normal prior. Its chains run on the coefficients themselves."""
-    if likelihood.family.is_quadratic and isinstance(design, Dense) and design.shape[0] > 4 * prior.dim:
-        assert likelihood.offset is not None
-        with serial_blas():  # a sum of squares needs only dim + 1 rows, however many it came from
-            design, shift = compress(design.array, likelihood.offset, likelihood.a)
-        likelihood = Likelihood(likelihood.family, np.ones(prior.dim + 1), np.zeros(prior.dim + 1), shift)
-    return NormalForm(GLMWithShortcuts(design, likelihood, prior), labels=labels)
