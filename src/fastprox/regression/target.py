@@ -123,7 +123,11 @@ class RegressionTarget(Target):
         if self._model.is_plain:
             return super().parameterise(saved)
         pilot, own = self._pilot_fit
-        if not saved or all(np.array_equal(array, saved.get(name, ())) for name, array in own.arrays.items()):
+        if (
+            not saved
+            or saved is own.arrays
+            or all(np.array_equal(array, saved.get(name, ())) for name, array in own.arrays.items())
+        ):
             return own
         earlier = with_arrays(pilot, saved)
         return own if earlier is None else self._parameterised_by(earlier)

@@ -169,10 +169,6 @@ class Smooth(ABC):
         """The Hessian at x, or its diagonal where the whole would cost too much."""
         raise NotImplementedError
 
-    def flat_hessian(self, x: Array, among: Mask) -> tuple[Mask, Array] | None:
-        """Those of the marked coordinates that have a flat prior, and their whole Hessian."""
-        return None
-
     def mapped(self, map: AffineMap) -> "Smooth":
         """V as a function of the map's inner coordinates."""
         return Mapped(self, map)

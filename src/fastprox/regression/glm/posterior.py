@@ -90,13 +90,6 @@ class GLMPosterior(Smooth):
         gram = self.design.gram if self.affords_hessian else self.design.gram_diagonal
         return gram(self.likelihood.curvature(self.design.apply(x))).plus(self.prior.precision)
 
-    def flat_hessian(self, x: Array, among: Mask) -> tuple[Mask, Array] | None:
-        flat = among & (self.prior.precision.diagonal() == 0)
-        if not 0 < flat.sum() <= FACTOR_LIMIT:
-            return None
-        columns = self.design.take_columns(flat)
-        return flat, columns.gram(self.likelihood.curvature(self.design.apply(x))).array
-
     def as_normal(self) -> NormalPotential | None:
         return self._normal
 

@@ -9,6 +9,7 @@ from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
 from fastprox._numerics.hessian import Hessian
 from fastprox._numerics.krylov import softest_direction
+from fastprox._numerics.limits import FACTOR_LIMIT
 from fastprox._numerics.operators import RIDGE, Dense, Diagonal, Solver
 from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
@@ -98,9 +99,13 @@ def _has_prior(target: Objective) -> Mask:
 def _in_flat_columns(target: Objective, x: Array) -> Iterator[Array]:
     """Suspects from the full Hessian of the coordinates that no prior, l1 term or bound holds."""
     free = np.ones(target.dim, bool) if target.terms is None else ~target.terms.restricted
-    if (found := target.smooth.flat_hessian(x, free)) is None:
+    parts = target.smooth.parts()
+    if parts is None or parts.design is None or parts.likelihood is None:
         return
-    flat, hessian = found
+    flat = free & (parts.precision.diagonal() == 0)
+    if not 0 < flat.sum() <= FACTOR_LIMIT:
+        return
+    hessian = parts.design.take_columns(flat).gram(parts.likelihood.curvature(parts.design.apply(x))).array
     solve = Hessian.of(Dense(hessian)).solve
 
     def embedded(step: Array) -> Array:
