@@ -234,11 +234,11 @@ class Model(Layout):
     def observed(self) -> Array:
         return frozen(self.reported(self.data.response.y).view())
 
-    @property
+    @cached_property
     def log_concave(self) -> bool:
         return not self.blocks and not self.family.dispersion_power and self.priors.are_log_concave
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """It is a GLM with one predictor, no other parameter and a normal prior whose precision is affordable."""
         if self.priors.centring and self.dim > EIGEN_LIMIT:
