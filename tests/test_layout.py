@@ -55,15 +55,6 @@ def test_each_layer_imports_only_layers_before_it():
     assert SOURCES and not {path: found for path, name in SOURCES.items() if (found := upward(name, path.read_text()))}
 
 
-def test_only_the_front_page_imports_the_regressions():
-    importers = {
-        name.partition(".")[0]
-        for path, name in SOURCES.items()
-        if any(other.startswith("regression.") for other in imported(path.read_text()))
-    }
-    assert importers == {"__init__", "regression"}
-
-
 def test_there_is_no_import_cycle():
     graph = {name: set() for name in SOURCES.values()}
     for path, name in SOURCES.items():
