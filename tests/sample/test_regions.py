@@ -144,3 +144,9 @@ def test_a_heavy_tail_is_no_reason_to_refuse_one_chain(seed):
         return 3 * np.log1p(x * x / 5).sum(axis=1), 6 * x / (5 + x * x)
 
     assert fp.sample(fp.Potential(both, True, dim=2, vectorized=True), chains=1, ess=400, rng=seed).converged
+
+
+def test_separate_modes_are_not_blamed_on_too_few_draws():
+    with pytest.warns(fp.ConvergenceWarning, match="second mode") as caught:
+        fp.sample(conflicting(41, stats.t(3, 0, 0.5)), draws=200, rng=0)
+    assert "Raise draws" not in str(caught[0].message) and "improper" not in str(caught[0].message)

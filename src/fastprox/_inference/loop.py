@@ -37,7 +37,10 @@ def run_to_goal(plan: Plan | None, state: RunState, runner: Runner, checkpoint: 
         checkpoint.write(state)
     if state.shortfall is not None:
         message = f"With draws={state.goal.draws} the fit has not converged: {state.shortfall}."
-        warnings.warn(f"{message} Raise draws, or leave it None.", ConvergenceWarning, stacklevel=3)
+        has_cure = ". " in state.shortfall  # more draws are the cure unless a second sentence gives another
+        warnings.warn(
+            message if has_cure else f"{message} Raise draws, or leave it None.", ConvergenceWarning, stacklevel=3
+        )
     elif not state.is_fit and (frozen := frozen_chains(state.chains)):
         warnings.warn(frozen, ConvergenceWarning, stacklevel=3)
     return result_of(state)

@@ -21,8 +21,10 @@ from fastprox.targets.cures import Cures
 RESTARTS = 4  # These make the step 8 times shorter in all, about as far as Stan's adapt_delta=0.999 goes.
 _SHORTER = 0.6  # the factor on the step at each restart
 _RHAT = 1.01  # the usual limit (Vehtari and others, 2021)
-_RHAT_TO_STOP = 1.007  # with room for the rank-based R-hat that users will compute
-_RHAT_OF_POTENTIAL = 1.05  # V mixes more slowly than a coordinate, but tells narrow regions from wide ones
+_RHAT_TO_STOP = (
+    1.007  # V mixes several times more slowly than a coordinate, so it gets a looser R-hat and a share of `ess`.
+)
+_RHAT_OF_POTENTIAL, _SHARE_OF_POTENTIAL = 1.05, 0.2
 _SEPARATE = 3  # an R-hat at which chains do not overlap
 _DRIFT = 5.5  # standard errors, which a million healthy coordinates exceed about once in 25 fits
 _KURTOSIS = 100  # a log-concave law's is at most 9
@@ -91,6 +93,8 @@ class UntilConverged:
                 is_explained = True
             elif is_final and state.log_concave is None and is_refuted_by(self.plan.frame, state):
                 return self.next_leg(replace(state, log_concave=False))
+            if is_last and shortfall and not is_explained and found.rhat.max() > _SEPARATE and _is_warm(state):
+                shortfall = f"{shortfall}. {likely_cause(state.chains, cures, state.log_concave)[:-1]}"
             if shortfall is None or is_last:
                 return Leg(replace(state, shortfall=shortfall), 0)
             if is_final or is_explained:
@@ -174,6 +178,9 @@ def _shortfall(state: RunState, found: Assessment, cures: Cures) -> str | None:
         return (
             f"{names[int(sizes.argmin())]!r} has about {sizes.min():.0f} effective draws, against ess={state.goal.ess}"
         )
+    potential = _assess_potential(state)
+    if potential and potential.ess[0, 0] < _SHARE_OF_POTENTIAL * state.goal.ess:
+        return _hidden_disagreement(state) or f"the potential has about {potential.ess[0, 0]:.0f} effective draws"
     return _hidden_disagreement(state)
 
 
@@ -181,13 +188,19 @@ def _hidden_disagreement(state: RunState) -> str | None:
     """A disagreement among the chains that no single coordinate shows, if there is one."""
     if _is_frozen(state):
         return "the chains disagree along a combination of the coordinates, in which they hardly move"
-    if state.log_concave is False and state.trace is not None and TRANSITIONS[state.sampler.method].adjusted:
-        batches = state.finished_batches()
-        values = state.trace[:, : batches.draws, [TRACE.index("value")]]
-        rhat = Batches.of(values, batches.size, values[0, 0]).assess(_is_warm(state)).rhat[0, 0]
-        if rhat > _RHAT_OF_POTENTIAL:
-            return f"the chains disagree: R-hat is {rhat:.3f} for the potential, so some are in a denser region"
+    potential = _assess_potential(state)
+    if potential and (rhat := potential.rhat[0, 0]) > _RHAT_OF_POTENTIAL:
+        return f"the chains disagree: R-hat is {rhat:.3f} for the potential, so some are in a denser region"
     return None
+
+
+def _assess_potential(state: RunState) -> Assessment | None:
+    """V's own draws, where it is not convex. They tell a narrow region from a wide one around it."""
+    if state.log_concave is not False or state.trace is None or not TRANSITIONS[state.sampler.method].adjusted:
+        return None
+    batches = state.finished_batches()
+    values = state.trace[:, : batches.draws, [TRACE.index("value")]]
+    return Batches.of(values, batches.size, values[0, 0]).assess(_is_warm(state))
 
 
 def _is_frozen(state: RunState) -> bool:

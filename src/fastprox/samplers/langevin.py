@@ -36,8 +36,8 @@ class LangevinTransition(Transition):
     def checked(self) -> Transition:
         if self.form.constraints:
             raise ValueError(
-                "Langevin reflects only at a box, but a constraint or tuning.scale mixes the bounded coordinates. "
-                "Make those rows of tuning.scale diagonal, or use Hamiltonian()."
+                "Langevin reflects only at a box, but a constraint, or a tuning's scale, mixes the bounded "
+                "coordinates. Use Hamiltonian(), or with a box alone make those rows of tuning.scale diagonal."
             )
         return self
 

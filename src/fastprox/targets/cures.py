@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+_NOT_CONVEX = "The potential is not convex, and may be improper. If it has two modes or more"
 _NON_CENTRED = (
     "If it is the scale of other coordinates, or its logarithm, write those as that scale times standard normal "
     "ones (the non-centred form); if they are so written already, go back to the centred form"
@@ -12,9 +13,9 @@ class Cures(NamedTuple):
     """Each is a sentence without its full stop. "It" is the coordinate that the error has just named."""
 
     support: str  # for a V that is NaN or infinite where chains go
-    modes: str
-    funnel: str
-    stiffness: str
+    modes: str  # for chains that move but disagree, where V is not convex
+    funnel: str  # for divergences
+    stiffness: str  # for chains that hardly move
     # For a V that does not rise in some direction.
     improper: str = "Add a proper prior or bounds, and check the sign: the potential is minus the log density"
 
@@ -27,15 +28,15 @@ BUILT_IN = Cures(
 )
 FUNCTION = Cures(
     support="State its support with Composite(target, lower=..., upper=...)",
-    modes="If it has two modes or more, restrict that coordinate to one at a time with "
-    "Composite(target, lower=..., upper=...)",
+    modes=f"{_NOT_CONVEX}, restrict that coordinate to one at a time with Composite(target, lower=..., upper=...). "
+    f"{_NON_CENTRED}",
     funnel=_NON_CENTRED,
     stiffness="Lower any step_size that you gave, tighten the prior, and check that the potential is continuous and "
     "repeatable",
 )
 PROGRAM = Cures(
     support="Give each variable a distribution whose support suits its uses, such as a half-normal for a scale",
-    modes="If it has two modes or more, keep to one with an ordered or a truncated prior",
+    modes=f"{_NOT_CONVEX}, keep to one with an ordered or a truncated prior. {_NON_CENTRED}",
     funnel=_NON_CENTRED,
     stiffness="Lower any step_size that you gave, and tighten the model's vaguest priors",
     improper="Give those variables proper priors",

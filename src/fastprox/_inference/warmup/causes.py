@@ -17,7 +17,7 @@ def likely_cause(chains: Chains, cures: Cures, log_concave: bool | None = None) 
     if lost > 0.3 * tested > 0:
         return f"The potential was NaN or infinite at {lost / tested:.0%} of the proposals. {cures.support}."
     if log_concave is False and accepted > 0.2 * tested:
-        return f"The potential is not convex, and may be improper. {cures.modes}. {cures.funnel}."
+        return f"{cures.modes}."
     if accepted < 0.2 * tested:
         return f"Only {accepted / tested:.1%} of the proposals were accepted. {cures.stiffness}."
     others = "" if log_concave else "improper, not log-concave, or "

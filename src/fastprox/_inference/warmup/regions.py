@@ -102,7 +102,7 @@ def explore_regions(form: NormalForm, starts: Starts, moves: int | None, request
     exploration = Exploration(form, starts, request.runner).run(moves)
     candidates = list(starts.candidates)
     if not exploration.window_length:  # the user's warm-up is too short to weigh anything against
-        return _with_chains_at(exploration, [candidate.map.centre[None] for candidate in candidates[:_MOST_WEIGHED]])
+        return _with_chains_at(exploration, [each.map.centre[None] for each in candidates[: WARMUP_CHAINS // 2]])
     is_split = exploration.is_split
     if candidates and not (is_split or exploration.is_settled):
         is_split = not _Region(exploration).is_one_region([])
@@ -177,7 +177,7 @@ def _weigh_about(form: NormalForm, map: AffineMap, known: list[_Mass], convex: b
 def _missed_points(exploration: Exploration, masses: list[_Mass], heaviest: _Mass) -> tuple[list[Array], list[Array]]:
     """For each region with mass that the tuned chains are not in, as many points as its share of the chains.
 
-    First are those of regions that hold their chains, and then those of tails, which chains soon leave.
+    First are those of separate regions, and then those of tails, which have a higher V and which chains soon leave.
     """
     shares = np.exp([min(mass.log_ratio(heaviest), 0) for mass in masses])
     separate: list[Array] = []
@@ -189,7 +189,8 @@ def _missed_points(exploration: Exploration, masses: list[_Mass], heaviest: _Mas
         is_missed = _is_missed(exploration, points)
         if is_missed.mean() > _MISSED:
             count = max(_FEWEST_CHAINS, round(WARMUP_CHAINS * share / shares.sum()))
-            groups = tails if mass.fitted == -math.inf else separate
+            is_sparser = np.median(_values(exploration.form, points)) > np.median(_Region(exploration).values)
+            groups = tails if mass.fitted == -math.inf and is_sparser else separate
             groups.append(np.resize(points[is_missed], (count, points.shape[1])))
     return separate, tails
 

@@ -20,11 +20,15 @@ from fastprox.targets.form import NormalForm
 from fastprox.targets.smooth import Smooth
 
 _MOST_WHITENED = 100  # dimensions up to which a dense preconditioner costs less than the leaps that it saves
+_PRIORS = (
+    "Compare print(model) with the fit, which an error carries as .result. Widen any prior that the estimates lie "
+    "far from; if there is none, give that quantity's prior a lighter tail"
+)
 _CURES = Cures(
     support="Pass priors of a size that suits the columns, or leave priors out for the defaults",
-    modes="A prior that the data contradict can make a second mode: compare print(model) with the estimates in the "
-    "error's .result, and widen that prior or leave it out of priors",
-    funnel="The data say little about it: give it a tighter law in priors, or drop its term from the formula",
+    modes="The posterior may have a second mode, as where the data contradict a prior, or a very heavy tail. "
+    + _PRIORS,
+    funnel=f"That is a narrow second mode or a very heavy tail. {_PRIORS}",
     stiffness="Leave out any sampler and tuning that you gave; else tighten the vaguest of the priors that "
     "print(model) shows",
 )
