@@ -1,4 +1,4 @@
-"""Refuse a potential that floating point is too coarse to sample."""
+"""Refuse a potential that cannot be sampled as it is computed: too coarsely, or with a wrong gradient."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from fastprox.targets.objective import Objective
 COARSEST_ROUNDING = 0.03  # the sd of V's rounding errors, which is also the relative error of the density
 _FEWEST_NUMBERS = 4  # floats within one standard deviation of a coordinate
 _LINES = 8  # along which V's noise is measured, at four points each
+_GRADIENT_PROBES = 32  # short moves, over which V is compared with its gradient
 _SPACING = 0.01  # of those points, in standard deviations; a smooth V's third differences are then about 1e-6
 
 
@@ -65,3 +66,21 @@ def _grid(values: Array) -> float:
     bits = np.bitwise_or.reduce(np.ldexp(np.frexp(values)[0], 53).astype(np.int64), axis=None)
     last = int(bits & -bits)
     return float(np.spacing(abs(values).min()) * last) if last <= 2**33 else 0.0  # float32 has 29 bits fewer
+
+
+def check_gradient(form: Objective, map: AffineMap, rounding: float = 0.0) -> None:
+    """Compare short differences of V with its gradient, at points spread by `map`."""
+    noise = np.random.default_rng(0).standard_normal((2, _GRADIENT_PROBES, form.dim))
+    a, b = (form.reflected(map.leave(u)) for u in (noise[0], noise[0] + 0.02 * noise[1]))
+    (value_a, gradient_a), (value_b, gradient_b) = form.evaluate(a, terms=False), form.evaluate(b, terms=False)
+    with np.errstate(all="ignore"):
+        rise = value_b - value_a
+        slopes = np.sum(np.stack([gradient_a, gradient_b]) * (b - a), axis=2)
+        error = abs(rise - slopes.mean(axis=0)) - abs(slopes[0] - slopes[1]) - 1e-6 * abs(value_a) - 4 * rounding
+        usable = np.isfinite(error)
+    if usable.sum() >= 4 and np.median(error[usable]) > 0.05 * np.median(abs(rise[usable])):
+        worst = np.argmax(np.where(usable, error, -np.inf))
+        raise ConvergenceError(
+            f"The gradient is wrong: over a short move the potential changed by {rise[worst]:.3g}, but its gradient "
+            f"predicts {slopes[:, worst].mean():.3g}. It must be the gradient of V, which is minus the log density."
+        )

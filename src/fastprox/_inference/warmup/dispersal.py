@@ -13,14 +13,13 @@ from fastprox._engine.engine import Engine
 from fastprox._inference.runner import Runner
 from fastprox._inference.warmup.agreement import Window, spread_over
 from fastprox._inference.warmup.exploration import OWN_CHAINS, WARMUP_CHAINS, Candidate, Starts
-from fastprox._inference.warmup.gradient_check import check_gradient
 from fastprox._inference.warmup.regions import NEGLIGIBLE
 from fastprox._inference.warmup.request import Request
 from fastprox._native.readout import Readout
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Diagonal
 from fastprox._numerics.tuning import Tuning
-from fastprox._prepare.precision import check_precision
+from fastprox._prepare.precision import check_gradient, check_precision
 from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 from fastprox.samplers.hamiltonian import Hamiltonian, HamiltonianTransition

@@ -11,13 +11,12 @@ from fastprox._inference.start import begin
 from fastprox._inference.warmup.agreement import spread_over
 from fastprox._inference.warmup.dispersal import NEAR, dispersed_starts, proper_mode, scouted
 from fastprox._inference.warmup.exploration import OWN_CHAINS, WARMUP_CHAINS, Starts
-from fastprox._inference.warmup.gradient_check import check_gradient
 from fastprox._inference.warmup.request import Request
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Dense, Diagonal
 from fastprox._numerics.whitening import laplace_map
 from fastprox._prepare.convexity import is_refuted_about, is_refuted_at
-from fastprox._prepare.precision import check_precision
+from fastprox._prepare.precision import check_gradient, check_precision
 from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.targets.form import NormalForm
