@@ -57,12 +57,13 @@ class Hessian:
             return self.main.plus(Diagonal(np.sum(self.long**2, axis=0)))
         return self.main if self._factor is None else Factored(self.main.toarray(), self._factor)
 
+    @cached_property
     def diagonal(self) -> Array:
         return self.main.diagonal() + np.sum(self.long**2, axis=0)
 
     def bend(self, direction: Array) -> float:
-        """The curvature along a direction. Where it is lost in rounding, it is the ridge that an unfactored sum has."""
-        ridge = RIDGE * float(direction**2 @ self.diagonal())
+        """The curvature along a direction. Where rounding hides it, the ridge that an unfactored sum would have."""
+        ridge = RIDGE * float(direction**2 @ self.diagonal)
         if self._factor is not None:
             found = float(np.sum((self._factor @ direction) ** 2))
             return found if found > 4 * RIDGE * ridge else ridge
@@ -85,7 +86,7 @@ class Hessian:
 
     @cached_property
     def _main_solver(self) -> Solver:
-        diagonal = self.diagonal()
+        diagonal = self.diagonal
         own = self.main.diagonal()
         extra = np.where(own > 0, RIDGE * own, _MARGIN * diagonal)
         return self.main.plus(Diagonal(np.where(diagonal > 0, extra, 1))).solver()
@@ -97,7 +98,7 @@ class Hessian:
         count = sum(len(weight) for _, weight in self.rows)
         if not count or dim > EIGEN_LIMIT or count * dim > ENTRY_LIMIT:
             return None
-        diagonal = self.diagonal()
+        diagonal = self.diagonal
         if not (np.isfinite(diagonal).all() and (diagonal > 0).all() and self.base.diagonal().min() >= 0):
             return None
         if softest_direction(self._main_solver, np.sqrt(diagonal), 1)[1] > _LEAST_EIGENVALUE:

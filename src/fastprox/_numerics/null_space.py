@@ -19,7 +19,8 @@ def null_space(equalities: Any, unit: Array) -> Any:
 
     A coordinate that none involves keeps an axis of its own. `unit` has the coordinates' rough scales.
     """
-    rows, dim = sparse.csr_array(equalities), equalities.shape[1]
+    rows = sparse.csr_array(equalities)
+    dim = rows.shape[1]
     if dim == 0:
         return sparse.csr_array((0, 0))
     part = connected_components(sparse.block_array([[None, rows.T], [rows, None]]), directed=False)[1]
@@ -28,7 +29,8 @@ def null_space(equalities: Any, unit: Array) -> Any:
     members = np.argsort(part, kind="stable")
     for group in np.split(members, np.flatnonzero(np.diff(part[members])) + 1):
         if len(group) > 1:
-            columns, among = group[group < dim], group[group >= dim] - dim
+            columns = group[group < dim]
+            among = group[group >= dim] - dim
             size = float(len(columns)) * len(among)
             checks.fits_in_memory(
                 f"{len(among)} linked equalities on {len(columns)} coordinates", 8 * size, "pass fewer"
@@ -68,7 +70,8 @@ def _linked_null_space(rows: Array, columns: Any, unit: Array) -> list[tuple[Any
     # Orthonormal in the original units again. With sorted rows and pivoting, each row keeps its own precision.
     count = sum(block.shape[1] for _, block in found)
     checks.fits_in_memory("equalities on coordinates of unlike scales", 4.0 * len(columns) * count, "rescale them")
-    basis, first = np.zeros((len(columns), count)), 0
+    basis = np.zeros((len(columns), count))
+    first = 0
     for places, block in found:
         basis[places, first : first + block.shape[1]] = block * unit[places, None]
         first += block.shape[1]

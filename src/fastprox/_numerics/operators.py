@@ -100,7 +100,8 @@ class Operator(ABC):
             scaled = matrix[part] * np.sqrt(weight[part, None])
             return scaled.T @ scaled
 
-        total, parts = np.zeros((self.shape[1],) * 2), chunks(matrix, 1)
+        total = np.zeros((self.shape[1],) * 2)
+        parts = chunks(matrix, 1)
         at_once = max(thread_count(None), _MOST_HELD // max(total.size, 1))
         for first in range(0, len(parts), at_once):
             total = sum(parallel_map(of_rows, parts[first : first + at_once], None), total)
@@ -385,7 +386,8 @@ class Sparse(Operator):
         from fastprox._numerics.cholesky import least_eigenvalue
 
         values = np.sort(self.diagonal())
-        values[0], values[-1] = least_eigenvalue(self.array), abs(self.array).sum(axis=1).max()
+        values[0] = least_eigenvalue(self.array)
+        values[-1] = abs(self.array).sum(axis=1).max()
         return values
 
     def solver(self) -> Solver:

@@ -1,5 +1,6 @@
 """Preconditioners: a first one from the curvature at the mode, and better ones from the chains."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,8 @@ def with_separate_rows(map: AffineMap, rows: Mask) -> AffineMap:
     """A map in which the marked coordinates have a u each, and the others are whitened given those."""
     if not isinstance(map.matrix, Dense):
         return AffineMap(map.centre, Diagonal(map.matrix.array))
-    count, order = rows.sum(), np.argsort(~rows, kind="stable")
+    count = rows.sum()
+    order = np.argsort(~rows, kind="stable")
     triangle = np.transpose(np.linalg.qr(map.matrix.array[order].T, mode="r"))
     inverse = np.linalg.inv(triangle[:count, :count])
     conditional_sd = 1 / np.linalg.norm(inverse, axis=0)
@@ -49,9 +51,11 @@ def refit(map: AffineMap, u: Array, gradient: Array | None, *, diagonal: bool) -
         size = abs(gradient).sum(axis=1)
         typical = size <= _OUTLYING * np.sort(size)[3 * len(size) // 4]
         u, gradient = u[typical], gradient[typical]
-    mean, dim = u.mean(axis=0), u.shape[1]
+    dim = u.shape[1]
+    mean = u.mean(axis=0)
     slope = None if gradient is None else gradient.mean(axis=0)
-    u, gradient = u - mean, None if gradient is None else gradient - gradient.mean(axis=0)
+    u = u - mean
+    gradient = None if gradient is None else gradient - gradient.mean(axis=0)
     if diagonal and isinstance(map.matrix, Diagonal):
         ridge = 4 / len(u)
         inverse = 1 + ridge if gradient is None else np.mean(gradient**2, axis=0) + ridge
@@ -100,8 +104,11 @@ def _covariance_root(u: Array, gradient: Array | None, ridge: float) -> tuple[Ar
 
 def _notable_directions(u: Array, gradient: Array | None) -> tuple[Array, Array]:
     """Orthonormal directions, within the span of the points, and the factor by which each is off."""
-    stride = -(-len(u) // max(16, min(256, ENTRY_LIMIT // (2 * u.shape[1])))) | 1  # odd, so that every chain is heard
-    u, gradient = u[::stride], None if gradient is None else gradient[::stride]
+    most = max(16, min(256, ENTRY_LIMIT // (2 * u.shape[1])))
+    # The points of the chains alternate, and an even stride would skip some chains altogether.
+    stride = math.ceil(len(u) / most) | 1
+    u = u[::stride]
+    gradient = None if gradient is None else gradient[::stride]
     basis = np.linalg.qr((u if gradient is None else np.concatenate([u, gradient])).T)[0]
     root, _ = _covariance_root(u @ basis, None if gradient is None else gradient @ basis, u.shape[1] / (2 * len(u)))
     vectors, sizes, _ = np.linalg.svd(root)

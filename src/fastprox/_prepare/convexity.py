@@ -53,8 +53,11 @@ def _has_gap(form: NormalForm, batches: list[Array], rounding: float) -> bool:
     """Whether any of the points lies below the tangent plane at another."""
     with np.errstate(all="ignore"):
         values, gradients = zip(*(form.evaluate(points, terms=False) for points in batches), strict=True)
-        x, value, gradient = np.concatenate(batches), np.concatenate(values), np.concatenate(gradients)
-        x, value, gradient = (part[np.isfinite(value)] for part in (x - x[0], value, gradient))
+        finite = np.isfinite(np.concatenate(values))
+        value = np.concatenate(values)[finite]
+        gradient = np.concatenate(gradients)[finite]
+        x = (np.concatenate(batches) - batches[0][0])[finite]
+        # Row i of each matrix is for the tangent plane at point i, and column j for the point j.
         rise = gradient @ x.T - np.sum(gradient * x, axis=1, keepdims=True)
         height = value - value.min(initial=np.inf)
         size = height + height[:, None] + abs(gradient) @ abs(x).T + np.sum(abs(gradient * x), 1, keepdims=True)

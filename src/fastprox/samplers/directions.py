@@ -15,7 +15,8 @@ from fastprox.targets.smooth import Parts
 _LANCZOS_STEPS = 6  # enough for an eigenvalue that stands well apart, which is the only kind worth a line
 _GAP = 0.4  # of the next eigenvalue: the most that the last one kept may be
 _MOST_SHIFT = 0.01  # standard deviations, by which rounding may move the law along a line
-_SHORT = 100  # a line's length, under which that takes a law 1e11 sds from the origin; it spares a search for the mode
+# Along a line shorter than this, rounding matters only 1e11 standard deviations from the origin, so no mode is sought.
+_SHORT = 100
 _TIED = 0.1  # the partial correlation from which two blocks are joined
 
 
@@ -51,7 +52,7 @@ def _resolved(lines: Array, apply: Callable[[Array], Array], form: NormalForm, d
 
 
 def _rough_curvature(form: NormalForm, parts: Parts) -> tuple[Callable[[Array], Array], Array]:
-    """A product with it, and its diagonal. It takes no search for a mode, and no matrix but the target's own."""
+    """The product with a rough curvature, and its diagonal. They need no mode, and no matrix but the target's own."""
     stiffness = 12 / (form.upper - form.lower) ** 2
     if form.terms is not None:
         stiffness += form.terms.kinked * form.terms.l1**2 / 2
@@ -87,11 +88,14 @@ def _blocks(curvature: Operator) -> Any:
 
     matrix = curvature.array
     own = np.arange(matrix.shape[0])
-    lines, found = sparse.eye_array(len(own), format="csr"), []
+    lines = sparse.eye_array(len(own), format="csr")
+    found = []
     while ((partner := _matching(matrix)) != own).any():
         leaders, block = np.unique(np.minimum(own, partner), return_inverse=True)
         join = sparse.csr_array((np.ones(len(own)), (block, own)))
-        lines, matrix, own = join @ lines, join @ matrix @ join.T, np.arange(len(leaders))
+        lines = join @ lines
+        matrix = join @ matrix @ join.T
+        own = np.arange(len(leaders))
         found.append(lines[partner[leaders] != leaders])
         if len(leaders) > 0.95 * len(partner):  # as around a hub, which would take a level for each neighbour
             break
@@ -100,7 +104,8 @@ def _blocks(curvature: Operator) -> Any:
 
 def _matching(matrix: Any) -> Any:
     """Each row's partner, or itself. The most strongly tied pairs are joined first."""
-    coo, unit = matrix.tocoo(), np.sqrt(matrix.diagonal())
+    coo = matrix.tocoo()
+    unit = np.sqrt(matrix.diagonal())
     strength = -coo.data / (unit[coo.row] * unit[coo.col])
     chosen = np.flatnonzero((strength > _TIED) & (coo.row < coo.col))
     chosen = chosen[np.argsort(-strength[chosen], kind="stable")]

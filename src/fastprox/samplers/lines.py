@@ -14,8 +14,12 @@ from fastprox.targets.smooth import Parts
 from fastprox.targets.terms.rows import RowTerms
 
 # Nanoseconds per chain, measured with AVX-512. They rank one move against another, so only their ratios matter.
-_PER_PRODUCT, _PER_ENTRY, _PER_KINK, PER_LINK = 0.025, 0.08, 1.5, 1.2
-_PER_DRAW, _PER_REFLECTION = 8.0, 3.5
+_PER_PRODUCT = 0.025
+_PER_ENTRY = 0.08
+_PER_KINK = 1.5
+PER_LINK = 1.2
+_PER_DRAW = 8.0
+_PER_REFLECTION = 3.5
 
 
 class Entries(NamedTuple):
@@ -65,7 +69,9 @@ class LineTable:
     """
 
     def __init__(self, form: NormalForm, parts: Parts, directions: list[Any]) -> None:
-        self.dim, self.directions, self.terms = form.dim, directions, RowTerms.of(form)
+        self.dim = form.dim
+        self.directions = directions
+        self.terms = RowTerms.of(form)
         self.firsts = np.cumsum([form.dim, *(part.shape[0] for part in directions)])
         self.count = int(self.firsts[-1])
         self.panels: tuple[Array, Array, bool, int] | None = None
@@ -79,7 +85,8 @@ class LineTable:
         slopes, residual_moves, offset, curvature = self._read_smooth_part(parts)
         all_moves = Entries.joined([terms_moved, *residual_moves])
         walls, kinks, tilt = self._read_terms(terms_moved)
-        self.slopes, self.moves = slopes.records(slopes.weight), all_moves.records(all_moves.weight)
+        self.slopes = slopes.records(slopes.weight)
+        self.moves = all_moves.records(all_moves.weight)
         self.most_kinks = int(np.bincount(kinks.line, minlength=1).max())
 
         behind, ahead = (self._per_line(walls, np.isfinite(self.walls[:, end])) > 0 for end in (2, 3))
@@ -87,7 +94,8 @@ class LineTable:
         self.lines = np.zeros((self.count + 1, 8))
         for column, entries in enumerate([slopes, all_moves, walls, kinks]):
             self.lines[:, column] = np.searchsorted(entries.line, np.arange(self.count + 1)).view(float)
-        self.lines[:-1, 4], self.lines[:-1, 5] = offset + tilt, curvature
+        self.lines[:-1, 4] = offset + tilt
+        self.lines[:-1, 5] = curvature
         self.lines[:-1, 6] = np.where(curvature > 0, curvature, np.inf) ** -0.5
         plain = (curvature > 0) & (self._per_line(kinks, None) == 0) & (self._per_line(all_moves, None) == 1)
         plain &= (np.arange(self.count) < self.dim) & (self.design is None)
@@ -129,7 +137,8 @@ class LineTable:
         """Per line: the entries that its slope reads, the residuals it moves, its slope at z = 0, its curvature."""
         centre, precision, slope, design, likelihood = parts
         linear = (0 if slope is None else slope) - precision.apply(centre)
-        first, residuals = len(self.terms.l1), None
+        first = len(self.terms.l1)
+        residuals = None
         if design is not None and likelihood is not None:
             offset = np.zeros(design.shape[0]) if likelihood.offset is None else likelihood.offset
             if not likelihood.is_quadratic:
@@ -148,7 +157,8 @@ class LineTable:
             self.panels = precision.array, _panel_blocks(precision.array), False, 0
         slopes = [self._along(precision, 0, coordinates=self.panels is None)]
         bends = [_row_sums(lines, precision.apply(lines)) for lines in self.directions]
-        curvature, moved = np.concatenate([precision.diagonal(), *bends]).clip(0), []
+        curvature = np.concatenate([precision.diagonal(), *bends]).clip(0)
+        moved = []
         if residuals is not None:
             moved = [self._along(residuals, first, coordinates=not isinstance(residuals, Dense))]
             curvature += self._per_line(moved[0], moved[0].weight ** 2)
@@ -162,7 +172,8 @@ class LineTable:
         """The walls and kinks on each line, and its slope from l1 terms whose kink lies beyond a wall."""
         terms = self.terms
         walls = moves.take(terms.bounded[moves.at])
-        lower, upper, forwards = terms.lower[walls.at], terms.upper[walls.at], walls.weight > 0
+        lower, upper = terms.lower[walls.at], terms.upper[walls.at]
+        forwards = walls.weight > 0
         self.walls = walls.records(1 / walls.weight, np.where(forwards, lower, upper), np.where(forwards, upper, lower))
         kinks = moves.take(terms.kinked[moves.at])
         self.kinks = kinks.records(1 / kinks.weight, terms.kink[kinks.at])
@@ -170,7 +181,10 @@ class LineTable:
         return walls, kinks, self._per_line(moves, moves.weight * terms.tilt[moves.at])
 
     def _check_proper(self, form: NormalForm, bend: Array, slope: Array, l1: Array, behind: Any, ahead: Any) -> None:
-        """A step along a line with no curvature is infinite unless walls or kinks stop it both ways."""
+        """A step along a line with no curvature is infinite unless walls or kinks stop it both ways.
+
+        A sweep may need no mode, and then no search has checked that the target is proper.
+        """
         stopped = (bend > 0) | ((ahead | (l1 + slope > 0)) & (behind | (l1 - slope > 0)))
         if self.design is not None:
             stopped |= abs(self.design.array) @ self.likelihood.weight > 0

@@ -82,7 +82,8 @@ class Barrier(Newton):
         return x
 
     def at(self, x: Array) -> Point:
-        terms, mu = self.terms, self.mu
+        terms = self.terms
+        mu = self.mu
         below, above, pull = self._slacks(x)
         if not (below.min() > 0 and above.min() > 0):
             return Point(x, np.inf, x, x)
@@ -98,7 +99,7 @@ class Barrier(Newton):
         if self.gives_up(point.x):
             return np.zeros(self.form.dim)
         curvature = self._curvature(point.x)
-        return -curvature.plus_diagonal(missing_curvature(point, curvature.diagonal())).solve(point.gradient)
+        return -curvature.plus_diagonal(missing_curvature(point, curvature.diagonal)).solve(point.gradient)
 
     def path(self, point: Point, step: Array) -> Path:
         room = float(self.terms.room(point.x, step))
@@ -156,7 +157,8 @@ class Barrier(Newton):
         return heights - terms.lower, terms.upper - heights, terms.l1 * (heights - terms.kink)
 
     def _curvature(self, x: Array) -> Hessian:
-        dim, mu = self.form.dim, self.last_mu
+        dim = self.form.dim
+        mu = self.last_mu
         below, above, pull = self._slacks(x)
         size = np.hypot(mu, pull)
         stiffness = mu * (self.terms.l1**2 / (size * (mu + size)) + below**-2 + above**-2)
@@ -209,7 +211,7 @@ class Barrier(Newton):
         def suspects() -> Iterator[Array]:
             yield travelled
             yield -curvature.solve(point.gradient)
-            yield from softest_directions(curvature.solve, curvature.diagonal())
+            yield from softest_directions(curvature.solve, curvature.diagonal)
 
         for direction, _ in endless_directions(self.form, point.x, curvature, suspects(), len(self.terms.l1)):
             raise improper(self.form, direction, "does not rise")

@@ -47,7 +47,8 @@ def conditioning_map(target: Objective) -> AffineMap | None:
     if np.linalg.eigvalsh(gram / unit / unit[:, None])[0] > _ILL_CONDITIONED:
         return None
 
-    X, triangle = parts.design.toarray(), np.diag(np.sqrt(parts.precision.array[free]) / unit)
+    X = parts.design.toarray()
+    triangle = np.diag(np.sqrt(parts.precision.array[free]) / unit)
     for part in chunks(X):
         scaled = X[part][:, free] * np.sqrt(weight[part, None]) / unit
         triangle = np.asarray(np.linalg.qr(np.concatenate([triangle, scaled]), mode="r"))

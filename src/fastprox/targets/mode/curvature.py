@@ -55,29 +55,34 @@ def _secant_curvature(target: Objective, x: Array) -> Operator:
     Unlike the Hessian this is meaningful where V is flat or kinked at x. It is a matrix up to
     DENSE_LIMIT dimensions and a diagonal beyond; zero where V is linear as far as can be seen.
     """
-    dim, terms = target.dim, target.terms
+    dim = target.dim
+    terms = target.terms
     dense = dim <= DENSE_LIMIT
     probes = np.eye(dim) if dense else np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, dim))
     lower, upper = target.lower, target.upper
     widest = np.full(dim, 1e150) if terms is None else np.minimum(upper - lower, 2 / np.maximum(terms.l1, 2e-150))
     width = np.minimum(np.maximum(1.0, 1e-8 * abs(x)), widest)
-    too_narrow, too_wide = np.zeros(dim), np.full(dim, np.inf)
+    too_narrow = np.zeros(dim)
+    too_wide = np.full(dim, np.inf)
     at_x = target.evaluate(x[None], terms=False)[1]
     for round_ in range(_ROUNDS):
         ends = np.clip(x + np.concatenate([probes, -probes]) * width, lower, upper)
         value, gradient = target.evaluate(ends, terms=False)
         # An end beyond the potential's domain falls back to x, which leaves a one-sided difference.
         lost = ~(np.isfinite(value) & np.isfinite(gradient).all(axis=1))
-        ends[lost], gradient[lost] = x, at_x
-        (ahead, behind), (rising, falling) = np.split(ends, 2), np.split(gradient, 2)
-        span, change = ahead - behind, rising - falling
+        ends[lost] = x
+        gradient[lost] = at_x
+        span = ends[: len(probes)] - ends[len(probes) :]
+        change = gradient[: len(probes)] - gradient[len(probes) :]
         with np.errstate(all="ignore"):
             if dense:
                 curvature = np.nan_to_num(change / np.diag(span)[:, None], posinf=0, neginf=0)
-                diagonal, blind = np.diag(curvature), lost.reshape(2, dim).all(axis=0)
+                diagonal = np.diag(curvature)
+                blind = lost.reshape(2, dim).all(axis=0)
             else:
                 curvature = diagonal = np.nan_to_num(np.sqrt((change**2).sum(0) / (span**2).sum(0)))
                 blind = np.full(dim, lost.all())
+            # Each probe's width in standard deviations. One with both ends outside the domain is far too wide.
             excess = np.where(blind, 1e6, np.sqrt(np.maximum(diagonal, 0)) * width)
             settled = (excess < 2) & ((excess > 0.5) | (width >= widest))
             if settled.all() or round_ == _ROUNDS - 1:

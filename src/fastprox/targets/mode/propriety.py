@@ -35,7 +35,7 @@ def endless_directions(
 
     Raises if a coordinate has no curvature at all, before it takes a suspect. `walls` counts the barrier's terms.
     """
-    diagonal = curvature.diagonal()
+    diagonal = curvature.diagonal
     if not (diagonal > 0).all():
         raise improper(target, np.where(diagonal > 0, 0.0, 1.0), "is flat")
     unit = np.sqrt(diagonal)
