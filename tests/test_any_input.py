@@ -70,7 +70,7 @@ def test_any_regression_has_numpys_gradient(data, dim, scale, count, rng):
 @given(problems(), st.sampled_from(SAMPLERS), counts, st.integers(1, 4))
 def test_any_chain_stays_finite_and_in_its_box_or_is_refused(problem, sampler, chains, every):
     target, tuning = problem
-    refusals = ("needs a smooth target", "needs the target's smoothness", "tuning.scale mixes")
+    refusals = ("needs a smooth target", "needs the target's smoothness", "mixes the bounded")
     try:
         run = fp.evolve(target, sampler, steps=9, chains=chains, every=every, tuning=tuning, rng=0)
     except ValueError as error:
