@@ -85,6 +85,69 @@ def test_other_formulas_have_a_prior_for_each_reported_slope(terms):
     assert ", for " not in str(model_of("gaussian", terms, MOVED))
 
 
+# Each of these spans the same model whatever the origin of x. In the data, `room` is 0 or 1 and `k` is its label.
+SPELLINGS = [
+    "x + room + I(x * (room == 1))",
+    "x + C(room) + x:room",
+    "x + room + x:C(room)",
+    "room + x:C(room)",
+    "x + k + I(x * (k == 'v'))",
+    "x + k + x:C(k, contr.sum)",
+    "x + I(room > 0) + x:room",
+    "x + room + I(x * room.astype(float))",
+    "x + room + I((x * room).astype(float))",
+    "x + room + np.where(room == 1, x, 0)",
+    "x + room + x.where(room == 1, 0)",
+    "x + k + np.select([k == 'u', k == 'v'], [x, 3 * x])",
+    "x + room + np.prod([x, room], axis=0)",
+    "x + f + I(x * (f == 'a')) + I(x * (f == 'b'))",
+    "x + I(f == 'a') + I(f == 'b') + x:f",
+    "x + C(h) + x:h",
+    "x + poly(h, 2) + x:C(h)",
+    "x + I(1 / w) + I(x / w)",
+    "x + log(w) + x:np.log10(w)",
+    "x + room * dose + I(x * ((room == 1) & (dose > 0)))",
+    "x + I(x**2) + room + x:C(room) + I(x**2):room",
+    "C(room) / x + age + age:room + x:age",
+    "x * age + C(age > age.median())",
+    "0 + C(room) + x + x:room",
+    "x + x.pow(2)",
+    "x + I(x**2 / x.std())",
+    "np.c_[x, x**2]",
+    "0 + np.vander(x, 3)",
+    "x + np.polyval([1, 2, 3], x)",
+    "(x + C(room) + x:room | g)",
+]
+
+
+@pytest.mark.parametrize("terms", SPELLINGS)
+def test_so_it_does_however_the_terms_are_spelled(terms):
+    assert_same_prior("gaussian", terms, moved=DATA.assign(x=2010 + 6 * DATA.x))
+
+
+@pytest.mark.parametrize(
+    "terms", ["C(x > 3) + I(x * (x > 3))", "I(x > 3) + x:C(x > 3)", "I(x > 3) + np.where(x > 3, x, 0)"]
+)
+def test_so_it_does_for_a_line_that_breaks(terms):
+    first = prior_predictions(model_of("gaussian", f"x + {terms}", DATA.assign(x=3 + DATA.x)))
+    second = prior_predictions(model_of("gaussian", f"x + {terms.replace('3', '2010')}", MOVED))
+    np.testing.assert_allclose(first, second, atol=1e-4 * first.std())
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "x + C(x > 0)",
+        "w + log(w) + I(w > 1)",
+        "x + w + I(x * 7 / w)",
+        "x + age + np.maximum(x, age)",
+        "h + C(h):k + room",
+    ],
+)
+def test_terms_that_only_share_a_column_have_a_prior_for_each_reported_slope(terms):
+    assert ", for " not in str(model_of("gaussian", terms, DATA))
+
+
 def years(family="gaussian", rows=200):
     rng = np.random.default_rng(0)
     data = {"year": rng.integers(2000, 2020, rows), "t": rng.integers(2, size=rows), "g": np.arange(rows) % 5}
@@ -104,6 +167,17 @@ def test_an_interaction_or_a_power_of_years_is_found(family, term):
     y = truth * column + noise
     fit = fitted(fp.Regression(f"y ~ {terms}", data | {"y": y if family == "gaussian" else y > 0}, family=family))
     assert abs(fit[term].mean() - truth) < 5 * fit[term].std() < 1.2 * truth
+
+
+@pytest.mark.parametrize("terms", ["C(t) + year:t", "t + year:C(t)", "t + np.where(t == 1, year, 0)"])
+def test_an_interaction_of_years_is_that_of_least_squares_however_it_is_spelled(terms):
+    data, noise = years()
+    time = data["year"] - 2010
+    y = 0.1 * time * data["t"] + noise
+    best = np.linalg.lstsq(np.column_stack([np.ones(200), time, data["t"], time * data["t"]]), y)[0][3]
+    model = fp.Regression(f"y ~ year + {terms}", data | {"y": y})
+    draws = fitted(model)[model.names[3]]
+    assert draws.mean() == pytest.approx(best, abs=0.006)  # five standard errors at an ESS of 400
 
 
 @pytest.mark.parametrize("origin", [0, 1.7e7])

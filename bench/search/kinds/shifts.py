@@ -12,6 +12,8 @@ from bench.search.problem import Array, Generator, Problem, Weighted, log_unifor
 
 # Each of these spans the same model whatever the origin of x.
 _FORMULAS = ("x * z", "x * w", "x + I(x**2)", "x * C(h)", "x + (x | g)", "x * z + (1 | g)", "x + z + w")
+_FORMULAS += ("x + C(z) + x:z", "x + z + x:C(z)", "x + z + I(x * (z == 1))", "x + z + np.where(z == 1, x, 0)")
+_FORMULAS += ("x + I(z > 0) + x:z", "x + z + I(x * z.astype(float))", "x + arm + I(x * (arm == 'treated'))")
 _ROWS = 6  # whose predictions are compared
 _KEPT = 3000  # of the reference fit's draws, which are taken as independent since it has twice as many effective ones
 
@@ -27,6 +29,7 @@ def _predictions(target: fp.Regression, fit: fp.Fit) -> Array:
 def problem(rng: Generator) -> Problem:
     data = table(rng, int(rng.integers(20, 80)))
     data["w"] = rng.normal(size=len(data["x"]))
+    data["arm"] = np.where(data["z"], "treated", "control")
     eta = data["x"] * (rng.normal(0, 0.5) + rng.normal() * data["z"]) + rng.normal(0, 0.3) * data["x"] ** 2
     outcomes = Outcomes.random(rng, pick(rng, list(FAMILIES)), eta, known_noise=rng.random() < 0.3)
     formula = "y ~ " + pick(rng, _FORMULAS)
