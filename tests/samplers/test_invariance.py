@@ -42,7 +42,7 @@ def check_invariance(name, sampler, tuning):
 def test_exact_samplers_leave_the_target_invariant(sampler, name, tuning):
     bounded = np.isfinite(TARGETS[name].lower).any()
     if sampler.method == "langevin" and bounded and tuning in ("dense", "low-rank"):
-        with pytest.raises(ValueError, match=r"tuning\.scale mixes.*Hamiltonian"):
+        with pytest.raises(ValueError, match=r"mixes the bounded.*Hamiltonian"):
             check_invariance(name, sampler, TUNINGS[tuning])
     else:
         check_invariance(name, sampler, TUNINGS[tuning])

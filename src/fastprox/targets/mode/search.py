@@ -20,6 +20,7 @@ _LOCAL_ITERATIONS = 100  # for a V that is not convex, which down a funnel's nec
 _LAST = 1e-7  # a decrement that one more Newton step squares to rounding
 _SETTLED = 1e-10  # a decrement that a new Hessian would hardly improve on
 _FAR_UP = 1e12  # a V too large to be sampled, so no mode
+_STEEP_GAIN = 0.9  # steepest descent goes on while each step leaves less than this share of such a V
 _PAIRS = 20  # that L-BFGS keeps, at the top of the usual range since gradients cost more than its products
 
 
@@ -85,7 +86,9 @@ class _Search(Newton):
         self.is_steepest = False  # whether the next step ignores the curvature
 
     def run(self, guess: Array | None, iterations: int | None = None) -> Array:
-        x = self.minimise(first_point(self.target, guess), iterations or _ITERATIONS + 2 * self.target.dim).x
+        point = first_point(self.target, guess)
+        self.is_steepest = self._is_far_up(point)
+        x = self.minimise(point, iterations or _ITERATIONS + 2 * self.target.dim).x
         if abs(x).max() > RUNAWAY:
             raise improper(self.target, np.nan_to_num(self.last_move) / abs(x).max(), "falls without end")
         return x
@@ -119,12 +122,17 @@ class _Search(Newton):
         lower, upper = self._cell(point)
         end = np.where(step > 0, upper, lower)
         room = np.where(step == 0, np.inf, (end - point.x) / step)
-        return Path(lambda length: np.where(length >= room, end, point.x + length * step), corner=room.min())
+        # Steepest steps stop where an exponential would be spent, since any point far down a linear tail is lower too.
+        limit = np.log(point.value) if self.is_steepest else RUNAWAY
+        return Path(lambda length: np.where(length >= room, end, point.x + length * step), limit, room.min())
 
     def goes_on(self, point: Point, moved: Point, decrement: float) -> bool:
         self.last_move = moved.x - point.x
         self.pairs.append((self.last_move, moved.smooth_gradient - point.smooth_gradient))
-        self.is_steepest = False
+        if self.is_steepest:
+            self.is_steepest = self._is_far_up(moved) and moved.value < _STEEP_GAIN * point.value
+            self.age = REFRESH
+            return True
         is_newton = self.has_hessian and isinstance(self.curvature, Dense) and not self._reuses_hessian()
         is_quadratic = is_newton and self.terms is None and decrement < 1e-3 * self.last_decrement
         self.last_decrement = decrement
@@ -132,8 +140,11 @@ class _Search(Newton):
         return not (is_quadratic and decrement < _LAST)
 
     def tries_again(self, point: Point, decrement: float) -> bool:
+        if self.is_steepest:
+            self.is_steepest = False
+            return self.age > 0
         if self.age == 0:
-            self.is_steepest = self._is_far_up(point) and not self.is_steepest
+            self.is_steepest = self._is_far_up(point)
             return self.is_steepest
         self.age = REFRESH
         return not (self._reuses_hessian() and decrement < _SETTLED)
