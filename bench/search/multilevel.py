@@ -47,6 +47,9 @@ def regression(formula: str, data: dict[str, Array], outcomes: Outcomes, priors:
     return fp.Regression(formula, columns, family=outcomes.family, priors=priors, **options)
 
 
+_SATURATED = 5  # a change of the predictor that takes a chance from a half to nearly one
+
+
 @dataclass
 class Multilevel:
     """`priors` has a law for each coefficient, each sd and the family's parameter, by the name that a user gives.
@@ -101,7 +104,11 @@ class Multilevel:
                 if name == "cutpoints":
                     estimates = estimates + parameters[name].mean(axis=0)
                 gram = (Z.T @ (precisions * Z))[..., None] * factor
-                effects, log_ratio = _effects(draw, root, gram, Z.T @ (precisions * (estimates - eta)) * factor)
+                residuals = estimates - eta
+                if family.has_trials:
+                    # A row that is all successes is content with any large predictor, so it must not pull that back.
+                    residuals = np.where(residuals * estimates < 0, residuals.clip(-_SATURATED, _SATURATED), residuals)
+                effects, log_ratio = _effects(draw, root, gram, Z.T @ (precisions * residuals) * factor)
                 found |= dict(zip(names, effects, strict=True))
                 eta = eta + Z @ effects
                 correction = correction + log_ratio

@@ -179,16 +179,17 @@ def _shortfall(state: RunState, found: Assessment, cures: Cures) -> str | None:
             f"{names[int(sizes.argmin())]!r} has about {sizes.min():.0f} effective draws, against ess={state.goal.ess}"
         )
     potential = _assess_potential(state)
+    if disagreement := _hidden_disagreement(state, potential):
+        return disagreement
     if potential and potential.ess[0, 0] < _SHARE_OF_POTENTIAL * state.goal.ess:
-        return _hidden_disagreement(state) or f"the potential has about {potential.ess[0, 0]:.0f} effective draws"
-    return _hidden_disagreement(state)
+        return f"the potential has about {potential.ess[0, 0]:.0f} effective draws"
+    return None
 
 
-def _hidden_disagreement(state: RunState) -> str | None:
+def _hidden_disagreement(state: RunState, potential: Assessment | None) -> str | None:
     """A disagreement among the chains that no single coordinate shows, if there is one."""
     if _is_frozen(state):
         return "the chains disagree along a combination of the coordinates, in which they hardly move"
-    potential = _assess_potential(state)
     if potential and (rhat := potential.rhat[0, 0]) > _RHAT_OF_POTENTIAL:
         return f"the chains disagree: R-hat is {rhat:.3f} for the potential, so some are in a denser region"
     return None
@@ -199,8 +200,11 @@ def _assess_potential(state: RunState) -> Assessment | None:
     if state.log_concave is not False or state.trace is None or not TRANSITIONS[state.sampler.method].adjusted:
         return None
     batches = state.finished_batches()
-    values = state.trace[:, : batches.draws, [TRACE.index("value")]]
-    return Batches.of(values, batches.size, values[0, 0]).assess(_is_warm(state))
+    values = state.trace[:, : batches.draws, TRACE.index("value")]
+    # Each batch of each chain is summed as a chain of its own, in one pass.
+    (moments,) = Batches.of(values.reshape(-1, batches.size, 1), batches.size, values[0, :1]).done
+    by_batch = moments.reshape(len(values), len(batches.done), -1).swapaxes(0, 1)
+    return Batches(batches.size, tuple(by_batch)).assess(_is_warm(state))
 
 
 def _is_frozen(state: RunState) -> bool:
@@ -229,7 +233,7 @@ def _is_hopeless(state: RunState, found: Assessment, natural: int) -> bool:
     pooled = max(1, chains / 32) if _is_warm(state) else 1
     slow = not ((found.rhat - 1) * steps * pooled < _PATIENCE * natural).all()
     endless = steps > _PATIENCE * max(natural, state.every or 1) * max(1000, 4 * state.goal.ess / chains)
-    frozen = steps > _STRETCHES * _PATIENCE * natural and _hidden_disagreement(state) is not None
+    frozen = steps > _STRETCHES * _PATIENCE * natural and bool(_hidden_disagreement(state, _assess_potential(state)))
     return slow or endless or frozen or _has_outliers(state, found)
 
 
