@@ -12,6 +12,7 @@ from fastprox._inference.evidence import cut_beside, is_refuted_by, missing_tail
 from fastprox._inference.plan import Plan
 from fastprox._inference.warmup.agreement import along_slowest_direction, share_between_chains
 from fastprox._inference.warmup.causes import divergence_cause, likely_cause
+from fastprox._native.threads import serial_blas
 from fastprox._state.batches import Assessment, Batches
 from fastprox._state.run_state import UNFINISHED, RunState
 from fastprox.errors import ConvergenceError
@@ -214,7 +215,8 @@ def _is_frozen(state: RunState) -> bool:
     if chains * (stretches // 2 - 1) < _FEWEST_CHANGES:
         return False
     means[:, :, state.fixed] = 0
-    return share_between_chains(along_slowest_direction(means)) > _FROZEN
+    with serial_blas():  # idle BLAS threads would spin on the cores that the chains need next
+        return share_between_chains(along_slowest_direction(means)) > _FROZEN
 
 
 def _has_outliers(state: RunState, found: Assessment) -> bool:
