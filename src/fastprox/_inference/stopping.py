@@ -22,9 +22,8 @@ from fastprox.targets.cures import Cures
 RESTARTS = 4  # These make the step 8 times shorter in all, about as far as Stan's adapt_delta=0.999 goes.
 _SHORTER = 0.6  # the factor on the step at each restart
 _RHAT = 1.01  # the usual limit (Vehtari and others, 2021)
-_RHAT_TO_STOP = (
-    1.007  # V mixes several times more slowly than a coordinate, so it gets a looser R-hat and a share of `ess`.
-)
+_RHAT_TO_STOP = 1.007  # with room for the rank-based R-hat that users will compute
+# V mixes several times more slowly than a coordinate, so it gets a looser R-hat and a share of `ess`.
 _RHAT_OF_POTENTIAL, _SHARE_OF_POTENTIAL = 1.05, 0.2
 _SEPARATE = 3  # an R-hat at which chains do not overlap
 _DRIFT = 5.5  # standard errors, which a million healthy coordinates exceed about once in 25 fits

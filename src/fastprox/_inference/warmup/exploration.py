@@ -22,9 +22,8 @@ from fastprox.samplers.hamiltonian import MOST_LEAPS, Hamiltonian, HamiltonianTr
 from fastprox.targets.form import NormalForm
 from fastprox.targets.mode.propriety import improper
 
-WARMUP_CHAINS = (
-    32  # however many are kept, since that fills two threads' vector groups and is enough to judge agreement
-)
+# However many chains are kept, this many fill two threads' vector groups and are enough to judge agreement.
+WARMUP_CHAINS = 32
 OWN_CHAINS = 16  # at least this many of them begin at our own starts and not the user's
 # The mean acceptance that the step aims at. The optimum for a normal law is 0.65, but a shorter step is safer in the
 # tails, and the more so where V is not convex.
