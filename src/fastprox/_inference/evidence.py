@@ -78,7 +78,7 @@ def missing_tail(frame: Frame, state: RunState) -> str | None:
     squares = np.sum(points**2, axis=1, keepdims=True)
     proposed = np.logaddexp.reduce(-squares / (2 * _WIDTHS**2) - dim * np.log(_WIDTHS), axis=1)
     with serial_blas(), np.errstate(all="ignore"):
-        values = np.nan_to_num(form.evaluate(points)[0], nan=np.inf, posinf=np.inf)
+        values = form.values(points)
         weights = np.exp(-values - proposed - np.max(-values - proposed))
         weights /= weights.sum()
         order = np.argsort(-values)

@@ -34,7 +34,7 @@ def plan_as_saved(prepared: Prepared, state: RunState) -> Plan | None:
     if not (_are_same(prepared.arrays, state.source.coordinates) or _is_in_place(plan, state)):
         return None
     form = plan.frame.form
-    return plan if form.is_smooth or np.isfinite(form.evaluate(state.chains.positions)[0]).all() else None
+    return plan if form.is_smooth or form.is_finite_at(state.chains.positions).all() else None
 
 
 def entered_again(prepared: Prepared, state: RunState, runner: Runner) -> tuple[Plan, RunState]:
@@ -60,7 +60,7 @@ def entered_again(prepared: Prepared, state: RunState, runner: Runner) -> tuple[
     form = plan.frame.form
     positions = np.array(plan.frame.enter(points))
     for share in _PULLS if form.has_walls else ():
-        is_outside = ~np.isfinite(form.evaluate(positions)[0])
+        is_outside = ~form.is_finite_at(positions)
         positions[is_outside] += share * (form.anchor - positions[is_outside])
     return plan, replace(state, tuning=tuning, chains=state.chains.moved_to(positions))
 
@@ -83,7 +83,7 @@ def _tuned_again(prepared: Prepared, state: RunState, runner: Runner, keeps_draw
     # Without stored draws only a few chains' points are known, and warm-up's chains stand in for the rest.
     positions = np.array(warm.chains.positions)
     entered = plan.frame.enter(_last_points(state))
-    is_inside = np.isfinite(entered).all(axis=1) & np.isfinite(plan.frame.form.evaluate(entered)[0])
+    is_inside = np.isfinite(entered).all(axis=1) & plan.frame.form.is_finite_at(entered)
     positions[np.flatnonzero(is_inside)] = entered[is_inside]
     return plan, replace(state, chains=state.chains.moved_to(positions))
 

@@ -4,8 +4,6 @@ import warnings
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import numpy as np
-
 from fastprox._engine.chains import Chains
 from fastprox._inference.loop import run_to_goal, supervised
 from fastprox._inference.plan import Plan
@@ -192,7 +190,7 @@ def _evaluated_again(plan: Plan, runner: Runner, chains: Chains) -> Chains:
             f"result's chains have {chains.positions.shape[1]} coordinates, but on this target they would have "
             f"{form.dim}; pass a target built just as the first one was."
         )
-    if not form.is_smooth and not np.isfinite(form.evaluate(chains.positions)[0]).all():
+    if not form.is_smooth and not form.is_finite_at(chains.positions).all():
         raise ValueError("result has a chain where target's potential is not finite; pass the target it came from.")
     if chains.value is None or not engine.kernel.keeps_gradient:
         return chains

@@ -8,7 +8,7 @@ import numpy as np
 from fastprox._native.density import Density, Terms
 from fastprox._native.points import evaluate_points
 from fastprox._native.threads import serial_blas
-from fastprox._validation.checks import Array
+from fastprox._validation.checks import Array, Mask
 from fastprox.targets.smooth import Mapped, Smooth, Surrogate
 from fastprox.targets.terms._penalised import Penalised
 from fastprox.targets.terms.coordinate import CoordinateTerms
@@ -102,6 +102,14 @@ class Objective:
     def evaluate(self, x: Array, *, terms: bool = True) -> tuple[Array, Array]:
         """V and its gradient at the rows of x."""
         return evaluate_points(self.compile(terms=terms), x, True, True)
+
+    def values(self, x: Array) -> Array:
+        """V at the rows of x, with NaN read as outside its domain."""
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(self.evaluate(x)[0], nan=np.inf, posinf=np.inf)
+
+    def is_finite_at(self, x: Array) -> Mask:
+        return np.isfinite(self.evaluate(x)[0])
 
     def reflected(self, x: Array) -> Array:
         """Points outside the box, mirrored into it."""

@@ -117,14 +117,15 @@ class Window:
 
     def __init__(self, looks: list[Chains]) -> None:
         self.looks = looks
+        self._kept = looks[len(looks) // 4 :]
 
     def stacked(self, name: str) -> Array:
         """(chain, look, column)."""
-        return np.stack([getattr(chains, name) for chains in self.looks[len(self.looks) // 4 :]], axis=1)
+        return np.stack([getattr(chains, name) for chains in self._kept], axis=1)
 
     def rows(self, name: str) -> Array:
         """(point, column), look after look."""
-        return np.concatenate([getattr(chains, name) for chains in self.looks[len(self.looks) // 4 :]])
+        return np.concatenate([getattr(chains, name) for chains in self._kept])
 
     @cached_property
     def agreement(self) -> Agreement:

@@ -69,7 +69,7 @@ class _Region:
     def mass(self, others: "list[_Region]", rng: np.random.Generator) -> "_Mass":
         """The mass here that the `others` do not explain."""
         proposals = self.map.leave(rng.standard_normal((_PROPOSALS, self.form.dim)))
-        values = _values(self.form, proposals)
+        values = self.form.values(proposals)
         log_weights = np.where(_is_new(others, proposals, values), self._log_weights(proposals, values), -np.inf)
         sampled = np.logaddexp.reduce(log_weights) - math.log(_PROPOSALS)
         order = np.argsort(-log_weights - rng.gumbel(size=_PROPOSALS))  # a draw by weight, without replacement
@@ -132,7 +132,7 @@ def _weigh_all(
     """Add the region of each candidate that no earlier region explains. Also returns a few that were left in doubt."""
     masses = list(known)
     points = _centres(candidates)
-    values = _values(form, points)
+    values = form.values(points)
     most = np.array([candidate.most_log_mass for candidate in candidates])
     pending = np.ones(len(points), bool)
     doubtful = np.zeros(len(points), bool)
@@ -180,16 +180,18 @@ def _missed_points(exploration: Exploration, masses: list[_Mass], heaviest: _Mas
     First are those of separate regions, and then those of tails, which have a higher V and which chains soon leave.
     """
     shares = np.exp([min(mass.log_ratio(heaviest), 0) for mass in masses])
+    tuned = _Region(exploration)
     separate: list[Array] = []
     tails: list[Array] = []
     for mass, share in zip(masses, shares, strict=True):
         if share < math.exp(-NEGLIGIBLE) or mass.region.exploration is exploration:
             continue
         points = mass.points[:WARMUP_CHAINS]
-        is_missed = _is_missed(exploration, points)
+        values = tuned.form.values(points)
+        is_missed = ~tuned.explains(points, values)
         if is_missed.mean() > _MISSED:
             count = max(_FEWEST_CHAINS, round(WARMUP_CHAINS * share / shares.sum()))
-            is_sparser = np.median(_values(exploration.form, points)) > np.median(_Region(exploration).values)
+            is_sparser = np.median(values) > np.median(tuned.values)
             groups = tails if mass.fitted == -math.inf and is_sparser else separate
             groups.append(np.resize(points[is_missed], (count, points.shape[1])))
     return separate, tails
@@ -213,7 +215,7 @@ def _with_chains_at(exploration: Exploration, separate: Sequence[Array] = (), ta
 
 
 def _is_missed(exploration: Exploration, points: Array) -> Mask:
-    return ~_Region(exploration).explains(points, _values(exploration.form, points))
+    return ~_Region(exploration).explains(points, exploration.form.values(points))
 
 
 def _is_new(regions: list[_Region], points: Array, values: Array) -> Mask:
@@ -222,8 +224,3 @@ def _is_new(regions: list[_Region], points: Array, values: Array) -> Mask:
 
 def _centres(candidates: list[Candidate]) -> Array:
     return np.array([candidate.map.centre for candidate in candidates])
-
-
-def _values(form: NormalForm, points: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return np.nan_to_num(form.evaluate(points)[0], nan=np.inf, posinf=np.inf)

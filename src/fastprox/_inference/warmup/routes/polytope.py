@@ -82,7 +82,7 @@ def _inside(form: NormalForm, chains: Chains) -> Chains:
     """A change of coordinates can round a point beside a wall to its far side, where no path would be accepted."""
     points = chains.positions
     for share in 10.0 ** np.arange(-9, 1):
-        outside = ~np.isfinite(form.evaluate(points)[0])
+        outside = ~form.is_finite_at(points)
         if not outside.any():
             break
         points = np.where(outside[:, None], (1 - share) * points, points)
