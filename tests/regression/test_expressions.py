@@ -303,7 +303,7 @@ def test_no_part_of_a_formula_is_run_as_python(monkeypatch):
 def test_what_terms_learn_is_plain_data():
     terms = built(
         "scale(x) + bs(z, knots=np.quantile(z, [0.5])) + poly(k, 2) + cr(x, df=3) + C(g, Treatment('b'))"
-    )._sides.terms[0]
+    )._specification.sides.terms[0]
     learned = [(factor.templates, factor.learned) for factor in terms.factors.values()]
     assert len(json.dumps([terms.levels, learned], default=np.ndarray.tolist)) < 2000
 

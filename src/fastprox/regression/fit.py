@@ -6,6 +6,9 @@ from fastprox._results import Fit
 from fastprox._validation.checks import Seed, generator
 from fastprox.regression import prediction
 from fastprox.regression.export import outcome_groups
+from fastprox.regression.formula.specification import Column, Specification
+from fastprox.regression.formula.table import Table
+from fastprox.regression.formula.target import Regression
 from fastprox.regression.loo import Loo, loo
 from fastprox.regression.plots import plot_predictive
 from fastprox.regression.target import RegressionTarget
@@ -43,6 +46,28 @@ class RegressionFit(Fit):
             As for `sample`. It does not change the result.
         """
         return loo(_regression(self, target)._model, self._stored("loo()"), threads)
+
+    @property
+    def _specification(self) -> Specification:
+        return self._formula._specification
+
+    @property
+    def _columns(self) -> dict[str, Column]:
+        return self._formula._columns
+
+    @property
+    def _table(self) -> Table:
+        """The fitted one."""
+        return self._formula._table
+
+    @property
+    def _formula(self) -> Regression:
+        model = _regression(self, None)
+        if not isinstance(model, Regression):
+            raise ValueError(
+                "This fit is a GLM's, which has no formula; use model.predict(fit, X), or fit a Regression."
+            )
+        return model
 
     def _data_groups(self, log_likelihood: bool | Target | None, predictive: bool | None) -> dict[str, Any]:
         if not (log_likelihood or predictive or self._state.source.target):

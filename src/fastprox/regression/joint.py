@@ -11,16 +11,15 @@ from fastprox._form._affine import Affine
 from fastprox._form.terms._sum import Sum
 from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
-from fastprox._numerics.operators import Dense, Operator, Sparse
+from fastprox._numerics.operators import Operator, Sparse
 from fastprox._validation.checks import Array
 from fastprox.regression import _joint
+from fastprox.regression.cells import cells_of
 from fastprox.regression.families.family import Likelihood
 from fastprox.regression.glm._likelihood import DenseLikelihood, EffectsDesign, SparseLikelihood
-from fastprox.regression.model import Data, Index, Model
+from fastprox.regression.model import Data, Model
 from fastprox.regression.programs import likelihood_programs
 
-# Rows are merged only if at most this share of them is distinct, since merged binary rows lose the link's fastest path.
-_WORTH_MERGING = 0.7
 _NODES = np.array([NormalDist().inv_cdf((k + 0.5) / 8) for k in range(8)])  # one vector of lanes
 _NODES /= _NODES.std()
 
@@ -125,33 +124,13 @@ def distinct_rows(model: Model) -> tuple[Data, Likelihood]:
     if not informative.all():
         data = data.take(informative)
         likelihood = family.likelihood(data.response)
-    can_merge = isinstance(data.design, Dense) and not family.is_squares
-    found = _cells(data, family.averages_outcomes) if can_merge else None
+    response = data.response
+    outcomes = [] if family.averages_outcomes else [response.y, response.trials]
+    found = None if family.is_squares else cells_of(data, response.noise_scale, response.censored, *outcomes)
     if found is None:
         return data, likelihood
     merged = replace(data.take(found[0]), response=data.response.merged(found[1], family.averages_outcomes))
     return merged, family.merged(data.response, found[1])
-
-
-def _cells(data: Data, averages_outcomes: bool) -> tuple[Index, Index] | None:
-    """One row of each distinct kind, and every row's kind; None if too few rows repeat."""
-    response = data.response
-    columns = [grouping.level[:, None].astype(float) for grouping in data.groupings]
-    columns += [data.design.array, *(grouping.values for grouping in data.groupings)]
-    shared = [response.offset, response.noise_scale, response.censored, response.further_offsets]
-    shared += [] if averages_outcomes else [response.y, response.trials]
-    columns += [column.reshape(len(data), -1) for column in shared if column is not None]
-    # Rows are sorted by a hash of their bits, and then compared in full.
-    multipliers = np.random.default_rng(0)
-    hashes = np.zeros(len(data), np.uint64)
-    for part in columns:
-        bits = np.ascontiguousarray(part).view(np.uint64)
-        hashes += (bits ^ (bits >> 32)) @ (multipliers.integers(2**64, size=part.shape[1], dtype=np.uint64) | 1)
-    _, first, cell = np.unique(hashes, return_index=True, return_inverse=True)
-    if len(first) > _WORTH_MERGING * len(data) or not all((part == part[first[cell]]).all() for part in columns):
-        return None
-    order = np.argsort(first)  # the data's own order keeps a level's rows together
-    return first[order], np.argsort(order)[cell]
 
 
 class Smoothed(NamedTuple):

@@ -36,6 +36,8 @@ class Grouping:
         For each level that the fit never saw, the seed from which its effects are drawn.
     formula : int
         Whose predictor gains them: 0 for the outcome's, or else that of one of the family's `modelled` parameters.
+    is_averaged : bool
+        Each row has a new level of its own, over whose effects a prediction is averaged.
     """
 
     level: Index
@@ -44,6 +46,7 @@ class Grouping:
     first: Index
     unseen_seeds: Sequence[Sequence[int]] = ()
     formula: int = 0
+    is_averaged: bool = False
 
     @property
     def sizes(self) -> Array:
@@ -86,6 +89,13 @@ class Outcome(NamedTuple):
 
     name: str
     levels: tuple[Any, ...] | None
+
+    def reported(self, family: BaseFamily, y: Array) -> Array:
+        """Outcomes as users see them: labels that are numbers as those numbers, and text as its position."""
+        if not family.has_levels or self.levels is None:
+            return y
+        values = np.array(self.levels)
+        return values.astype(float)[y.astype(np.intp)] if values.dtype.kind in "biuf" else y
 
 
 @dataclass(frozen=True, eq=False)
@@ -345,16 +355,9 @@ class Model(Layout):
         data = replace(self.data, groupings=tuple(groupings))
         return replace(self, data=data, priors=replace(self.priors, effect_centring={}))
 
-    def reported(self, y: Array) -> Array:
-        """Outcomes as users see them: labels that are numbers as those numbers, and text as its position."""
-        if not self.family.has_levels or self.outcome.levels is None:
-            return y
-        values = np.array(self.outcome.levels)
-        return values.astype(float)[y.astype(np.intp)] if values.dtype.kind in "biuf" else y
-
     @property
     def observed(self) -> Array:
-        return frozen(self.reported(self.data.response.y).view())
+        return frozen(self.outcome.reported(self.family, self.data.response.y).view())
 
     @cached_property
     def log_concave(self) -> bool:

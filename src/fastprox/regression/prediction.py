@@ -49,7 +49,7 @@ def simulate(model: Model, draws: Array, data: Data, rng: np.random.Generator) -
 
     def outcomes(response: Response, eta: Array, parameters: Array, tile: int) -> Array:
         generator = np.random.default_rng([*entropy, tile])
-        return model.reported(model.family.draw(response, eta, parameters, generator))
+        return model.outcome.reported(model.family, model.family.draw(response, eta, parameters, generator))
 
     return _tabulate(model, draws, data, outcomes)
 

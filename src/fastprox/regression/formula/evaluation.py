@@ -109,7 +109,7 @@ class Factor:
     def values(self, table: Table) -> Any:
         """A column, a `Coded` or a `Basis`."""
         expression = self.expression
-        if self.reads_other_rows:
+        if self.reads_other_rows and not (table.is_fitted and table.changed.isdisjoint(expression.reads)):
             raise ValueError(
                 f"The term {expression.name!r} depends on other rows than its own, so it means something else in "
                 "new_data; use center(x) or scale(x), which remember the fitted rows, or make it a column."

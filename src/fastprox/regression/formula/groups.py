@@ -69,6 +69,14 @@ class Group:
         matrices = [terms.of(table) for terms, _ in self.parts]
         return Grouping(number[which[levels:]], levels, _side_by_side(matrices), self.first, seeds)
 
+    def without_levels(self, table: Table, is_averaged: bool) -> Grouping:
+        """For rows whose effects are zero, or else are averaged over. The table needs no column of levels."""
+        values = np.zeros((table.rows, len(self.columns)))
+        if is_averaged:
+            values = _side_by_side([terms.of(table) for terms, _ in self.parts])
+        level = np.zeros(table.rows, np.intp)
+        return Grouping(level, len(self.combinations), values, self.first, is_averaged=is_averaged)
+
     @property
     def labels(self) -> GroupLabels:
         levels = _texts(self.values, self.combinations, str)

@@ -1,8 +1,8 @@
 """The right-hand sides of a model's formulas: the outcome's, and then those of parameters that have their own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -54,14 +54,23 @@ class RightHandSides:
         groupings = curves + [(number, grouping) for number, _, grouping in fitted]
         return self._data(matrices, response, groupings, is_dense=bool(groupings)), matrices
 
-    def of(self, table: Table, response: Response, entropy: Sequence[int], groups: bool) -> Data:
+    def of(
+        self,
+        table: Table,
+        response: Response,
+        entropy: Sequence[int],
+        groups: Collection[str] | Literal["average"] | None,
+    ) -> Data:
         """New rows. The effects of their unseen levels are seeded by `entropy`, and differently in each formula."""
         response = self._with_offsets(response, table)
         matrices = [terms.of(table) for terms in self.terms]
         groupings: list[tuple[int, Grouping]] = []
         groupings += [(number, curve) for number, smooth in self.smooths for curve in smooth.of(table)]
-        for number, group in self.groups if groups else ():
-            groupings.append((number, group.of(table, [*entropy, number] if number else entropy)))
+        for number, group in self.groups:
+            if groups is None or (groups != "average" and group.name in groups):
+                groupings.append((number, group.of(table, [*entropy, number] if number else entropy)))
+            else:
+                groupings.append((number, group.without_levels(table, groups == "average")))
         return self._data(matrices, response, groupings, is_dense=False)
 
     def _with_offsets(self, response: Response, table: Table) -> Response:
@@ -79,6 +88,25 @@ class RightHandSides:
         splits = np.cumsum([matrix.shape[1] for matrix in matrices[:-1]], dtype=int).tolist()
         design = _design(_side_by_side(matrices)[:, self.dropped :], is_dense)
         return Data(design, response, tuple(replace(each, formula=number) for number, each in groupings), tuple(splits))
+
+    @property
+    def all_terms(self) -> list[FormulaTerms]:
+        """Those of the formulas, of the smooths' `by` and of the groups."""
+        by = [smooth.by for _, smooth in self.smooths if smooth.by is not None]
+        return [*self.terms, *by, *(terms for _, group in self.groups for terms, _ in group.parts)]
+
+    def reads(self, groups: Collection[str] | Literal["average"] | None = None) -> list[str]:
+        """The columns that `of` needs, given these `groups`."""
+        terms = [*self.terms, *(smooth.by for _, smooth in self.smooths if smooth.by is not None)]
+        names: list[str] = []
+        for _, group in self.groups:
+            if groups is None or groups == "average" or group.name in groups:
+                terms += [each for each, _ in group.parts]
+                names += () if groups == "average" else group.factors
+        factors = [factor for each in terms for factor in each.factors.values()]
+        factors += [smooth.factor for _, smooth in self.smooths]
+        factors += [factor for each in self.offsets for factor in each]
+        return list(dict.fromkeys([name for factor in factors for name in factor.expression.reads] + names))
 
     @property
     def columns(self) -> list[str]:

@@ -1,9 +1,11 @@
 """The columns that a formula reads, from any kind of table, in one form."""
 
+import copy
 import datetime
 import decimal
 import numbers
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -28,12 +30,19 @@ class Template(NamedTuple):
 
 
 class Table:
-    """Columns are converted when they are asked for: numbers to 64 bits, and text to a `pandas.Categorical`."""
+    """Columns are converted when they are asked for: numbers to 64 bits, and text to a `pandas.Categorical`.
 
-    def __init__(self, name: str, data: Any) -> None:
+    A table that `is_fitted` holds a copy of the data, and `changed` names the columns that were since replaced.
+    """
+
+    def __init__(self, name: str, data: Any, is_fitted: bool = False) -> None:
         found = tables.read(data)
         if found is None:
             raise TypeError(f"{name} is a {type(data).__name__} with no columns; pass a pandas or Polars DataFrame.")
+        if is_fitted:
+            found = replace(found, columns=[copy.copy(each) if _is_column(each) else each for each in found.columns])
+        self.is_fitted = is_fitted
+        self.changed: frozenset[str] = frozenset()
         lengths = [len(column) for column in found.columns if _is_column(column)]
         self.rows = len(found.rows) if found.rows is not None else max(lengths, default=1)  # a Series is one row
         self.name = name
@@ -54,6 +63,13 @@ class Table:
 
     def __contains__(self, name: str) -> bool:
         return name in self._known
+
+    def with_column(self, name: str, column: Any) -> Self:
+        """The same table with this converted column."""
+        table = copy.copy(self)
+        table._columns = self._columns | {name: column}
+        table.changed = self.changed | {name}
+        return table
 
     def lacks(self, name: str) -> ColumnError:
         listed = ", ".join(map(repr, self.names[:20])) + (", ..." if len(self.names) > 20 else "")

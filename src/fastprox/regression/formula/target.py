@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,12 @@ from fastprox.regression.families.users import UsersFamily
 from fastprox.regression.formula.defaults import default_priors, in_units_of_priors
 from fastprox.regression.formula.outcome import OutcomeReader
 from fastprox.regression.formula.sides import RightHandSides, check_formulas, parameter_syntax
+from fastprox.regression.formula.specification import Column, Specification, columns_of, per_row
 from fastprox.regression.formula.syntax import bad_formula, parse
-from fastprox.regression.formula.table import Table, is_time, time_as_number
+from fastprox.regression.formula.table import Table
 from fastprox.regression.formula.terms import formulaic
 from fastprox.regression.given_priors import with_users_priors
-from fastprox.regression.inputs import check_same_rows, check_switch, checked_response
+from fastprox.regression.inputs import check_switch, checked_response
 from fastprox.regression.model import Data, Layout, Outcome
 from fastprox.regression.naming import names_of, prior_text, variables_of
 from fastprox.regression.target import RegressionTarget
@@ -74,10 +76,9 @@ class Regression(RegressionTarget):
     """
 
     formula: str
-    _outcome: OutcomeReader
-    _sides: RightHandSides
+    _specification: Specification
+    _table: Table  # all the columns that it was given, since averages may be by any of them
     _formulas: dict[str, str]  # of the parameters that have one
-    _options: dict[str, Any]  # for each per-row option given: its column's name, its number, or None for an array
 
     def __init__(
         self,
@@ -95,7 +96,7 @@ class Regression(RegressionTarget):
         formulaic()
         formulas = check_formulas(parameters)
         law = family_of(family, noise_scale, censored is not None, formulas)
-        table = Table("data", data)
+        table = Table("data", data, is_fitted=True)
         given = {"weights": weights, "trials": trials, "noise_scale": noise_scale, "censored": censored}
         given = {name: value for name, value in given.items() if value is not None}
         reserved = [value for value in given.values() if isinstance(value, str)]
@@ -107,7 +108,7 @@ class Regression(RegressionTarget):
         outcome = Outcome(reader.name, reader.levels)
         if outcome.levels and trials is not None:
             raise ValueError(f"trials was given, but {outcome.name} holds labels; it must then count successes.")
-        response = checked_response(law, table.rows, y, outcome, **_per_row(given, table))
+        response = checked_response(law, table.rows, y, outcome, **per_row(given, table))
         rows, matrices = sides.fit(table, response)
         layout = Layout(law, rows)
         if not layout.dim:
@@ -122,6 +123,7 @@ class Regression(RegressionTarget):
             defaults = in_units_of_priors(layout, names, defaults, chosen)
         slopes = [at for at in range(layout.coefficients.stop) if columns[at % len(columns)] != "Intercept"]
         centres_slopes = defaults.effect_centring or defaults.centring.keys() & slopes
+        options = {name: None if np.ndim(value) else value for name, value in given.items()}
         super().__init__(
             layout,
             outcome,
@@ -133,10 +135,9 @@ class Regression(RegressionTarget):
             family=family,
             variables=variables,
             older_files_refusal=_OLDER_DEFAULTS if centres_slopes and not law.is_traced else None,
-            _outcome=reader,
-            _sides=sides,
+            _specification=Specification(Layout(law, rows.take([])), reader, sides, options),
+            _table=table,
             _formulas={name: formulas[name].partition("~")[2].strip() for name in law.modelled},
-            _options={name: None if np.ndim(value) else value for name, value in given.items()},
         )
 
     def __repr__(self) -> str:
@@ -144,6 +145,7 @@ class Regression(RegressionTarget):
 
     def __str__(self) -> str:
         model = self._model
+        sides = self._specification.sides
         lines = [f"Regression: {self.formula}"]
         lines += [f"            {model.family.scale_of(name)} ~ {text}" for name, text in self._formulas.items()]
         lines.append(f"Family: {self.family}, on {len(model.data):,} rows")
@@ -156,9 +158,9 @@ class Regression(RegressionTarget):
         if model.data.response.censored is not None:
             counts = [np.count_nonzero(model.data.response.censored == side) for side in (LEFT, RIGHT)]
             lines.append("Censored: {:,} rows on the left, and {:,} on the right".format(*counts))
-        if smooths := self._sides.smooths:
-            lines.append(f"Smooths: {_listed(f'{self._sides.prefixes[number]}{smooth}' for number, smooth in smooths)}")
-        if groups := self._sides.groups:
+        if smooths := sides.smooths:
+            lines.append(f"Smooths: {_listed(f'{sides.prefixes[number]}{smooth}' for number, smooth in smooths)}")
+        if groups := sides.groups:
             sizes = [f"{group.name} ({len(group.combinations):,} levels)" for _, group in groups]
             lines.append(f"Groups: {_listed(dict.fromkeys(sizes))}")
         count = model.population
@@ -236,31 +238,17 @@ class Regression(RegressionTarget):
         outcomes: bool = False,
     ) -> Data:
         """The rows of `new_data`, with the per-row `options` that the caller needs."""
-        model = self._model
-        given = {name: value for name, value in options.items() if value is not None}
-        if new_data is None:
-            if given:
-                raise ValueError(f"{next(iter(given))} was given without new_data; pass the rows that it is for.")
-            return model.data if groups else replace(model.data, groupings=model.data.curves)
-        table = Table("new_data", new_data)
-        family = model.family
-        for name in options.keys() & self._options.keys() - given.keys():
-            given[name] = self._options[name]
-            if given[name] is None:
-                raise ValueError(f"{name} is missing, but the model has an array of them; pass the new rows' {name}.")
-        y = self._outcome.of(table) if outcomes else None
-        response = checked_response(family, table.rows, y, model.outcome, **_per_row(given, table))
-        return self._sides.of(table, response, rng.integers(2**63, size=2).tolist(), groups)
+        if new_data is not None:
+            table = Table("new_data", new_data)
+            return self._specification.rows(table, rng, options, groups=None if groups else (), outcomes=outcomes)
+        if given := [name for name, value in options.items() if value is not None]:
+            raise ValueError(f"{given[0]} was given without new_data; pass the rows that it is for.")
+        data = self._model.data
+        return data if groups else replace(data, groupings=data.curves)
 
-
-def _per_row(given: dict[str, Any], table: Table) -> dict[str, Any]:
-    """Look up the options that name a column."""
-    if table.labelled.rows is not None:
-        check_same_rows(**{table.name: table.labelled}, **given)
-    for value in given.values():
-        if isinstance(value, str) and is_time(table[value]):
-            raise time_as_number(value)
-    return {name: np.asarray(table[value]) if isinstance(value, str) else value for name, value in given.items()}
+    @cached_property
+    def _columns(self) -> dict[str, Column]:
+        return columns_of(self._specification.sides, self._table)
 
 
 def _listed(items: Any) -> str:
