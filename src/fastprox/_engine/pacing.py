@@ -17,7 +17,7 @@ _MOST_GROWTH = 8  # a job is at most this many times as long as the last, since 
 class Progress:
     """A bar on standard error: always, never, or (None) once the run has proved long, if a person is watching."""
 
-    def __init__(self, show: bool | None, label: str, total: int | None = None) -> None:
+    def __init__(self, show: bool | None, label: str, total: int | None = None, unit: str = "steps") -> None:
         if show not in (None, True, False):
             raise ValueError(f"progress is {show!r}; pass True, False or None.")
         if show is None and not _is_interactive():
@@ -25,6 +25,7 @@ class Progress:
         self.due = time.monotonic() + {None: _BAR_DELAY, True: 0, False: float("inf")}[show]
         self.label = label
         self.total = total
+        self.unit = unit
         self.done = 0
         self.bar: Any = None
 
@@ -50,7 +51,7 @@ class Progress:
         if self.bar is not None:
             self.bar.update(steps)
         elif time.monotonic() >= self.due:
-            self.bar = _new_bar(desc=self.label, total=self.total, initial=self.done, unit=" steps")
+            self.bar = _new_bar(desc=self.label, total=self.total, initial=self.done, unit=f" {self.unit}")
 
 
 def _is_interactive() -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,6 +23,21 @@ from fastprox._validation.checks import Array, Mask
 from fastprox.targets.target import Parameterisation, Target, as_points, check_target
 
 _SAME_ROWS = 1e-9  # saved sums over the constraints' rows may differ by this share, as on another processor
+
+
+class Restriction(NamedTuple):
+    """What a `Composite` adds to its smooth target, once checked."""
+
+    weights: Array
+    terms: CoordinateTerms
+    penalties: tuple[L1, ...]
+    polyhedron: Any
+
+    def of(self, smooth: Target) -> "Composite":
+        """The same penalties, bounds and constraints on another target of the same coordinates."""
+        composite = Composite.__new__(Composite)
+        composite._restrict(smooth, self)
+        return composite
 
 
 class Composite(Target):
@@ -68,6 +83,7 @@ class Composite(Target):
     smooth: Target
     l1: Array
     _stated: NormalForm  # V in the user's coordinates, without the rows of the constraints
+    _restriction: Restriction
     _fixed: Mask
     _polyhedron: Any = None  # those rows and the box, if there are rows or fixed coordinates
 
@@ -96,22 +112,29 @@ class Composite(Target):
         low, high = _check_box(lower, upper, smooth.dim, names)
         weights, penalties = _check_penalty(l1, l1_matrix, smooth.dim, names)
         zeros = np.zeros(smooth.dim)
-        part = smooth.form.smooth
         terms = CoordinateTerms(weights if l1_matrix is None else zeros, zeros, low, high)
+        polyhedron = None
+        if constraints is not None or not (low < high).all():
+            from fastprox.targets.arguments import check_constraints
+
+            polyhedron = check_constraints(constraints, low, high, smooth.names)
+        self._restrict(smooth, Restriction(weights, terms, penalties, polyhedron))
+
+    def _restrict(self, smooth: Target, restriction: Restriction) -> None:
+        weights, terms, penalties, polyhedron = restriction
+        part = smooth.form.smooth
         if part.is_callback and terms.bounded.any():
-            part = InBox(part, low, high)
+            part = InBox(part, terms.lower, terms.upper)
         stated = NormalForm(part, terms, penalties, labels=smooth.labels)
         attributes = {"smooth": smooth, "l1": weights, "model": smooth.model, "_stated": stated}
-        attributes |= {"dim": smooth.dim, "variables": smooth.variables}
-        if constraints is None and (low < high).all():
+        attributes |= {"dim": smooth.dim, "variables": smooth.variables, "_restriction": restriction}
+        if polyhedron is None:
             terms = terms.within_range()
             super().__init__(replace(stated, smooth=recentred(part, terms), terms=terms), **attributes)
             return
         from fastprox._prepare.polyhedra.constrained import constrained
         from fastprox._prepare.polyhedra.interior import check_bounded, find_interior
-        from fastprox.targets.arguments import check_constraints
 
-        polyhedron = check_constraints(constraints, low, high, smooth.names)
         with serial_blas():
             simplified = polyhedron.simplified()
             interior = find_interior(simplified)
