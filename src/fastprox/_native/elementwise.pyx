@@ -43,10 +43,12 @@ def log_ndtr(x):
 
 
 cdef mapped(Function function, values):
-    source = np.require(values, float, ["C", "A"])
-    result = np.empty(source.shape)
-    cdef const double[::1] numbers = source.reshape(-1)
-    cdef double[::1] results = result.reshape(-1)
+    source = np.require(values, float, "A")
+    if not source.flags.forc:
+        source = source.copy("K")
+    result = np.empty_like(source)  # in the same order of axes, so that a transposed array is not copied
+    cdef const double[::1] numbers = source.ravel("K")
+    cdef double[::1] results = result.ravel("K")
     cdef Py_ssize_t first = 0, width = BATCH * LANES, left
     cdef vec x[BATCH]
     cdef vec out[BATCH]

@@ -83,7 +83,7 @@ class RegressionFit(Fit):
         if not log_likelihood and not predictive:
             return {}
         pointwise = prediction.log_likelihood(model, draws, model.data) if log_likelihood else None
-        simulated = prediction.simulate(model, draws, model.data, generator(0)) if predictive else None
+        simulated = prediction.simulate(model, draws, model.data, generator(0), model.outcome) if predictive else None
         return outcome_groups(target.outcome, model.observed, pointwise, simulated)
 
 

@@ -15,7 +15,7 @@ from fastprox.errors import ReliabilityWarning
 from fastprox.regression._psis import leave_one_out
 from fastprox.regression.families.response import LEFT
 from fastprox.regression.model import Model
-from fastprox.regression.prediction import log_likelihood
+from fastprox.regression.prediction import Rows, lanes_of, weighted_logs
 
 # Beyond this Pareto k, no practical number of draws gives a reliable estimate (Vehtari and others, 2024).
 _LARGEST_K = 0.7
@@ -176,15 +176,17 @@ def loo(model: Model, draws: Array, threads: int | None) -> Loo:
     if count < _FEWEST_DRAWS:
         raise ValueError(f"loo() needs at least {_FEWEST_DRAWS} draws, but this fit has {count}; sample again.")
     most = math.ceil(min(count / 5, 3 * math.sqrt(count / _efficiency(draws))))
-    points = np.ascontiguousarray(draws).reshape(count, dim)
+    lanes = lanes_of(model, draws.reshape(count, dim), model.data)
+    effects = model.effects_of(model.data)
     width = min(max(_CHUNK_ENTRIES // count, dim // _COORDINATES_PER_ROW, _FEWEST_ROWS), _MOST_ROWS)
     width -= width % _FEWEST_ROWS  # whole cache lines
 
     def estimate(first: int) -> Array:
-        some = model.data.take(slice(first, first + width))
+        some = Rows(model, model.data, slice(first, first + width), effects)
         # The terms are sorted where they were computed. With a transposed copy as well, each chunk would free enough
         # memory for the allocator to give it back to the system, which doubles the time.
-        terms = log_likelihood(model, points, some, threads=1, order="F").T
+        with np.errstate(over="ignore", invalid="ignore"):
+            terms = np.ascontiguousarray(weighted_logs(model, some.tile(lanes)).T)
         terms.partition(most, axis=1)
         terms[:, :most].sort(axis=1)
         return leave_one_out(terms, most)

@@ -48,6 +48,11 @@ class Grouping:
     formula: int = 0
     is_averaged: bool = False
 
+    @cached_property
+    def unseen_keys(self) -> NDArray[np.uint64]:
+        """Each of those seeds as one word."""
+        return np.concatenate([np.random.SeedSequence(seed).generate_state(1, np.uint64) for seed in self.unseen_seeds])
+
     @property
     def sizes(self) -> Array:
         """Each column's root mean square, or one for a column of zeros."""

@@ -83,7 +83,7 @@ def compare(model: Model, draws: Array, rng: np.random.Generator) -> PredictiveC
     total = draws[..., 0].size
     count = int(np.clip(_MOST_OUTCOMES // len(observed), _FEWEST_SIMULATIONS, _SIMULATIONS))
     chosen = draws[np.divmod(rng.choice(total, count, replace=total < count), draws.shape[1])]
-    outcomes = np.vstack([observed, simulate(model, chosen, model.data, rng)])[:, kept]
+    outcomes = np.vstack([observed, simulate(model, chosen, model.data, rng, model.outcome)])[:, kept]
     if model.data.response.censored is not None:
         _fill_censored(outcomes, model.data.response.censored[kept])
     expected = predict(model, chosen[:_FEWEST_SIMULATIONS], model.data).mean(axis=0)[kept]

@@ -1,133 +1,246 @@
 """What a regression says about rows, given draws of its quantities.
 
-Each function takes (..., dim) draws and any rows, fitted or new, and returns (..., rows).
+Each public function takes (..., dim) draws and any rows, fitted or new. It returns (..., rows), or with `weights`
+(..., items). Inside, arrays have that shape too, but hold each row's draws side by side, as the lanes of vectors.
 """
 
-import threading
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastprox._native.threads import parallel_map
+from fastprox._numerics.operators import Sparse
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
+from fastprox.regression._sums import add_products
+from fastprox.regression.cells import cells_of
 from fastprox.regression.families.response import Response
-from fastprox.regression.model import Data, Index, Layout, Model
+from fastprox.regression.families.special import special
+from fastprox.regression.model import Data, Index, Layout, Outcome
+from fastprox.regression.population import covariances, population_mean, products
 from fastprox.regression.prior_sampling import scaled_effects
 
 # A tile and its temporaries fit in the second-level cache, and take long enough to hide Python's overhead.
 _TILE_ENTRIES = 2**15
-_TILE_ROWS = 512
-_TILES_PER_TASK = 16  # so that a task's rows stay in cache, and Ctrl-C is still prompt
-
-Order = Literal["C", "F"]
-# A statistic takes the rows' outcomes, their linear predictors, the family's parameters and the number of the tile.
-Statistic = Callable[[Response, Array, Array, int], Array]
+_BAND = 128  # the draws of one task, unless there are too few rows to fill a tile
+_FEWEST_TO_MERGE = 256  # with fewer draws, finding equal rows costs more than it saves
 
 
-def predict(model: Model, draws: Array, data: Data, link: bool = False) -> Array:
+class Entries(NamedTuple):
+    """Those of a sparse matrix that are not zero."""
+
+    rows: Index
+    columns: Index
+    values: Array
+
+    @classmethod
+    def of(cls, rows: Any, columns: Any, values: Any) -> Self:
+        """From arrays that broadcast. Zeros are dropped, since they would turn an infinite draw into NaN."""
+        rows, columns, values = np.broadcast_arrays(rows, columns, values)
+        kept = values != 0
+        return cls(rows[kept].astype(np.intp), columns[kept].astype(np.intp), values[kept].astype(float))
+
+
+class Weights(NamedTuple):
+    """Row i adds values[i] times its own statistic to item[i], one of `items` sums."""
+
+    item: Index
+    values: Array
+    items: int
+
+
+class Tile(NamedTuple):
+    """Some rows under some draws. `spread`, if any, is the sd of the effects that are averaged over, shaped as eta."""
+
+    response: Response
+    eta: Array
+    spread: Array | None
+    parameters: Array
+    first_draw: int
+    first_row: int
+
+
+def predict(
+    layout: Layout,
+    draws: Array,
+    data: Data,
+    link: bool = False,
+    weights: Weights | None = None,
+    threads: int | None = None,
+) -> Array:
     """Each row's mean outcome, or with `link` its linear predictor. Labels add a last axis."""
-    family = model.family
+    family = layout.family
 
-    def mean(response: Response, eta: Array, parameters: Array, tile: int) -> Array:
-        return family.mean(eta, parameters)
+    def mean(tile: Tile) -> Array:
+        if tile.spread is None:
+            return family.mean(tile.eta, tile.parameters)
+        return population_mean(family, tile.eta, tile.spread, tile.parameters, tile.first_draw)
 
-    def predictor(response: Response, eta: Array, parameters: Array, tile: int) -> Array:
+    def predictor(tile: Tile) -> Array:
         if data.splits:
-            return eta[:, 0]
-        return eta.reshape(-1, model.predictors, eta.shape[-1]).mT if family.has_predictor_per_level else eta
+            return tile.eta[:, 0]
+        return tile.eta.reshape(len(tile.eta), layout.predictors, -1).mT if family.has_predictor_per_level else tile.eta
 
-    if link:
-        return _tabulate(model, draws, data, predictor, depth=model.predictors if family.has_predictor_per_level else 0)
-    return _tabulate(model, draws, data, mean, depth=data.response.levels)
+    depth = layout.predictors * family.has_predictor_per_level if link else data.response.levels
+    return _tabulate(layout, draws, data, predictor if link else mean, weights, threads, depth, merges=True)
 
 
-def simulate(model: Model, draws: Array, data: Data, rng: np.random.Generator) -> Array:
-    """A new outcome for each row. Each tile has a generator of its own, so the threads do not matter."""
+def simulate(
+    layout: Layout,
+    draws: Array,
+    data: Data,
+    rng: np.random.Generator,
+    outcome: Outcome,
+    weights: Weights | None = None,
+    threads: int | None = None,
+) -> Array:
+    """A new outcome for each row. With `weights`, labels add a last axis, and each counts as 1 in its own place.
+
+    Each tile has a generator of its own, so the threads do not matter.
+    """
     entropy = rng.integers(2**63, size=2).tolist()
+    depth = 0 if weights is None else data.response.levels
 
-    def outcomes(response: Response, eta: Array, parameters: Array, tile: int) -> Array:
-        generator = np.random.default_rng([*entropy, tile])
-        return model.outcome.reported(model.family, model.family.draw(response, eta, parameters, generator))
+    def outcomes(tile: Tile) -> Array:
+        generator = np.random.default_rng([*entropy, tile.first_draw, tile.first_row])
+        eta = tile.eta if tile.spread is None else tile.eta + tile.spread * generator.standard_normal(tile.eta.shape)
+        y = layout.family.draw(tile.response, eta, tile.parameters, generator)
+        return y[..., None] == np.arange(depth) if depth else outcome.reported(layout.family, y)
 
-    return _tabulate(model, draws, data, outcomes)
-
-
-def log_likelihood(model: Model, draws: Array, data: Data, threads: int | None = None, order: Order = "C") -> Array:
-    """Each row's normalised log likelihood, times its weight. `order` is the result's layout in memory."""
-
-    def weighted(response: Response, eta: Array, parameters: Array, tile: int) -> Array:
-        logs = model.family.log_probability(response, eta, parameters)
-        if (response.weights == 1).all():
-            return logs
-        return np.where(response.weights > 0, response.weights * logs, 0)
-
-    return _tabulate(model, draws, data, weighted, threads=threads, order=order)
+    return _tabulate(layout, draws, data, outcomes, weights, threads, depth)
 
 
-def _linear_predictor(layout: Layout, data: Data, draws: Array, index: Index, values: Array) -> Array:
-    """(draws, rows), or (draws, predictors, rows) if there are several. The last two are `layout.effects_of(data)`."""
-    if data.splits:
-        return np.stack(data.predictors(draws, index, values), axis=1)
-    coefficients = draws[:, layout.coefficients].reshape(len(draws) * layout.predictors, data.design.shape[1])
-    eta = np.ascontiguousarray(data.design.apply(coefficients)).reshape(len(draws), layout.predictors, len(data))
-    for w, factor in enumerate(values.T):
-        eta += draws[:, index[:, :, w]] * factor
-    if data.response.offset is not None:
-        eta += data.response.offset
-    return eta if layout.predictors > 1 else eta[:, 0]
+def log_likelihood(layout: Layout, draws: Array, data: Data, threads: int | None = None) -> Array:
+    """Each row's normalised log likelihood, times its weight."""
+    return _tabulate(layout, draws, data, lambda tile: weighted_logs(layout, tile), None, threads)
+
+
+def weighted_logs(layout: Layout, tile: Tile) -> Array:
+    logs = layout.family.log_probability(tile.response, tile.eta, tile.parameters)
+    weights = tile.response.weights
+    return logs if (weights == 1).all() else np.where(weights > 0, weights * logs, 0)
+
+
+class Rows:
+    """A few rows, as linear maps from the `lanes` of draws to their predictors."""
+
+    def __init__(self, layout: Layout, data: Data, span: slice, effects: tuple[Index, Array]) -> None:
+        """`effects` is `layout.effects_of(data)`."""
+        self.layout = layout
+        self.first = span.start
+        self.data = data = data.take(span)
+        index = effects[0][:, span]
+        values = effects[1][span]
+        width = data.design.shape[1]
+        formulas = np.array([each.formula for each in data.groupings for _ in each.values.T], int)
+        is_averaged = np.array([each.is_averaged for each in data.groupings for _ in each.values.T], bool)
+        rows = np.arange(len(data))[:, None]
+        # For each predictor: its columns of the design, where their coefficients begin, its offset and its effects.
+        self.parts = [
+            (
+                data.design.array[:, columns],
+                copy * width + columns.start,
+                data.response.offset_of(formula),
+                Entries.of(rows, index[copy], values * ((formulas == formula) & ~is_averaged)),
+            )
+            for copy in range(layout.predictors)
+            for formula, columns in enumerate(data.columns)
+        ]
+        self.products = products(layout, data)
+
+    def tile(self, lanes: Array, variances: Array | None = None, first_draw: int = 0) -> Tile:
+        """`variances` is the draws' `covariances`, for rows whose effects are averaged over."""
+        eta = np.empty((len(self.parts), len(self.data), lanes.shape[1]))
+        for out, (design, start, offset, effects) in zip(eta, self.parts, strict=True):
+            coefficients = lanes[start : start + design.shape[1]]
+            if isinstance(self.data.design, Sparse):
+                out[...] = design @ coefficients
+            else:
+                np.matmul(design, coefficients, out)
+            if offset is not None:
+                out += offset[:, None]
+            add_products(out, lanes, *effects)
+        spread = None if variances is None else _by_draw(np.sqrt((self.products @ variances).clip(0)))
+        parameters = lanes[self.layout.parameters].T
+        return Tile(self.data.response, _by_draw(eta), spread, parameters, first_draw, self.first)
+
+
+def _by_draw(array: Array) -> Array:
+    """(predictors, rows, draws) as a family takes it: (draws, rows), or (draws, predictors, rows) for several."""
+    return array[0].T if len(array) == 1 else array.transpose(2, 0, 1)
+
+
+def lanes_of(layout: Layout, draws: Array, data: Data, first_draw: int = 0) -> Array:
+    """The `extended` draws, followed by effects for each grouping's unseen levels, with a column for each draw."""
+    parts = [layout.extended(draws).T]
+    for block, grouping in zip(layout.blocks, data.groupings, strict=False):
+        if grouping.unseen_seeds:
+            noise = _normals(grouping.unseen_keys, first_draw, len(draws), block.q)
+            parts.append(scaled_effects(block, draws, noise).T)
+    return np.concatenate(parts, out=np.empty((sum(map(len, parts)), len(draws))))
+
+
+def _normals(keys: Any, first: int, count: int, q: int) -> Array:
+    """(count, keys, q) standard normals, from draw `first` on. Each key seeds SplitMix64, which can begin anywhere."""
+    places = np.arange(first * q, (first + count) * q, dtype=np.uint64).reshape(count, 1, q)
+    bits = keys[:, None] + places * 0x9E3779B97F4A7C15
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return special().ndtri((((bits ^ (bits >> 31)) >> 12) + 0.5) * 2.0**-52)
 
 
 def _tabulate(
     layout: Layout,
     points: Array,
     data: Data,
-    statistic: Statistic,
-    *,
+    statistic: Callable[[Tile], Array],
+    weights: Weights | None,
+    threads: int | None,
     depth: int = 0,
-    threads: int | None = None,
-    order: Order = "C",
+    merges: bool = False,
 ) -> Array:
-    """`statistic` for each of (..., dim) points and each row: (..., rows), with a last axis of `depth` if not zero."""
-    draws = _with_unseen_levels(layout, layout.extended(points.reshape(-1, layout.dim)), data)
+    """The weighted sums of `statistic`, with a last axis of `depth` if that is not zero. It `merges` equal rows."""
+    draws = points.reshape(-1, layout.dim)
     count = len(draws)
-    rows = len(data)
+    item, values, items = weights or Weights(np.arange(len(data)), np.ones(len(data)), len(data))
     checks.fits_in_memory(
-        f"{count} draws for {rows} rows", float(count) * rows * (depth or 1), "pass fewer draws or rows"
+        f"{count} draws for {items} rows", float(count) * items * (depth or 1), "pass fewer draws or rows"
     )
-    table = np.empty((count, rows, depth) if depth else (count, rows), order=order)
-    index, values = layout.effects_of(data)
-    width = max(1, min(rows, _TILE_ROWS))
-    height = max(1, _TILE_ENTRIES // (width * (depth or layout.predictors)))
-    # Each thread keeps its latest tile until it has made the next, so that their memory is used again and again. If a
-    # task freed all of it, the allocator would give it back to the system, and the next task would fault it in.
-    latest = threading.local()
+    cell = np.arange(len(data))
+    if merges and count >= _FEWEST_TO_MERGE and (found := cells_of(data)):
+        data = data.take(found[0])
+        cell = found[1]
+    entries = _TILE_ENTRIES // max(depth, layout.predictors * len(data.columns))
+    height = max(1, min(count, _BAND * max(1, entries // (_BAND * max(len(data), layout.dim)))))
+    width = max(1, entries // height)
+    effects = layout.effects_of(data)
+    tiles = [Rows(layout, data, slice(left, left + width), effects) for left in range(0, len(data), width)]
+    sums = _sums_by_tile(Entries.of(item, cell, values), width, len(tiles))
+    table = np.zeros((items, depth or 1, count))
 
-    def fill(corner: tuple[int, int]) -> None:
-        top, left = corner
-        span = slice(left, left + width)
-        part = data.take(span)
-        for first in range(top, min(top + _TILES_PER_TASK * height, count), height):
-            some = draws[first : first + height]
-            with np.errstate(over="ignore", invalid="ignore"):
-                eta = _linear_predictor(layout, part, some, index[:, span], values[span])
-                found = statistic(part.response, eta, some[:, layout.parameters], first * rows + left)
-            table[first : first + height, span] = found
-            latest.tile = eta, found
+    def fill(first: int) -> None:
+        some = draws[first : first + height]
+        lanes = lanes_of(layout, some, data, first)
+        variances = covariances(layout, data, some)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for rows, own in zip(tiles, sums, strict=True):
+                # A tile is kept until the next is made, or the allocator would give its memory back to the system.
+                found = statistic(rows.tile(lanes, variances, first))
+                for level, part in enumerate(found.T if depth else [found.T]):
+                    add_products(table[:, level, first : first + height], np.ascontiguousarray(part, float), *own)
 
-    # Neighbouring tasks take different draws, so that their threads do not wait on the same new pages.
-    corners = [(top, left) for left in range(0, rows, width) for top in range(0, count, _TILES_PER_TASK * height)]
-    parallel_map(fill, corners, threads)
-    return table.reshape(*points.shape[:-1], *table.shape[1:])
+    parallel_map(fill, range(0, count, height), threads)
+    return table.transpose(2, 0, 1).reshape(*points.shape[:-1], items, *[depth] * bool(depth))
 
 
-def _with_unseen_levels(layout: Layout, draws: Array, data: Data) -> Array:
-    """The draws, followed by effects for each grouping's unseen levels."""
-    parts = [draws]
-    for block, grouping in zip(layout.blocks, data.groupings, strict=False):
-        if grouping.unseen_seeds:
-            shape = len(draws), block.q
-            noise = [np.random.default_rng(seed).standard_normal(shape) for seed in grouping.unseen_seeds]
-            parts.append(scaled_effects(block, draws, np.stack(noise, axis=1)))
-    return np.hstack(parts) if len(parts) > 1 else draws
+def _sums_by_tile(entries: Entries, width: int, tiles: int) -> list[Entries]:
+    """For each tile of `width` columns, its entries in order of rows, with those in one place added up."""
+    tile, column = np.divmod(entries.columns, width)
+    items = entries.rows.max(initial=0) + 1
+    places, which = np.unique((tile * items + entries.rows) * width + column, return_inverse=True)
+    rest, column = np.divmod(places, width)
+    tile, row = np.divmod(rest, items)
+    edges = np.searchsorted(tile, np.arange(1, tiles))
+    parts = [np.split(each, edges) for each in (row, column, np.bincount(which, entries.values))]
+    return list(map(Entries, *parts))

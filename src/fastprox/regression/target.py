@@ -179,7 +179,7 @@ class RegressionTarget(Target):
 
     def _simulate(self, fit: Any, data: Data, rng: np.random.Generator) -> Array:
         draws = self.prior_draws(PRIOR_DRAWS, rng)[None] if fit is None else checked_draws(self, fit)
-        return prediction.simulate(self._model, draws, data, rng)
+        return prediction.simulate(self._model, draws, data, rng, self._model.outcome)
 
     def _log_likelihood(self, fit: Any, data: Data) -> Array:
         return prediction.log_likelihood(self._model, checked_draws(self, fit), data)

@@ -1,0 +1,3 @@
+from numpy.typing import NDArray
+
+def add_products(out: NDArray, x: NDArray, rows: NDArray, columns: NDArray, values: NDArray) -> None: ...
