@@ -3,22 +3,17 @@
 import html
 from collections.abc import Sequence
 
-_NAME_WIDTH = 32
-
-
-def short_name(name: str) -> str:
-    """Fit a name on one short line, keeping both ends, where names usually differ."""
-    name = "".join(letter if letter.isprintable() else " " for letter in name)
-    keep = (_NAME_WIDTH - 3) // 2
-    return name if len(name) <= _NAME_WIDTH else f"{name[:keep]}...{name[-keep:]}"
+from fastprox._diagnostics.names import columns, short_names
 
 
 def as_text(rows: Sequence[Sequence[str]]) -> str:
     """Align a heading row and body rows, each led by its name."""
-    rows = [[short_name(name), *cells] for name, *cells in rows]
-    name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    names = [rows[0][0], *short_names(row[0] for row in rows[1:])]
+    name_width = max(map(columns, names))
+    _, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join(
-        "  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in rows
+        "  ".join([name + " " * (name_width - columns(name)), *map(str.rjust, row[1:], widths)]).rstrip()
+        for name, row in zip(names, rows, strict=True)
     )
 
 

@@ -15,6 +15,7 @@ from fastprox._diagnostics import _table
 from fastprox._diagnostics._series import Series, per_quantity
 from fastprox._diagnostics.agreement import rhat_candidates, suitable_rhat
 from fastprox._diagnostics.effective_size import bulk_size, error_of_mean, tail_size
+from fastprox._diagnostics.names import short_names
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Mask, as_named_draws
 
@@ -195,7 +196,12 @@ class Summary:
         rows = np.flatnonzero(found)
         if order_by is not None:
             rows = rows[np.argsort(order_by[rows], kind="stable")]
-        listed = ", ".join(_table.short_name(self.names[row]) or "''" for row in rows[:3])
+        if not len(rows):
+            return ""
+        # The neighbours are there so that each name keeps what tells it from theirs.
+        beside = dict.fromkeys([*rows[:3], *np.clip([rows[:3] - 1, rows[:3] + 1], 0, len(self) - 1).flat])
+        short = short_names(self.names[row] for row in beside)
+        listed = ", ".join(name or "''" for name in short[: len(rows[:3])])
         return listed if len(rows) <= 3 else f"{listed} and {len(rows) - 3:,} more"
 
     def _rows(self) -> list[list[str]]:

@@ -1,5 +1,6 @@
 """The result of `sample`."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from fastprox._diagnostics.summary import Summary, summarize
 from fastprox._native.threads import parallel_map
 from fastprox._results.base import Result
 from fastprox._results.export import to_arviz, to_dataframe
+from fastprox._results.patterns import selected
 from fastprox._results.plot import plot_posterior
 from fastprox._state.batches import GROUPS
 from fastprox._validation.checks import Array
@@ -71,17 +73,33 @@ class Fit(Result):
         """Steps per draw."""
         return self._state.thin
 
-    def summary(self, *, probability: float = 0.95) -> Summary:
+    def summary(self, names: str | Iterable[str] | None = None, *, probability: float = 0.95) -> Summary:
         """Each coordinate's mean, sd, central interval, Monte Carlo error, bulk and tail ESS and R-hat.
 
         With `keep="moments"` there is no interval, and the diagnostics come from batch means.
-        """
-        fixed = list(self._state.fixed)
-        values = self._state.source.points[0, fixed]
-        population = next((each.start for each in self._state.variables or () if each.is_effect), None)
-        return self._summary(probability).leading_with(population).with_constants(fixed, values, self._state.unvaried)
 
-    def _summary(self, probability: float) -> Summary:
+        Parameters
+        ----------
+        names : str or list of str, optional
+            Compute only these rows, in the fit's own order. In a pattern such as "treatment*", the star stands for
+            any text, and nothing else is special. A variable's name, such as "Intercept|g", selects all its entries.
+        probability : float
+            The mass of the interval.
+        """
+        state = self._state
+        variables = state.variables or ()
+        if names is None:
+            places = list(range(len(self.names)))
+            leading = next((each.start for each in variables if each.is_effect), None)
+        else:
+            places = selected("names", names, self.names, variables)
+            leading = len(places)
+        fixed = np.flatnonzero(np.isin(places, state.fixed))
+        values = state.source.points[0, places][fixed]
+        unvaried = np.flatnonzero(np.isin(places, state.unvaried))
+        return self._summary(places, probability).leading_with(leading).with_constants(fixed, values, unvaried)
+
+    def _summary(self, places: list[int], probability: float) -> Summary:
         notes = [f"{caption}."] if (caption := self._state.source.caption) else []
         if not self.converged:
             notes.append(f"This fit has not converged: {self._state.shortfall}.")
@@ -94,17 +112,29 @@ class Fit(Result):
                 f"{self.stats.divergences:,} proposals diverged. That does no harm if the potential is convex, as it "
                 "was found to be where they began."
             )
+        names = [self.names[at] for at in places]
+        some = places if len(places) < len(self.names) else slice(None)  # a slice copies nothing
         if self.draws is not None:
-            return summarize(self.draws, self.names, probability=probability, notes=notes)
-        found = self._state.finished_batches().assess()
-        sd = np.sqrt(self.variance)
+            return summarize(self.draws[:, :, some], names, probability=probability, notes=notes)
+        found = self._state.finished_batches().take(some).assess()
+        sd = np.sqrt(self.variance[some])
         ess = found.ess[0]
-        columns = {"mean": self.mean, "sd": sd, "mcse": sd / np.sqrt(ess), "ess": ess, "rhat": found.rhat.max(axis=0)}
-        return Summary(self.names, columns, nested=len(self._state.chains) > GROUPS, notes=notes)
+        rhat = found.rhat.max(axis=0)
+        columns = {"mean": self.mean[some], "sd": sd, "mcse": sd / np.sqrt(ess), "ess": ess, "rhat": rhat}
+        return Summary(names, columns, nested=len(self._state.chains) > GROUPS, notes=notes)
 
     def plot(self, coordinates: Any = None) -> "Figure":
-        """Densities and traces of the first eight coordinates, or of those given by name or position."""
-        return plot_posterior(self._stored("plot()"), self.names, coordinates=coordinates)
+        """Densities and traces of the coordinates given by position, by name or by the patterns of `summary`.
+
+        The default is the first eight. A regression's sds and its family's parameters take the place of later ones.
+        """
+        variables = self._state.variables or ()
+        draws = self._stored("plot()")
+        return plot_posterior(draws, self.names, coordinates=coordinates, variables=variables, featured=self._featured())
+
+    def _featured(self) -> list[int]:
+        """The coordinates that `plot` shows however many come before them, with the most important first."""
+        return []
 
     def to_dataframe(self) -> "DataFrame":
         """A copy of the draws as a pandas table, with a row for each draw and a column for each of `names`.

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastprox._diagnostics._table import short_name
+from fastprox._diagnostics.names import short_names
+from fastprox._results.patterns import matches
 from fastprox._validation.checks import as_named_draws
+from fastprox._validation.variables import Variable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _DEFAULT_ROWS = 8
+_LEAST_LEADING = 4  # the first coordinates keep this many rows, however many others are featured
 _MOST_ROWS = 60
 _TRACES = 4
 _TRACE_POINTS = 2000
 
 
 def plot_posterior(
-    draws: ArrayLike, names: Iterable[object], *, coordinates: Iterable[int | str] | int | str | None = None
+    draws: ArrayLike,
+    names: Iterable[object],
+    *,
+    coordinates: Iterable[int | str] | int | str | None = None,
+    variables: Sequence[Variable] = (),
+    featured: Sequence[int] = (),
 ) -> Figure:
     """Plot each coordinate's density and traces.
 
@@ -30,7 +38,8 @@ def plot_posterior(
     those of the first four chains, over the band that holds 90% of all chains when there are many.
     """
     array, labels = as_named_draws(draws, names)
-    rows = list(range(min(len(labels), _DEFAULT_ROWS))) if coordinates is None else _rows(coordinates, labels)
+    rows = _default_rows(len(labels), featured) if coordinates is None else _rows(coordinates, labels, variables)
+    titles = short_names(labels[row] for row in rows)
 
     from matplotlib import pyplot
 
@@ -42,39 +51,44 @@ def plot_posterior(
         squeeze=False,
         layout="constrained",
     )
-    for row, (left, right) in zip(rows, axes, strict=True):
+    for row, title, (left, right) in zip(rows, titles, axes, strict=True):
         values = array[:, :, row].astype(np.float64)
         values[~np.isfinite(values)] = np.nan
-        left.set_title(short_name(labels[row]), loc="left", fontsize="medium", parse_math=False, usetex=False)
+        left.set_title(title, loc="left", fontsize="medium", parse_math=False, usetex=False)
         _draw_density(left, values)
         _draw_traces(right, values)
     axes[-1, 1].set_xlabel("draw" if array.shape[1] > 1 else "chain")
     if coordinates is None and len(rows) < len(labels):
-        figure.suptitle(
-            f"The first {len(rows)} of {len(labels):,} coordinates; choose others with coordinates=",
-            fontsize="medium",
-        )
+        which = f"The first {len(rows)}" if rows[-1] < len(rows) else len(rows)
+        figure.suptitle(f"{which} of {len(labels):,} coordinates; choose others with coordinates=", fontsize="medium")
     return figure
 
 
-def _rows(coordinates: Iterable[int | str] | int | str, names: tuple[str, ...]) -> list[int]:
+def _default_rows(dim: int, featured: Sequence[int]) -> list[int]:
+    leading = range(min(dim, _DEFAULT_ROWS))
+    wanted = list(dict.fromkeys([*leading[:_LEAST_LEADING], *featured]))[:_MOST_ROWS]
+    further = [row for row in leading if row not in wanted]
+    return sorted([*wanted, *further][: max(len(wanted), _DEFAULT_ROWS)])
+
+
+def _rows(coordinates: Any, names: tuple[str, ...], variables: Sequence[Variable]) -> list[int]:
     many = isinstance(coordinates, Iterable) and not isinstance(coordinates, str)
     rows = []
-    for wanted in coordinates if many else [coordinates]:  # type: ignore[union-attr]
-        if isinstance(wanted, str) and wanted in names:
-            rows.append(names.index(wanted))
+    for wanted in coordinates if many else [coordinates]:
+        if isinstance(wanted, str):
+            rows += matches("coordinates", str(wanted), names, variables)
         elif (
             isinstance(wanted, int | np.integer) and not isinstance(wanted, bool) and -len(names) <= wanted < len(names)
         ):
-            rows.append(int(wanted))
+            rows.append(int(wanted) % len(names))
         else:
             raise ValueError(
                 f"coordinates holds {wanted!r}; pass positions from 0 to {len(names) - 1}, "
                 f"or names such as {names[0]!r}."
             )
     if not 1 <= len(rows) <= _MOST_ROWS:
-        raise ValueError(f"coordinates has {len(rows)} entries; pass from 1 to {_MOST_ROWS} for one figure.")
-    return rows
+        raise ValueError(f"coordinates selects {len(rows):,} quantities; pass from 1 to {_MOST_ROWS} for one figure.")
+    return list(dict.fromkeys(rows))
 
 
 def _draw_density(axes: Axes, values: NDArray[np.float64]) -> None:

@@ -92,13 +92,16 @@ class Batches:
             done.append(np.hstack([*columns[0], *columns[1]]))
         return cls(size, tuple(done))
 
+    def take(self, places: list[int] | slice) -> Self:
+        """The batches of some of the coordinates."""
+        return type(self)(self.size, tuple(moments.reshape(len(moments), 4, -1)[:, :, places] for moments in self.done))
+
     def _parts(self) -> Iterator[tuple[slice, Self]]:
         """The batches of a few coordinates at a time, so that working arrays are small beside the draws."""
-        shaped = [moments.reshape(len(moments), 4, -1) for moments in self.done]
-        width = max(_LEAST_WIDTH, _PART // (len(shaped) * len(shaped[0])))
-        for first in range(0, shaped[0].shape[2], width):
+        width = max(_LEAST_WIDTH, _PART // (len(self.done) * len(self.done[0])))
+        for first in range(0, self.done[0][0].size // 4, width):
             where = slice(first, first + width)
-            yield where, type(self)(self.size, tuple(moments[:, :, where] for moments in shaped))
+            yield where, self.take(where)
 
     def _split(self) -> tuple[Array, Array]:
         """Means of shape (batch, chain, 2, dim), and the mean over batches and chains of the squares."""

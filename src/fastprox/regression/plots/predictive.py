@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastprox._diagnostics._table import short_name
+from fastprox._diagnostics.names import short_name
 from fastprox._validation.checks import Array
 from fastprox.regression.families.response import LEFT, UNCENSORED
 from fastprox.regression.model import Model
