@@ -10,7 +10,7 @@ from fastprox.regression.formula.specification import Column, Specification
 from fastprox.regression.formula.table import Table
 from fastprox.regression.formula.target import Regression
 from fastprox.regression.loo import Loo, loo
-from fastprox.regression.plots import plot_predictive
+from fastprox.regression.plots.predictive import plot_predictive
 from fastprox.regression.target import RegressionTarget
 from fastprox.targets.target import Target, check_target
 
