@@ -36,7 +36,7 @@ SECTIONS = {
 }
 # The members through which the package's own layers talk to each other, by the class that has them or passes them on.
 INTERNAL = {
-    "Target": "as_gaussian as_product caption check_feasible constants coordinates fit_class form "
+    "Target": "as_gaussian as_product caption check_feasible constants coordinates description fit_class form "
     "is_reparameterised labels marks mismatch model parameterise variables",
     "Gaussian": "normal",
     "Product": "marginal_name",

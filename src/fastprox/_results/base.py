@@ -59,7 +59,7 @@ class Result:
         return Stats.of(self._state.chains, self._state.seconds, self._state.warmup)
 
     def save(self, path: Path) -> None:
-        """Write a file for `load` and `resume`. It holds no target, and no function of yours.
+        """Write a file for `load` and `resume`. It holds no rows of data, and no function of yours.
 
         Whatever happens, `path` holds either its old contents or the whole result.
         """

@@ -31,7 +31,7 @@ class Source:
     """The target and the call that a result came from.
 
     V is evaluated for a fingerprint only when the result is saved, pickled or resumed on another target object. A
-    pickle holds that fingerprint in place of the target.
+    pickle holds that fingerprint and the target's `description` in place of the target.
 
     Attributes
     ----------
@@ -43,6 +43,10 @@ class Source:
         The call whose checkpoint this is.
     caption, fit_class
         The target's, which a file keeps.
+    saved_description : dict or None
+        The `description` of a target that is gone.
+    supplement : object
+        What the user passed to `load` beside the file. It may be code, so no file or pickle keeps it.
     """
 
     target: Target | None
@@ -53,6 +57,8 @@ class Source:
     taken: Fingerprint | None = None
     caption: str | None = None
     fit_class: str = "Fit"
+    saved_description: dict[str, Any] | None = None
+    supplement: Any = None
 
     @classmethod
     def of(cls, prepared: Prepared, points: Array, chains: int) -> "Source":
@@ -64,7 +70,12 @@ class Source:
             self.fit_class = (self.target.model or self.target).fit_class
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"taken": self.fingerprint(), "target": None}
+        kept = {"taken": self.fingerprint(), "saved_description": self.description}
+        return vars(self) | kept | {"target": None, "supplement": None}
+
+    @property
+    def description(self) -> dict[str, Any] | None:
+        return self.saved_description if self.target is None else (self.target.model or self.target).description
 
     def fingerprint(self) -> Fingerprint:
         if self.taken is None:

@@ -50,6 +50,8 @@ def to_record(state: RunState) -> Record:
         record.put(
             variables=[each._asdict() | {"axes": list(map(_axis_fields, each.axes))} for each in state.variables]
         )
+    if (description := state.source.description) is not None:
+        record.put(model=description)
     record.put(fixed=list(state.fixed), unvaried=list(state.unvaried), goal=asdict(state.goal))
     record.put_arrays(batches=np.reshape(state.batches.done, (-1, len(chains), 4 * len(state.names))))
     return record
@@ -96,7 +98,9 @@ def _get_source(record: Record, dim: int, own_dim: int, chains: int) -> Source:
     fingerprint = Fingerprint(points, record.array("target/values", len(points)), lower, upper, marks)
     caption = record.get("success", str, None, default=None)
     fit_class = record.get("fit_class", str, default="RegressionFit")  # a file that does not say may be a regression's
-    return Source(None, points, chains, coordinates, record.get("call", dict, None), fingerprint, caption, fit_class)
+    call = record.get("call", dict, None)
+    description = record.get("model", dict, default=None)
+    return Source(None, points, chains, coordinates, call, fingerprint, caption, fit_class, description)
 
 
 def _run_fields(record: Record) -> tuple[int, dict[str, Any]]:

@@ -37,7 +37,7 @@ class Coords(NamedTuple):
             return None
         plain = array if array.dtype.kind == "u" else array.astype(str if array.dtype.kind == "f" else np.int64)
         zoned = (value for value in values if getattr(value, "tzinfo", None) is not None)
-        return cls(array.dtype.name, tuple(plain.tolist()), next(map(_zone, zoned), None))
+        return cls(array.dtype.name, tuple(plain.tolist()), next(map(zone_of, zoned), None))
 
     def for_xarray(self) -> Any:
         array = np.array(self.values, self.dtype)
@@ -61,7 +61,7 @@ def _as_numpy(value: Any) -> Any:
     return np.timedelta64(value) if isinstance(value, datetime.timedelta) else value
 
 
-def _zone(time: Any) -> str | int:
+def zone_of(time: Any) -> str | int:
     """The zone's name is `key` in zoneinfo, and `zone` in pytz."""
     name = getattr(time.tzinfo, "key", None) or getattr(time.tzinfo, "zone", None)
     return name or int(time.utcoffset().total_seconds())

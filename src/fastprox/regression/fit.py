@@ -1,11 +1,13 @@
 """The result of `sample` on a regression, which can also be set against its data."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from fastprox._results import Fit
 from fastprox._validation.checks import Seed, generator
 from fastprox.regression import prediction
 from fastprox.regression.export import outcome_groups
+from fastprox.regression.formula.saving import Restored, restored
 from fastprox.regression.formula.specification import Column, Specification
 from fastprox.regression.formula.table import Table
 from fastprox.regression.formula.target import Regression
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_UNASKED = 2**26  # numbers in a table of draws by rows that is made without being asked for
+_NO_ROWS = "This needs the fitted rows, but a fit that was loaded or copied holds none"
+_ATTACH = "give the fit its rows again with fit = resume(model, fit)"
 
 
 class RegressionFit(Fit):
@@ -49,15 +53,25 @@ class RegressionFit(Fit):
 
     @property
     def _specification(self) -> Specification:
-        return self._formula._specification
+        return self._formula._specification if self._state.source.target else self._restored.specification
 
     @property
     def _columns(self) -> dict[str, Column]:
-        return self._formula._columns
+        return self._formula._columns if self._state.source.target else self._restored.columns
+
+    @cached_property
+    def _restored(self) -> Restored:
+        source = self._state.source
+        return restored(source.description, self.names, source.supplement)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_state": self._state}  # what is cached may hold a user's functions
 
     @property
     def _table(self) -> Table:
         """The fitted one."""
+        if self._state.source.target is None:
+            raise ValueError(f"{_NO_ROWS}; pass new_data, or {_ATTACH}.")
         return self._formula._table
 
     @property
@@ -91,6 +105,8 @@ def _regression(fit: Fit, given: Target | None, argument: str = "target") -> Reg
     """The one that was sampled, perhaps under a penalty or bounds. A target that is `given` is checked."""
     source = fit._state.source
     target = source.target if given is None else check_target(given, argument)
+    if target is None and source.description is not None:
+        raise ValueError(f"{_NO_ROWS}; pass the model that it came from as {argument}, or {_ATTACH}.")
     if target is None or target.model is None:
         raise ValueError(f"This fit holds no GLM or Regression; pass the one that it came from as {argument}.")
     is_own = target.names == fit.names and target.model.is_source_of(fit)

@@ -161,6 +161,11 @@ class Target:
         # A sentence that a summary adds, such as which of two labels is the success.
         return None
 
+    @property
+    def description(self) -> dict[str, Any] | None:
+        # JSON values that a saved fit keeps for its own class to read. They hold no data and no code.
+        return None
+
     def marks(self, points: Array) -> dict[str, Array]:
         # Numbers that a result saves beside V at these points, to know its target by what V there cannot show.
         return {}

@@ -60,6 +60,7 @@ _ORDERINGS = (".lt", ".le", ".gt", ".ge", ".between", ".min", ".max")  # these f
 _TAKE_LISTS = ("np.c_", "np.choose", "np.column_stack", "np.select")
 # A spline may have this many pieces, since its basis is dense and is built one column at a time.
 _MOST_PIECES = 1000
+MOST_KNOTS = _MOST_PIECES + 2 * (functions.MOST_DEGREE + 1)  # formulaic repeats those at the ends
 
 
 class Contrast(NamedTuple):
@@ -358,7 +359,11 @@ class _Walk:
         if data.ndim == 1 and kind_of(data) != "numbers":
             raise Refusal(f"passes text to {name}; convert the column to numbers")
         state = self.factor.learned.setdefault(f"state of {ast.unparse(node)}", {})
-        return _transformed(name, data.to_numpy(float), arguments, keywords, state)
+        result = _transformed(name, data.to_numpy(float), arguments, keywords, state)
+        # A centre or a scale that is a list may still have an entry for each row.
+        shapes = [np.shape(state.get(key)) for key in ("center", "scale")]
+        self.factor.reads_other_rows |= any(len(shape) == data.ndim and shape[0] > 1 for shape in shapes)
+        return result
 
     def _settings(self, nodes: list[ast.expr], named: list[ast.keyword]) -> tuple[list[Any], dict[str, Any]]:
         return list(map(self._remembered, nodes)), {str(each.arg): self._remembered(each.value) for each in named}

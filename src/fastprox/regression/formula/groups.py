@@ -33,17 +33,12 @@ class Group:
         if len(self.combinations) < 2:
             raise ValueError(f"The group {self.name!r} has only one level, so nothing varies by it; drop its term.")
         matrices = [terms.fit(table) for terms, _ in self.parts]
-        self.columns = [name for terms, _ in self.parts for name in terms.names]
         if not self.columns or len(set(self.columns)) < len(self.columns):
             found = f"{Counter(self.columns).most_common(1)[0][0]!r} twice" if self.columns else "no column"
             raise ValueError(
                 f"The formula gives the group {self.name!r} {found}; state each once, as in "
                 f"(1 | {self.name}) + (0 + x | {self.name})."
             )
-        first: list[int] = []
-        for terms, correlated in self.parts:
-            first += [len(first) + (0 if correlated else at) for at in range(len(terms.names))]
-        self.first = np.array(first, np.intp)
         return Grouping(level, len(self.combinations), _side_by_side(matrices), self.first)
 
     def of(self, table: Table, entropy: Sequence[int]) -> Grouping:
@@ -65,7 +60,7 @@ class Group:
         number[which[:levels]] = np.arange(levels)
         unseen = np.flatnonzero(number < 0)
         number[unseen] = levels + np.arange(len(unseen))
-        seeds = [[*entropy, _digest(self.name, label)] for label in _texts(values, combinations[unseen], repr)]
+        seeds = [[*entropy, _digest(self.name, label)] for label in _texts(values, combinations[unseen], _exact)]
         matrices = [terms.of(table) for terms, _ in self.parts]
         return Grouping(number[which[levels:]], levels, _side_by_side(matrices), self.first, seeds)
 
@@ -76,6 +71,18 @@ class Group:
             values = _side_by_side([terms.of(table) for terms, _ in self.parts])
         level = np.zeros(table.rows, np.intp)
         return Grouping(level, len(self.combinations), values, self.first, is_averaged=is_averaged)
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for terms, _ in self.parts for name in terms.names]
+
+    @property
+    def first(self) -> Index:
+        """As in `Grouping`."""
+        first: list[int] = []
+        for terms, correlated in self.parts:
+            first += [len(first) + (0 if correlated else at) for at in range(len(terms.names))]
+        return np.array(first, np.intp)
 
     @property
     def labels(self) -> GroupLabels:
@@ -107,6 +114,11 @@ def _texts(values: Sequence[Any], combinations: Index, spell: Any) -> list[str]:
     for levels, codes in zip(values, combinations.T.tolist(), strict=True):
         parts.append([spell(_whole(levels[code])) for code in codes])
     return list(map(":".join, zip(*parts, strict=True)))
+
+
+def _exact(level: Any) -> str:
+    """A time's `repr` depends on which library made its zone, and a file does not keep that."""
+    return str(level) if getattr(level, "tzinfo", None) else repr(level)
 
 
 def _whole(level: Any) -> Any:

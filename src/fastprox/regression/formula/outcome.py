@@ -17,13 +17,13 @@ from fastprox.regression.inputs import coded, levels_of
 class OutcomeReader:
     """A column or an expression. `levels` holds its values in order if they are labels, and is otherwise None."""
 
-    def __init__(self, expression: Expression, family: BaseFamily, table: Table) -> None:
-        _check_single(expression, table)
-        self.name = expression.text
-        self.factor = Factor(expression)
+    def __init__(self, factor: Factor, family: BaseFamily) -> None:
+        self.name = factor.expression.text
+        self.factor = factor
         self.family = family
 
     def fit(self, table: Table) -> Array:
+        _check_single(self.factor.expression, table)
         values = self._values(table)
         self.levels = levels_of(self.name, values, self.family)
         return self._numbers(values)

@@ -52,7 +52,7 @@ class RightHandSides:
         fitted.sort(key=lambda each: each[2].levels)
         self.groups = [(number, group) for number, group, _ in fitted]
         groupings = curves + [(number, grouping) for number, _, grouping in fitted]
-        return self._data(matrices, response, groupings, is_dense=bool(groupings)), matrices
+        return self.data(matrices, response, groupings, is_dense=bool(groupings)), matrices
 
     def of(
         self,
@@ -71,7 +71,7 @@ class RightHandSides:
                 groupings.append((number, group.of(table, [*entropy, number] if number else entropy)))
             else:
                 groupings.append((number, group.without_levels(table, groups == "average")))
-        return self._data(matrices, response, groupings, is_dense=False)
+        return self.data(matrices, response, groupings, is_dense=False)
 
     def _with_offsets(self, response: Response, table: Table) -> Response:
         own, *others = [offset_of(factors, table) for factors in self.offsets]
@@ -82,7 +82,7 @@ class RightHandSides:
         columns = [checks.vector("offset", 0 if each is None else each, table.rows, item="row") for each in others]
         return replace(response, further_offsets=np.column_stack(columns))
 
-    def _data(
+    def data(
         self, matrices: Sequence[Any], response: Response, groupings: Sequence[tuple[int, Grouping]], is_dense: bool
     ) -> Data:
         splits = np.cumsum([matrix.shape[1] for matrix in matrices[:-1]], dtype=int).tolist()

@@ -30,10 +30,8 @@ class Smooth:
         """Each row counts `counts` times in the basis, so a weight is the same as repeated rows."""
         x = self._numbers(table)
         which = self._which(table)
-        self.names = [self.name]
         if self.by is not None:
             (levels,) = self.by.levels.values()
-            self.names = [f"{self.name}[{level}]" for level in levels]
             if self.implied and any(isinstance(level, float) and level % 1 for level in levels):
                 by = self.implied.name
                 raise ValueError(
@@ -58,11 +56,19 @@ class Smooth:
         self.basis = self.knots.basis(x[is_counted], counts[is_counted] / counts.sum())
         # A straight line takes up two of a level's distinct values.
         self.ranks = [len(_distinct(x[is_counted & (which == at)])) - 2 for at in range(len(self.names))]
-        return self._curves(x, which)
+        return self.curves(x, which)
 
     def of(self, table: Table) -> list[Curve]:
         """For new rows."""
-        return self._curves(self._numbers(table), self._which(table))
+        return self.curves(self._numbers(table), self._which(table))
+
+    @property
+    def names(self) -> list[str]:
+        """Of its curves."""
+        if self.by is None:
+            return [self.name]
+        (levels,) = self.by.levels.values()
+        return [f"{self.name}[{level}]" for level in levels]
 
     @property
     def labels(self) -> list[GroupLabels]:
@@ -72,7 +78,7 @@ class Smooth:
     def __str__(self) -> str:
         return f"{self.name} ({self.pieces} pieces from {self.knots.low:.10g} to {self.knots.high:.10g})"
 
-    def _curves(self, x: Array, which: Index) -> list[Curve]:
+    def curves(self, x: Array, which: Index) -> list[Curve]:
         piece, values = self.knots.b_splines(x)
         level = which * len(self.basis) + piece
         first = np.zeros(1, np.intp)

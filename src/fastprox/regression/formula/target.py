@@ -14,7 +14,9 @@ from fastprox.regression.families.definition import Family
 from fastprox.regression.families.response import LEFT, RIGHT
 from fastprox.regression.families.users import UsersFamily
 from fastprox.regression.formula.defaults import default_priors, in_units_of_priors
+from fastprox.regression.formula.evaluation import Factor
 from fastprox.regression.formula.outcome import OutcomeReader
+from fastprox.regression.formula.saving import family_field, specification_fields
 from fastprox.regression.formula.sides import RightHandSides, check_formulas, parameter_syntax
 from fastprox.regression.formula.specification import Column, Specification, columns_of, per_row
 from fastprox.regression.formula.syntax import bad_formula, parse
@@ -101,7 +103,7 @@ class Regression(RegressionTarget):
         given = {name: value for name, value in given.items() if value is not None}
         reserved = [value for value in given.values() if isinstance(value, str)]
         syntax = parse(formula, table, reserved)
-        reader = OutcomeReader(syntax.outcome, law, table)
+        reader = OutcomeReader(Factor(syntax.outcome), law)
         syntaxes = [syntax, *(parameter_syntax(name, formulas[name], syntax, table, reserved) for name in law.modelled)]
         sides = RightHandSides(syntaxes, law)
         y = reader.fit(table)
@@ -249,6 +251,14 @@ class Regression(RegressionTarget):
     @cached_property
     def _columns(self) -> dict[str, Column]:
         return columns_of(self._specification.sides, self._table)
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        fields = {"formula": self.formula, "family": family_field(self.family)}
+        try:
+            return fields | specification_fields(self._specification, self._columns)
+        except Exception as error:  # a level may be any object of the user's, and the draws must be saved regardless
+            return fields | {"unsaved": str(error)}
 
 
 def _listed(items: Any) -> str:

@@ -53,6 +53,8 @@ class FormulaTerms:
         self.has_intercept = () in terms
         self.factors = {each.name: Factor(each) for term in terms for each in term if not each.is_number}
         self.levels: dict[str, list[Any]] = {}
+        self.names: tuple[str, ...] = ()
+        self.is_sparse = False
         self.structure: list[tuple[list[str], list[str]]] = [([], ["Intercept"])] * len(terms)
 
     def fit(self, table: Table) -> Any:
@@ -70,7 +72,15 @@ class FormulaTerms:
 
     def of(self, table: Table) -> Any:
         """The matrix for new rows."""
-        return self._matrix(self._values(table), table)[0]
+        values = self._values(table)
+        self._check_size(values, table.rows)
+        matrix, names = self._matrix(values, table)
+        if names != self.names:  # the terms came from a file that was changed
+            raise ValueError(
+                f"The formula gives the columns {names!r:.100} in {table.name}, but the fit has {self.names!r:.100}; "
+                "load a file that save wrote."
+            )
+        return matrix
 
     def codes(self, table: Table) -> Index:
         """The position of each row's level, where there is just one factor and it has levels."""
