@@ -11,7 +11,8 @@ import numpy as np
 
 _WIDTH = 40  # with a summary's numbers, a line then has about 110 columns
 _GAP = "..."
-_WORD_START = re.compile(r"[^\W_]{0,10}$")  # a kept part begins with its word, or with this much of a long one
+# A kept part begins with its word and the sign before that, or with ten letters of a long word.
+_WORD_START = re.compile(r"[^\w .]?[^\W_]{0,10}$")
 
 
 def short_names(names: Iterable[object], width: int = _WIDTH) -> list[str]:
@@ -19,9 +20,10 @@ def short_names(names: Iterable[object], width: int = _WIDTH) -> list[str]:
 
     Any that would still look alike are followed by their positions, as in "a #3".
     """
-    lines = ["".join(letter if letter.isprintable() else " " for letter in str(name)) for name in names]
+    texts = list(map(str, names))
+    lines = ["".join(letter if letter.isprintable() else " " for letter in text) for text in texts]
     ordered = sorted(set(lines))
-    shared = np.array([len(commonprefix(pair)) for pair in pairwise(ordered)], int)
+    shared = np.array([len(commonprefix(pair)) for pair in pairwise(ordered)], int)  # noqa: RUF071
     short = {}
     for at, line in enumerate(ordered):
         if columns(line) > width:
@@ -29,7 +31,7 @@ def short_names(names: Iterable[object], width: int = _WIDTH) -> list[str]:
             forks = np.union1d(np.minimum.accumulate(shared[at:]), np.minimum.accumulate(shared[:at][::-1]))
             short[line] = _cut(line, forks.tolist(), width)
     lines = [short.get(line, line) for line in lines]
-    uses = Counter(line.strip() for line in lines)
+    uses = Counter(line.strip() for line in dict(zip(texts, lines, strict=True)).values())
     return [line if uses[line.strip()] == 1 else f"{line} #{at}" for at, line in enumerate(lines)]
 
 
@@ -46,15 +48,16 @@ def columns(text: str) -> int:
 
 def _cut(name: str, forks: list[int], width: int) -> str:
     """Keep as much as fits after the start and after each fork. If there are too many, the last forks matter most."""
-    starts = {0: 0}
-    for fork in forks[-(width // 8) :]:
+    starts = {}
+    for fork in [fork for fork in forks if fork][-(width // 8) :]:
         starts[fork] = fork - len(_WORD_START.findall(name[max(fork - width, 0) : fork])[0])
     for reach in range(width, 0, -1):
         spans = [(start, fork + reach) for fork, start in starts.items()]
-        text = _joined(name, sorted([*spans, (len(name) - reach // 2, len(name))]))
+        ends = [(0, reach * 2 // 3 if starts else reach), (len(name) - (reach // 3 if starts else reach), len(name))]
+        text = _joined(name, sorted(spans + ends))
         if columns(text) <= width:
             return text
-    return _joined(name, [(fork, fork + 3) for fork in starts] + [(len(name), len(name))])
+    return _joined(name, [(fork, fork + 3) for fork in (0, *starts)] + [(len(name), len(name))])
 
 
 def _joined(name: str, spans: list[tuple[int, int]]) -> str:

@@ -261,9 +261,7 @@ def summarize(
     True
     """
     array, labels = as_named_draws(draws, names)
-    if not isinstance(probability, Real) or not 0 < probability < 1:
-        raise ValueError(f"probability is {probability!r}; pass a number between 0 and 1, such as 0.95.")
-    levels = [0.5 - float(probability) / 2, 0.5 + float(probability) / 2]
+    levels = interval_ends(probability)
 
     def describe(series: Series) -> list[Array]:
         sizes = [error_of_mean(series), bulk_size(series), tail_size(series)]
@@ -274,6 +272,13 @@ def summarize(
     rhat, nested = suitable_rhat(candidates, *array.shape[:2])
     columns = dict(zip(keys, estimates, strict=True), rhat=rhat)
     return Summary(labels, columns, probability=probability, nested=nested, notes=notes)
+
+
+def interval_ends(probability: float) -> list[float]:
+    """The levels of the two quantiles between which that much mass lies."""
+    if not isinstance(probability, Real) or not 0 < probability < 1:
+        raise ValueError(f"probability is {probability!r}; pass a number between 0 and 1, such as 0.95.")
+    return [0.5 - float(probability) / 2, 0.5 + float(probability) / 2]
 
 
 def _cell(column: str, value: float, sd: float) -> str:

@@ -36,20 +36,16 @@ def to_arviz(
     further: Mapping[str, Any],
     attributes: Mapping[str, Any],
 ) -> Any:
-    """Copy a fit into ArviZ's groups, beside any `further` ones.
-
-    Without `variables`, the names are labels of the one variable "x".
-    """
+    """Copy a fit into ArviZ's groups, beside any `further` ones."""
     import xarray
 
     facts = {"inference_library": "fastprox", "inference_library_version": __version__}
     facts |= {key: json.dumps(value) if isinstance(value, bool) else value for key, value in attributes.items()}
     indices = {"chain": np.arange(draws.shape[0]), "draw": np.arange(draws.shape[1])}
 
-    posterior, coords = _posterior(draws, variables or [Variable("x", 0, (Axis("coordinate", tuple(names)),))])
     statistics = {key: (("chain", "draw"), values.copy()) for key, values in sample_stats.items()}
     groups: dict[str, Any] = {
-        "posterior": xarray.Dataset(posterior, indices | coords, facts),
+        "posterior": to_dataset(draws, names, variables).assign_attrs(facts),
         "sample_stats": xarray.Dataset(statistics, indices),
         **further,
     }
@@ -60,8 +56,11 @@ def to_arviz(
     return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=facts), **groups})
 
 
-def _posterior(draws: Array, variables: Sequence[Variable]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The arrays by name, and the labels of each dimension."""
+def to_dataset(draws: Array, names: Sequence[str], variables: Sequence[Variable] | None) -> Any:
+    """A copy of (chain, draw, dim) values by variable. Without `variables`, the names label the one variable "x"."""
+    import xarray
+
+    variables = variables or [Variable("x", 0, (Axis("coordinate", tuple(names)),))]
     taken: set[str] = set()
     keys = [legal_name(variable.name, taken) for variable in variables]
     dimensions: dict[tuple[Axis, int], str] = {}
@@ -71,7 +70,8 @@ def _posterior(draws: Array, variables: Sequence[Variable]) -> tuple[dict[str, A
         axes = [(axis, variable.axes[:at].count(axis)) for at, axis in enumerate(variable.axes)]
         dimensions |= {axis: legal_name(axis[0].name, taken) for axis in axes if axis not in dimensions}
         arrays[key] = ("chain", "draw", *(dimensions[axis] for axis in axes)), variable.of(draws).copy()
-    return arrays, {name: _index(axis) for (axis, _), name in dimensions.items()}
+    coords = {"chain": np.arange(draws.shape[0]), "draw": np.arange(draws.shape[1])}
+    return xarray.Dataset(arrays, coords | {name: _index(axis) for (axis, _), name in dimensions.items()})
 
 
 def _index(axis: Axis) -> Any:

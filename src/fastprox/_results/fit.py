@@ -9,6 +9,7 @@ from fastprox._diagnostics.summary import Summary, summarize
 from fastprox._native.threads import parallel_map
 from fastprox._results.base import Result
 from fastprox._results.export import to_arviz, to_dataframe
+from fastprox._results.forest import plot_forest
 from fastprox._results.patterns import selected
 from fastprox._results.plot import plot_posterior
 from fastprox._state.batches import GROUPS
@@ -130,7 +131,26 @@ class Fit(Result):
         """
         variables = self._state.variables or ()
         draws = self._stored("plot()")
-        return plot_posterior(draws, self.names, coordinates=coordinates, variables=variables, featured=self._featured())
+        return plot_posterior(
+            draws, self.names, coordinates=coordinates, variables=variables, featured=self._featured()
+        )
+
+    def plot_forest(self, name: str, *, total: bool = False, probability: float = 0.95) -> "Figure":
+        """The levels of one variable, sorted by their means, with intervals.
+
+        Of more than 100 levels, one panel shows all by rank, and another names those at the two ends.
+
+        Parameters
+        ----------
+        name : str
+            A regression's varying effects, such as "Intercept|study", or an array of a PyMC or NumPyro model.
+        total : bool
+            Varying effects are departures from the coefficient of the same name. With True, that is added to them.
+        probability : float
+            The mass of the intervals.
+        """
+        variables = self._state.variables or ()
+        return plot_forest(self._stored("plot_forest()"), self.names, variables, name, total, probability)
 
     def _featured(self) -> list[int]:
         """The coordinates that `plot` shows however many come before them, with the most important first."""
@@ -150,6 +170,8 @@ class Fit(Result):
         log_likelihood: bool | Target | None = None,
         posterior_predictive: bool | None = None,
         lp: bool | Target = False,
+        prior: bool | Target = False,
+        log_prior: bool | Target = False,
     ) -> Any:
         """The draws and their sample statistics, as an xarray DataTree, or an InferenceData before ArviZ 1.0.
 
@@ -166,11 +188,17 @@ class Fit(Result):
         lp : bool or Target
             Compute "lp" and "energy" for a fit whose tuning is `subsampled`. That reads every row at every draw,
             which its chains never did. A loaded fit needs its target. Other fits have them anyway.
+        prior : bool or Target
+            Add 1,000 draws from a regression's prior, and as "prior_predictive" an outcome simulated from each, unless
+            `posterior_predictive` is False or those would exceed half a gigabyte. A loaded fit needs its target.
+        log_prior : bool or Target
+            Add the normalised log prior of each of a regression's coefficients, parameters and scales, for ArviZ's
+            power-scaling. Varying effects have none: their law is part of the model. A loaded fit needs its target.
         """
         draws = self._stored("to_arviz()")
         statistics = self._statistics(lp) | {"step_size": np.full(draws.shape[:2], self.sampler.step_size)}
         facts = {"sampler": repr(self.sampler), "converged": self.converged, "biased": self.biased, "thin": self.thin}
-        further = self._data_groups(log_likelihood, posterior_predictive)
+        further = self._data_groups(log_likelihood, posterior_predictive, prior, log_prior)
         variables = self._state.variables
         return to_arviz(draws, self.names, variables, sample_stats=statistics, further=further, attributes=facts)
 
@@ -187,10 +215,20 @@ class Fit(Result):
             value = self._potential(self._stored("lp"), lp)
         return statistics | {"lp": -value} | ({"energy": value + kinetic} if kinetic.any() else {})
 
-    def _data_groups(self, log_likelihood: bool | Target | None, predictive: bool | None) -> dict[str, Any]:
-        """ArviZ's groups about the data, which only the fit of a model of data has."""
+    def _data_groups(
+        self,
+        log_likelihood: bool | Target | None,
+        predictive: bool | None,
+        prior: bool | Target,
+        log_prior: bool | Target,
+    ) -> dict[str, Any]:
+        """ArviZ's groups about the data and the prior, which only the fit of a model of data has."""
         if log_likelihood or predictive:
             raise ValueError("This fit holds no GLM or Regression; leave out log_likelihood and posterior_predictive.")
+        if prior or log_prior:
+            raise ValueError(
+                "This fit holds no GLM or Regression, so its prior is not known; leave out prior and log_prior."
+            )
         return {}
 
     def _potential(self, draws: Array, given: bool | Target) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastprox._diagnostics._series import per_quantity
 from fastprox._diagnostics.names import short_name, short_names
@@ -86,7 +87,7 @@ def _variable(name: str, variables: Sequence[Variable]) -> Variable:
     return arrays[name]
 
 
-def _draw_named(axes: Axes, found: Array, heights: Array, labels: list[str]) -> None:
+def _draw_named(axes: Axes, found: Array, heights: NDArray, labels: list[str]) -> None:
     means, lower, upper = found
     axes.hlines(heights, lower, upper, linewidth=1.5)
     axes.plot(means, heights, "o", color="k", markersize=3.5)

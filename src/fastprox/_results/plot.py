@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastprox._diagnostics.names import short_names
 from fastprox._results.patterns import matches
+from fastprox._results.style import TEXT
 from fastprox._validation.checks import as_named_draws
 from fastprox._validation.variables import Variable
 
@@ -54,7 +55,7 @@ def plot_posterior(
     for row, title, (left, right) in zip(rows, titles, axes, strict=True):
         values = array[:, :, row].astype(np.float64)
         values[~np.isfinite(values)] = np.nan
-        left.set_title(title, loc="left", fontsize="medium", parse_math=False, usetex=False)
+        left.set_title(title, loc="left", fontsize="medium", **TEXT)
         _draw_density(left, values)
         _draw_traces(right, values)
     axes[-1, 1].set_xlabel("draw" if array.shape[1] > 1 else "chain")

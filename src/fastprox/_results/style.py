@@ -15,10 +15,13 @@ if TYPE_CHECKING:
 
 TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_TICKS = 40  # slanted names, across a panel
+_SLANT_HEIGHT = 0.055  # inches that the figure gains for each column of a slanted name
 _LEVEL_COLUMNS = 50  # names of more columns than this in all are slanted
 
 
-def new_figure(width: float, height: float, rows: int = 1, across: int = 1, **options: Any) -> tuple[Figure, list[Axes]]:
+def new_figure(
+    width: float, height: float, rows: int = 1, across: int = 1, **options: Any
+) -> tuple[Figure, list[Axes]]:
     """A figure, and its panels row by row."""
     from matplotlib import pyplot
 
@@ -36,6 +39,8 @@ def name_ticks(axes: Axes, names: Sequence[str]) -> None:
     slant: dict[str, Any] = {}
     if len(names) * max(map(columns, names)) > _LEVEL_COLUMNS:
         slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor", "fontsize": "small"}
+        figure: Any = axes.figure
+        figure.set_figheight(figure.get_figheight() + _SLANT_HEIGHT * max(map(columns, names)))
     axes.set_xticks(np.arange(0, len(names), step), names[::step], **slant, **TEXT)
 
 

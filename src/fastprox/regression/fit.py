@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from fastprox._results import Fit
 from fastprox._validation.checks import Seed, generator
-from fastprox.regression import prediction
-from fastprox.regression.export import outcome_groups
+from fastprox.regression.export import data_groups
 from fastprox.regression.formula.saving import Restored, restored
 from fastprox.regression.formula.specification import Column, Specification
 from fastprox.regression.formula.table import Table
 from fastprox.regression.formula.target import Regression
 from fastprox.regression.loo import Loo, loo
+from fastprox.regression.naming import featured
 from fastprox.regression.plots.predictive import plot_predictive
 from fastprox.regression.target import RegressionTarget
 from fastprox.targets.target import Target, check_target
@@ -19,7 +19,6 @@ from fastprox.targets.target import Target, check_target
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_UNASKED = 2**26  # numbers in a table of draws by rows that is made without being asked for
 _NO_ROWS = "This needs the fitted rows, but a fit that was loaded or copied holds none"
 _ATTACH = "give the fit its rows again with fit = resume(model, fit)"
 
@@ -83,22 +82,40 @@ class RegressionFit(Fit):
             )
         return model
 
-    def _data_groups(self, log_likelihood: bool | Target | None, predictive: bool | None) -> dict[str, Any]:
-        if not (log_likelihood or predictive or self._state.source.target):
+    def _featured(self) -> list[int]:
+        target = self._state.source.target
+        model = target.model._model if target and target.model else None
+        parameters = model.names[model.parameters] if model else ()
+        return featured(self.names, self._state.variables or (), parameters)
+
+    def _data_groups(
+        self,
+        log_likelihood: bool | Target | None,
+        predictive: bool | None,
+        prior: bool | Target,
+        log_prior: bool | Target,
+    ) -> dict[str, Any]:
+        options = {"log_likelihood": log_likelihood, "prior": prior, "log_prior": log_prior}
+        given = [(value, name) for name, value in options.items() if isinstance(value, Target)]
+        asked = [name for name, value in options.items() if value]
+        if not (asked or predictive or self._state.source.target):
             return {}
-        target = _regression(self, log_likelihood if isinstance(log_likelihood, Target) else None, "log_likelihood")
-        model = target._model
-        draws = self._stored("to_arviz()")
-        is_formula = target.variables is not None
-        if log_likelihood is None:
-            log_likelihood = is_formula and draws[..., 0].size * len(model.data) <= _MOST_UNASKED
-        if predictive is None:
-            predictive = is_formula and bool(log_likelihood)
-        if not log_likelihood and not predictive:
-            return {}
-        pointwise = prediction.log_likelihood(model, draws, model.data) if log_likelihood else None
-        simulated = prediction.simulate(model, draws, model.data, generator(0), model.outcome) if predictive else None
-        return outcome_groups(target.outcome, model.observed, pointwise, simulated)
+        target, argument = given[0] if given else (None, asked[0] if asked else "log_likelihood")
+        regression = _regression(self, target, argument)
+        with_priors = _sampled(self, prior, target, "prior"), _sampled(self, log_prior, target, "log_prior")
+        return data_groups(regression, self._stored("to_arviz()"), log_likelihood, predictive, *with_priors)
+
+
+def _sampled(fit: Fit, option: bool | Target, other: Target | None, argument: str) -> Target | None:
+    """The very target that was sampled, with its priors and bounds, if `option` asks for it."""
+    if not option:
+        return None
+    source = fit._state.source
+    target = option if isinstance(option, Target) else source.target or other
+    assert target is not None
+    if difference := source.difference(target):
+        raise ValueError(f"{argument} needs the target that this fit came from, but {difference}. Pass that one.")
+    return target
 
 
 def _regression(fit: Fit, given: Target | None, argument: str = "target") -> RegressionTarget:

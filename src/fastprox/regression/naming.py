@@ -11,6 +11,8 @@ from fastprox.regression.model import Layout, Model, Outcome
 from fastprox.regression.priors import Addition, Priors
 
 _MOST_ADDED = 3  # where a prior applies to a sum, this many of the added terms are printed
+_PARAMETERS = ("sigma", "nu", "shape", "precision", "zero", "cutpoint")  # those of the built-in families
+_MOST_FEATURED = 6  # of a family's parameters, since there may be dozens of cutpoints
 
 
 class GroupLabels(NamedTuple):
@@ -61,6 +63,15 @@ def names_of(variables: Sequence[Variable], dim: int) -> tuple[str, ...]:
         repeated = Counter(names).most_common(1)[0][0]
         raise ValueError(f"The model has two quantities called {repeated!r}; rename the column, or state it once.")
     return tuple(names)
+
+
+def featured(names: Sequence[str], variables: Sequence[Variable], parameters: Sequence[str]) -> list[int]:
+    """The places of the sds, and then of a few of the family's parameters. An older file has only their names."""
+    population = names[: next((each.start for each in variables if each.is_effect), None)]
+    known = {*_PARAMETERS, *parameters}
+    sds = [at for at, name in enumerate(population) if name.startswith("sd(")]
+    stems = [name.removesuffix("~Intercept").partition("[")[0] for name in population]
+    return sds + [at for at, stem in enumerate(stems) if stem in known][:_MOST_FEATURED]
 
 
 def prior_text(model: Model, at: int) -> str:

@@ -9,7 +9,7 @@ from fastprox.regression.reparameterisation import recentring
 _QUANTILES = 2**14  # of each cutpoint's law; the chance of their order is then good to about six digits
 
 
-def log_prior(model: Model, draws: Array, lower: Array, upper: Array) -> Array:
+def log_prior_terms(model: Model, draws: Array, lower: Array, upper: Array) -> Array:
     """(..., population) terms whose sum is the log prior of the population's quantities, each cut to its bounds.
 
     A term is the density of what its law is stated for, which may be a centred sum. A flat prior's is zero. Cutpoints,

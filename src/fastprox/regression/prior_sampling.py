@@ -12,8 +12,18 @@ from fastprox.regression.reparameterisation import recentring
 _ORDERING_TRIES = 2000  # redraws of cutpoints whose priors differ, until they come out in order
 
 
-def prior_draws(model: Model, count: int, rng: np.random.Generator) -> Array:
-    """(count, dim) independent draws from the prior."""
+def check_proper(model: Model, use: str) -> None:
+    correlations = {at for block in model.blocks for at in range(block.sds.stop, block.scales.stop)}
+    for at in sorted(set(np.flatnonzero(model.priors.flat)) - correlations)[:1]:
+        raise ValueError(
+            f"{use} needs draws from the prior, but {model.names[at]!r} has a flat prior, which has none; build the "
+            "model with a proper one for it in priors."
+        )
+
+
+def prior_draws(model: Model, count: int, rng: np.random.Generator, bounds: tuple[Array, Array] | None = None) -> Array:
+    """(count, dim) independent draws from the prior, with each law cut to the model's own bounds or to those given."""
+    lower, upper = bounds or (model.lower, model.upper)
     checks.fits_in_memory(f"{count} draws in {model.dim} dimensions", 3.0 * count * model.dim, "pass fewer draws")
     x = np.zeros((count, model.dim))
     laws = model.priors.laws
@@ -25,7 +35,7 @@ def prior_draws(model: Model, count: int, rng: np.random.Generator) -> Array:
             raise ValueError(
                 f"{model.names[at]!r} has a flat prior, which has no draws; give it a proper one, or pass a fit."
             )
-        x[rows, at] = law.draw(len(rows), model.lower[at], model.upper[at], rng)
+        x[rows, at] = law.draw(len(rows), lower[at], upper[at], rng)
         if at in model.priors.centring:
             places, factors = model.priors.centring[at]
             x[rows, at] -= x[np.ix_(rows, places)] @ factors

@@ -92,14 +92,27 @@ class Law(NamedTuple):
         }.get(self.kind, (0, 1))
         return self.loc + self.scale * centre, self.scale * spread
 
+    @property
+    def frozen(self) -> Any:
+        from scipy import stats
+
+        return getattr(stats, self.name)(*self.shapes, self.loc, self.scale)
+
+    def log_density(self, x: Array, lower: float, upper: float) -> Array:
+        """Of the law cut to the range from `lower` to `upper`."""
+        law = self.frozen
+        # The mass is a difference of two tails, taken on the side where they are small.
+        outer, inner = law.logcdf([upper, lower]) if law.cdf(upper) < 0.5 else law.logsf([lower, upper])
+        return law.logpdf(x) - outer - np.log(-np.expm1(inner - outer))
+
     def draw(self, count: int, lower: float, upper: float, rng: np.random.Generator) -> Array:
         """Draws from the law cut to the range from `lower` to `upper`."""
         from scipy import stats
 
-        if self.name == "norm" and lower > -math.inf:  # its tails underflow from 38 sds on
+        if self.name == "norm" and (lower, upper) != (-math.inf, math.inf):  # its tails underflow from 38 sds on
             ends = (np.array([lower, upper]) - self.loc) / self.scale
             return stats.truncnorm.rvs(*ends, self.loc, self.scale, count, random_state=rng)
-        law = getattr(stats, self.name)(*self.shapes, self.loc, self.scale)
+        law = self.frozen
         if law.cdf(upper) < 0.5:  # there the survival function is too near one
             return law.ppf(rng.uniform(law.cdf(lower), law.cdf(upper), count))
         beyond = law.sf(upper)
@@ -243,7 +256,7 @@ class Priors:
         return shift
 
     def centred(self, x: Array) -> Array:
-        """The values at the (dim,) point x of the quantities that have the laws."""
+        """The values of the quantities that have the laws, at points x whose first axis is their entries."""
         values = x[: len(self.laws)].copy()
         for at, (places, factors) in self.centring.items():
             values[at] += factors @ x[places]

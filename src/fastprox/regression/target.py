@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,6 +21,7 @@ from fastprox.regression.inputs import check_switch
 from fastprox.regression.joint import Joint
 from fastprox.regression.model import Data, Layout, Model, Outcome
 from fastprox.regression.naming import names_of
+from fastprox.regression.plots.prior import plot_prior_predictive
 from fastprox.regression.prior_sampling import prior_draws
 from fastprox.regression.priors import Priors
 from fastprox.regression.provenance import checked_draws, has_likelihood_of
@@ -32,6 +33,9 @@ from fastprox.regression.reparameterisation.posterior import (
     pilot_of,
 )
 from fastprox.targets.target import Parameterisation, Target, as_points
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 PRIOR_DRAWS = 1000  # without a fit, `simulate` takes this many draws from the prior
 _ROWS_AT_ONCE = 2**16  # so that a sum over tall data holds only a few megabytes
@@ -166,6 +170,14 @@ class RegressionTarget(Target):
     def prior_draws(self, count: int, rng: Seed = None) -> Array:
         """(count, dim) independent draws from the prior, which must be proper."""
         return prior_draws(self._model, checks.count("count", count), checks.generator(rng))
+
+    def plot_predictive(self, *, rng: Seed = 0) -> "Figure":
+        """Data sets simulated from the prior, which must be proper, beside the observed one.
+
+        Each is drawn as its distribution function, or for labels as each one's share. A remark tells how many of the
+        simulated outcomes lie beyond the axis, and how many are not finite.
+        """
+        return plot_prior_predictive(self._model, checks.generator(rng))
 
     @property
     def observed(self) -> Array:

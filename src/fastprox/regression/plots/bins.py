@@ -6,6 +6,7 @@ import numpy as np
 
 from fastprox._validation.checks import Array
 
+PER_VALUE = "for each value"
 _MOST_BINS = 40
 # The axis is logarithmic if the 99th percentile lies this many times as far from the median as the first does.
 SKEWED = 8
@@ -13,7 +14,7 @@ _FENCE = 2  # a linear axis ends at most this many widths of the data's central 
 _REPEATED = 0.7  # outcomes count as rounded if this share of them repeats another
 _OFF_LATTICE = 0.05  # in steps; thirds that are written as 0.33 and 0.67 still lie on a lattice
 _EMPTY_STRETCH = 2.5  # a gap this many times as wide as those beside it is not the rounding's
-_FINE = 4  # with this many of a lattice's points in the narrowest bin, the outcome is drawn as a continuous one
+_FINE = 10  # positive outcomes that are nearly all this many steps from zero are drawn as continuous ones
 
 
 class Bins(NamedTuple):
@@ -26,7 +27,7 @@ class Bins(NamedTuple):
 
     @classmethod
     def of_levels(cls, count: int) -> "Bins":
-        return cls(np.arange(count + 1) - 0.5, np.ones(count))
+        return cls(np.linspace(-0.5, count - 0.5, count + 1), np.ones(count))
 
     def shares(self, outcomes: Array, weights: Array) -> Array:
         """(data sets, bins) shares of the rows. Those that lie beyond the edges are in no bin."""
@@ -50,9 +51,18 @@ def bins_for(observed: Array, simulated: Array, measured: Array) -> Bins:
     if not step and (is_count or (len(measured) and is_whole(measured))):
         step = 1
     if step:
-        first, last = np.floor((np.array([low, high]) - origin) / step + 0.5)
-        top = np.floor((simulated.max(initial=high) - origin) / step + 0.5) - first + 1
-        return _on_lattice(origin + first * step, step, last - first + 1, top, count, is_log)
+        is_fine = observed.min() > step / 2 and np.quantile(observed, 0.02) > _FINE * step
+        low = max(low, min(step, observed.min())) if is_log and is_fine else low
+        # No bin reaches past the greatest outcome of all, which may be the greatest that there can be.
+        first, last, top = np.floor((np.array([low, high, simulated.max(initial=high)]) - origin) / step + 0.5)
+        low = origin + first * step
+        cuts = _cuts(max(low / step, 1), last - first + 1, count, is_log).clip(max=top - first + 1)
+        edges = low + step * (cuts - 0.5)
+        if not is_log or len(cuts) > cuts[-1]:
+            return _scaled(edges, np.diff(cuts), False)
+        if is_fine and edges[0] > 0:
+            return _scaled(edges, np.diff(np.log(edges)), True)
+        return Bins(edges, np.diff(cuts), True, PER_VALUE)
     edges = (np.geomspace if is_log else np.linspace)(low, high, count + 1)
     edges[-1] = np.nextafter(high, np.inf)
     edges = np.unique(_between(heaps, edges, is_log) if len(heaps) else edges)
@@ -66,9 +76,11 @@ def _extent(observed: Array, simulated: Array, is_count: bool) -> tuple[float, f
     high = max(observed.max(), ends[1])
     if is_count and high - low < _MOST_BINS:
         return low, high, False
-    first, lower, median, upper, last = np.quantile(observed, [0.01, 0.02, 0.5, 0.98, 0.99])
+    # A heap of zeros is no sign of a long tail.
+    first, median, last = np.quantile(observed[observed != 0] if observed.any() else observed, [0.01, 0.5, 0.99])
     if last - median > SKEWED * (median - first) and (low > 0 or (is_count and low == 0)):
         return low, high, True
+    lower, upper = np.quantile(observed, [0.02, 0.98])
     reach = _FENCE * (upper - lower) or np.inf
     return max(low, lower - reach), min(high, upper + reach), False
 
@@ -96,18 +108,14 @@ def _step(heaps: Array) -> float:
     return step if abs(steps - steps.round()).max() < _OFF_LATTICE else 0
 
 
-def _on_lattice(low: float, step: float, points: float, top: float, count: int, is_log: bool) -> Bins:
-    """Bins of whole steps, for so many points from `low` on. No outcome was seen at point number `top` or beyond."""
-    if points > _MOST_BINS and is_log:
-        start = max(low / step, 1)
-        cuts = np.unique((np.geomspace(start, start + points, count + 1) - start).round())
-        edges = low + step * (cuts - 0.5)
-        if cuts[1] >= _FINE and edges[0] > 0:
-            return _scaled(edges, np.diff(np.log(edges)), True)
-        return Bins(edges, np.diff(cuts), True, "for each value")
-    width = np.ceil(points / count) if points > _MOST_BINS else 1
-    cuts = np.minimum(np.arange(0, points + width, width), top)
-    return _scaled(low + step * (cuts - 0.5), np.diff(cuts), False)
+def _cuts(start: float, points: float, count: int, is_log: bool) -> Array:
+    """The number of a lattice's points below each edge. The first point is about `start` steps from zero."""
+    if points <= _MOST_BINS:
+        return np.arange(points + 1)
+    if is_log:
+        return np.unique((np.geomspace(start, start + points, count + 1) - start).round())
+    width = np.ceil(points / count)
+    return np.arange(0, points + width, width)
 
 
 def _between(heaps: Array, edges: Array, is_log: bool) -> Array:

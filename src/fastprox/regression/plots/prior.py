@@ -57,10 +57,11 @@ def _draw_distributions(axes: Axes, found: PredictiveCheck) -> None:
     simulated = found.outcomes[1:]
     low, high = _set_scale(axes, found.outcomes[0], simulated[:_CURVES])
     scale = axes.xaxis.get_transform()
-    places = scale.inverted().transform(np.linspace(*scale.transform([low, high]), _POINTS))
+    start, stop = scale.transform([low, high])
+    places = scale.inverted().transform(np.linspace(start, stop, _POINTS))
     cells = (np.searchsorted(places, each) for each in found.outcomes[: 1 + _CURVES])
     curves = np.cumsum([np.bincount(each, found.weights, _POINTS + 1)[:-1] for each in cells], axis=1)
-    curves /= found.weights.sum()
+    curves = curves / found.weights.sum()
     axes.plot(places, curves[1:].T, color="C0", linewidth=0.8, alpha=0.45)
     axes.plot(places, curves[0], color="k", linewidth=2)
     axes.set(xlim=(low, high), ylim=(-0.02, 1.02), ylabel="share of rows at or below")

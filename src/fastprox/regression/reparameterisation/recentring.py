@@ -46,6 +46,11 @@ def uncentre(model: Model, x: Array) -> Array:
     return _moved(model, x, to_centred=False) if model.priors.effect_centring else x
 
 
+def centre(model: Model, x: Array) -> Array:
+    """The centred model's quantities, given the reported ones."""
+    return _moved(model, x, to_centred=True) if model.priors.effect_centring else x
+
+
 def _moved(model: Model, x: Array, to_centred: bool) -> Array:
     readout = Reported(model.dim, _stages(model, _scales.Given(model.dim), to_centred), _shared(model), 0)
     points = np.ascontiguousarray(x).reshape(-1, model.dim)
