@@ -11,7 +11,9 @@ NAMES = ["a[0]", "a[1]", "a0", "b?", "bc", "x|g", "I(x ** 2)", "I(x + 2)", "two\
 @pytest.fixture(scope="module", params=["draws", "moments"])
 def fit(request):
     design = pd.DataFrame(np.eye(9), columns=NAMES)
-    target = fp.Composite(fp.GLM(design, np.arange(9), family="gaussian", noise_scale=1, prior_scale=9), lower={"bc": 3}, upper={"bc": 3})
+    target = fp.Composite(
+        fp.GLM(design, np.arange(9), family="gaussian", noise_scale=1, prior_scale=9), lower={"bc": 3}, upper={"bc": 3}
+    )
     return fp.sample(target, ess=500, rng=0, keep=request.param)
 
 
