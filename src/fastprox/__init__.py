@@ -18,6 +18,7 @@ from fastprox._storage.archive import ArchiveError
 from fastprox._version import __version__
 from fastprox.api import get_include
 from fastprox.errors import ConvergenceError, ConvergenceWarning, ReliabilityWarning, SamplingError, TooLargeError
+from fastprox.regression.estimates import Estimates
 from fastprox.regression.families.definition import Family
 from fastprox.regression.fit import RegressionFit
 from fastprox.regression.formula.target import Regression
@@ -48,6 +49,7 @@ __all__ = [
     "ConvergenceWarning",
     "Cutoff",
     "Distances",
+    "Estimates",
     "Family",
     "Fit",
     "Gaussian",

@@ -100,7 +100,8 @@ class Fit(Result):
         unvaried = np.flatnonzero(np.isin(places, state.unvaried))
         return self._summary(places, probability).leading_with(leading).with_constants(fixed, values, unvaried)
 
-    def _summary(self, places: list[int], probability: float) -> Summary:
+    def _notes(self) -> list[str]:
+        """What a reader of any summary of these draws should know."""
         notes = [f"{caption}."] if (caption := self._state.source.caption) else []
         if not self.converged:
             notes.append(f"This fit has not converged: {self._state.shortfall}.")
@@ -113,6 +114,10 @@ class Fit(Result):
                 f"{self.stats.divergences:,} proposals diverged. That does no harm if the potential is convex, as it "
                 "was found to be where they began."
             )
+        return notes
+
+    def _summary(self, places: list[int], probability: float) -> Summary:
+        notes = self._notes()
         names = [self.names[at] for at in places]
         some = places if len(places) < len(self.names) else slice(None)  # a slice copies nothing
         if self.draws is not None:

@@ -1,10 +1,18 @@
 """The result of `sample` on a regression, which can also be set against its data."""
 
+import copy
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from fastprox._native.threads import thread_count
 from fastprox._results import Fit
+from fastprox._validation import checks
 from fastprox._validation.checks import Seed, generator
+from fastprox.regression import contrasts
+from fastprox.regression.estimates import Estimates
 from fastprox.regression.export import data_groups
 from fastprox.regression.formula.saving import Restored, restored
 from fastprox.regression.formula.specification import Column, Specification
@@ -13,6 +21,7 @@ from fastprox.regression.formula.target import Regression
 from fastprox.regression.loo import Loo, loo
 from fastprox.regression.naming import featured
 from fastprox.regression.plots.predictive import plot_predictive
+from fastprox.regression.scenarios import Scenarios, checked_groups, fewer_draws
 from fastprox.regression.target import RegressionTarget
 from fastprox.targets.target import Target, check_target
 
@@ -25,6 +34,106 @@ _ATTACH = "give the fit its rows again with fit = resume(model, fit)"
 
 class RegressionFit(Fit):
     """The `Fit` of a `GLM` or `Regression`, or of a `Composite` around one. It can export its data to ArviZ."""
+
+    def predict(
+        self,
+        new_data: Any = None,
+        *,
+        kind: str = "mean",
+        groups: bool | str | Sequence[str] = True,
+        by: str | Sequence[str] | None = None,
+        weights: Any = None,
+        draws: int | None = None,
+        rng: Seed = 0,
+        threads: int | None = None,
+    ) -> Estimates:
+        """A `Regression`'s prediction for each row, or their averages. Averages hold no array of draws by rows.
+
+        Parameters
+        ----------
+        new_data : table, optional
+            The default is the fitted rows, which a loaded fit does not have.
+        kind : {"mean", "link", "outcome"}
+            The outcome's expectation, its linear predictor, or a new outcome without censoring. The mean of successes
+            is the chance of one, and that of labels is the chance of each.
+        groups : bool, list of str or "average"
+            Whose varying effects count: all, none, or those of these groupings. "average" is over the population of
+            new levels. Only the groupings that count need their columns.
+        by : str or list of str, optional
+            Columns of the table, within whose levels the rows are averaged.
+        weights : column name or (rows,) array, optional
+            Of the rows in those averages; without `by`, in one average of all. The default is the model's `weights`,
+            where the table has them.
+        draws : int, optional
+            Use at most this many in all, evenly spaced. They are then given as one chain.
+        rng : seed or numpy.random.Generator
+            For new outcomes, and the effects of levels that the fit never saw.
+        threads : int, optional
+            As for `sample`. It does not change the result.
+        """
+        kind = checks.choice("kind", kind, ("mean", "link", "outcome"))
+        return self._scenarios("predict()", new_data, groups, draws, rng, threads).predict(kind, by, weights)
+
+    def contrast(
+        self,
+        column: str,
+        new_data: Any = None,
+        *,
+        values: Sequence[Any] | None = None,
+        by: str | Sequence[str] | None = None,
+        groups: bool | str | Sequence[str] = True,
+        comparison: str = "difference",
+        weights: Any = None,
+        draws: int | None = None,
+        rng: Seed = 0,
+        threads: int | None = None,
+    ) -> Estimates:
+        """Set every row's `column` to each level in turn, and compare the average outcome with the first level's.
+
+        There is an item for each later level, and within it for each level of `by`. The arguments that are not listed
+        are as for `predict`.
+
+        Parameters
+        ----------
+        values : list, optional
+            The levels, in order. A column of more than two numbers needs them, unless the formula makes it levels.
+        comparison : {"difference", "ratio", "odds_ratio"}
+            Of the averages, and not the average of the rows' own.
+        """
+        scenarios = self._scenarios("contrast()", new_data, groups, draws, rng, threads)
+        return contrasts.contrast(scenarios, column, values, by, weights, comparison)
+
+    def slope(
+        self,
+        column: str,
+        new_data: Any = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        groups: bool | str | Sequence[str] = True,
+        weights: Any = None,
+        draws: int | None = None,
+        rng: Seed = 0,
+        threads: int | None = None,
+    ) -> Estimates:
+        """The average over rows of the mean outcome's derivative in `column`, through every term that reads it.
+
+        The other arguments are as for `predict`.
+        """
+        return contrasts.slope(self._scenarios("slope()", new_data, groups, draws, rng, threads), column, by, weights)
+
+    def _scenarios(self, use: str, new_data: Any, groups: Any, draws: Any, rng: Seed, threads: int | None) -> Scenarios:
+        specification = self._specification
+        return Scenarios(
+            specification,
+            self._columns,
+            fewer_draws(self._stored(use), draws),
+            self._table if new_data is None else Table("new_data", new_data),
+            self._formula._model.data.response if new_data is None else None,
+            checked_groups(groups, specification),
+            _forked(generator(rng)),
+            thread_count(threads),
+            self._notes(),
+        )
 
     def plot_predictive(self, target: Target | None = None, *, rng: Seed = 0) -> "Figure":
         """A regression's outcomes beside data sets simulated from the fit.
@@ -116,6 +225,13 @@ def _sampled(fit: Fit, option: bool | Target, other: Target | None, argument: st
     if difference := source.difference(target):
         raise ValueError(f"{argument} needs the target that this fit came from, but {difference}. Pass that one.")
     return target
+
+
+def _forked(rng: np.random.Generator) -> np.random.Generator:
+    """A copy of a user's generator, which itself moves on, so that the next call gets other numbers."""
+    fork = copy.deepcopy(rng)
+    rng.integers(2**63, size=4)
+    return fork
 
 
 def _regression(fit: Fit, given: Target | None, argument: str = "target") -> RegressionTarget:

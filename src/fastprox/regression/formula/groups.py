@@ -9,7 +9,7 @@ import numpy as np
 
 from fastprox._numerics.operators import operator_of
 from fastprox._validation.checks import Array
-from fastprox.regression.formula.levels import check_plainly_new, factorize, positions
+from fastprox.regression.formula.levels import check_plainly_new, combinations_of, factorize, positions
 from fastprox.regression.formula.syntax import GroupTerm
 from fastprox.regression.formula.table import Table, check_kind, kind_of
 from fastprox.regression.formula.terms import FormulaTerms
@@ -29,7 +29,7 @@ class Group:
         coded = [factorize(table[name]) for name in self.factors]
         self.values = [values for _, values in coded]
         self.kinds = [kind_of(table[name]) for name in self.factors]
-        self.combinations, level = _distinct([codes for codes, _ in coded])
+        self.combinations, level = combinations_of([codes for codes, _ in coded])
         if len(self.combinations) < 2:
             raise ValueError(f"The group {self.name!r} has only one level, so nothing varies by it; drop its term.")
         matrices = [terms.fit(table) for terms, _ in self.parts]
@@ -54,7 +54,7 @@ class Group:
             places[new] = len(fitted) + np.arange(len(new))
             values.append(fitted + [present[each] for each in new])
             codes.append(np.append(self.combinations[:, at], places[rows]))
-        combinations, which = _distinct(codes)
+        combinations, which = combinations_of(codes)
         levels = len(self.combinations)
         number = np.full(len(combinations), -1)
         number[which[:levels]] = np.arange(levels)
@@ -98,14 +98,6 @@ def groups_of(terms: Sequence[GroupTerm]) -> list[Group]:
         group = groups.setdefault(frozenset(term.columns), Group(term.columns))
         group.parts.append((FormulaTerms(term.terms), term.correlated))
     return list(groups.values())
-
-
-def _distinct(codes: Sequence[Index]) -> tuple[Index, Index]:
-    """The distinct rows of these columns in order, and the number of each row among them."""
-    number = np.zeros(len(codes[0]), np.intp)
-    for column in codes:
-        _, member, number = np.unique(number * (column.max() + 1) + column, return_index=True, return_inverse=True)
-    return np.column_stack([column[member] for column in codes]), number
 
 
 def _texts(values: Sequence[Any], combinations: Index, spell: Any) -> list[str]:

@@ -25,6 +25,14 @@ def factorize(column: Any) -> tuple[Index, list[Any]]:
     return codes, pd.Index(np.asarray(values)).tolist()
 
 
+def combinations_of(codes: Sequence[Index]) -> tuple[Index, Index]:
+    """The distinct rows of these columns in order, and the number of each row among them."""
+    number = np.zeros(len(codes[0]), np.intp)
+    for column in codes:
+        _, member, number = np.unique(number * (column.max() + 1) + column, return_index=True, return_inverse=True)
+    return np.column_stack([column[member] for column in codes]), number
+
+
 def positions(values: Sequence[Any], levels: Sequence[Any], column: Any) -> Index:
     """Where these values of the column are among the levels, or -1. A date is the same in whatever type."""
     import pandas as pd

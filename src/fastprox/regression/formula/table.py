@@ -53,6 +53,18 @@ class Table:
         if not self.rows:
             raise ValueError(f"{name} has no rows; pass at least one.")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Unread columns of arbitrary objects are left out, since they may not pickle and cannot be levels."""
+        from pandas.api.types import infer_dtype
+
+        kept = [
+            at
+            for at, (name, column) in enumerate(zip(self.names, self.labelled.columns, strict=True))
+            if name in self._columns or (_is_column(column) and not infer_dtype(column).startswith("mixed"))
+        ]
+        names = tuple(self.names[at] for at in kept)
+        return vars(self) | {"labelled": self.labelled.take(kept), "names": names, "_known": set(names)}
+
     def __getitem__(self, name: str) -> Any:
         if name not in self._columns:
             copies = self.names.count(name)
