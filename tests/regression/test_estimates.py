@@ -203,14 +203,17 @@ def test_a_slope_follows_every_term_that_reads_the_column(model, fit):
 def test_a_slope_holds_on_any_scale_and_at_the_ends_of_a_spline():
     data = DATA.assign(tiny=np.geomspace(1e-6, 1e5, len(DATA)), year=2000 + DATA.h, near=DATA.x * DATA.dose + 1e-17)
     fit = small(fp.Regression("y ~ log(tiny) + year + I(year**2) + near + offset(age / 50)", data))
-    assert_allclose(fit.slope("tiny")[0], fit["log(tiny)"] * np.mean(1 / data.tiny), rtol=1e-4)
+    expected = fit["log(tiny)"] * np.mean(1 / data.tiny)
+    assert_allclose(fit.slope("tiny")[0], expected, atol=1e-4 * expected.std())
     assert_allclose(fit.slope("year")[0], fit["year"] + 2 * fit["I(year ** 2)"] * data.year.mean(), atol=1e-3)
     assert_allclose(fit.slope("near")[0], fit["near"], atol=1e-8)
     assert_allclose(fit.slope("age"), 1 / 50, rtol=1e-6)
+    cubic = small(fp.Regression("y ~ x + I(x**3) + I(np.maximum(x, 0)**2)", DATA))
+    assert_allclose(cubic.slope("x", {"x": 0})[0], cubic["x"], atol=1e-6)
     # The mean slope over an even grid is nearly that of the chord.
-    grid = {"x": np.linspace(DATA.x.min(), DATA.x.max(), 401)}
+    grid = {"x": np.linspace(DATA.x.min(), DATA.x.max(), 401), "dose": 1}
     trapezoid = np.r_[0.5, np.ones(399), 0.5]
-    for term in ("bs(x, df=5)", "s(x)"):
+    for term in ("bs(x, df=5)", "s(x)", "s(x, by=dose)"):
         fit = small(fp.Regression(f"y ~ {term}", DATA))
         curve = fit.predict(grid)
         assert_allclose(fit.slope("x", grid, weights=trapezoid)[0], (curve[-1] - curve[0]) / np.ptp(DATA.x), atol=1e-3)

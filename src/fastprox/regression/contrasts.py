@@ -1,17 +1,17 @@
 """How the average outcome changes with one column: between its levels, or by its derivative."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fastprox._numerics.operators import operator_of
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.regression.estimates import Estimates, Label
 from fastprox.regression.formula.table import check_kind
-from fastprox.regression.model import Data
-from fastprox.regression.scenarios import Scenarios, fewer_draws
+from fastprox.regression.model import Curve, Data, Index
+from fastprox.regression.scenarios import Scenarios
 
 # Each comparison of a later level with the first, and how it is written.
 _COMPARISONS: dict[str, tuple[Callable[[Array, Array], Array], str]] = {
@@ -19,15 +19,15 @@ _COMPARISONS: dict[str, tuple[Callable[[Array, Array], Array], str]] = {
     "ratio": (np.divide, "{} / {}"),
     "odds_ratio": (lambda later, first: later * (1 - first) / (first * (1 - later)), "odds of {} / {}"),
 }
-# A row's first step is this share of the column's sd. It is cut until the next cut moves the slope by under _SETTLED
-# of itself, or by what rounding explains, under each of a few draws.
-_STEP = 1e-5
+# A row's first step is this share of the column's sd. It is cut until the next cut moves the slope of each term by
+# under _SETTLED of itself, or until that slope has fallen to _VANISHED of its first value, as a cube's does at zero.
+_STEP = 1e-4
 _CUT = 8
-_MOST_CUTS = 12
-_FINEST = 1e-10  # a step is at least this share of its own value, so that rounding does not hide a jump
+_MOST_CUTS = 14
 _SETTLED = 1e-5
+_VANISHED = 1e-3
+_FINEST = 1e-10  # a step is at least this share of its own value, so that rounding does not hide a jump
 _ROUNDING = 1e-13
-_TRIAL_DRAWS = 4
 
 
 def contrast(scenarios: Scenarios, name: str, values: Any, by: Any, weights: Any, comparison: str) -> Estimates:
@@ -71,7 +71,9 @@ def slope(scenarios: Scenarios, name: str, by: Any, weights: Any) -> Estimates:
     check_kind(name, table[name], "numbers")
     x = checks.vector(name, np.asarray(table[name]), table.rows, item="row")
     sums, labels = scenarios.averaging(by, weights)
-    below, above, width = _settled_sides(scenarios, name, x, np.full(len(x), _STEP * (spread or abs(x).max() or 1)))
+    step = np.full(len(x), _STEP * (spread or abs(x).max() or 1))
+    with np.errstate(divide="ignore", invalid="ignore"):  # a row with no room on either side is refused
+        below, above, width = _settled_sides(scenarios, name, x, step)
     sums = sums._replace(values=sums.values / width)
     slopes = scenarios.means(above, sums) - scenarios.means(below, sums)
     return scenarios.labelled(slopes, [Label.of("slope", [name])], labels)
@@ -79,29 +81,44 @@ def slope(scenarios: Scenarios, name: str, by: Any, weights: Any) -> Estimates:
 
 def _settled_sides(scenarios: Scenarios, name: str, x: Array, step: Array) -> tuple[Data, Data, Array]:
     """As `_sides`, with each row's step short enough for its own part of the curve, such as a logarithm's start."""
-    trial = replace(scenarios, draws=fewer_draws(scenarios.draws, _TRIAL_DRAWS))
-
-    def slopes(below: Data, above: Data, width: Array) -> tuple[Array, Array]:
-        """Each row's slopes, and their rounding errors."""
-        low, high = (np.moveaxis(trial.means(rows, None), 2, 0).reshape(len(x), -1) for rows in (below, above))
-        sizes = abs(high) + abs(high - low) * (abs(x) / width)[:, None]
-        return (high - low) / width[:, None], _ROUNDING * sizes / width[:, None]
-
+    least = _FINEST * abs(x)
+    step = np.maximum(step, least)
+    sides = _sides(scenarios, name, x, step)
+    moved = np.flatnonzero(abs(sides[1].design.array - sides[0].design.array).sum(axis=0))
+    checks.fits_in_memory(f"{len(moved)} terms of {name!r} for {len(x)} rows", 8.0 * len(x) * len(moved), "pass fewer")
+    first = _slopes_of_terms(*sides, moved)[0]
     for _ in range(_MOST_CUTS):
-        step = np.maximum(step, _FINEST * abs(x))
-        sides = _sides(scenarios, name, x, step)
-        with np.errstate(all="ignore"):
-            coarse, rounding = slopes(*sides)
-            fine = slopes(*_sides(scenarios, name, x, step / _CUT))[0]
-            is_rough = (abs(fine - coarse) > _SETTLED * abs(coarse) + rounding).any(axis=1) | (sides[2] == 0)
+        coarse, rounding = _slopes_of_terms(*sides, moved)
+        fine = _slopes_of_terms(*_sides(scenarios, name, x, step / _CUT), moved)[0]
+        has_settled = abs(fine - coarse) <= _SETTLED * abs(coarse) + rounding
+        has_vanished = abs(fine) + abs(coarse) <= _VANISHED * abs(first)
+        is_rough = ~(has_settled | has_vanished).all(axis=1)
         if not is_rough.any():
             return sides
-        step = np.where(is_rough, step / _CUT, step)
+        step = np.where(is_rough, np.maximum(step / _CUT, least), step)
+        sides = _sides(scenarios, name, x, step)
     row = is_rough.argmax()
     raise ValueError(
         f"The prediction jumps, or is infinitely steep, where {name!r} is {x[row]:g}, as in row {row}, so it has no "
         f"slope there; use contrast({name!r}, values=[first, second]), or leave those rows out of new_data."
     )
+
+
+def _slopes_of_terms(below: Data, above: Data, width: Array, moved: Index) -> tuple[Array, Array]:
+    """(rows, terms) slopes, and how far rounding may move them. Of the design, only the `moved` columns are taken."""
+    low = _terms(below, moved)
+    high = _terms(above, moved)
+    return (high - low) / width[:, None], _ROUNDING * abs(high) / width[:, None]
+
+
+def _terms(rows: Data, moved: Index) -> Array:
+    """The numbers that predictors are linear in. A curve's B-splines stand as one: their place among the knots."""
+    offsets = rows.response.offset, rows.response.further_offsets
+    columns = [operator_of(rows.design.array[:, moved]).toarray(), *(each for each in offsets if each is not None)]
+    for each in rows.groupings:
+        is_curve = isinstance(each, Curve) and each.values.size
+        columns.append(each.level + each.values @ np.arange(each.values.shape[1]) if is_curve else each.values)
+    return np.column_stack(columns)
 
 
 def _sides(scenarios: Scenarios, name: str, x: Array, step: Array) -> tuple[Data, Data, Array]:

@@ -60,7 +60,7 @@ class Table:
         kept = [
             at
             for at, (name, column) in enumerate(zip(self.names, self.labelled.columns, strict=True))
-            if name in self._columns or (_is_column(column) and not infer_dtype(column).startswith("mixed"))
+            if name in self._columns or (_is_column(column) and not infer_dtype(_array(column)).startswith("mixed"))
         ]
         names = tuple(self.names[at] for at in kept)
         return vars(self) | {"labelled": self.labelled.take(kept), "names": names, "_known": set(names)}
@@ -78,9 +78,8 @@ class Table:
 
     def with_column(self, name: str, column: Any) -> Self:
         """The same table with this converted column."""
-        table = copy.copy(self)
-        table._columns = self._columns | {name: column}
-        table.changed = self.changed | {name}
+        table = object.__new__(type(self))
+        vars(table).update(vars(self), _columns=self._columns | {name: column}, changed=self.changed | {name})
         return table
 
     def lacks(self, name: str) -> ColumnError:
