@@ -144,7 +144,7 @@ def _longer_fit(state: RunState, steps: int | None, draws: int | None, ess: int 
         if rest or not draws:
             raise ValueError(f"steps is {steps}; pass a positive multiple of the fit's thin={state.every}, or draws.")
     if draws is not None:
-        return Goal(ess=ess or state.goal.ess, draws=state.count + draws)
+        return Goal(ess=ess or state.goal.ess, draws=state.count + draws, least_steps=state.goal.least_steps)
     return state.goal if ess is None else replace(state.goal, ess=ess, draws=None)
 
 

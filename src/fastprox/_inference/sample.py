@@ -1,5 +1,6 @@
 """One call from a target to draws that can be trusted."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -136,7 +137,7 @@ def sample(
             warm.plan.sampler,
             warm.tuning,
             warm.chains,
-            goal,
+            replace(goal, least_steps=warm.least_steps),
             Source.of(prepared, warm.centre[None], count),
             spacing,
             store,

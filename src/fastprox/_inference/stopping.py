@@ -248,6 +248,8 @@ class _Look:
             return (
                 f"{names[sizes.argmin()]!r} has about {sizes.min():.0f} effective draws, against ess={state.goal.ess}"
             )
+        if steps < state.goal.least_steps:
+            return f"warm-up found a place so slow to leave that only {state.goal.least_steps} steps can show its mass"
         if self.hidden_disagreement:
             return self.hidden_disagreement
         if self.potential and self.potential.ess[0, 0] < _SHARE_OF_POTENTIAL * state.goal.ess:

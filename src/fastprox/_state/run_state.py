@@ -30,7 +30,7 @@ class Goal:
     """What was asked for: `steps` in a run of `evolve`; else `ess`, within a fixed number of `draws` if that is given.
 
     `thins` says whether the library may raise the steps per draw, and `restarts` how many more times it may answer
-    a divergence by shortening the step and beginning the draws again.
+    a divergence by shortening the step and beginning the draws again. A fit of under `least_steps` has not converged.
     """
 
     steps: int | None = None
@@ -38,6 +38,7 @@ class Goal:
     draws: int | None = None
     thins: bool = False
     restarts: int = 0
+    least_steps: int = 0
 
 
 @dataclass(frozen=True, eq=False)

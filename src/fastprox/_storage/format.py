@@ -127,13 +127,15 @@ def _fit_fields(record: Record) -> tuple[int, dict[str, Any]]:
     length = record.count("goal/draws", max(draws, 1), optional=True)
     fixed = record.get("fixed", list, default=[])
     thins = record.get("goal/thins", bool) and length is None
+    restarts = record.get("goal/restarts", int, default=0)
+    least_steps = record.get("goal/least_steps", int, default=0)
     require(all(type(index) is int and 0 <= index < dim for index in fixed), "fixed is out of range")
     unvaried = record.get("unvaried", list, default=[])
     return dim, {
         "chains": chains,
         "fixed": tuple(fixed),
         "unvaried": tuple(index for index in fixed if index in unvaried),
-        "goal": Goal(None, record.count("goal/ess", 1), length, thins, record.get("goal/restarts", int, default=0)),
+        "goal": Goal(None, record.count("goal/ess", 1), length, thins, restarts, least_steps),
         "every": thin,
         "trace": _get_columns(record, "trace", len(chains), draws) if "draws" in record.arrays else None,
         "batches": Batches(size, tuple(record.array("batches", draws // size, len(chains), 4 * dim))),

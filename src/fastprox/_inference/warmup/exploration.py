@@ -1,7 +1,7 @@
 """Adaptive Hamiltonian moves that bring chains to equilibrium and whiten the target on the way."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -156,12 +156,16 @@ class Exploration:
         if leaps > self.leaps:
             self.step_size = self.path_share * self.path / leaps
 
+    def kernel(self) -> Any:
+        """The move as it is tuned so far, in the map's coordinates."""
+        sampler = Hamiltonian(self.frozen_step_size, leaps=self.leaps)
+        return HamiltonianTransition(sampler, self.form.mapped(self.map), self.tuning).kernel()
+
     def _move(self, moves: int) -> Window:
         """Adapt the step size and the path at each look, under one preconditioner."""
         if not moves:
             return Window([])
-        sampler = Hamiltonian(self.frozen_step_size, leaps=self.leaps)
-        kernel = HamiltonianTransition(sampler, self.form.mapped(self.map), self.tuning).kernel()
+        kernel = self.kernel()
         goal = _CAUTIOUS_ACCEPTANCE if self.is_cautious else ACCEPTANCE
         looks = []
         for look, stride in enumerate(strides(moves)):

@@ -3,6 +3,9 @@
 Chains that agree show only that they are in one region. A region that they have left, or never found, is explored by
 chains of its own. If it has mass, some of the kept chains begin there. They must then come to agree with the others,
 and a run that is long enough for that is long enough to return there as often as it should.
+
+A place that could not be weighed may have no mass at all, so a kept chain that began there would bias the draws by any
+amount. A chain is sent from it before the draws begin, and the time that it takes to come back sets their least length.
 """
 
 import math
@@ -32,12 +35,15 @@ _EXCESS = 2.0  # a point belongs to another region if its log weight is this far
 _NARROWER = 0.1  # the map of split chains spans all their regions, so each is explored from one this much narrower
 _MISSED = 0.2  # the chains miss a region if this share of its points is unexplained; of their own, under a tenth is
 _FEWEST_CHAINS = 2  # that are put in a region, since one alone moves R-hat too little
+# A chain on its way back is looked at after every few moves, for as many as the longest window of warm-up has.
+_STRIDE, _LONGEST_RETURN = 4, 1024
 
 
 class Explored(NamedTuple):
     exploration: Exploration
     required: tuple[int, ...]  # as for `TunedChains`
     is_one_region: bool
+    return_steps: int = 0  # as for `TunedChains`
 
 
 class _Region:
@@ -138,7 +144,30 @@ def _explore(form: NormalForm, starts: Starts, moves: int | None, request: Reque
         chains = exploration.chains.moved_to(heaviest.region.map.enter(points))
         exploration = Exploration(form, Starts(heaviest.region.map, chains, starts.convex), request).run(moves)
     separate, tails = _missed_points(exploration, masses, heaviest)
-    return _with_chains_at(exploration, [*separate, *unweighed[:, None]], tails)
+    stranded, steps = _sent_back(exploration, unweighed, request)
+    return _with_chains_at(exploration, [*separate, *stranded[:, None]], tails)._replace(return_steps=steps)
+
+
+def _sent_back(exploration: Exploration, points: Array, request: Request) -> tuple[Array, int]:
+    """Run a chain from each point until the tuned region explains it.
+
+    Returns where those are that never came back, and the most moves that any other took.
+    """
+    if not len(points):
+        return points, 0
+    tuned = _Region(exploration)
+    kernel = exploration.kernel()
+    chains = Chains.begin(tuned.map.enter(points), request.rng)
+    steps = 0
+    while len(points) and chains.step < _LONGEST_RETURN:
+        chains = request.advance(kernel, chains, _STRIDE)
+        points = tuned.map.leave(chains.positions)
+        is_back = tuned.explains(points, tuned.form.values(points))
+        if is_back.any():
+            steps = chains.step
+            points = points[~is_back]
+            chains = chains.take(np.flatnonzero(~is_back))
+    return points, steps
 
 
 def _weigh_all(
