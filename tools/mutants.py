@@ -29,6 +29,7 @@ STREAMS, GLM, STOP_RULE = "_native/test_streams.py", "targets/test_glm.py", "sam
 FAR_TAILS, HARD = "sample/test_far_tails.py", "sample/test_hard_posteriors.py"
 ADJUSTED, FAMILIES, STOPPING = "samplers/moves/_adjusted.pyx", "regression/families/family.py", "_inference/stopping.py"
 LAWS, BOUNDS = "theory/test_laws.py", "theory/test_bounds.py"
+REGIONS = "sample/test_regions.py"
 DRAWN = "_tracing/test_against_jax.py"
 REMAINDER, SUBSAMPLING = "regression/glm/_subsample.pyx", "samplers/test_subsampling.py"
 
@@ -37,6 +38,7 @@ GROUPS = {
         "one_long_leap": Bug("_inference/warmup/exploration.py", "if leaps > self.leaps:", "if False:", FAR_TAILS),
         "rare_rows_merged": Bug("regression/glm/surrogate.py", "sizes.sum() <= _TAIL_ERROR", "True", FAR_TAILS),
         "starts_in_a_corner": Bug("_inference/warmup/starts.py", "if whitening is None else", "if True else", HARD),
+        "way_back_is_kept": Bug("_inference/warmup/regions.py", "chains.step < _LONGEST_RETURN", "False", REGIONS),
         "columns_unconditioned": Bug("_prepare/conditioning.py", "> _ILL_CONDITIONED:", "> -1:", HARD),
         "oracle_unchecked": Bug(
             "samplers/oracles/verification.py", "score > _LIMIT", "False", "samplers/test_outside_oracles.py"
@@ -47,6 +49,7 @@ GROUPS = {
         "squares_ignored": Bug(STOPPING, "np.minimum(found.ess[0], 2 * found.ess[1])", "found.ess[0]", STOP_RULE),
         "lax_rhat": Bug(STOPPING, "_RHAT = 1.01 ", "_RHAT = 1.1 ", STOP_RULE),
         "drift_ignored": Bug(STOPPING, "found.drift.max() > _DRIFT", "False", STOP_RULE),
+        "way_in_ignored": Bug(STOPPING, ".max() > _FROM_STARTS", ".max() > 1", STOP_RULE),
         "correlation_ignored": Bug(
             "_state/batches.py", "np.maximum(time, 1)", "np.ones_like(time)", "_state/test_batches.py"
         ),

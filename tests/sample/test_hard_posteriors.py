@@ -35,9 +35,10 @@ def test_a_group_with_no_events_keeps_half_of_its_vague_prior(family, prior_scal
         assert_quantity(fit.draws[..., 0] / prior_scale, *HALF_NORMAL, kurtosis=3.9)
 
 
-def test_many_such_groups_put_the_mode_in_a_corner_that_chains_leave():
-    fit = fp.sample(empty_groups("logistic", 1e5, groups=12), rng=0)
-    assert_quantity(fit.draws[..., :12] / 1e5, np.full(12, HALF_NORMAL[0]), HALF_NORMAL[1], kurtosis=3.9)
+@pytest.mark.parametrize("vague", [1e5, 1e9])
+def test_many_such_groups_put_the_mode_in_a_corner_that_chains_leave(vague):
+    fit = fp.sample(empty_groups("logistic", vague, groups=12), rng=0)
+    assert_quantity(fit.draws[..., :12] / vague, np.full(12, HALF_NORMAL[0]), HALF_NORMAL[1], kurtosis=3.9)
 
 
 def test_separated_outcomes_leave_a_thin_cone_of_the_prior():

@@ -184,3 +184,51 @@ def test_a_look_assesses_the_coordinates_once_and_the_potential_once(monkeypatch
     assert look.shortfall(target.form.smooth.cures) is None
     assert look.is_hopeless(natural=0)  # any run is long for such a sampler, so every clause is read
     assert len(calls) == 2
+
+
+def long_tailed():
+    """The first coordinate is normal with sd 0.25, but for exponential tails with a millionth of the mass."""
+
+    def potential(x):
+        tails = np.log(1e-6) + x[0] - 2 * np.logaddexp(0, x[0])
+        return np.sum(x[1:] ** 2) / 2 - np.logaddexp(np.log(1.6) - 8 * x[0] ** 2, tails)
+
+    return fp.Potential(potential, dim=12)
+
+
+def leave_unweighed(monkeypatch, place):
+    monkeypatch.setattr(regions, "_is_missed", lambda exploration, points: np.ones(len(points), bool))
+    monkeypatch.setattr(regions, "_weigh_all", lambda form, known, *_: (known, place * np.eye(form.dim)[:1]))
+
+
+def has_right_variance(fit):
+    return abs(fit.variance[0] / 0.25**2 - 1) < 5 * np.sqrt(2 / 2000)
+
+
+@pytest.mark.parametrize("chains", [4, 32, 128])
+def test_the_way_back_from_an_unweighed_place_is_not_among_the_draws(chains, monkeypatch):
+    leave_unweighed(monkeypatch, -12)
+    assert has_right_variance(fp.sample(long_tailed(), chains=chains, rng=0))
+
+
+def test_ranks_would_hide_that_way_back(monkeypatch):
+    leave_unweighed(monkeypatch, -12)
+    monkeypatch.setattr(regions, "_LONGEST_RETURN", 0)
+    fits = (attempt(long_tailed(), rng=seed) for seed in range(5))
+    assert any(fit is not None and not has_right_variance(fit) for fit in fits)
+
+
+def test_an_unweighed_place_that_is_never_left_is_reported(monkeypatch):
+    leave_unweighed(monkeypatch, 40)
+    with pytest.raises(fp.ConvergenceError, match="disagree"):
+        fp.sample(mixture([1, 1e-30], [0, 40], [1, 1], 2), rng=0)
+
+
+def test_a_slow_way_back_sets_the_least_length_of_a_fit_and_of_its_file(monkeypatch, tmp_path):
+    leave_unweighed(monkeypatch, -12)
+    monkeypatch.setattr(regions, "_sent_back", lambda exploration, points, request: (points[:0], 200))
+    with pytest.warns(fp.ConvergenceWarning, match="only 2000 steps can show its mass"):
+        fp.sample(long_tailed(), draws=1000, rng=0).save(tmp_path / "fit")
+    with pytest.warns(fp.ConvergenceWarning, match="only 2000 steps"):
+        longer = fp.resume(long_tailed(), fp.load(tmp_path / "fit"), draws=500)
+    assert fp.resume(long_tailed(), longer, ess=400).draws.shape[1] >= 2000

@@ -30,3 +30,14 @@ def test_many_short_chains_that_lean_the_same_way_are_still_drifting():
     with pytest.warns(fp.ConvergenceWarning, match="drifting together"):
         fit = fp.sample(NORMAL, fp.MALA(0.5), tuning=WHITE, start=start, warmup=0, draws=256, rng=0, keep="moments")
     assert not fit.converged
+
+
+@pytest.mark.parametrize("keep", ["draws", "moments"])
+def test_without_a_warm_up_the_way_in_from_a_far_start_is_outweighed_or_reported(keep):
+    """From 30 the chains agree in 3,000 steps, with nearly three times the logistic law's variance."""
+    target = fp.Potential(lambda x: np.logaddexp(x[0], -x[0]), dim=1)
+    options = {"tuning": fp.sample(target, rng=0).tuning, "warmup": 0, "keep": keep, "rng": 0}
+    with pytest.warns(fp.ConvergenceWarning, match="way in from their starts.*Leave warmup None"):
+        fp.sample(target, start=[30], draws=4000, **options)
+    assert fp.sample(target, start=[30], **options).variance[0] == pytest.approx(np.pi**2 / 4, rel=0.15)
+    assert fp.sample(target, start=[0], draws=4000, **options).converged

@@ -34,6 +34,9 @@ _SEPARATE = 3  # an R-hat at which chains do not overlap
 _DRIFT = 5.5  # one of a million healthy coordinates drifts by this many standard errors about once in 25 fits
 _KURTOSIS = 100  # a log-concave law's kurtosis is at most 9
 _HEAVY = 20  # a kurtosis from which the squares' effective size is mostly noise
+_BULK = 2  # a chain has arrived once it is within this many standard deviations of the mean
+_FROM_STARTS = 0.05  # the share of a variance that the starts may add, which is about a default fit's error in it
+_SPREAD_OF_VARIANCE = 12  # over the root of `ess`, three standard errors of a log-concave law's variance at worst
 # Thinning is worth its small loss once this many numbers (64 MB), or this many draws, are stored.
 _BULKY = 2**23
 _MANY = 2**17
@@ -179,6 +182,38 @@ def _assess(state: RunState) -> Assessment:
     return found
 
 
+def _inflation_by_starts(state: RunState) -> Array:
+    """The share of each variance that is owed to the chains' way in from their starts.
+
+    A few such draws hardly move the ranks, or the squares about a centre that was taken from those starts.
+    """
+    mean, variance = state.moments()
+    if state.store is None:
+        batches = state.finished_batches()
+        later = Batches(batches.size, batches.done[1:] or batches.done)
+        excess = variance - later.moments()[1] * (1 + _SPREAD_OF_VARIANCE / math.sqrt(state.goal.ess * len(later.done)))
+    else:
+        draws = state.store[:, : state.count].swapaxes(0, 1)
+        # Chains in equilibrium end outside the bulk as much as they begin there.
+        excess = (_opening_squares(draws, mean, variance) - _opening_squares(draws[::-1], mean, variance)) / len(draws)
+    shares = np.divide(excess, variance, out=np.zeros_like(variance), where=variance > 0)
+    shares[list(state.fixed)] = 0
+    return shares
+
+
+def _opening_squares(draws: Array, mean: Array, variance: Array) -> Array:
+    """The chains' mean sum of squares, over the (draw, chain, dim) draws before each first comes within the bulk."""
+    total = np.zeros_like(mean)
+    is_outside = np.ones(draws.shape[1:], bool)
+    for points in draws:
+        squares = (points - mean) ** 2
+        is_outside &= squares > _BULK**2 * variance
+        if not is_outside.any():
+            break
+        total += np.mean(squares * is_outside, axis=0)
+    return total
+
+
 def _needed(state: RunState) -> float:
     """A run that chooses its own length goes two standard errors further, so that `ess` is really there."""
     return state.goal.ess * (1 if state.goal.draws else 1 + 2 * state.finished_batches().error)
@@ -250,6 +285,9 @@ class _Look:
             )
         if steps < state.goal.least_steps:
             return f"warm-up found a place so slow to leave that only {state.goal.least_steps} steps can show its mass"
+        if not _is_warm(state) and (shares := _inflation_by_starts(state)).max() > _FROM_STARTS:
+            name = names[shares.argmax()]
+            return f"the chains' way in from their starts inflates the variance of {name!r}. Leave warmup None"
         if self.hidden_disagreement:
             return self.hidden_disagreement
         if self.potential and self.potential.ess[0, 0] < _SHARE_OF_POTENTIAL * state.goal.ess:
