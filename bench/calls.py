@@ -105,6 +105,12 @@ def results(inputs: Inputs) -> Calls:
     yield "summary", lambda: str(fit.summary())
     yield "to_arviz", fit.to_arviz
     yield "loo", fit.loo
+    yield "kfold", partial(fit.kfold, progress=False)
+    yield "kfold, by level", partial(fit.kfold, by=inputs.data.g, progress=False)
+    X = np.column_stack([inputs.X, np.arange(len(inputs.X)) == 0])  # one row alone fixes the last coefficient
+    lone = inputs.sample(partial(inputs.glm, X, "poisson"))()
+    yield "loo, with one refit", partial(lone.loo, refit=True, progress=False)
+    yield "compare", partial(fp.compare, dict.fromkeys("ab", fit.loo()))
     for method in (target.predict, target.log_likelihood, target.simulate):
         yield method.__name__, partial(method, fit)
     model = fp.Regression(inputs.formula, inputs.data, family="logistic")

@@ -29,7 +29,7 @@ SECTIONS = {
     "Targets": "Target Gaussian Product Radial GLM Regression Family Potential CompiledTarget Composite "
     "Polytope Constraint from_pymc from_numpyro",
     "Samplers": "Sampler Hamiltonian Gibbs Proximal MALA Langevin LMC Tuning",
-    "Results": "Fit RegressionFit Estimates Run Summary Loo Stats",
+    "Results": "Fit RegressionFit Estimates Run Summary Loo compare Comparison Stats",
     "Mixing": "mixing distances cutoff Mixing Distances Cutoff",
     "Errors and the build": "SamplingError ConvergenceError TooLargeError ArchiveError ConvergenceWarning "
     "ReliabilityWarning show_config get_include",

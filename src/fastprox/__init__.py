@@ -18,6 +18,7 @@ from fastprox._storage.archive import ArchiveError
 from fastprox._version import __version__
 from fastprox.api import get_include
 from fastprox.errors import ConvergenceError, ConvergenceWarning, ReliabilityWarning, SamplingError, TooLargeError
+from fastprox.regression.comparison import Comparison, compare
 from fastprox.regression.estimates import Estimates
 from fastprox.regression.families.definition import Family
 from fastprox.regression.fit import RegressionFit
@@ -42,6 +43,7 @@ __all__ = [
     "LMC",
     "MALA",
     "ArchiveError",
+    "Comparison",
     "CompiledTarget",
     "Composite",
     "Constraint",
@@ -74,6 +76,7 @@ __all__ = [
     "TooLargeError",
     "Tuning",
     "__version__",
+    "compare",
     "cutoff",
     "distances",
     "evolve",

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +13,15 @@ from fastprox._results import Fit
 from fastprox._validation import checks
 from fastprox._validation.checks import Seed, generator
 from fastprox.regression import contrasts
+from fastprox.regression.cross_validation import CrossValidation
 from fastprox.regression.estimates import Estimates
 from fastprox.regression.export import data_groups
 from fastprox.regression.formula.saving import Restored, restored
 from fastprox.regression.formula.specification import Column, Specification
 from fastprox.regression.formula.table import Table
 from fastprox.regression.formula.target import Regression
-from fastprox.regression.loo import Loo, loo
+from fastprox.regression.inputs import check_switch
+from fastprox.regression.loo import Loo, checked, loo
 from fastprox.regression.naming import featured
 from fastprox.regression.plots.predictive import plot_predictive
 from fastprox.regression.scenarios import Scenarios, checked_groups, fewer_draws
@@ -144,8 +147,17 @@ class RegressionFit(Fit):
         """
         return plot_predictive(_regression(self, target)._model, self._stored("plot_predictive()"), generator(rng))
 
-    def loo(self, target: Target | None = None, *, threads: int | None = None) -> Loo:
-        """Leave-one-out cross-validation of a `GLM` or `Regression`, without refitting.
+    def loo(
+        self,
+        target: Target | None = None,
+        *,
+        refit: bool = False,
+        rng: Seed = 0,
+        threads: int | None = None,
+        progress: bool | None = None,
+        executor: Any = None,
+    ) -> Loo:
+        """Leave-one-out cross-validation of a `GLM` or `Regression`, by reweighting the draws.
 
         A `ReliabilityWarning` says if some rows' estimates cannot be trusted. A row with a weight or several
         trials is left out whole. No array of draws by rows is held.
@@ -154,10 +166,49 @@ class RegressionFit(Fit):
         ----------
         target : Target, optional
             The one that was sampled. Only a loaded fit needs it, since it has no data.
-        threads : int, optional
-            As for `sample`. It does not change the result.
+        refit : bool
+            Fit the model again without each unreliable row, and take that row's term from there.
+        rng, threads, progress, executor
+            As for `kfold`.
         """
-        return loo(_regression(self, target)._model, self._stored("loo()"), threads)
+        check_switch("refit", refit, "True to fit again without each unreliable row, or False")
+        if not refit:
+            return checked(importance_sampled(self, target, threads))
+        refits = CrossValidation(self, _to_refit(self, target), rng, threads, progress, executor)
+        return checked(refits.mend(importance_sampled(self, target, threads)))
+
+    def kfold(
+        self,
+        k: int = 10,
+        *,
+        by: Any = None,
+        target: Target | None = None,
+        rng: Seed = 0,
+        threads: int | None = None,
+        progress: bool | None = None,
+        executor: Any = None,
+    ) -> Loo:
+        """Cross-validate a `GLM` or `Regression` by fitting it again without each of `k` folds of its rows.
+
+        Refits keep the fitted priors, levels and knots, and any penalties and bounds. Each row is scored by itself,
+        with effects from the population for a level that its refit did not see. If a refit fails, the others are
+        kept and a `ReliabilityWarning` says why. A KeyboardInterrupt carries the work so far as `.result`.
+
+        Parameters
+        ----------
+        k : int
+            With fewer rows or levels than this, each is a fold.
+        by : column name or (rows,) array, optional
+            Leave out whole levels of this, which may be any column of the fitted table. `se` then counts levels
+            as the independent units, and not rows.
+        target : Target, optional
+            The one that was sampled. Only a loaded fit needs it.
+        rng : seed or numpy.random.Generator
+            For the folds and the refits. One seed gives any two models of the same rows the same folds.
+        threads, progress, executor
+            As for `sample`, but each task of an executor is a whole refit. None of them changes the result.
+        """
+        return checked(CrossValidation(self, _to_refit(self, target), rng, threads, progress, executor).kfold(k, by))
 
     @property
     def _specification(self) -> Specification:
@@ -234,6 +285,25 @@ def _forked(rng: np.random.Generator) -> np.random.Generator:
     return fork
 
 
+def importance_sampled(fit: Fit, target: Target | None, threads: int | None) -> Loo:
+    result = loo(_regression(fit, target)._model, fit._stored("loo()"), threads)
+    return replace(result, _converged=fit.converged)
+
+
+def _to_refit(fit: Fit, given: Target | None) -> Target:
+    """The target to refit. Its priors, penalties and bounds must be the fit's, as well as its likelihood."""
+    _regression(fit, given)
+    source = fit._state.source
+    target = source.target if given is None else given
+    assert target is not None
+    if difference := source.difference(target):
+        raise ValueError(
+            f"target is not the one that this fit came from: {difference}. Refits need the same priors, and any "
+            "Composite that was around the model; pass that one."
+        )
+    return target
+
+
 def _regression(fit: Fit, given: Target | None, argument: str = "target") -> RegressionTarget:
     """The one that was sampled, perhaps under a penalty or bounds. A target that is `given` is checked."""
     source = fit._state.source
@@ -248,6 +318,7 @@ def _regression(fit: Fit, given: Target | None, argument: str = "target") -> Reg
     return target.model
 
 
-# Every fit has these two, so that one of another kind says why they do not serve it.
+# Every fit has these, so that one of another kind says why they do not serve it.
 Fit.loo = RegressionFit.loo  # type: ignore[attr-defined]
+Fit.kfold = RegressionFit.kfold  # type: ignore[attr-defined]
 Fit.plot_predictive = RegressionFit.plot_predictive  # type: ignore[attr-defined]

@@ -1,0 +1,187 @@
+"""The log predictive density of rows that a fit did not see, with its Monte Carlo error."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprox._native.threads import parallel_map
+from fastprox._validation.checks import Array, Mask
+from fastprox.regression.cells import cells_of
+from fastprox.regression.families.special import log_expit, special
+from fastprox.regression.model import Curve, Data, Index, Model
+from fastprox.regression.prediction import Rows, lanes_of, weighted_logs
+from fastprox.regression.prior_sampling import scaled_effects
+
+BATCHES = 16  # errors come from the scatter of this many runs of draws, which allows for their correlation
+PRECISE = 0.03  # a term with a smaller error is not worth more work
+_CHUNK_ENTRIES = 2**17  # 1 MB of log likelihoods on each thread
+# The nodes about a row's predictor lie at every scale between these multiples of its new effects' sd.
+_NEAREST = 1e-4
+_FARTHEST = 10
+
+
+class Mean(NamedTuple):
+    """The log of each row's mean over draws, and (batch, row) shares of that mean, which are 1 on average."""
+
+    log: Array
+    shares: Array
+
+    @classmethod
+    def of(cls, logs: Array) -> "Mean":
+        """From (row, draw) logarithms, which it overwrites."""
+        largest = logs.max(axis=1)
+        with np.errstate(all="ignore"):
+            logs -= np.where(np.isfinite(largest), largest, 0)[:, None]
+            batches = np.exp(logs, out=logs).reshape(len(logs), BATCHES, -1).mean(axis=2).T
+            mean = batches.mean(axis=0)
+            return cls(largest + np.log(mean), batches / mean)
+
+    @property
+    def errors(self) -> Array:
+        return _error(self.shares)
+
+    def error_of_sum(self, rows: Mask) -> float:
+        return float(_error(self.shares[:, rows].sum(axis=1)))
+
+
+def _error(shares: Array) -> Array:
+    return shares.std(axis=0, ddof=1) / math.sqrt(BATCHES)
+
+
+def thinned(draws: Array, wanted: int) -> Array:
+    """At most `wanted` of (chain, draw, dim) draws, evenly spaced and in whole batches: (draw, dim)."""
+    total = draws[..., 0].size
+    count = min(total, wanted) // BATCHES * BATCHES
+    return draws[np.divmod(np.arange(count) * total // count, draws.shape[1])]
+
+
+def equal_rows(data: Data) -> tuple[Index, Index]:
+    """One row of each kind that has a log likelihood of its own, and every row's kind."""
+    response = data.response
+    found = cells_of(data, response.y, response.weights, response.trials, response.noise_scale, response.censored)
+    return found or (np.arange(len(data)), np.arange(len(data)))
+
+
+def row_logs(model: Model, lanes: Array, data: Data, effects: tuple[Index, Array], span: slice) -> Array:
+    """The (row, draw) log likelihoods of a span of rows, for the draws' `lanes_of` and the rows' `effects_of`."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.ascontiguousarray(weighted_logs(model, Rows(model, data, span, effects).tile(lanes)).T)
+
+
+def mean_likelihoods(model: Model, points: Array, data: Data, threads: int | None) -> Mean:
+    logs = partial(row_logs, model, lanes_of(model, points, data), data, model.effects_of(data))
+    return _by_chunks(logs, len(data), points, threads)
+
+
+def _by_chunks(logs: Callable[[slice], Array], rows: int, points: Array, threads: int | None) -> Mean:
+    width = _CHUNK_ENTRIES // len(points)
+    parts = parallel_map(lambda first: Mean.of(logs(slice(first, first + width))), range(0, rows, width), threads)
+    return Mean(*map(np.hstack, zip(*parts, strict=True)))
+
+
+def held_out(model: Model, points: Array, data: Data, fitted: Array, rng: np.random.Generator, threads: int) -> Mean:
+    """Score each row of `data` by itself, under (draw, dim) points from `model`, which it overwrites.
+
+    A level with no row in the model has its effects from the population. The chains' own draws of those would be a
+    noisy way to integrate, so they are replaced by stratified ones. Where a row's likelihood is too narrow even for
+    those, its predictor is also drawn near its value at `fitted`, the mean of a fit that saw the row.
+    """
+    unseen = _unseen_levels(model)
+    for number, is_unseen in unseen.items():
+        block = model.blocks[number]
+        noise = special().ndtri(_stratified(len(points), block.q, rng))
+        points[:, _places(model, number, is_unseen)] = np.tile(
+            scaled_effects(block, points, noise[:, None]), is_unseen.sum()
+        )
+    found = mean_likelihoods(model, points, data, threads)
+    if model.family.has_predictor_per_level:  # a label's chance is never narrow
+        return found
+    unseen = {number: each for number, each in unseen.items() if data.groupings[number].formula == 0}
+    is_new = np.zeros(len(data), bool)
+    for number, is_unseen in unseen.items():
+        grouping = data.groupings[number]
+        is_new |= is_unseen[grouping.level] & grouping.values.any(axis=1)
+        points[:, _places(model, number, is_unseen)] = 0
+    rows = np.flatnonzero(is_new & ~(found.errors <= PRECISE))
+    if len(rows):
+        integrand = partial(_integrand, model, model.extended(points), fitted, unseen, _stratified(len(points), 2, rng))
+        better = _by_chunks(lambda some: integrand(data.take(rows[some])).T, len(rows), points, threads)
+        found.log[rows] = better.log
+        found.shares[:, rows] = better.shares
+    return found
+
+
+def _unseen_levels(model: Model) -> dict[int, Mask]:
+    """By the number of each grouping that has any."""
+    counts = model.data.response.row_weights
+    groupings = {number: each for number, each in enumerate(model.data.groupings) if not isinstance(each, Curve)}
+    masks = {number: np.bincount(each.level, counts, each.levels) == 0 for number, each in groupings.items()}
+    return {number: mask for number, mask in masks.items() if mask.any()}
+
+
+def _places(model: Model, number: int, levels: Mask) -> Index:
+    block = model.blocks[number]
+    return block.effects.start + np.flatnonzero(np.repeat(levels, block.q))
+
+
+def _stratified(count: int, columns: int, rng: np.random.Generator) -> Array:
+    """(count, columns) uniform numbers. In each batch, a column is an even grid with a random shift and order."""
+    size = count // BATCHES
+    grid = (np.arange(size)[:, None] + rng.random((BATCHES, 1, columns))) / size
+    return rng.permuted(grid, axis=1).reshape(count, columns)
+
+
+def _integrand(model: Model, points: Array, fitted: Array, unseen: dict[int, Mask], nodes: Array, data: Data) -> Array:
+    """(draw, row) log weights, whose mean is each row's likelihood averaged over its new effects.
+
+    Those are zero in the extended points, and add a normal term to the predictor. Each draw takes one predictor from
+    that law and one from near the fitted value, and weighs both by the sum of the two densities.
+    """
+    effects = model.effects_of(data)
+    mean, *further = data.predictors(points, *effects)
+    anchor = data.predictors(model.extended(fitted[None]), *effects)[0]
+    variance = np.zeros(mean.shape)
+    for number, is_unseen in unseen.items():
+        grouping = data.groupings[number]
+        values = grouping.values * is_unseen[grouping.level, None]
+        variance += np.einsum("nab,ia,ib->ni", model.blocks[number].covariance(points), values, values, optimize=True)
+    sd = np.sqrt(variance)
+    unit = _NEAREST * sd.mean(axis=0)
+    reach = math.asinh(_FARTHEST / _NEAREST)
+    logs = []
+    with np.errstate(all="ignore"):
+        for eta in mean + sd * special().ndtri(nodes[:, :1]), anchor + unit * np.sinh(reach * (2 * nodes[:, 1:] - 1)):
+            distance = abs(eta - anchor)
+            log_near = np.where(
+                distance <= unit * math.sinh(reach), -np.log(2 * reach * np.hypot(unit, distance)), -np.inf
+            )
+            log_normal = -0.5 * (((eta - mean) / sd) ** 2 + np.log(2 * np.pi * variance))
+            predictors = np.stack([eta, *further], axis=1) if further else eta
+            terms = model.family.log_probability(data.response, predictors, points[:, model.parameters])
+            logs.append(data.response.weights * terms - np.logaddexp(0, log_near - log_normal))
+        return np.logaddexp(*logs)
+
+
+def bridge(lower: Array, upper: Array) -> tuple[float, float]:
+    """The log ratio of two laws' normalising constants, and its error (Meng and Wong, 1996).
+
+    The arguments are the log ratio of the upper law's unnormalised density to the lower's, at each law's own draws.
+    """
+    from scipy.optimize import brentq
+
+    def sides(ratio: float) -> tuple[Mean, Mean]:
+        return Mean.of(log_expit(lower - ratio)[None]), Mean.of(log_expit(ratio - upper)[None])
+
+    def imbalance(ratio: float) -> float:
+        rising, falling = sides(ratio)
+        return rising.log[0] - falling.log[0]
+
+    ends = np.sort([lower.max(), upper.min()])
+    if not np.isfinite(ends).all():
+        return math.nan, math.nan
+    margin = math.log(len(lower) * len(upper))  # beyond it, one draw of a side outweighs all of the other's
+    ratio = brentq(imbalance, ends[0] - margin, ends[1] + margin, xtol=1e-6, disp=False)
+    return ratio, math.hypot(*(side.errors[0] for side in sides(ratio)))
