@@ -49,7 +49,7 @@ class CrossValidation:
     def mend(self, result: Loo) -> Loo:
         """With the unreliable rows' terms from refits. Equal rows share one."""
         doubtful = np.flatnonzero((result.pareto_k > _DOUBTFUL_K) & (result.pareto_k <= result.largest_k))
-        self_fitted = [row for row in doubtful if self._leverage(row) > _SELF_FITTED]
+        self_fitted = [row for row in doubtful.tolist() if self._leverage(row) > _SELF_FITTED]
         rows = np.union1d(result.unreliable, np.array(self_fitted, np.intp))
         if not len(rows):
             return result
