@@ -73,10 +73,12 @@ def test_plot_shows_the_sds_and_the_noise_however_many_coefficients_there_are(fi
     assert titles(fit.plot()) == [*fit.names[:5], "sigma", "sd(Intercept|g)", "sd(x0|g)"]
 
 
-def test_plot_shows_the_parameters_of_a_users_family():
+def test_plot_shows_the_parameters_of_a_users_family(tmp_path):
     family = fp.Family(lambda y, eta, b: -abs(y - eta) / b - np.log(2 * b), parameters={"b": stats.expon()})
     model = fp.Regression("y ~ .", table("ab", 40), family=family, priors={"coefficients": stats.norm(0, 9)})
-    assert titles(fp.sample(model, ess=100, rng=0).plot())[-1] == "b"
+    fit = fp.sample(model, ess=100, rng=0)
+    fit.save(tmp_path / "fit")
+    assert titles(fit.plot())[-1] == titles(fp.load(tmp_path / "fit").plot())[-1] == "b"
 
 
 def test_plot_and_summary_take_a_variables_name_or_a_pattern(fit):

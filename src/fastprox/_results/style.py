@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
-_MOST_TICKS = 40  # slanted names, across a panel
 _SLANT_HEIGHT = 0.055  # inches that the figure gains for each column of a slanted name
 _LEVEL_COLUMNS = 50  # names of more columns than this in all are slanted
 
@@ -33,14 +32,14 @@ def new_figure(
     return figure, list(grid.flat)
 
 
-def name_ticks(axes: Axes, names: Sequence[str]) -> None:
-    """Name the places 0, 1, ... of the horizontal axis, or evenly spaced ones if there are too many."""
-    step = -(-len(names) // _MOST_TICKS)
+def name_ticks(axes: Axes, names: Sequence[str], most: int = 40, grows: bool = True) -> None:
+    """Name the places 0, 1, ... across, or at `most` so many of them. The figure `grows` to hold slanted names."""
+    step = -(-len(names) // most)
     slant: dict[str, Any] = {}
     if len(names) * max(map(columns, names)) > _LEVEL_COLUMNS:
         slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor", "fontsize": "small"}
         figure: Any = axes.figure
-        figure.set_figheight(figure.get_figheight() + _SLANT_HEIGHT * max(map(columns, names)))
+        figure.set_figheight(figure.get_figheight() + grows * _SLANT_HEIGHT * max(map(columns, names)))
     axes.set_xticks(np.arange(0, len(names), step), names[::step], **slant, **TEXT)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +12,7 @@ import numpy as np
 
 from fastprox._diagnostics.summary import Summary, summarize
 from fastprox._results.export import to_dataframe
+from fastprox._results.patterns import selected
 from fastprox._validation.checks import Array, frozen
 from fastprox.regression.model import Index
 
@@ -86,9 +87,13 @@ class Estimates:
         ]
         return pandas.concat(columns, axis=1) if columns else pandas.DataFrame(index=index)
 
-    def summary(self, *, probability: float = 0.95) -> Summary:
-        """Each item's mean, sd, central interval and diagnostics."""
-        return summarize(self._draws, self.names, probability=probability, notes=self._notes)
+    def summary(self, names: str | Iterable[str] | None = None, *, probability: float = 0.95) -> Summary:
+        """Each item's mean, sd, central interval and diagnostics. `names` selects items as in `Fit.summary`."""
+        if names is None:
+            return summarize(self._draws, self.names, probability=probability, notes=self._notes)
+        places = selected("names", names, self.names, ())
+        chosen = [self.names[at] for at in places]
+        return summarize(self._draws[..., places], chosen, probability=probability, notes=self._notes)
 
     def to_dataframe(self) -> pandas.DataFrame:
         """A copy of the draws, with a row for each draw and a column for each item."""

@@ -23,6 +23,7 @@ from fastprox.regression.formula.target import Regression
 from fastprox.regression.inputs import check_switch
 from fastprox.regression.loo import Loo, checked, loo
 from fastprox.regression.naming import featured
+from fastprox.regression.plots.effects import plot_effects
 from fastprox.regression.plots.predictive import plot_predictive
 from fastprox.regression.scenarios import Scenarios, checked_groups, fewer_draws
 from fastprox.regression.target import RegressionTarget
@@ -123,6 +124,38 @@ class RegressionFit(Fit):
         The other arguments are as for `predict`.
         """
         return contrasts.slope(self._scenarios("slope()", new_data, groups, draws, rng, threads), column, by, weights)
+
+    def plot_effects(
+        self,
+        column: str,
+        new_data: Any = None,
+        *,
+        values: Sequence[Any] | None = None,
+        by: str | Sequence[str] | None = None,
+        groups: bool | str | Sequence[str] = True,
+        weights: Any = None,
+        probability: float = 0.95,
+        draws: int | None = None,
+        rng: Seed = 0,
+        threads: int | None = None,
+    ) -> "Figure":
+        """The average outcome with every row's `column` set to each value in turn, or for labels each one's chance.
+
+        Numbers give a curve and a band, and levels give points and intervals. Each level of `by` has its own, which
+        averages that level's rows. The arguments that are not listed are as for `predict`.
+
+        Parameters
+        ----------
+        values : list, optional
+            The default is the column's levels, or its range in `new_data`, or else its range in the fitted table.
+        probability : float
+            The mass of the intervals.
+        draws : int, optional
+            Use at most this many. By default a large table takes fewer than all, but at least 400.
+        """
+        scenarios = self._scenarios("plot_effects()", new_data, groups, None, rng, threads)
+        fitted = self._table if self._state.source.target else None
+        return plot_effects(scenarios, fitted, column, values, by, weights, probability, draws)
 
     def _scenarios(self, use: str, new_data: Any, groups: Any, draws: Any, rng: Seed, threads: int | None) -> Scenarios:
         specification = self._specification
@@ -243,9 +276,13 @@ class RegressionFit(Fit):
         return model
 
     def _featured(self) -> list[int]:
-        target = self._state.source.target
-        model = target.model._model if target and target.model else None
-        parameters = model.names[model.parameters] if model else ()
+        source = self._state.source
+        parameters: Sequence[str] = ()
+        if source.target and source.target.model:
+            model = source.target.model._model
+            parameters = model.names[model.parameters]
+        elif isinstance(family := (source.description or {}).get("family"), dict):
+            parameters = [name for name, *_ in family["parameters"]]
         return featured(self.names, self._state.variables or (), parameters)
 
     def _data_groups(
