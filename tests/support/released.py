@@ -84,3 +84,33 @@ def constrained_targets():
         "equality": fp.Composite(normal, lower=-1e15, upper=1e15, constraints=LinearConstraint([1, 2, 1], 1, 1)),
         "narrow": fp.Composite(normal, l1=1, constraints=LinearConstraint([1, 2, -1], 1 - 1e-6, 1 + 1e-6)),
     }
+
+
+def formula_models(rows=48):
+    """For each fit that version 0.3.0 saved as formula_NAME.npz: its model, some new rows, and any family to pass."""
+    import pandas as pd
+
+    at = np.arange(rows)
+    data = pd.DataFrame({"x": 1 + at / 16, "z": np.cos(at**2), "y": at / 16 + np.sin(at**2), "n": 3 + at % 4})
+    data["arm"] = pd.Categorical.from_codes(at % 3, ["none", "low", "high"], ordered=True)
+    data["day"] = pd.Timestamp("2024-03-30", tz="Europe/Paris") + pd.to_timedelta(at // 24, "D")
+    data["age band"] = pd.cut(at % 7, [-1, 2, 9])
+    data["site"] = at % 5
+    family = fp.Family(
+        lambda y, eta, width: -(((y - eta) / width) ** 2) / 2 - np.log(width * np.sqrt(2 * np.pi)),
+        parameters={"width": stats.expon()},
+        mean=lambda eta, width: eta + 0 * width,
+        draw=lambda rng, eta, width: rng.normal(eta, width),
+    )
+    formulas = {
+        "terms": "y ~ C(arm, contr.sum) + C(day) + bs(x, knots=np.quantile(x, [0.5])) + poly(z, 2) + offset(log(n))",
+        "groups": "y ~ s(z, by=`age band`, k=3) + cr(x, df=3, constraints='center') + (scale(x) | site/arm)",
+    }
+    models = {
+        "terms": fp.Regression(formulas["terms"], data, family="student", parameters={"sigma": "~ I(arm > 'none')"}),
+        "groups": fp.Regression(formulas["groups"], data, weights="n"),
+        "labels": fp.Regression("arm ~ 2:x + (1 | site)", data, family="ordinal"),
+        "family": fp.Regression("y ~ center(x)", data, family=family, priors={"coefficients": stats.norm(0, 3)}),
+    }
+    new = data[3::9].assign(z=0.25)
+    return {name: (model, new, family if name == "family" else None) for name, model in models.items()}

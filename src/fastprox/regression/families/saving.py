@@ -13,6 +13,7 @@ from fastprox.regression.families.definition import Family, Parameter
 _OUTCOMES = (0, 1, 2, 7, 0.2, 0.9, 3.6, -1.4, 130)
 _PREDICTORS = (0.3, -0.8, 0.6, 2.1, -1.7, 0.9, 1.4, -0.2, 4.5)
 _DRAWS = 8  # at each point, so that two laws of counts seldom give the same ones
+_MOST_TRIES = 200  # a draw by rejection may never end at a point that was made up
 _AGREEMENT = 1e-8  # another processor or version of NumPy rounds a value by far less than this share
 
 
@@ -23,6 +24,7 @@ class Absent(Family):
         self._name = saved.get("name", str)
         self._functions = {}
         self._support = None
+        # Only a parameter's range is known. Asking for its prior raises, as calling a function does.
         self._parameters = {
             str(name): Parameter(self._call, float(lower), float(upper))
             for name, lower, upper in saved.get("parameters", list)
@@ -35,6 +37,19 @@ class Absent(Family):
         )
 
     _traceable = _call
+
+
+class _LimitedGenerator(np.random.Generator):
+    """It raises once its methods have been asked for `_MOST_TRIES` times."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(np.random.PCG64(seed))
+        self._tries = iter(range(_MOST_TRIES))
+
+    def __getattribute__(self, name: str) -> Any:
+        if not name.startswith("_"):
+            next(self._tries)
+        return super().__getattribute__(name)
 
 
 def family_fields(family: Family) -> dict[str, Any]:
@@ -85,9 +100,8 @@ def _probed(family: Family, function: str, names: list[str], points: Any) -> Arr
     values = np.full(len(points), np.nan)
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         for at, (y, eta, *parameters) in enumerate(points):
-            arguments = {"mean": [eta], "draw": [np.random.default_rng(at), np.full(_DRAWS, eta)]}.get(
-                function, [y, eta]
-            )
+            leading = {"mean": [eta], "draw": [_LimitedGenerator(at), np.full(_DRAWS, eta)]}
+            arguments = leading.get(function, [y, eta])
             try:
                 values[at] = family._call(function, *arguments, **dict(zip(names, parameters, strict=True))).mean()
             except Exception:  # the point may be outside the family's domain

@@ -3,6 +3,8 @@
 The file has the terms that the formula expanded to, so it is never parsed against other columns than the fitted ones.
 """
 
+import hashlib
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -22,7 +24,7 @@ from fastprox.regression.formula.groups import Group
 from fastprox.regression.formula.outcome import OutcomeReader
 from fastprox.regression.formula.sides import RightHandSides
 from fastprox.regression.formula.smooths import Smooth
-from fastprox.regression.formula.specification import Column, Specification
+from fastprox.regression.formula.specification import Column, Specification, columns_of
 from fastprox.regression.formula.splines import Knots
 from fastprox.regression.formula.syntax import SmoothTerm
 from fastprox.regression.formula.table import Table, Template
@@ -41,7 +43,21 @@ class Restored(NamedTuple):
     columns: dict[str, Column]
 
 
-def specification_fields(specification: Specification, columns: Mapping[str, Column]) -> dict[str, Any]:
+def described(formula: str, family: str | Family, specification: Specification, table: Table) -> dict[str, Any]:
+    fields = {"formula": formula, "family": family_fields(family) if isinstance(family, Family) else family}
+    try:
+        return signed(fields | _specification_fields(specification, columns_of(specification.sides, table)))
+    except Exception as error:  # a level may be any object of the user's, and the draws must be saved regardless
+        return signed(fields | {"unsaved": str(error)})
+
+
+def signed(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields with their digest. A changed knot or mean would otherwise give wrong predictions silently."""
+    text = json.dumps(fields | {"digest": None}, sort_keys=True)
+    return fields | {"digest": hashlib.sha256(text.encode()).hexdigest()}
+
+
+def _specification_fields(specification: Specification, columns: Mapping[str, Column]) -> dict[str, Any]:
     sides = specification.sides
     reader = specification.reader
     formulas = zip(sides.terms, sides.offsets, strict=True)
@@ -54,10 +70,6 @@ def specification_fields(specification: Specification, columns: Mapping[str, Col
         "groups": [_group_fields(group) | {"formula": number} for number, group in sides.groups],
         "columns": {name: encoded(list(column)) for name, column in columns.items()},
     }
-
-
-def family_field(family: str | Family) -> Any:
-    return family_fields(family) if isinstance(family, Family) else family
 
 
 def _factor_fields(factor: Factor) -> dict[str, Any]:
@@ -108,15 +120,18 @@ def check_family(description: dict[str, Any] | None, family: Any) -> None:
     """Refuse a `family` that was passed to `load`, unless it is the one that the file needs."""
     if not isinstance(family, Family):
         raise TypeError(f"family is {family!r:.60}; pass your own Family, or leave family out for a built-in one.")
-    saved = (description or {}).get("family")
-    if not isinstance(saved, dict):
-        found = "holds no formula" if saved is None else f"has the built-in family {saved!r:.40}"
-        raise ValueError(f"family was given, but the file {found}, so it needs none; leave family out.")
-    with _reading():
-        problem = difference(family, Record(saved, {}))
+    if description is None:
+        raise ValueError("family was given, but the file holds no formula, so it needs none; leave family out.")
+    with _reading(description) as saved:
+        own = saved.get("family", str, dict)
+        problem = isinstance(own, dict) and difference(family, Record(own, {}))
+    if isinstance(own, str):
+        raise ValueError(
+            f"family was given, but the file has the built-in family {own!r:.40}, so it needs none; leave family out."
+        )
     if problem:
         raise ValueError(
-            f"family is not the {Absent(Record(saved, {}))!r:.200} that this fit was sampled with: {problem}. Pass "
+            f"family is not the {Absent(Record(own, {}))!r:.200} that this fit was sampled with: {problem}. Pass "
             "that one."
         )
 
@@ -132,8 +147,7 @@ def restored(description: dict[str, Any] | None, names: Sequence[str], family: F
             f"This fit's formula could not be saved, since {description['unsaved']!s:.200}; {_BY_THE_MODEL}."
         )
     formulaic()
-    with _reading():
-        saved = Record(description, {})
+    with _reading(description) as saved:
         specification = _get_specification(saved, family, len(names))
         layout = specification.layout
         sides = specification.sides
@@ -146,9 +160,10 @@ def restored(description: dict[str, Any] | None, names: Sequence[str], family: F
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def _reading(description: dict[str, Any]) -> Iterator[Record]:
     try:
-        yield
+        require(signed(description)["digest"] == description.get("digest"), "it was changed after it was saved")
+        yield Record(description, {})
     except _DAMAGE as error:
         raise ArchiveError(
             f"The formula in this fit's file is damaged ({error!s:.200}); load a file that save wrote, or "

@@ -16,7 +16,7 @@ from fastprox.regression.families.users import UsersFamily
 from fastprox.regression.formula.defaults import default_priors, in_units_of_priors
 from fastprox.regression.formula.evaluation import Factor
 from fastprox.regression.formula.outcome import OutcomeReader
-from fastprox.regression.formula.saving import family_field, specification_fields
+from fastprox.regression.formula.saving import described
 from fastprox.regression.formula.sides import RightHandSides, check_formulas, parameter_syntax
 from fastprox.regression.formula.specification import Column, Specification, columns_of, per_row
 from fastprox.regression.formula.syntax import bad_formula, parse
@@ -254,11 +254,7 @@ class Regression(RegressionTarget):
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        fields = {"formula": self.formula, "family": family_field(self.family)}
-        try:
-            return fields | specification_fields(self._specification, self._columns)
-        except Exception as error:  # a level may be any object of the user's, and the draws must be saved regardless
-            return fields | {"unsaved": str(error)}
+        return described(self.formula, self.family, self._specification, self._table)
 
 
 def _listed(items: Any) -> str:
