@@ -290,7 +290,7 @@ def test_a_file_with_a_formula_predicts_what_it_did_when_it_was_written(name):
     _, new, family = formula_models()[name]
     predicted = np.asarray(fp.load(FILES / f"formula_{name}.npz", family=family).predict(new))
     wanted = json.loads((FILES / "formula_predictions.json").read_text())[name]
-    np.testing.assert_allclose(predicted.mean(axis=(0, 1)), wanted, rtol=1e-10)
+    np.testing.assert_allclose(predicted.mean(axis=(0, 1)), np.ravel(wanted), rtol=1e-10)
 
 
 def test_loading_needs_neither_pandas_nor_formulaic(fit, tmp_path):

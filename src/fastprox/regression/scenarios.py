@@ -78,7 +78,11 @@ class Scenarios:
 
     def at_values(self, name: str, values: Sequence[Any], weights: Weights) -> Array:
         """The averages with every row's `name` set to each value in turn, which is the axis after the draws."""
-        given = Table("values", {name: values})[name]
+        import pandas as pd
+
+        # NumPy would round long ids, open tuples and turn decimals into floats.
+        exact = pd.Index(values, tupleize_cols=False)
+        given = Table("values", {name: pd.Categorical(exact) if exact.dtype == object else exact.array})[name]
         everywhere = (given[np.full(self.table.rows, at)] for at in range(len(given)))
         return np.stack([self.means(self.rows(name, column), weights) for column in everywhere], axis=2)
 

@@ -148,7 +148,7 @@ def kind_of(column: Any) -> str:
     values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
     if values.dtype.kind in "biufc":
         return "numbers"
-    first = next(iter(pd.Index(values[:1])), "")
+    first = next(iter(pd.Index(np.asarray(values[:1]))), "")
     if isinstance(first, datetime.date):
         return DATES[getattr(first, "tzinfo", None) is not None]
     if isinstance(first, pd.Period):
