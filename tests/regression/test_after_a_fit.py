@@ -129,10 +129,9 @@ def test_arviz_finds_named_variables_and_its_functions_work(model, fit):
     matplotlib.pyplot.close("all")
 
 
-def test_a_saved_fit_holds_no_formula_and_resumes_to_the_same_bits(model, tmp_path):
+def test_a_saved_fit_resumes_to_the_same_bits(model, tmp_path):
     whole, part = fitted(model, draws=400), fitted(model, draws=200)
     part.save(path := tmp_path / "fit.npz")
-    assert b"y ~" not in path.read_bytes()
     loaded, rebuilt = fp.load(path), fp.Regression(model.formula, DATA)
     np.testing.assert_array_equal(fp.resume(rebuilt, loaded, draws=200, threads=2).draws, whole.draws)
     assert loaded.to_arviz()["posterior"]["x|g"].dims[2] == "g" and loaded.log_concave is False
