@@ -16,7 +16,7 @@ from regressions import fitted, model_of, table
 from scipy import special, stats
 
 import fastprox as fp
-from fastprox.regression._sums import add_products
+from fastprox.regression._sums import add_products, place
 
 DATA = table(120, 10).assign(arm=lambda t: np.array(["placebo", "low", "high"])[t.h], ward=lambda t: t.g % 4)
 # A fine grid of a standard normal, which has nothing in common with the rule under test.
@@ -42,14 +42,17 @@ def fit(model):
 @pytest.mark.parametrize("draws", [1, 3, 8, 70, 139])
 def test_sparse_products_add_up_at_every_width(draws):
     rng = np.random.default_rng(0)
-    out, x = rng.normal(size=(5, draws + 2)), rng.normal(size=(7, draws))
+    out, x = rng.normal(size=(5, draws)), rng.normal(size=(7, draws))
     rows, columns, values = rng.integers(5, size=40), rng.integers(7, size=40), rng.normal(size=40)
     expected = out.copy()
-    np.add.at(expected[:, 1:-1], rows, values[:, None] * x[columns])
-    add_products(out[:, 1:-1], x, rows, columns, values)
+    np.add.at(expected, rows, values[:, None] * x[columns])
+    add_products(out, x, rows, columns, values)
     assert_allclose(out, expected, atol=1e-13)
+    placed = np.empty((draws, 40))
+    place(placed.T, x, np.arange(40), columns)
+    assert_array_equal(placed.T, x[columns])
     with pytest.raises(IndexError):
-        add_products(out[:, 1:-1], x, rows, columns + 1, values)
+        add_products(out, x, rows, columns + 1, values)
 
 
 def test_a_fit_predicts_as_its_model_does(model, fit):

@@ -13,7 +13,7 @@ from fastprox._native.threads import parallel_map
 from fastprox._numerics.operators import Sparse
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
-from fastprox.regression._sums import add_products
+from fastprox.regression._sums import add_products, place
 from fastprox.regression.cells import cells_of
 from fastprox.regression.families.response import Response
 from fastprox.regression.families.special import special
@@ -23,7 +23,9 @@ from fastprox.regression.prior_sampling import scaled_effects
 
 # A tile and its temporaries fit in the second-level cache, and take long enough to hide Python's overhead.
 _TILE_ENTRIES = 2**15
-_BAND = 128  # the draws of one task, unless there are too few rows to fill a tile
+# The draws of one task, unless there are too few rows to fill a tile. With a power of two, a tile's rows would compete
+# for a few sets of the cache.
+_BAND = 96
 _FEWEST_TO_MERGE = 256  # with fewer draws, finding equal rows costs more than it saves
 
 
@@ -217,21 +219,28 @@ def _tabulate(
     effects = layout.effects_of(data)
     tiles = [Rows(layout, data, slice(left, left + width), effects) for left in range(0, len(data), width)]
     sums = _sums_by_tile(Entries.of(item, cell, values), width, len(tiles))
-    table = np.zeros((items, depth or 1, count))
+    table = np.empty((count, items, depth or 1))
 
     def fill(first: int) -> None:
         some = draws[first : first + height]
         lanes = lanes_of(layout, some, data, first)
         variances = covariances(layout, data, some)
+        out = table[first : first + height].T
+        totals = None if weights is None else np.zeros(out.shape)
         with np.errstate(over="ignore", invalid="ignore"):
             for rows, own in zip(tiles, sums, strict=True):
                 # A tile is kept until the next is made, or the allocator would give its memory back to the system.
                 found = statistic(rows.tile(lanes, variances, first))
                 for level, part in enumerate(found.T if depth else [found.T]):
-                    add_products(table[:, level, first : first + height], np.ascontiguousarray(part, float), *own)
+                    if totals is None:
+                        place(out[level], np.ascontiguousarray(part, float), own.rows, own.columns)
+                    else:
+                        add_products(totals[level], np.ascontiguousarray(part, float), *own)
+        if totals is not None:
+            out[...] = totals
 
     parallel_map(fill, range(0, count, height), threads)
-    return table.transpose(2, 0, 1).reshape(*points.shape[:-1], items, *[depth] * bool(depth))
+    return table.reshape(*points.shape[:-1], items, *[depth] * bool(depth))
 
 
 def _sums_by_tile(entries: Entries, width: int, tiles: int) -> list[Entries]:

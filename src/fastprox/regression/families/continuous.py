@@ -41,7 +41,7 @@ GAUSSIAN = BuiltIn(
     options={"noise_scale": "sigma"},
     is_log_concave=True,
     mean=lambda eta, sigma=None: eta,
-    draw=lambda rng, eta, sigma: eta + sigma * rng.standard_normal(eta.shape),
+    draw=lambda rng, eta, sigma: eta + sigma * rng.standard_normal(out=np.empty_like(eta)),
     log_cdf=lambda y, eta, sigma: log_ndtr((y - eta) / sigma),
     log_survival=lambda y, eta, sigma: log_ndtr((eta - y) / sigma),
 )

@@ -386,7 +386,7 @@ class Binomial(BaseFamily):
     def draw(self, response: Response, eta: Array, parameters: Array, rng: np.random.Generator) -> Array:
         chance = self.mean(eta, parameters)
         if response.trials is None:
-            return (rng.random(eta.shape) < chance).astype(float)
+            return (rng.random(out=np.empty_like(chance)) < chance).astype(float)
         return rng.binomial(response.trials.astype(np.int64), chance).astype(float)
 
 
