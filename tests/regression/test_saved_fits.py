@@ -254,7 +254,7 @@ def test_a_term_that_reads_other_rows_is_refused_after_loading_too(tmp_path):
             each.predict(DATA)
 
 
-@pytest.mark.parametrize("call", ["predict()", "contrast('g')", "slope('z')", "loo()", "plot_predictive()"])
+@pytest.mark.parametrize("call", ["predict()", "contrast('g')", "slope('z')", "loo()", "kfold()", "plot_predictive()"])
 def test_calls_that_need_the_rows_say_so(call, fit, tmp_path):
     with pytest.raises(ValueError, match=r"needs the fitted rows.*resume\(model, fit\)"):
         eval(f"loaded.{call}", {"loaded": reloaded(fit, tmp_path)})
