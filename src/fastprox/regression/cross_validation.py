@@ -27,7 +27,6 @@ from fastprox.targets.target import Target
 # So a row is also refitted if its estimate is over the first of these, and its leverage over the second.
 _DOUBTFUL_K = 0.4
 _SELF_FITTED = 0.85
-_DRAWS_FOR_P_LOO = 512  # its Monte Carlo error is then about a thirtieth of its root
 
 
 class CrossValidation:
@@ -119,7 +118,7 @@ class CrossValidation:
         if draws is None or draws[..., 0].size < scores.BATCHES:
             return np.full(len(self.model.data), np.nan)
         first, kind = scores.equal_rows(self.model.data)
-        points = scores.thinned(draws, _DRAWS_FOR_P_LOO)
+        points = scores.thinned(draws, len(first), share=0.25)  # p_loo needs less precision
         return scores.mean_likelihoods(self.model, points, self.model.data.take(first), self.threads).log[kind]
 
     def _run(self, result: Loo, tasks: Iterable[Task], members: list[Index]) -> Loo:

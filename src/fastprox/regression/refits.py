@@ -23,7 +23,6 @@ from fastprox.targets.target import Target
 
 # With this many effective draws, the Monte Carlo error of elpd is about a thirtieth of the root of p_loo.
 _ESS = 1000
-_SCORED_DRAWS = 2048
 LARGEST_ERROR = 0.2  # of a reliable term. It is that of 25 effective draws, and biases the term by a tenth as much
 _BRIDGE_ERROR = 0.07  # a bridge with more joins laws that overlap by under a third, so a fit is put between them
 _MOST_RUNGS = 12  # fits that lead from the posterior without a row to the one with it
@@ -96,7 +95,7 @@ class Refitter:
             return Refit(unknown, unknown, math.nan, str(error))
         first, kind = scores.equal_rows(data.take(task.rows))
         rows = task.rows[first]
-        points = scores.thinned(draws, _SCORED_DRAWS)
+        points = scores.thinned(draws, len(rows))
         found = scores.held_out(model, points, data.take(rows), self.fitted, rng, self.threads)
         terms = found.log
         errors = found.errors

@@ -17,6 +17,10 @@ from fastprox.regression.prior_sampling import scaled_effects
 
 BATCHES = 16  # errors come from the scatter of this many runs of draws, which allows for their correlation
 PRECISE = 0.03  # a term with a smaller error is not worth more work
+# The variance of elpd is about p_loo over the number of draws, however many the rows. So many rows take fewer draws.
+_SCORED_DRAWS = 256, 2048
+_DRAWS_PER_QUANTITY = 32
+_CHEAP_ENTRIES = 2**17  # this many log likelihoods take less time than the quickest fit
 _CHUNK_ENTRIES = 2**17  # 1 MB of log likelihoods on each thread
 # The nodes about a row's predictor lie at every scale between these multiples of its new effects' sd.
 _NEAREST = 1e-4
@@ -51,9 +55,10 @@ def _error(shares: Array) -> Array:
     return shares.std(axis=0, ddof=1) / math.sqrt(BATCHES)
 
 
-def thinned(draws: Array, wanted: int) -> Array:
-    """At most `wanted` of (chain, draw, dim) draws, evenly spaced and in whole batches: (draw, dim)."""
+def thinned(draws: Array, rows: int, share: float = 1) -> Array:
+    """That share of as many (chain, draw, dim) draws as so many rows need, evenly spaced and in whole batches."""
     total = draws[..., 0].size
+    wanted = int(share * np.clip(max(_CHEAP_ENTRIES / rows, _DRAWS_PER_QUANTITY * draws.shape[2]), *_SCORED_DRAWS))
     count = min(total, wanted) // BATCHES * BATCHES
     return draws[np.divmod(np.arange(count) * total // count, draws.shape[1])]
 
