@@ -98,6 +98,15 @@ def test_a_prior_without_data_is_scipys_law(law):
     assert gap(law.frozen().rvs((20_000, 1), random_state=rng), reference, NAMES[:1]) < 1
 
 
+def test_one_of_two_references_reaches_the_tail_of_an_sd_whose_levels_are_separated():
+    """By quadrature, 1% of the mass is beyond 65. The share's standard error is about 0.002."""
+    problem, _ = trial.make("regressions", 227)
+    rng = np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        values, weights = [problem.reference(rng) for _ in range(2)][1].normalised()
+    assert weights @ (values[:, problem.names.index("sd(Intercept[2]|g)")] > 65) == pytest.approx(0.01, abs=0.007)
+
+
 def test_the_command_fails_on_a_wrong_answer_and_not_on_a_refusal(monkeypatch, capsys):
     normal = Problem("a normal law", lambda: fp.Gaussian([0]), lambda rng: Weighted.equally(rng.normal(size=(9000, 1))))
     problems = {

@@ -259,7 +259,7 @@ class Outcomes(NamedTuple):
         weights = self.options.get("weights", 1.0) * np.isin(self.y, [0, level])
         return Outcomes("logistic", self.y == level, self.options | {"weights": weights})
 
-    def stand_in(self, design: Array) -> tuple[Array, Array]:
+    def stand_in(self, design: Array, is_loose: bool = False) -> tuple[Array, Array]:
         """Each row's estimate of eta and its precision, from a normal likelihood that fits near the best predictors."""
         typical = {name: TYPICAL.get(name, 1.0) for name in self.parameters}
         basis = linalg.orth(design / np.linalg.norm(design, axis=0))
@@ -270,8 +270,8 @@ class Outcomes(NamedTuple):
             # A row that is not log-concave here counts as a weak one.
             precisions = np.where(precisions < -1e-6, 0.1, precisions.clip(1e-9))
             estimates = eta + 5 * (above - below) / precisions
-            # The ridge holds a level that is all zeros or all ones at a few units.
-            gram = basis.T * precisions @ basis + 0.02 * np.eye(basis.shape[1])
+            # The ridge holds a level that is all zeros or all ones at a few units. A loose one lets it go.
+            gram = basis.T * precisions @ basis + (1e-8 if is_loose else 0.02) * np.eye(basis.shape[1])
             best = start + basis @ np.linalg.solve(gram, basis.T @ (precisions * (estimates - start)))
             eta = eta + (best - eta) / max(1, abs(best - eta).max())
         # Except in the normal family the likelihood flattens far out, and too wide a proposal is the lesser evil.

@@ -88,8 +88,16 @@ class Multilevel:
     curves: dict[str, Array] = field(default_factory=dict)  # each one's design, by its name
     formulas: dict[str, str] = field(default_factory=dict)  # a key of PARAMETER_FORMULAS, by the parameter's name
     _stand_ins: dict[int, tuple[Array, Array]] = field(default_factory=dict)
+    _is_loose: bool = True
 
     def reference(self, rng: Generator) -> Weighted:
+        """Every second one has the loose stand-in, so that a miss must stand against both kinds.
+
+        The tight one holds a level that is all zeros near the others, and so can miss a heavy tail of their sd.
+        """
+        self._is_loose = not self._is_loose
+        self._stand_ins.clear()
+
         def model(draw: Draw) -> tuple[list[Array], Array]:
             quantities, log_likelihood = self._evaluate(draw)
             return list(quantities.values()), log_likelihood
@@ -160,7 +168,8 @@ class Multilevel:
     def _stand_in(self, level: int, Z: Array) -> tuple[Array, Array]:
         if level not in self._stand_ins:
             outcomes = self.outcomes.against_first(level) if level else self.outcomes
-            self._stand_ins[level] = outcomes.stand_in(np.hstack([*map(self._column, self.terms), Z]))
+            design = Z if self._is_loose else np.hstack([*map(self._column, self.terms), Z])
+            self._stand_ins[level] = outcomes.stand_in(design, self._is_loose)
         return self._stand_ins[level]
 
     def _column(self, term: str) -> Array:
