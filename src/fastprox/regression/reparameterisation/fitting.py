@@ -56,6 +56,7 @@ def fit_pilot(joint: Joint) -> Pilot:
     _check_size(model)
     propriety.check_priors(joint)
     propriety.check_noise_formula(model)
+    propriety.check_exact_fit(model)
     problem = WeightedLeastSquares(joint)
     propriety.check_columns(problem)
     pilot = _fit(problem)

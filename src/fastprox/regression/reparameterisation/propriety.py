@@ -1,5 +1,8 @@
 """The ways in which a regression's posterior can be improper, each found before any chain runs."""
 
+import re
+from collections.abc import Iterator
+
 import numpy as np
 
 from fastprox._native.density import Density
@@ -12,6 +15,8 @@ from fastprox.regression.families.traced import TracedFamily, TracedLikelihood
 from fastprox.regression.glm.design import triangle
 from fastprox.regression.joint import Joint
 from fastprox.regression.model import Data, Model
+from fastprox.regression.priors import Kind, Law
+from fastprox.regression.reparameterisation.exact_fits import spare_rows
 from fastprox.regression.reparameterisation.least_squares import WeightedLeastSquares
 
 # Columns of unit length are collinear if a singular value is below this. A quartic in calendar years has 1e-11.
@@ -26,6 +31,7 @@ _LEVEL = 0.5
 _FAR = 1e3
 _MOST_ENTRIES = 2**26  # of the flat columns, which are held dense: half a gigabyte
 _CONSTRAINTS = 500  # rows join a linear program this many at a time, since a few usually settle it
+_FEW_TIES = 10  # with more rows to spare, an exact fit draws the pilot to itself
 _SLACK = 1e-6  # ten times the solver's tolerance
 
 
@@ -52,27 +58,73 @@ def check_priors(joint: Joint) -> None:
 
 
 def check_noise_formula(model: Model) -> None:
-    """Flat priors let the noise vanish in a level of its formula, if that has so few rows that the mean fits them."""
+    """Its priors may let the noise vanish in a level of its formula, if the mean can fit that level's rows exactly.
+
+    The likelihood then tends to a constant, which is too much for a flat prior. With rows to spare it grows as a power
+    of the noise, which is too much for a heavy tail on the noise's logarithm.
+    """
     family = model.family
     if not (isinstance(family, TracedFamily) and family.noise_formula):
         return
+    columns = np.arange(model.coefficients.stop)[model.data.columns[family.noise_formula]]
+    is_flat = model.priors.flat[columns]
+    laws = [model.priors.laws[at] for at in columns]
+    is_heavy = np.array([bool(law and law.has_heavy_tail and np.isinf(law.lower)) for law in laws], bool)
+    levels = [rows for rows in _levels(model, columns, columns[is_flat]) if spare_rows(model, rows) >= 0]
+    if is_heavy.any():
+        levels += [rows for rows in _levels(model, columns, columns[is_flat | is_heavy]) if spare_rows(model, rows) > 0]
+    if levels:
+        raise _improper(
+            f"row {levels[0][0]} is in a level of the noise's formula whose outcomes the mean, with any varying "
+            "effects, can fit exactly, so nothing stops the noise there from vanishing. Give that formula's "
+            "coefficients a normal prior, as they have by default"
+        )
+
+
+def _levels(model: Model, columns: np.ndarray, free: np.ndarray) -> Iterator[np.ndarray]:
+    """Sets of rows whose predictor the `free` ones of a formula's `columns` can lower while no other row's changes.
+
+    Those tried are the cells of each term, of all the factors and of the whole formula, and each column's two sides.
+    """
     data = model.data
-    columns = np.arange(model.coefficients.stop)[data.columns[family.noise_formula]]
-    flat = columns[model.priors.flat[columns]]
-    if not 0 < len(flat) <= min(FACTOR_LIMIT, _MOST_ENTRIES / len(data)):
+    if not 0 < len(free) <= min(FACTOR_LIMIT, _MOST_ENTRIES / len(data)):
         return
     rows = np.flatnonzero(data.response.weights > 0)
-    cells, cell = np.unique(_predictor_moves(model, data, flat)[rows], axis=0, return_inverse=True)
-    basis, values, _ = np.linalg.svd(cells / np.linalg.norm(cells, axis=0).clip(1e-300), full_matrices=False)
-    leverages = np.sum(basis[:, values > _COLLINEAR] ** 2, axis=1)
-    width = data.columns[0].stop
-    for level in np.flatnonzero((leverages > 1 - _SLACK) & (np.bincount(cell) <= width)):
-        own = rows[cell == level]
-        if np.linalg.matrix_rank(data.take(own).design.toarray()[:, :width]) == len(own):
-            raise _improper(
-                f"row {own[0]} is in a level of the noise's formula with so few rows that the mean can fit them "
-                "exactly. Give that formula's coefficients a proper prior, or merge the level"
-            )
+    moves = _predictor_moves(model, data, free)[rows]
+    basis, values, _ = np.linalg.svd(moves / np.linalg.norm(moves, axis=0).clip(1e-300), full_matrices=False)
+    basis = basis[:, values > _COLLINEAR]
+    design = data.design.take_columns(np.isin(np.arange(data.design.shape[1]), columns)).toarray()[rows]
+    terms = np.array([re.sub(r"\[.*?\]", "", model.names[at]) for at in columns])
+    is_coded = np.isin(design, (-1, 0, 1)).all(axis=0)
+    for part in (moves, design[:, is_coded], *(design[:, terms == term] for term in dict.fromkeys(terms))):
+        cell = np.unique(part, axis=0, return_inverse=True)[1]
+        explained = sum(np.bincount(cell, axis) ** 2 for axis in basis.T)
+        yield from (rows[cell == level] for level in np.flatnonzero(explained > (1 - _SLACK) * np.bincount(cell)))
+    for column in design[:, ~is_coded].T:
+        for move in (column - column.min(), column.max() - column):
+            if np.sum((move @ basis) ** 2) > (1 - _SLACK) * (move @ move):
+                yield rows[move > 0]
+
+
+def check_exact_fit(model: Model) -> None:
+    """With nearly as many effects as rows, a tie or two make an exact fit, far from where the pilot settles."""
+    family = model.family
+    if not family.noise_can_vanish or not model.blocks or _prior_stops_noise(model):
+        return
+    rows = np.flatnonzero(model.data.response.weights > 0)
+    if len(rows) > model.dim + _FEW_TIES:
+        return
+    law = model.priors.laws[model.parameters.start]
+    if spare_rows(model, rows) >= _fall_with_noise(law, family.dispersion_power):
+        raise _vanishing_noise(model, is_improper=True)
+
+
+def _fall_with_noise(law: Law | None, power: float) -> float:
+    """The power of the noise as which the prior's mass falls, for a parameter that goes as noise^(2 / power)."""
+    if law is None:
+        return 2 / power
+    is_powered = power < 0 or (law.kind in (Kind.GAMMA, Kind.BETA) and law.lower == 0)
+    return 2 / abs(power) * (law.shape or 1.0) if is_powered else 2 / power
 
 
 def check_columns(problem: WeightedLeastSquares) -> None:
@@ -190,7 +242,7 @@ def check_noise(joint: Joint, x: Array) -> None:
     noise = x[model.parameters.start] ** (model.family.dispersion_power / 2)
     if noise <= max(_ROUNDING * size, _BESIDE_EFFECTS * abs(effects).max()):
         is_exact = abs(likelihood.predictor(joint.products(x))).max() <= _ROUNDING * size
-        raise _vanishing_noise(joint, is_improper=is_exact and not _prior_stops_noise(joint.model))
+        raise _vanishing_noise(model, is_improper=is_exact and not _prior_stops_noise(joint.model))
 
 
 def check_noise_is_held(joint: Joint, density: Density, centre: Array) -> None:
@@ -210,7 +262,7 @@ def check_noise_is_held(joint: Joint, density: Density, centre: Array) -> None:
     values = evaluate_points(density, points, True, False)[0]
     rise = np.fmin(values[1], values[2]) - values[0]
     if rise < _SHRINKAGE / 4:
-        raise _vanishing_noise(joint, is_improper=rise < _LEVEL and not _prior_stops_noise(model))
+        raise _vanishing_noise(model, is_improper=rise < _LEVEL and not _prior_stops_noise(model))
 
 
 def _prior_stops_noise(model: Model) -> bool:
@@ -222,9 +274,9 @@ def _prior_stops_noise(model: Model) -> bool:
     return law is not None and not law.has_heavy_tail
 
 
-def _vanishing_noise(joint: Joint, is_improper: bool) -> ConvergenceError:
-    name = joint.model.names[joint.model.parameters.start]
-    family = joint.model.family
+def _vanishing_noise(model: Model, is_improper: bool) -> ConvergenceError:
+    name = model.names[model.parameters.start]
+    family = model.family
     law = "uniform(least, width)" if family.dispersion_power > 0 else "expon(0, 1000)"
     cure = f"Give {name!r} a prior such as {law}"
     if family.estimates("noise_scale"):
