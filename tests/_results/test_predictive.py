@@ -116,6 +116,11 @@ def test_the_last_bin_of_a_bounded_count_is_no_lower_than_the_others():
     np.testing.assert_allclose(bars(figure), bars(figure)[0])
 
 
+def test_a_lone_greatest_count_is_drawn_as_one_row():
+    y = np.append(stats.poisson.ppf(LEVELS[::10], 300), 420)
+    assert bars(plotted("y ~ 1", {"y": y}, family="poisson"))[-1] == pytest.approx(1 / len(y))
+
+
 def test_tails_are_in_no_bin_and_a_remark_counts_them():
     y = stats.cauchy.ppf(LEVELS[1::3])
     axes = plotted("y ~ 1", {"y": y}, family="student").axes[0]

@@ -60,6 +60,12 @@ def test_levels_are_points_whose_difference_is_the_contrast(trial):
     assert np.diff(axes.lines[0].get_ydata()) == pytest.approx(np.mean(fit.contrast("arm", groups="average")))
 
 
+def test_a_summary_of_estimates_selects_items_by_pattern(trial):
+    estimates = trial[2].predict(by=["arm", "w"])
+    assert estimates.summary("*, w=2").names == ("arm=$a^$, w=2", "arm=_b, w=2")
+    np.testing.assert_allclose(estimates.summary("*, w=2")["mean"], estimates.summary()["mean"][[1, 4]])
+
+
 def test_each_label_has_its_chance():
     table, model, fit = fitted("ordinal")
     figure = fit.plot_effects("x", values=[1, -1])

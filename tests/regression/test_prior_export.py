@@ -111,3 +111,12 @@ def test_a_prior_that_is_flat_or_unknown_is_refused():
         sampled(fp.Regression("y ~ x", TABLE, priors={"x": None})).to_arviz(prior=True)
     with pytest.raises(ValueError, match="leave out prior and log_prior"):
         sampled(fp.Gaussian([0])).to_arviz(log_prior=True)
+
+
+def test_a_family_that_cannot_simulate_is_exported_without_simulated_outcomes():
+    family = fp.Family(lambda y, eta: -abs(y - eta) - np.log(2))
+    fit = sampled(fp.Regression("y ~ x", TABLE, family=family, priors={"coefficients": stats.norm(0, 5)}))
+    tree = fit.to_arviz(prior=True)
+    assert "x" in tree.prior and not hasattr(tree, "prior_predictive") and not hasattr(tree, "posterior_predictive")
+    with pytest.raises(ValueError, match="has no draw"):
+        fit.to_arviz(posterior_predictive=True)

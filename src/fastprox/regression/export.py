@@ -29,6 +29,7 @@ def data_groups(
     model = regression._model
     groups = {}
     from_prior = None
+    can_simulate = isinstance(regression.family, str) or "draw" in regression.family._functions
     if log_prior is not None:
         terms = log_prior_terms(model, draws, *_bounds(log_prior, model, "log_prior"))
         population = [each for each in regression.variables or () if not each.is_effect]
@@ -39,13 +40,13 @@ def data_groups(
         rng = generator(0)
         points = prior_draws(model, PRIOR_DRAWS, rng, bounds)[None]
         groups["prior"] = to_dataset(points, model.names, regression.variables)
-        if predictive or (predictive is None and PRIOR_DRAWS * len(model.data) <= _MOST_UNASKED):
+        if predictive or (predictive is None and can_simulate and PRIOR_DRAWS * len(model.data) <= _MOST_UNASKED):
             from_prior = prediction.simulate(model, points, model.data, rng, model.outcome)
     is_formula = regression.variables is not None
     if log_likelihood is None:
         log_likelihood = is_formula and draws[..., 0].size * len(model.data) <= _MOST_UNASKED
     if predictive is None:
-        predictive = is_formula and bool(log_likelihood)
+        predictive = is_formula and can_simulate and bool(log_likelihood)
     if log_likelihood or predictive or from_prior is not None:
         pointwise = prediction.log_likelihood(model, draws, model.data) if log_likelihood else None
         simulated = prediction.simulate(model, draws, model.data, generator(0), model.outcome) if predictive else None

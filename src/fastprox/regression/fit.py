@@ -305,6 +305,8 @@ class RegressionFit(Fit):
 
 def _sampled(fit: Fit, option: bool | Target, other: Target | None, argument: str) -> Target | None:
     """The very target that was sampled, with its priors and bounds, if `option` asks for it."""
+    if not isinstance(option, Target):
+        check_switch(argument, option, "True, or for a loaded fit its target")
     if not option:
         return None
     source = fit._state.source

@@ -14,6 +14,7 @@ _FENCE = 2  # a linear axis ends at most this many widths of the data's central 
 _REPEATED = 0.7  # outcomes count as rounded if this share of them repeats another
 _OFF_LATTICE = 0.05  # in steps; thirds that are written as 0.33 and 0.67 still lie on a lattice
 _EMPTY_STRETCH = 2.5  # a gap this many times as wide as those beside it is not the rounding's
+_OFTEN = 10  # a long tail seldom repeats its greatest value this many times
 _FINE = 10  # positive outcomes that are nearly all this many steps from zero are drawn as continuous ones
 
 
@@ -53,8 +54,10 @@ def bins_for(observed: Array, simulated: Array, measured: Array) -> Bins:
     if step:
         is_fine = observed.min() > step / 2 and np.quantile(observed, 0.02) > _FINE * step
         low = max(low, min(step, observed.min())) if is_log and is_fine else low
-        # No bin reaches past the greatest outcome of all, which may be the greatest that there can be.
-        first, last, top = np.floor((np.array([low, high, simulated.max(initial=high)]) - origin) / step + 0.5)
+        # An outcome that simulations often reach and never pass, such as a full set of successes, ends the last bin.
+        most = simulated.max(initial=high)
+        bound = most if np.count_nonzero(simulated == most) >= _OFTEN else np.inf
+        first, last, top = np.floor((np.array([low, high, bound]) - origin) / step + 0.5)
         low = origin + first * step
         cuts = _cuts(max(low / step, 1), last - first + 1, count, is_log).clip(max=top - first + 1)
         edges = low + step * (cuts - 0.5)

@@ -36,7 +36,8 @@ def plot_prior_predictive(model: Model, rng: np.random.Generator) -> Figure:
     else:
         _draw_distributions(axes, found)
     axes.set_xlabel(short_name(model.outcome.name), **TEXT)
-    names = ["observed", "data sets simulated from the prior"]
+    data = "observed" if len(found.measured) == len(found.weights) else "observed, or the limit if censored"
+    names = [data, "data sets simulated from the prior"]
     add_legend(figure, [axes.lines[-1], axes.lines[0]], names, loc="outside upper center", ncols=2)
     return figure
 
@@ -85,7 +86,9 @@ def _set_scale(axes: Axes, observed: Array, simulated: Array) -> Array:
         axes.set_xscale("log")
         low = max(low, observed.min() / _FARTHEST)
     elif high - low > _LINEAR * spread:
-        usual = np.quantile(abs(observed[observed != 0]), 0.25) if observed.any() else 1
+        # The linear part holds data of both signs whole, or their curve would have a false step at zero.
+        small = np.quantile(observed[observed > 0], 0.25) if observed.max() > 0 else 1
+        usual = 10 * size if observed.min() < 0 else small
         axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(usual)))
         axes.xaxis.get_major_locator().set_params(numticks=11)  # type: ignore[call-arg]
     scale = axes.xaxis.get_transform()
