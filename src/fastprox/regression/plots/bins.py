@@ -54,9 +54,9 @@ def bins_for(observed: Array, simulated: Array, measured: Array) -> Bins:
     if step:
         is_fine = observed.min() > step / 2 and np.quantile(observed, 0.02) > _FINE * step
         low = max(low, min(step, observed.min())) if is_log and is_fine else low
-        # An outcome that simulations often reach and never pass, such as a full set of successes, ends the last bin.
+        # An outcome that is often reached and never passed, such as a full set of successes, ends the last bin.
         most = simulated.max(initial=high)
-        bound = most if np.count_nonzero(simulated == most) >= _OFTEN else np.inf
+        bound = most if np.count_nonzero(np.append(observed, simulated) == most) >= _OFTEN else np.inf
         first, last, top = np.floor((np.array([low, high, bound]) - origin) / step + 0.5)
         low = origin + first * step
         cuts = _cuts(max(low / step, 1), last - first + 1, count, is_log).clip(max=top - first + 1)
