@@ -270,6 +270,7 @@ def test_new_outcomes_of_the_population_have_its_mean_and_its_spread(fit):
     assert_standard_normal(((y - gaussian["Intercept"][..., None]) / sd[..., None]).reshape(-1, 5))
 
 
+@pytest.mark.checked
 @pytest.mark.parametrize(
     ("family", "outcome", "mean"),
     [
@@ -284,7 +285,10 @@ def test_new_outcomes_of_the_population_have_its_mean_and_its_spread(fit):
 def test_each_kind_of_mean_is_averaged_over_the_population(family, outcome, mean):
     fit = small(fp.Regression(f"{outcome} ~ x + (1 | g)", DATA, family=family))
     eta = fit.predict({"x": 1}, kind="link", groups=False)[0][..., None] + fit["sd(Intercept|g)"][..., None] * GRID
-    assert_allclose(fit.predict({"x": 1}, groups="average")[0], mean(eta, fit) @ MASS, rtol=1e-6, atol=1e-12)
+    # Among many rows the mean is interpolated, unless they lie too far apart for that.
+    for others in ([], np.linspace(-4, 4, 300), np.linspace(-300, 300, 300)):
+        found = fit.predict({"x": [1, *others]}, groups="average")[0]
+        assert_allclose(found, mean(eta, fit) @ MASS, rtol=1e-6, atol=1e-12)
 
 
 def test_effects_in_a_further_formula_are_averaged_over_too():

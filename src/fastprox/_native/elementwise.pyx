@@ -43,8 +43,8 @@ def log_ndtr(x):
 
 
 cdef mapped(Function function, values):
-    source = np.require(values, float, "A")
-    if not source.flags.forc:
+    source = np.asarray(values, float)
+    if not (source.flags.forc and source.flags.aligned):
         source = source.copy("K")
     result = np.empty_like(source)  # in the same order of axes, so that a transposed array is not copied
     cdef const double[::1] numbers = source.ravel("K")

@@ -1,12 +1,16 @@
 """The mean outcome over the population of a model's groups, in which a row's effects add up to a normal law."""
 
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import count
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
+from fastprox._native.compiled import LANES
 from fastprox._validation.checks import Array
+from fastprox.regression._chebyshev import exp_of_series
 from fastprox.regression.families.family import BaseFamily
 from fastprox.regression.families.special import special
 from fastprox.regression.model import Data, Layout
@@ -20,6 +24,10 @@ _NEGLIGIBLE = 1e-7  # a node with a smaller share of the sum is the last
 _SETTLED = 1e-4
 _MOST_HALVINGS = 8  # these resolve a logistic curve under an sd of 200
 _ROUNDING = 1e-13
+# A series has settled if its last terms are this small. It is worth trying with this many rows for each of its points.
+_DEGREES = (16, 32, 64)
+_LAST_TERMS = 1e-8
+_ROWS_PER_POINT = 2
 _POINTS = 256  # of the quasi-random rule, whose error in a chance is then about 0.001
 
 
@@ -45,11 +53,19 @@ def products(layout: Layout, data: Data) -> Array:
     return whole[:, :1] if (whole == whole[:, :1]).all() else whole
 
 
+def has_one_spread(layout: Layout, data: Data) -> bool:
+    """Whether there are effects to average over, and they have the same law in every row's only predictor."""
+    values = [each.values for each in data.groupings if each.is_averaged]
+    return layout.predictors * len(data.columns) == 1 and bool(values) and not np.ptp(np.hstack(values), axis=0).any()
+
+
 def population_mean(family: BaseFamily, eta: Array, spread: Array, parameters: Array, seed: int) -> Array:
     """The family's mean, averaged over independent normal laws for the predictors, with means eta and sds `spread`."""
     mean: Callable[[Array], Array] = partial(family.mean, parameters=parameters)
     if eta.ndim == 2:
-        return _normal_mean(mean, eta, spread)
+        averaged = partial(_normal_mean, mean, spread=spread)
+        is_costly = spread.shape[1] == 1 and not _is_linear(mean, eta[:, :1], spread)
+        return _interpolated(averaged, eta) if is_costly else averaged(eta)
     if family.has_predictor_per_level:
         return _quasi_random_mean(mean, eta, spread, seed)
     for own in np.eye(eta.shape[1]):
@@ -62,22 +78,18 @@ def _normal_mean(function: Callable[[Array], Array], eta: Array, spread: Array) 
 
     Its step and range follow the function. Gauss-Hermite's rule needs far more nodes for a logistic under a large sd.
     """
-    centre = function(eta)
-    if not spread.any():
-        return centre
-    ends = [function(eta + side * _REACH * _STEP * spread) for side in (-1, 1)]
-    if (abs(ends[0] + ends[1] - 2 * centre) <= _ROUNDING * (abs(ends[0]) + abs(ends[1]))).all():
-        return centre  # the function is linear
+    if _is_linear(function, eta, spread):
+        return function(eta)
 
     def term(z: float) -> Array:
         return function(eta + z * spread) * _density(z)
 
-    total = centre * _density(0)
+    total = term(0)
     size = abs(total)
     reaches = []
-    for side, end in zip((-1, 1), ends, strict=True):
+    for side in (-1, 1):
         for node in count(1):
-            part = end * _density(node * _STEP) if node == _REACH else term(side * node * _STEP)
+            part = term(side * node * _STEP)
             total += part
             size += abs(part)
             if node >= _REACH and (node * _STEP > _FARTHEST or not (abs(part) > _NEGLIGIBLE * size).any()):
@@ -96,8 +108,49 @@ def _normal_mean(function: Callable[[Array], Array], eta: Array, spread: Array) 
     return total * step
 
 
+def _is_linear(function: Callable[[Array], Array], eta: Array, spread: Array) -> bool:
+    """Over the bulk of each normal law, as a Gaussian's mean is, or one that does not depend on this predictor."""
+    if not spread.any():
+        return True
+    low, high = (function(eta + side * _REACH * _STEP * spread) for side in (-1, 1))
+    return bool((abs(low + high - 2 * function(eta)) <= _ROUNDING * (abs(low) + abs(high))).all())
+
+
+def _interpolated(function: Callable[[Array], Array], eta: Array) -> Array:
+    """A costly function that each draw applies to all rows alike, from its logarithm at a few Chebyshev points.
+
+    It is applied to every row if they are few, or if its series does not settle.
+    """
+    draws, rows = eta.shape
+    if rows < _ROWS_PER_POINT * (_DEGREES[0] + 1) or draws % (2 * LANES):
+        return function(eta)
+    least = eta.min(axis=1)
+    radius = (eta.max(axis=1) - least) / 2
+    centre = least + radius
+    for degree in _DEGREES:
+        points = chebyshev.chebpts1(degree + 1)
+        values = function((centre + radius * points[:, None]).T)
+        with np.errstate(divide="ignore"):
+            coefficients = _transform(degree) @ np.log(values.T)
+        if (abs(coefficients[..., -2:, :]) < _LAST_TERMS).all():
+            scale = 1 / np.where(radius > 0, radius, 1)
+            most = 0 if values.max() <= 1 else np.inf  # so that a chance stays one
+            by_level = coefficients.reshape(-1, degree + 1, draws)
+            found = [exp_of_series(each, eta.T, centre, scale, most) for each in by_level]
+            return (np.stack(found) if values.ndim == 3 else found[0]).T
+        if rows < _ROWS_PER_POINT * 2 * degree:
+            break
+    return function(eta)
+
+
+@cache
+def _transform(degree: int) -> Array:
+    """From a function's values at the Chebyshev points to its series."""
+    return np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(degree + 1), degree))
+
+
 def _density(z: float) -> float:
-    return np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+    return math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
 
 
 def _quasi_random_mean(function: Callable[[Array], Array], eta: Array, spread: Array, seed: int) -> Array:

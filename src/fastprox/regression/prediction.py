@@ -18,7 +18,7 @@ from fastprox.regression.cells import cells_of
 from fastprox.regression.families.response import Response
 from fastprox.regression.families.special import special
 from fastprox.regression.model import Data, Index, Layout, Outcome
-from fastprox.regression.population import covariances, population_mean, products
+from fastprox.regression.population import covariances, has_one_spread, population_mean, products
 from fastprox.regression.prior_sampling import scaled_effects
 
 # A tile and its temporaries fit in the second-level cache, and take long enough to hide Python's overhead.
@@ -26,6 +26,7 @@ _TILE_ENTRIES = 2**15
 # The draws of one task, unless there are too few rows to fill a tile. With a power of two, a tile's rows would compete
 # for a few sets of the cache.
 _BAND = 96
+_WIDER = 8  # for an average over groups that is interpolated, which has a fixed cost in each tile
 _FEWEST_TO_MERGE = 256  # with fewer draws, finding equal rows costs more than it saves
 
 
@@ -203,8 +204,8 @@ def _tabulate(
     merges: bool = False,
 ) -> Array:
     """The weighted sums of `statistic`, with a last axis of `depth` if that is not zero. It `merges` equal rows."""
-    draws = points.reshape(-1, layout.dim)
-    count = len(draws)
+    draws = points.reshape(-1, *points.shape[-2:]) if points.ndim > 1 else points[None, None]  # a fit's is not copied
+    count = draws.shape[0] * draws.shape[1]
     item, values, items = weights or Weights(np.arange(len(data)), np.ones(len(data)), len(data))
     checks.fits_in_memory(
         f"{count} draws for {items} rows", float(count) * items * (depth or 1), "pass fewer draws or rows"
@@ -214,7 +215,8 @@ def _tabulate(
         data = data.take(found[0])
         cell = found[1]
     entries = _TILE_ENTRIES // max(depth, layout.predictors * len(data.columns))
-    height = max(1, min(count, _BAND * max(1, entries // (_BAND * max(len(data), layout.dim)))))
+    entries *= _WIDER if has_one_spread(layout, data) else 1
+    height = max(1, min(count, _BAND * max(1, _TILE_ENTRIES // (_BAND * max(len(data), layout.dim)))))
     width = max(1, entries // height)
     effects = layout.effects_of(data)
     tiles = [Rows(layout, data, slice(left, left + width), effects) for left in range(0, len(data), width)]
@@ -222,7 +224,7 @@ def _tabulate(
     table = np.empty((count, items, depth or 1))
 
     def fill(first: int) -> None:
-        some = draws[first : first + height]
+        some = draws[np.divmod(np.arange(first, min(first + height, count)), draws.shape[1])]
         lanes = lanes_of(layout, some, data, first)
         variances = covariances(layout, data, some)
         out = table[first : first + height].T

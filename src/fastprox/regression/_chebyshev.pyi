@@ -1,0 +1,3 @@
+from numpy.typing import NDArray
+
+def exp_of_series(coefficients: NDArray, x: NDArray, centre: NDArray, scale: NDArray, most: float) -> NDArray: ...
