@@ -79,6 +79,17 @@ def test_refits_give_the_exact_terms_of_unreliable_rows(outlier, scale):
     assert result.p_loo + result.elpd == pytest.approx(rough.p_loo + rough.elpd)
 
 
+def test_an_outlier_that_swamps_the_noise_gets_its_exact_term():
+    """With flat priors, a row's predictive law is Student's."""
+    y = np.append(np.random.default_rng(0).normal(size=30), 1e4)
+    model = fp.Regression("y ~ 1", {"y": y}, priors={"Intercept": None, "sigma": None})
+    result = fp.sample(model, rng=0).loo(refit=True)
+    exact = stats.t.logpdf(y[30], 28, y[:30].mean(), y[:30].std() * np.sqrt(31 / 28))
+    assert not len(result.unreliable)
+    assert result.mcse < 0.5
+    assert abs(result.pointwise[30] - exact) < stats.t.isf(5e-7, 15) * result.mcse
+
+
 def test_a_column_seen_only_in_the_fold_left_out_has_its_prior():
     X, y = linear()
     X = np.column_stack([X, np.arange(40) == 0])

@@ -20,7 +20,7 @@ from fastprox.regression.inputs import check_same_rows
 from fastprox.regression.loo import LARGEST_K, Folds, Loo, Scored
 from fastprox.regression.model import Index
 from fastprox.regression.prediction import log_likelihood, predict
-from fastprox.regression.refits import LARGEST_ERROR, Refit, Refitter, Task, row_terms
+from fastprox.regression.refits import ESS_OF_ONE_ROW, Refit, Refitter, Task, row_terms
 from fastprox.targets.target import Target
 
 # Where a row alone fixes a coefficient, its estimate of k is under 0.7 in a tenth of fits, though its term is far out.
@@ -58,7 +58,7 @@ class CrossValidation:
             Task(np.array([row]), [*self.seed, row], None if draws is None else row_terms(self.model, draws, row))
             for row in rows[first].tolist()
         )
-        return self._run(result, tasks, _members(rows, kind))
+        return self._run(replace(self.refitter, ess=ESS_OF_ONE_ROW), result, tasks, _members(rows, kind))
 
     def _leverage(self, row: int) -> float:
         """The row's share of the precision of its own predictor. For a normal posterior, that is the true k."""
@@ -95,7 +95,8 @@ class CrossValidation:
             Scored.of(self.model),
             _folds=Folds(folds, units, by if isinstance(by, str) else None),
         )
-        return self._run(unscored, (Task(each, [*self.seed, at]) for at, each in enumerate(members)), members)
+        tasks = (Task(each, [*self.seed, at]) for at, each in enumerate(members))
+        return self._run(self.refitter, unscored, tasks, members)
 
     def _labels(self, by: Any) -> Any:
         if isinstance(by, str) and not isinstance(self.regression, Regression):
@@ -121,14 +122,14 @@ class CrossValidation:
         points = scores.thinned(draws, len(first), share=0.25)  # p_loo needs less precision
         return scores.mean_likelihoods(self.model, points, self.model.data.take(first), self.threads).log[kind]
 
-    def _run(self, result: Loo, tasks: Iterable[Task], members: list[Index]) -> Loo:
+    def _run(self, refitter: Refitter, result: Loo, tasks: Iterable[Task], members: list[Index]) -> Loo:
         """`result` with each task's terms for its members. Whatever stops it carries the work so far as `.result`."""
         refits: list[Refit] = []
         try:
             with self.bar:
                 self.bar.restart("refit", len(members))
                 self.bar.update(0)
-                for refit in self.refitter.run(tasks, self.executor):
+                for refit in refitter.run(tasks, self.executor):
                     refits.append(refit)
                     self.bar.update(1)
         except BaseException as stop:
@@ -149,16 +150,16 @@ def _with_refits(result: Loo, members: list[Index], refits: list[Refit]) -> Loo:
             which = f"row {rows[0]}" if len(rows) == 1 else f"the fold of row {rows[0]}"
             causes.append(f"The refit without {which} failed. {refit.failure}")
             continue
-        is_precise = np.broadcast_to(refit.errors <= LARGEST_ERROR, len(rows))
+        is_reliable = np.broadcast_to(refit.is_reliable, len(rows))
         terms[rows] = refit.terms
-        shapes[rows[is_precise]] = -np.inf
+        shapes[rows[is_reliable]] = -np.inf
         is_refitted[rows] = True
         errors.append(refit.error_of_sum * len(rows) / len(refit.terms))
-        if not is_precise.all():
+        if not is_reliable.all():
             causes.append(
-                f"Too few draws of its refit suit row {rows[~is_precise][0]}, so its term is probably too low. That "
-                "happens where a row is a far outlier, or needs a coefficient that only the rows left out inform; "
-                "give such a column a tighter prior, or make it a grouping, as in (1 | g)."
+                f"Too few draws of its refit suit row {rows[~is_reliable][0]}, so its term is probably too low. That "
+                "happens where rows need a coefficient that only their own fold informs, or are far outliers. Give "
+                "such a coefficient a tighter prior, or use more folds."
             )
     refitted = np.flatnonzero(is_refitted)
     mcse = math.hypot(*errors)

@@ -207,8 +207,8 @@ class Loo:
         if self._folds is None:
             return "leaving out one row at a time"
         numbers, units, by = self._folds
-        levels = f"whole levels of {by!r}" if by else "whole levels"
-        return f"{numbers.max() + 1:,} folds of {levels if units.max() + 1 < np.sum(units >= 0) else 'random rows'}"
+        parts = "whole levels" if units.max() + 1 < np.sum(units >= 0) else "random rows"
+        return f"{numbers.max() + 1:,} folds of " + (parts if by is None else f"whole levels of {by!r}")
 
     def _check_comparable(self, other: "Loo") -> None:
         if len(other._all_rows) != len(self._all_rows):

@@ -12,7 +12,7 @@ import numpy as np
 from fastprox._engine.executors import adapt_executor
 from fastprox._inference.sample import sample
 from fastprox._native.threads import serial_blas, thread_count
-from fastprox._validation.checks import Array
+from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError, SamplingError
 from fastprox.regression import scores
 from fastprox.regression.model import Index, Model
@@ -23,9 +23,11 @@ from fastprox.targets.target import Target
 
 # With this many effective draws, the Monte Carlo error of elpd is about a thirtieth of the root of p_loo.
 _ESS = 1000
-LARGEST_ERROR = 0.2  # of a reliable term. It is that of 25 effective draws, and biases the term by a tenth as much
-_BRIDGE_ERROR = 0.07  # a bridge with more joins laws that overlap by under a third, so a fit is put between them
-_MOST_RUNGS = 12  # fits that lead from the posterior without a row to the one with it
+ESS_OF_ONE_ROW = 4000  # a term that replaces one of loo's should be as precise as the others
+_LARGEST_ERROR = 0.2  # of a reliable log mean. It is that of 25 effective draws, and its bias is a tenth as much
+# A bridge whose error is over this, over the root of the effective draws, joins laws that overlap by under a third.
+_BRIDGE_ERROR = 2.2
+_MOST_RUNGS = 48  # fits that lead to the posterior with a row. An outlier 10,000 sds out takes about 30
 _MOST_BRIDGED = 10  # rows of one fold. More than a few hard rows have a common cause, such as a column seen in no other
 
 
@@ -38,10 +40,10 @@ class Task(NamedTuple):
 
 
 class Refit(NamedTuple):
-    """The rows' terms, the Monte Carlo error of each and of their sum, and why the refit failed if it did."""
+    """The rows' terms, which can be trusted, the Monte Carlo error of their sum, and why the refit failed if it did."""
 
     terms: Array
-    errors: Array
+    is_reliable: Mask
     error_of_sum: float
     failure: str | None = None
 
@@ -65,6 +67,7 @@ class Refitter:
     restriction: Restriction | None
     fitted: Array
     threads: int
+    ess: int = _ESS
 
     @classmethod
     def of(cls, target: Target, fitted: Array, threads: int | None, executor: Any) -> Self:
@@ -91,26 +94,29 @@ class Refitter:
         try:
             model, draws = self._sample(weights, rng)
         except SamplingError as error:
-            unknown = np.full(len(task.rows), np.nan)
-            return Refit(unknown, unknown, math.nan, str(error))
+            return Refit(np.full(len(task.rows), np.nan), np.zeros(len(task.rows), bool), math.nan, str(error))
         first, kind = scores.equal_rows(data.take(task.rows))
         rows = task.rows[first]
         points = scores.thinned(draws, len(rows))
         found = scores.held_out(model, points, data.take(rows), self.fitted, rng, self.threads)
         terms = found.log
         errors = found.errors
-        is_hard = ~(errors <= (scores.PRECISE if len(task.rows) == 1 else LARGEST_ERROR))
+        is_reliable = errors <= _LARGEST_ERROR
+        is_hard = ~(errors <= (scores.PRECISE if len(task.rows) == 1 else _LARGEST_ERROR))
         is_bridged = is_hard & (is_hard.sum() <= _MOST_BRIDGED)
         for at in np.flatnonzero(is_bridged):
             ladder = {0.0: row_terms(self.regression._model, draws, rows[at])}
             if task.included is not None:
                 ladder[1.0] = task.included
             try:
-                terms[at], errors[at] = self._climb(ladder, weights, rows[at], rng)
+                ratios, steps = self._climb(ladder, weights, rows[at], rng)
             except SamplingError:
-                errors[at] = math.inf
+                continue  # the plain mean stands, and is judged by its own error
+            terms[at] = ratios.sum()
+            errors[at] = math.hypot(*steps)
+            is_reliable[at] = steps.max() <= _LARGEST_ERROR
         total = math.hypot(found.error_of_sum(kind[~is_bridged[kind]]), *(errors * np.bincount(kind))[is_bridged])
-        return Refit(terms[kind], errors[kind], total)
+        return Refit(terms[kind], is_reliable[kind], total)
 
     def _sample(self, weights: Array, rng: np.random.Generator) -> tuple[Model, Array]:
         model = self.regression._model
@@ -121,14 +127,14 @@ class Refitter:
         target: Target = _Reweighted(model, self.regression.family)
         if self.restriction is not None:
             target = self.restriction.of(target)
-        draws = sample(target, ess=_ESS, rng=rng, threads=self.threads, progress=False).draws
+        draws = sample(target, ess=self.ess, rng=rng, threads=self.threads, progress=False).draws
         assert draws is not None
         return model, draws
 
     def _climb(
         self, ladder: dict[float, Array], weights: Array, row: int, rng: np.random.Generator
-    ) -> tuple[float, float]:
-        """The term and the error of a row that the draws without it seldom suit, such as an outlier.
+    ) -> tuple[Array, Array]:
+        """The parts, and their errors, of the term of a row that the draws without it seldom suit, such as an outlier.
 
         The term is the log ratio of the posterior's normalising constants with the row and without it. `ladder` has
         the row's log likelihood at draws in which it has a share of its weight, and neighbouring shares are bridged.
@@ -145,8 +151,8 @@ class Refitter:
         while True:
             steps = list(itertools.pairwise(sorted(ladder)))
             ratios, errors = np.transpose([scores.bridge((b - a) * ladder[a], (b - a) * ladder[b]) for a, b in steps])
-            if not errors.max() > _BRIDGE_ERROR or len(ladder) == _MOST_RUNGS:
-                return ratios.sum(), math.hypot(*errors)
+            if not errors.max() > _BRIDGE_ERROR / math.sqrt(self.ess) or len(ladder) == _MOST_RUNGS:
+                return ratios, errors
             low, high = steps[errors.argmax()]
             # Between normal laws, one over the spread is linear in the share. This makes the two halves equally hard.
             wide, narrow = (math.sqrt(_spread(ladder[each])) for each in (low, high))
