@@ -11,6 +11,7 @@ nav:
       - targets.md
       - potentials.md
       - regression.md
+      - reporting.md
       - constraints.md
       - sampling.md
       - not-log-concave.md

@@ -146,7 +146,7 @@ def _interpolated(function: Callable[[Array], Array], eta: Array) -> Array:
 @cache
 def _transform(degree: int) -> Array:
     """From a function's values at the Chebyshev points to its series."""
-    return np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(degree + 1), degree))
+    return np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(degree + 1), degree)).astype(float)
 
 
 def _density(z: float) -> float:
