@@ -9,24 +9,20 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastprox._diagnostics.effective_size import ess
-from fastprox._native.threads import parallel_map
 from fastprox._validation.checks import Array, frozen
 from fastprox.errors import ReliabilityWarning
 from fastprox.regression._psis import leave_one_out
 from fastprox.regression.families.response import LEFT
 from fastprox.regression.model import Index, Model
-from fastprox.regression.prediction import lanes_of
-from fastprox.regression.scores import equal_rows, row_logs
+from fastprox.regression.scores import by_chunks, equal_rows, likelihoods
 
 # Beyond this Pareto k, no practical number of draws gives a reliable estimate (Vehtari and others, 2024).
 LARGEST_K = 0.7
 _EQUAL = 1e-8  # log weights this close are as good as equal, whatever shape their differences have
 _FEWEST_DRAWS = 25  # a fifth of the draws may form the tail, and a fit to it needs five
 _MOST_ADVISED = 20  # with more unreliable rows than this, ten folds cost much less than a refit for each
-_CHUNK_ENTRIES = 2**18  # 2 MB of log likelihoods on each thread
-# Each chunk reads all the draws. With a row for every few coordinates, that is a small part of its work.
-_COORDINATES_PER_ROW = 8
-_FEWEST_ROWS = 8
+_CHUNK_ENTRIES = 2**17  # 1 MB of log likelihoods on each thread
+_FEWEST_ROWS = 8  # in a chunk, which reads the draws of every coefficient
 _MOST_ROWS = 512
 # Two outcomes are the same if they differ by this share of their size, or of their range if that is less. A copy in
 # single precision is that close.
@@ -270,18 +266,16 @@ def loo(model: Model, draws: Array, threads: int | None) -> Loo:
     most = math.ceil(min(count / 5, 3 * math.sqrt(count / _efficiency(draws))))
     distinct, kind = equal_rows(model.data)
     data = model.data.take(distinct) if len(distinct) < len(kind) else model.data
-    lanes = lanes_of(model, draws.reshape(count, dim), data)
-    effects = model.effects_of(data)
-    width = min(max(_CHUNK_ENTRIES // count, dim // _COORDINATES_PER_ROW, _FEWEST_ROWS), _MOST_ROWS)
-    width -= width % _FEWEST_ROWS  # whole cache lines
+    width = min(max(_CHUNK_ENTRIES // count, _FEWEST_ROWS), _MOST_ROWS)
 
-    def estimate(first: int) -> Array:
-        terms = row_logs(model, lanes, data, effects, slice(first, first + width))
+    def estimate(terms: Array) -> Array:
         terms.partition(most, axis=1)
         terms[:, :most].sort(axis=1)
         return leave_one_out(terms, most)
 
-    found = np.hstack(parallel_map(estimate, range(0, len(data), width), threads))
+    found = np.hstack(
+        by_chunks(estimate, likelihoods(model, draws.reshape(count, dim), data), len(data), width, threads)
+    )
     without, including, shape, spread = found[:, kind]
     shape[spread < _EQUAL] = -np.inf
     largest = min(LARGEST_K, 1 - 1 / math.log10(count))

@@ -1,9 +1,10 @@
 """The log predictive density of rows that a fit did not see, with its Monte Carlo error."""
 
 import math
+import threading
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,8 @@ _CHUNK_ENTRIES = 2**17  # 1 MB of log likelihoods on each thread
 # The nodes about a row's predictor lie at every scale between these multiples of its new effects' sd.
 _NEAREST = 1e-4
 _FARTHEST = 10
+
+Logs = Callable[[slice], Array]  # from a span of rows to their (row, draw) log likelihoods
 
 
 class Mean(NamedTuple):
@@ -70,20 +73,36 @@ def equal_rows(data: Data) -> tuple[Index, Index]:
     return found or (np.arange(len(data)), np.arange(len(data)))
 
 
-def row_logs(model: Model, lanes: Array, data: Data, effects: tuple[Index, Array], span: slice) -> Array:
-    """The (row, draw) log likelihoods of a span of rows, for the draws' `lanes_of` and the rows' `effects_of`."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.ascontiguousarray(weighted_logs(model, Rows(model, data, span, effects).tile(lanes)).T)
+def likelihoods(model: Model, points: Array, data: Data) -> Logs:
+    lanes = lanes_of(model, points, data)
+    effects = model.effects_of(data)
+
+    def logs(span: slice) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.ascontiguousarray(weighted_logs(model, Rows(model, data, span, effects).tile(lanes)).T)
+
+    return logs
+
+
+def by_chunks(reduce: Callable[[Array], Any], logs: Logs, rows: int, width: int, threads: int | None) -> list[Any]:
+    """What `reduce` makes of the logs of each `width` rows."""
+    # A thread keeps its chunk until it has made the next. If it freed all, the allocator would give the memory back to
+    # the system, and faulting it in again would double the time.
+    latest = threading.local()
+
+    def reduced(first: int) -> Any:
+        latest.chunk = logs(slice(first, first + width))
+        return reduce(latest.chunk)
+
+    return parallel_map(reduced, range(0, rows, width), threads)
 
 
 def mean_likelihoods(model: Model, points: Array, data: Data, threads: int | None) -> Mean:
-    logs = partial(row_logs, model, lanes_of(model, points, data), data, model.effects_of(data))
-    return _by_chunks(logs, len(data), points, threads)
+    return _means(likelihoods(model, points, data), len(data), len(points), threads)
 
 
-def _by_chunks(logs: Callable[[slice], Array], rows: int, points: Array, threads: int | None) -> Mean:
-    width = _CHUNK_ENTRIES // len(points)
-    parts = parallel_map(lambda first: Mean.of(logs(slice(first, first + width))), range(0, rows, width), threads)
+def _means(logs: Logs, rows: int, draws: int, threads: int | None) -> Mean:
+    parts = by_chunks(Mean.of, logs, rows, _CHUNK_ENTRIES // draws, threads)
     return Mean(*map(np.hstack, zip(*parts, strict=True)))
 
 
@@ -113,7 +132,7 @@ def held_out(model: Model, points: Array, data: Data, fitted: Array, rng: np.ran
     rows = np.flatnonzero(is_new & ~(found.errors <= PRECISE))
     if len(rows):
         integrand = partial(_integrand, model, model.extended(points), fitted, unseen, _stratified(len(points), 2, rng))
-        better = _by_chunks(lambda some: integrand(data.take(rows[some])).T, len(rows), points, threads)
+        better = _means(lambda some: integrand(data.take(rows[some])).T, len(rows), len(points), threads)
         found.log[rows] = better.log
         found.shares[:, rows] = better.shares
     return found
