@@ -265,12 +265,12 @@ class Layout:
     @cached_property
     def extension(self) -> Any:
         """The sparse matrix from x to x followed by each curve's coefficients of B-splines, or None without curves."""
-        from scipy import sparse
-
         pairs = zip(self.data.curves, self.blocks, strict=False)
         bases = [np.kron(curve.basis, np.eye(block.q)) for curve, block in pairs]
         if not bases:
             return None
+        from scipy import sparse
+
         splines = sparse.block_diag(list(map(sparse.coo_array, bases)), "csr")
         rows = splines.data, splines.indices + self.population, splines.indptr
         return sparse.vstack([sparse.eye_array(self.dim), sparse.csr_array(rows, (splines.shape[0], self.dim))], "csr")

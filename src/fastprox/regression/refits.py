@@ -27,7 +27,7 @@ ESS_OF_ONE_ROW = 4000  # a term that replaces one of loo's should be as precise 
 _LARGEST_ERROR = 0.2  # of a reliable log mean. It is that of 25 effective draws, and its bias is a tenth as much
 # A bridge whose error is over this, over the root of the effective draws, joins laws that overlap by under a third.
 _BRIDGE_ERROR = 2.2
-_MOST_RUNGS = 48  # fits that lead to the posterior with a row. An outlier 10,000 sds out takes about 30
+_MOST_RUNGS = 48  # fits that lead to the posterior with a row. An outlier 10,000 sds out takes dozens
 _MOST_BRIDGED = 10  # rows of one fold. More than a few hard rows have a common cause, such as a column seen in no other
 
 
