@@ -104,7 +104,7 @@ def one_of_each_class():
     samplers = [fp.Sampler(), fp.Hamiltonian(), fp.Gibbs(), fp.Proximal(), fp.MALA(), fp.Langevin(), fp.LMC()]
     results = [fit, fit.tuning, fit.stats, fit.summary(), fit.loo(), fp.evolve(normal, fp.MALA(), steps=1, rng=0)]
     results += [curve, curve.mixing_time(), fp.distances(**problem, times=[1]), fp.cutoff(lambda size: problem, [1, 2])]
-    results += [fp.compare({"only": fit})]
+    results += [fp.compare({"only": fit}), fp.sample(fp.Regression("y ~ x", {"x": x, "y": y}), rng=0).slope("x")]
     errors = [kind("") for kind in vars(fp).values() if inspect.isclass(kind) and issubclass(kind, Exception)]
     return [*targets, *samplers, *results, *errors]
 
