@@ -135,3 +135,11 @@ def test_the_cure_works_and_harmless_rounding_needs_none(dtype, count):
     target, total = poisson_in(dtype, count)
     with np.errstate(over="ignore"):
         assert_moments(fp.sample(target, rng=0), np.log(total / 200) - 0.5 / total, total**-0.5)
+
+
+def test_sweeps_begin_near_the_mode_where_a_unit_from_the_bound_overflows():
+    """The rate is exp(row x), and the prior is negligible, so it has the gamma law of three counts of 10."""
+    row = np.array([2000.0, 1, 1])
+    model = fp.GLM(np.tile(row, (3, 1)), [10, 10, 10], family="poisson", prior_scale=[1, 0.01, 0.01])
+    fit = fp.sample(fp.Composite(model, lower=[0, -np.inf, -np.inf]), fp.Gibbs(), rng=0)
+    assert_quantity(np.exp(fit.draws @ row), 10, np.sqrt(30) / 3, kurtosis=3.2)

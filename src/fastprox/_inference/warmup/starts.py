@@ -25,6 +25,7 @@ from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 
 _BEHIND_A_WALL = 100  # a point is behind a wall if V has risen this much per coordinate; a typical rise is at most 1
+_HIGHEST = 1e20  # a point with a higher V is far up an exponential, where the curvature may overflow
 _OFF_THE_WALLS = 0.01  # a user's start moves this share of the way to the centre, since a corner can trap every line
 _RIDGE = 1e-14  # this times the dimension is ten times the rounding at which a precision counts as singular
 # Three rounds of mirroring bring points inside 15 walls at right angles. The thin cone that separated outcomes leave
@@ -56,7 +57,11 @@ def _inside(form: NormalForm) -> Array:
     parts = form.parts
     if parts is None or geometry.has_oblique_terms(form) or form.is_smooth or not is_plainly_proper(form):
         return geometry.anchor(form)
-    return np.clip(parts.centre, form.lower, form.upper) if parts.design is None else geometry.inner_point(form)
+    if parts.design is None:
+        return np.clip(parts.centre, form.lower, form.upper)
+    point = geometry.inner_point(form)
+    with np.errstate(all="ignore"):
+        return point if form.values(point[None])[0] < _HIGHEST else geometry.anchor(form)
 
 
 def choose_starts(form: NormalForm, given: Array | None, request: Request) -> Starts:
