@@ -103,10 +103,10 @@ def _attempt(problem: Problem, call: Call, blank: Result, attempt: int, seconds:
         if problem.marginal is not None:
             result = replace(result, score=calibration.score(draws[..., 0], problem.marginal()))
     gap = compare(reference)
-    if gap.ratio >= 1:
-        # An adapted proposal can overlook a region, so a miss must stand against one that was adapted afresh.
-        second = problem.reference(rng)
-        gap = min(gap, compare(second)) if second.size() >= _LEAST_REFERENCE else gap
+    # An adapted proposal can overlook a region, so a miss must stand against two that were adapted afresh.
+    for _ in range(2):
+        if gap.ratio >= 1 and (other := problem.reference(rng)).size() >= _LEAST_REFERENCE:
+            gap = min(gap, compare(other))
     detail = f"{gap.about}, {gap.ratio:.2f} times the limit, by {fit.sampler.method}"
     return replace(result, outcome="right" if gap.ratio < 1 else "wrong", detail=detail, ratio=gap.ratio)
 
