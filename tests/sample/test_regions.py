@@ -224,9 +224,20 @@ def test_an_unweighed_place_that_is_never_left_is_reported(monkeypatch):
         fp.sample(mixture([1, 1e-30], [0, 40], [1, 1], 2), rng=0)
 
 
+@pytest.mark.parametrize("chains", [2, 4])
+def test_a_few_chains_run_long_enough_to_enter_a_second_mode(chains):
+    """A run that never enters it looks healthy. With 400 effective draws, its share has a standard error of 0.015."""
+    target = fp.Potential(
+        lambda x: x[1] ** 2 / 2 - np.logaddexp(-(x[0] ** 2) / 2, -np.log(9) - (x[0] - 6) ** 2 / 2), dim=2
+    )
+    for seed in range(12):
+        fit = attempt(target, chains=chains, ess=400, rng=seed)
+        assert fit is None or abs(np.mean(fit["x[0]"] > 3) - 0.1) < 5 * 0.015
+
+
 def test_a_slow_way_back_sets_the_least_length_of_a_fit_and_of_its_file(monkeypatch, tmp_path):
     leave_unweighed(monkeypatch, -12)
-    monkeypatch.setattr(regions, "_sent_back", lambda exploration, points, request: (points[:0], 200))
+    monkeypatch.setattr(regions, "_sent_back", lambda exploration, points, request: (points[:0], np.array([200])))
     with pytest.warns(fp.ConvergenceWarning, match="only 2000 steps can show its mass"):
         fp.sample(long_tailed(), draws=1000, rng=0).save(tmp_path / "fit")
     with pytest.warns(fp.ConvergenceWarning, match="only 2000 steps"):

@@ -37,13 +37,16 @@ _MISSED = 0.2  # the chains miss a region if this share of its points is unexpla
 _FEWEST_CHAINS = 2  # that are put in a region, since one alone moves R-hat too little
 # A chain on its way back is looked at after every few moves, for as many as the longest window of warm-up has.
 _STRIDE, _LONGEST_RETURN = 4, 1024
+_STAYS = 10  # 32 chains that are this many times as long as a stay in a place with 1% of the mass enter it thrice
+_ENTRIES = 25  # into a weighed region, which leaves several even if the stays there are timed at a third of their mean
+_TIMED = 8  # stays from which a region's mean stay is found, to about a third
 
 
 class Explored(NamedTuple):
     exploration: Exploration
     required: tuple[int, ...]  # as for `TunedChains`
     is_one_region: bool
-    return_steps: int = 0  # as for `TunedChains`
+    least_steps: int = 0  # as for `TunedChains`
 
 
 class _Region:
@@ -144,30 +147,48 @@ def _explore(form: NormalForm, starts: Starts, moves: int | None, request: Reque
         chains = exploration.chains.moved_to(heaviest.region.map.enter(points))
         exploration = Exploration(form, Starts(heaviest.region.map, chains, starts.convex), request).run(moves)
     separate, tails = _missed_points(exploration, masses, heaviest)
-    stranded, steps = _sent_back(exploration, unweighed, request)
-    return _with_chains_at(exploration, [*separate, *stranded[:, None]], tails)._replace(return_steps=steps)
+    stranded, stays = _sent_back(exploration, unweighed, request)
+    least = [_STAYS * stays[stays < _LONGEST_RETURN].max(initial=0)]
+    if request.count < WARMUP_CHAINS:
+        least += [_steps_to_enter(exploration, group, request) for group in (*separate, *tails)]
+    return _with_chains_at(exploration, [*separate, *stranded[:, None]], tails)._replace(least_steps=int(max(least)))
 
 
-def _sent_back(exploration: Exploration, points: Array, request: Request) -> tuple[Array, int]:
-    """Run a chain from each point until the tuned region explains it.
+def _steps_to_enter(exploration: Exploration, group: Array, request: Request) -> float:
+    """How long a few chains take to enter a region often, which has as large a share as its `group` of warm-up's.
 
-    Returns where those are that never came back, and the most moves that any other took.
+    At most one of them begins there. If that happens to leave soon, nothing in the draws shows how slow the way is.
     """
+    stranded, stays = _sent_back(exploration, np.resize(group, (_TIMED, group.shape[1])), request)
+    stay = np.sum(stays - _STRIDE / 2) / max(_TIMED - len(stranded), 1)
+    return _ENTRIES * stay * WARMUP_CHAINS / (len(group) * request.count)
+
+
+def _sent_back(exploration: Exploration, points: Array, request: Request) -> tuple[Array, Array]:
+    """Run a chain from each point until the tuned region explains it, within a standard deviation on that side.
+
+    The pass between two modes is explained too, but half of the chains that reach it turn back.
+
+    Returns where those are that never came back, and how many moves each made.
+    """
+    stays = np.zeros(len(points))
     if not len(points):
-        return points, 0
+        return points, stays
     tuned = _Region(exploration)
     kernel = exploration.kernel()
     chains = Chains.begin(tuned.map.enter(points), request.rng)
-    steps = 0
-    while len(points) and chains.step < _LONGEST_RETURN:
+    away = np.arange(len(points))
+    sides = chains.positions / np.linalg.norm(chains.positions, axis=1, keepdims=True).clip(1e-300)
+    while len(away) and chains.step < _LONGEST_RETURN:
         chains = request.advance(kernel, chains, _STRIDE)
+        stays[away] = chains.step
         points = tuned.map.leave(chains.positions)
-        is_back = tuned.explains(points, tuned.form.values(points))
-        if is_back.any():
-            steps = chains.step
-            points = points[~is_back]
-            chains = chains.take(np.flatnonzero(~is_back))
-    return points, steps
+        is_away = ~tuned.explains(points, tuned.form.values(points))
+        is_away |= np.sum(chains.positions * sides[away], axis=1) > 1
+        points = points[is_away]
+        away = away[is_away]
+        chains = chains.take(np.flatnonzero(is_away))
+    return points, stays
 
 
 def _weigh_all(

@@ -69,8 +69,8 @@ class TunedChains(NamedTuple):
         False if a user's potential proved not to be.
     required : tuple of int
         Chains that must go on however few are kept, since they are in places that the others have not reached.
-    return_steps : int
-        The most moves that a chain took to come back from a place whose mass is unknown.
+    least_steps : int
+        The length that the kept chains need to enter the places that are slow to leave.
     """
 
     plan: Plan
@@ -78,4 +78,4 @@ class TunedChains(NamedTuple):
     decorrelation_steps: int
     convex: bool = True
     required: tuple[int, ...] = ()
-    return_steps: int = 0
+    least_steps: int = 0

@@ -17,8 +17,6 @@ from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 
 ROUTES = (given.tune, subsampling.tune, gibbs.tune, polytope.tune, hamiltonian.tune)  # the last serves any target
-# Chains that are this many times as long as a stay in some place enter it about three times if it has 1% of the mass.
-_STAYS = 10
 
 
 class WarmupResult(NamedTuple):
@@ -53,7 +51,7 @@ def warm_up(request: Request) -> WarmupResult:
         plan.frame.leave(tuned.chains).mean(axis=0),
         replace(stats, seconds=time.perf_counter() - began),
         tuned.convex and request.prepared.log_concave,
-        _STAYS * tuned.return_steps,
+        tuned.least_steps,
     )
 
 

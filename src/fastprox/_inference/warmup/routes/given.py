@@ -36,6 +36,6 @@ def tune(request: Request) -> TunedChains | None:
             plan = plan.with_tuning(convex=False, locally_convex=request.tuning.locally_convex and is_confirmed)
         tuned = TunedChains(plan, source.chains, 0, starts.convex)
         if explored:
-            tuned = tuned._replace(required=explored.required, return_steps=explored.return_steps)
+            tuned = tuned._replace(required=explored.required, least_steps=explored.least_steps)
     positions = np.clip(points if map is None else map.enter(points), plan.frame.form.lower, plan.frame.form.upper)
     return settle(tuned._replace(chains=tuned.chains.moved_to(positions)), request.moves, request)

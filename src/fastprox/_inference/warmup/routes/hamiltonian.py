@@ -33,7 +33,7 @@ def tune(request: Request) -> TunedChains:
     kind = type(TRANSITIONS[sampler.method](sampler, request.prepared.form, Tuning()).checked())
     frame = Frame.of(request.prepared, reduced=kind.reducible)
     form = frame.form
-    exploration, required, _, return_steps = _explore(frame, request)
+    exploration, required, _, least_steps = _explore(frame, request)
 
     # The sampler takes the preconditioner, as far as it can use one.
     map = exploration.map
@@ -54,7 +54,7 @@ def tune(request: Request) -> TunedChains:
         x = exploration.map.leave(positions)
         positions = np.clip(map.enter(x) if whitens else x, plan.frame.form.lower, plan.frame.form.upper)
     chains = exploration.chains.moved_to(positions)
-    tuned = TunedChains(plan, chains, max(16, exploration.window_length), tuning.convex, required, return_steps)
+    tuned = TunedChains(plan, chains, max(16, exploration.window_length), tuning.convex, required, least_steps)
 
     if request.tunable_hamiltonian:
         return tuned if request.moves == 0 else _try_guide(tuned, exploration.path, request)
