@@ -1,6 +1,8 @@
 """Predictions, contrasts and slopes, each against the same thing done by hand. False alarms are as in `laws`."""
 
 import pickle
+import signal
+import threading
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -16,7 +18,9 @@ from regressions import fitted, model_of, table
 from scipy import special, stats
 
 import fastprox as fp
+from fastprox.regression import prediction
 from fastprox.regression._sums import add_products, place
+from fastprox.regression.population import population_mean
 
 DATA = table(120, 10).assign(arm=lambda t: np.array(["placebo", "low", "high"])[t.h], ward=lambda t: t.g % 4)
 # A fine grid of a standard normal, which has nothing in common with the rule under test.
@@ -171,6 +175,9 @@ def test_what_has_no_contrast_or_slope_is_refused(fit):
         (lambda: fit.contrast("arm", values=["low", "none"]), "'none'"),
         (lambda: fit.contrast("arm", values="low"), "two or more"),
         (lambda: fit.contrast("x", values=["a", "b"]), "holds text"),
+        (lambda: fit.contrast("x", values=[0, np.nan]), "neither missing"),
+        (lambda: fit.contrast("x", values=[0, np.inf]), "neither missing"),
+        (lambda: fit.contrast("arm", values=["low", 3]), "'arm' set to 3"),
         (lambda: fit.contrast("arm", comparison="lift"), "comparison"),
         (lambda: fit.slope("arm"), "use contrast"),
         (lambda: fit.predict(by="nowhere"), "no column"),
@@ -338,3 +345,93 @@ def test_estimates_print_as_text_and_say_if_their_fit_fell_short():
     assert "<b>" not in found._repr_html_()
     assert list(found.to_dataframe()) == list(found.summary().names) == list(found.names)
     assert not np.asarray(found).flags.writeable
+    assert found.names[0] in found
+    assert "x" not in found
+
+
+@pytest.mark.parametrize("tail", [1e3, 1e6, 1e9])
+def test_a_slope_holds_where_a_long_tail_sets_the_columns_sd(tail):
+    """The far row is saturated, so it tells nothing of the coefficient, and the others bend within a tiny step."""
+    data = DATA.assign(x=np.r_[tail, DATA.x[1:]], success=np.r_[1, DATA.success[1:]])
+    fit = small(fp.Regression("success ~ x", data, family="logistic", priors={"coefficients": stats.norm(0, 3)}))
+    chance = np.asarray(fit.predict())
+    assert_allclose(fit.slope("x")[0], fit["x"] * (chance * (1 - chance)).mean(-1), rtol=1e-5)
+
+
+def test_a_slope_holds_where_only_another_predictor_or_the_populations_sd_bends():
+    data = DATA.assign(count=DATA["count"] * (DATA.x > -0.5))
+    new = {"x": [-0.7, 0.3]}
+    for model in (
+        fp.Regression("count ~ 1", data, family="hurdle_poisson", parameters={"zero": "~ x"}),
+        fp.Regression("success ~ 1 + (0 + x | g)", data, family="logistic"),
+    ):
+        fit = small(model)
+        expected = fit.slope("x", new, groups="average")[0]
+        model._columns["x"] = model._columns["x"]._replace(spread=1e5)
+        assert_allclose(fit.slope("x", new, groups="average")[0], expected, atol=1e-4 * expected.std())
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e15])
+def test_a_slope_holds_in_any_units_of_the_outcome(unit):
+    fit = small(fp.Regression("y ~ x", DATA.assign(y=DATA.y * unit)))
+    assert_allclose(fit.slope("x")[0], fit["x"], atol=1e-5 * fit["x"].std())
+
+
+def test_numbers_that_also_name_groups_have_a_slope_without_those_groups(tmp_path):
+    fit = small(fp.Regression("y ~ g + (1 | g) + (1 | room)", DATA))
+    fit.save(tmp_path / "fit.npz")
+    for each in (fit, fp.load(tmp_path / "fit.npz")):
+        for groups in (False, "average", ["room"]):
+            assert_allclose(each.slope("g", DATA, groups=groups)[0], fit["g"], atol=1e-8)
+        assert len(each.contrast("g", DATA).names) == 9
+        with pytest.raises(ValueError, match="groups='average'"):
+            each.slope("g", DATA)
+        with pytest.raises(ValueError, match="values="):
+            each.contrast("g", DATA, groups=False)
+
+
+def test_an_interpolated_mean_is_not_cut_at_one_unless_it_stays_below():
+    family = model_of("poisson", "x")._model.family
+    eta = np.tile(np.linspace(-3, 0.002, 200)[:, None] - 0.5, 96).T
+    assert_allclose(population_mean(family, eta, np.ones((96, 1)), np.empty((96, 0)), 0), np.exp(eta + 0.5), rtol=1e-7)
+
+
+@pytest.mark.parametrize("sds", [[200.0], [37.0, 200.0]])
+def test_a_population_mean_that_overflows_is_infinite(sds):
+    family = model_of("poisson", "x")._model.family
+    with np.errstate(over="ignore", invalid="ignore"):
+        found = population_mean(family, np.full((1, len(sds)), -700.0), np.array([sds]) * 1.5, np.empty((1, 0)), 0)
+    assert found[0, -1] == np.inf
+
+
+def test_too_many_averages_are_refused_before_any_is_made(fit):
+    new = {"arm": "low", "dose": 1, "cell": np.arange(10_000)}
+    with pytest.raises(fp.TooLargeError, match="100000 values"):
+        fit.contrast("x", new, values=np.arange(100_000), by="cell", groups=False)
+
+
+def test_many_unseen_levels_take_few_draws_at_a_time(fit):
+    new = {"arm": "low", "x": 1, "dose": 1, "room": 0, "g": np.arange(100, 10_100)}
+    tracemalloc.start()
+    fit.predict(new, weights=1, draws=96, threads=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2000 * 10_000
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="the signal must reach the main thread")
+def test_ctrl_c_does_not_wait_for_the_threads_to_pass_over_all_rows(fit, monkeypatch):
+    new = {"arm": "low", "x": np.linspace(-1, 1, 400_000), "dose": 1}
+    tile = prediction.Rows.tile
+    reached = []
+
+    def watched(rows, lanes, variances, first_draw):
+        reached.append(rows.first)
+        if first_draw == 0 and reached[0] < rows.first < 500:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return tile(rows, lanes, variances, first_draw)
+
+    monkeypatch.setattr(prediction.Rows, "tile", watched)
+    with pytest.raises(KeyboardInterrupt):
+        fit.predict(new, weights=1, groups="average", threads=2)
+    assert max(reached) < 390_000

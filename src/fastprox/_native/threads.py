@@ -18,6 +18,8 @@ from fastprox._native.cpu import has_openmp
 from fastprox._validation import checks
 
 MOST_THREADS = 1024
+# Ctrl-C does not end an untimed wait on Windows, or once Polars has set its handler, so waits last only this long.
+_SIGNAL_SECONDS = 0.05
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _of_this_call: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -55,9 +57,14 @@ def using_threads(threads: int) -> Iterator[None]:
         _of_this_call.reset(token)
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int | None) -> list[Result]:
-    """`function` of each item, in order. It gains from threads only while it releases the GIL."""
-    from concurrent.futures import ThreadPoolExecutor
+def parallel_map(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None, stop: threading.Event | None = None
+) -> list[Result]:
+    """`function` of each item, in order. It gains from threads only while it releases the GIL.
+
+    An error or Ctrl-C waits for the calls that have begun. It first sets `stop`, so that long ones can return early.
+    """
+    from concurrent.futures import ThreadPoolExecutor, wait
 
     items = list(items)
     with serial_blas():
@@ -66,7 +73,18 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], thre
             return [function(item) for item in items]
         with ThreadPoolExecutor(threads) as pool:
             context = copy_context()  # the workers must see the caller's `np.errstate`
-            return list(pool.map(lambda item: context.copy().run(function, item), items))
+            try:
+                futures = [pool.submit(context.copy().run, function, item) for item in items]
+                results = []
+                for future in futures:
+                    while not future.done():
+                        wait([future], _SIGNAL_SECONDS)
+                    results.append(future.result())
+                return results
+            finally:
+                if stop is not None:
+                    stop.set()
+                pool.shutdown(cancel_futures=True)
 
 
 class _Launcher:

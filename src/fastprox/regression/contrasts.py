@@ -11,7 +11,10 @@ from fastprox._validation.checks import Array
 from fastprox.regression.estimates import Estimates, Label
 from fastprox.regression.formula.table import check_kind
 from fastprox.regression.model import Curve, Data, Index
-from fastprox.regression.scenarios import Scenarios
+from fastprox.regression.prediction import all_predictors
+from fastprox.regression.scenarios import Scenarios, fewer_draws
+
+Sides = tuple[Data, Data, Array]  # the rows a step below and a step above, and the distances between them
 
 # Each comparison of a later level with the first, and how it is written.
 _COMPARISONS: dict[str, tuple[Callable[[Array, Array], Array], str]] = {
@@ -28,6 +31,11 @@ _SETTLED = 1e-5
 _VANISHED = 1e-3
 _FINEST = 1e-10  # a step is at least this share of its own value, so that rounding does not hide a jump
 _ROUNDING = 1e-13
+# Links bend over about one unit, so a step that moves a predictor by this much costs about its square in precision. A
+# predictor that is huge has the outcome's own units or is saturated, and may move by a share of itself.
+_MOST_MOVED = 1e-3
+_SHARE_MOVED = 1e-8
+_TRIAL_DRAWS = 4
 
 
 def contrast(scenarios: Scenarios, name: str, values: Any, by: Any, weights: Any, comparison: str) -> Estimates:
@@ -60,13 +68,18 @@ def levels_of(scenarios: Scenarios, name: str, values: Any) -> list[Any]:
     levels = list(levels) if is_ordered else []
     if len(levels) < 2 or not all(map(pd.api.types.is_hashable, levels)) or len(set(levels)) < len(levels):
         raise ValueError(f"values is {values!r:.60}; pass a list of two or more different values of {name!r}.")
+    if any(pd.isna(level) is True or level in (np.inf, -np.inf) for level in levels):
+        raise ValueError(f"values is {values!r:.60}; pass values of {name!r} that are neither missing nor infinite.")
     return levels
 
 
 def slope(scenarios: Scenarios, name: str, by: Any, weights: Any) -> Estimates:
     spread = scenarios.column(name).spread
     if spread is None:
-        raise ValueError(f"The model takes {name!r} as levels or dates, so it has no slope; use contrast({name!r}).")
+        cure = "" if scenarios.columns[name].spread is None else ", or groups='average' for its other terms' slope"
+        raise ValueError(
+            f"The model takes {name!r} as levels or dates, so it has no slope; use contrast({name!r}){cure}."
+        )
     table = scenarios.table
     check_kind(name, table[name], "numbers")
     x = checks.vector(name, np.asarray(table[name]), table.rows, item="row")
@@ -79,7 +92,7 @@ def slope(scenarios: Scenarios, name: str, by: Any, weights: Any) -> Estimates:
     return scenarios.labelled(slopes, [Label.of("slope", [name])], labels)
 
 
-def _settled_sides(scenarios: Scenarios, name: str, x: Array, step: Array) -> tuple[Data, Data, Array]:
+def _settled_sides(scenarios: Scenarios, name: str, x: Array, step: Array) -> Sides:
     """As `_sides`, with each row's step short enough for its own part of the curve, such as a logarithm's start."""
     least = _FINEST * abs(x)
     step = np.maximum(step, least)
@@ -94,7 +107,7 @@ def _settled_sides(scenarios: Scenarios, name: str, x: Array, step: Array) -> tu
         has_vanished = abs(fine) + abs(coarse) <= _VANISHED * abs(first)
         is_rough = ~(has_settled | has_vanished).all(axis=1)
         if not is_rough.any():
-            return sides
+            return _within_bends(scenarios, name, x, step, sides)
         step = np.where(is_rough, np.maximum(step / _CUT, least), step)
         sides = _sides(scenarios, name, x, step)
     row = is_rough.argmax()
@@ -102,6 +115,21 @@ def _settled_sides(scenarios: Scenarios, name: str, x: Array, step: Array) -> tu
         f"The prediction jumps, or is infinitely steep, where {name!r} is {x[row]:g}, as in row {row}, so it has no "
         f"slope there; use contrast({name!r}, values=[first, second]), or leave those rows out of new_data."
     )
+
+
+def _within_bends(scenarios: Scenarios, name: str, x: Array, step: Array, sides: Sides) -> Sides:
+    """With steps over which the link too is straight. A long tail makes the column's sd far too long for that."""
+    draws = fewer_draws(scenarios.draws, _TRIAL_DRAWS)
+    draws = draws.reshape(-1, draws.shape[-1])
+    for _ in range(_MOST_CUTS):
+        low, high = (all_predictors(scenarios.specification.layout, draws, rows) for rows in sides[:2])
+        allowed = np.maximum(_MOST_MOVED, _SHARE_MOVED * abs(high).max(axis=1))
+        shorter = np.maximum(step * np.fmin(allowed / abs(high - low).max(axis=1), 1), _FINEST * abs(x))
+        if (shorter > step / 2).all():
+            break
+        step = shorter
+        sides = _sides(scenarios, name, x, step)
+    return sides
 
 
 def _slopes_of_terms(below: Data, above: Data, width: Array, moved: Index) -> tuple[Array, Array]:
@@ -121,8 +149,7 @@ def _terms(rows: Data, moved: Index) -> Array:
     return np.column_stack(columns)
 
 
-def _sides(scenarios: Scenarios, name: str, x: Array, step: Array) -> tuple[Data, Data, Array]:
-    """The rows a step below and a step above x, and the distance between them."""
+def _sides(scenarios: Scenarios, name: str, x: Array, step: Array) -> Sides:
     ends = []
     for moved in (x - step, x + step):
         try:

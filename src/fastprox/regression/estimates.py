@@ -68,6 +68,9 @@ class Estimates:
             )
         return self[self.names.index(item)]
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
     @cached_property
     def names(self) -> tuple[str, ...]:
         """One for each item, such as "arm=drug - placebo, sex=female". A row is named by its label in the table."""

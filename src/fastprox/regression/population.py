@@ -18,7 +18,7 @@ from fastprox.regression.model import Data, Layout
 # The trapezoid rule begins with this step, in sds, and this many nodes on each side. That serves an exponential.
 _STEP = 1.25
 _REACH = 4
-_FARTHEST = 38  # sds, beyond which the normal density underflows
+_FARTHEST = 37  # sds; at the node after this the normal density has not yet underflowed
 _NEGLIGIBLE = 1e-7  # a node with a smaller share of the sum is the last
 # Halving the step squares the error of a smooth mean, so an estimate that moves by this share is good to about 1e-8.
 _SETTLED = 1e-4
@@ -113,7 +113,8 @@ def _is_linear(function: Callable[[Array], Array], eta: Array, spread: Array) ->
     if not spread.any():
         return True
     low, high = (function(eta + side * _REACH * _STEP * spread) for side in (-1, 1))
-    return bool((abs(low + high - 2 * function(eta)) <= _ROUNDING * (abs(low) + abs(high))).all())
+    bend = abs(low + high - 2 * function(eta))
+    return bool((np.isfinite(bend) & (bend <= _ROUNDING * (abs(low) + abs(high)))).all())
 
 
 def _interpolated(function: Callable[[Array], Array], eta: Array) -> Array:
@@ -128,7 +129,7 @@ def _interpolated(function: Callable[[Array], Array], eta: Array) -> Array:
     radius = (eta.max(axis=1) - least) / 2
     centre = least + radius
     for degree in _DEGREES:
-        points = chebyshev.chebpts1(degree + 1)
+        points = chebyshev.chebpts2(degree + 1)  # these include the ends, where a monotone mean is greatest
         values = function((centre + radius * points[:, None]).T)
         with np.errstate(divide="ignore"):
             coefficients = _transform(degree) @ np.log(values.T)
@@ -146,7 +147,7 @@ def _interpolated(function: Callable[[Array], Array], eta: Array) -> Array:
 @cache
 def _transform(degree: int) -> Array:
     """From a function's values at the Chebyshev points to its series."""
-    return np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(degree + 1), degree)).astype(float)
+    return np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts2(degree + 1), degree)).astype(float)
 
 
 def _density(z: float) -> float:

@@ -4,6 +4,7 @@ Each public function takes (..., dim) draws and any rows, fitted or new. It retu
 (..., items). Inside, arrays have that shape too, but hold each row's draws side by side, as the lanes of vectors.
 """
 
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -26,6 +27,9 @@ _TILE_ENTRIES = 2**15
 # The draws of one task, unless there are too few rows to fill a tile. With a power of two, a tile's rows would compete
 # for a few sets of the cache.
 _BAND = 96
+# A task holds the effects of all unseen levels under its draws, so beyond this many levels it takes fewer draws.
+_MANY_UNSEEN = 2**13
+_NARROW_BAND = 16
 _WIDER = 8  # for an average over groups that is interpolated, which has a fixed cost in each tile
 _FEWEST_TO_MERGE = 256  # with fewer draws, finding equal rows costs more than it saves
 
@@ -117,6 +121,14 @@ def simulate(
 def log_likelihood(layout: Layout, draws: Array, data: Data, threads: int | None = None) -> Array:
     """Each row's normalised log likelihood, times its weight."""
     return _tabulate(layout, draws, data, lambda tile: weighted_logs(layout, tile), None, threads)
+
+
+def all_predictors(layout: Layout, draws: Array, data: Data) -> Array:
+    """(rows, values): every linear predictor under each of a few (draws, dim), and the sds that are averaged over."""
+    rows = Rows(layout, data, slice(0, len(data)), layout.effects_of(data))
+    tile = rows.tile(lanes_of(layout, draws, data), covariances(layout, data, draws))
+    parts = [tile.eta] if tile.spread is None else np.broadcast_arrays(tile.eta, tile.spread)
+    return np.concatenate(parts).reshape(-1, len(data)).T
 
 
 def weighted_logs(layout: Layout, tile: Tile) -> Array:
@@ -216,12 +228,14 @@ def _tabulate(
         cell = found[1]
     entries = _TILE_ENTRIES // max(depth, layout.predictors * len(data.columns))
     entries *= _WIDER if has_one_spread(layout, data) else 1
-    height = max(1, min(count, _BAND * max(1, _TILE_ENTRIES // (_BAND * max(len(data), layout.dim)))))
+    band = _NARROW_BAND if sum(len(each.unseen_seeds) for each in data.groupings) > _MANY_UNSEEN else _BAND
+    height = max(1, min(count, band * max(1, _TILE_ENTRIES // (band * max(len(data), layout.dim)))))
     width = max(1, entries // height)
     effects = layout.effects_of(data)
     tiles = [Rows(layout, data, slice(left, left + width), effects) for left in range(0, len(data), width)]
     sums = _sums_by_tile(Entries.of(item, cell, values), width, len(tiles))
     table = np.empty((count, items, depth or 1))
+    stop = threading.Event()
 
     def fill(first: int) -> None:
         some = draws[np.divmod(np.arange(first, min(first + height, count)), draws.shape[1])]
@@ -231,6 +245,8 @@ def _tabulate(
         totals = None if weights is None else np.zeros(out.shape)
         with np.errstate(over="ignore", invalid="ignore"):
             for rows, own in zip(tiles, sums, strict=True):
+                if stop.is_set():
+                    return
                 # A tile is kept until the next is made, or the allocator would give its memory back to the system.
                 found = statistic(rows.tile(lanes, variances, first))
                 for level, part in enumerate(found.T if depth else [found.T]):
@@ -241,7 +257,7 @@ def _tabulate(
         if totals is not None:
             out[...] = totals
 
-    parallel_map(fill, range(0, count, height), threads)
+    parallel_map(fill, range(0, count, height), threads, stop)
     return table.reshape(*points.shape[:-1], items, *[depth] * bool(depth))
 
 

@@ -83,8 +83,19 @@ class Scenarios:
         # NumPy would round long ids, open tuples and turn decimals into floats.
         exact = pd.Index(values, tupleize_cols=False)
         given = Table("values", {name: pd.Categorical(exact) if exact.dtype == object else exact.array})[name]
-        everywhere = (given[np.full(self.table.rows, at)] for at in range(len(given)))
-        return np.stack([self.means(self.rows(name, column), weights) for column in everywhere], axis=2)
+        draws = self.draws[..., 0].size
+        layout = self.specification.layout
+        entries = 2.0 * draws * len(given) * weights.items * (layout.data.response.levels or 1)
+        what = f"{draws} draws of {weights.items} averages at each of {len(given)} values"
+        checks.fits_in_memory(what, entries, "pass fewer draws or values, or a by with fewer levels")
+        means = []
+        for at, value in enumerate(values):
+            try:
+                rows = self.rows(name, given[np.full(self.table.rows, at)])
+            except ValueError as error:
+                raise type(error)(f"With {name!r} set to {value!r:.60} in every row: {error}") from None
+            means.append(self.means(rows, weights))
+        return np.stack(means, axis=2)
 
     def averaging(self, by: Any, weights: Any) -> tuple[Weights, list[Label]]:
         """The weights that average the rows within each level of `by`, and those levels."""
@@ -144,7 +155,13 @@ class Scenarios:
                 f"{name!r} enters the model only through varying effects, which this value of groups leaves out; "
                 "pass groups=True."
             )
-        return self.columns[name]
+        column = self.columns[name]
+        if column.spread is None or not any(name in group.factors for _, group in self.specification.sides.groups):
+            return column
+        # Numbers that also name groups, as in year + (1 | year), are levels only while those groups count.
+        if name in self.specification.sides.grouped_by(self.groups):
+            return column._replace(spread=None)
+        return column if len(column.levels or ()) <= 2 else column._replace(levels=None)
 
     def labelled(self, values: Array, *axes: Sequence[Label]) -> Estimates:
         """(chain, draw, ...) values, with labels for each further axis but a last one for the outcome's levels."""

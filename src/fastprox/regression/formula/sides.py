@@ -98,15 +98,21 @@ class RightHandSides:
     def reads(self, groups: Collection[str] | Literal["average"] | None = None) -> list[str]:
         """The columns that `of` needs, given these `groups`."""
         terms = [*self.terms, *(smooth.by for _, smooth in self.smooths if smooth.by is not None)]
-        names: list[str] = []
         for _, group in self.groups:
             if groups is None or groups == "average" or group.name in groups:
                 terms += [each for each, _ in group.parts]
-                names += () if groups == "average" else group.factors
         factors = [factor for each in terms for factor in each.factors.values()]
         factors += [smooth.factor for _, smooth in self.smooths]
         factors += [factor for each in self.offsets for factor in each]
-        return list(dict.fromkeys([name for factor in factors for name in factor.expression.reads] + names))
+        names = [name for factor in factors for name in factor.expression.reads]
+        return list(dict.fromkeys(names + self.grouped_by(groups)))
+
+    def grouped_by(self, groups: Collection[str] | Literal["average"] | None) -> list[str]:
+        """The columns whose levels have effects of their own, given these `groups`."""
+        counted = [
+            group for _, group in self.groups if groups is None or (groups != "average" and group.name in groups)
+        ]
+        return [name for group in counted for name in group.factors]
 
     @property
     def columns(self) -> list[str]:

@@ -25,7 +25,7 @@ class Column(NamedTuple):
     levels : list or None
         Its values in order, if the model treats them as levels or there are only two.
     spread : float or None
-        Its standard deviation, if it holds numbers that the model never treats as levels.
+        Its standard deviation, if it holds numbers that a term reads, and none as levels. They may also name groups.
     """
 
     levels: list[Any] | None
@@ -78,16 +78,19 @@ class Specification:
 
 def columns_of(sides: RightHandSides, table: Table) -> dict[str, Column]:
     """Each column of the fitted table that the right-hand sides read."""
-    coded = {
-        name: values for _, group in sides.groups for name, values in zip(group.factors, group.values, strict=True)
-    }
+    columns = {}
+    in_terms = sides.reads("average")
+    for _, group in sides.groups:
+        for name, values in zip(group.factors, group.values, strict=True):
+            columns[name] = Column(values, _uncoded(table[name]).spread if name in in_terms else None)
+    coded: dict[str, list[Any]] = {}
     for terms in sides.all_terms:
         for name, levels in terms.levels.items():
             reads = terms.factors[name].expression.reads
             # An expression such as C(x > 0) has other levels than its column.
             if len(reads) == 1 and set(factorize(table[reads[0]])[1]) <= set(levels):
                 coded.setdefault(reads[0], levels)
-    columns = {name: Column(levels, None) for name, levels in coded.items()}
+    columns |= {name: Column(levels, None) for name, levels in coded.items()}
     for name in sides.reads():
         if name not in columns:
             columns[name] = _uncoded(table[name])
