@@ -331,6 +331,21 @@ def test_labels_have_an_item_for_each_chance():
     assert_means(errors, 0)
 
 
+def test_a_rows_averaged_chances_do_not_depend_on_the_other_rows():
+    fit = small(fp.Regression("arm ~ x + (1 | g)", DATA, family="categorical"))
+    alone = fit.predict({"x": 0}, groups="average", draws=300)
+    among = fit.predict({"x": np.linspace(0, 1, 120)}, groups="average", draws=300)
+    assert_allclose(np.asarray(among)[..., :3], alone, atol=1e-12)
+
+
+def test_a_family_without_a_mean_names_a_cure_that_the_fit_takes():
+    family = fp.Family(lambda y, eta: y * eta - np.exp(eta))
+    fit = small(fp.Regression("count ~ x", DATA, family=family, priors={"coefficients": stats.norm(0, 3)}))
+    with pytest.raises(ValueError, match="kind='link'"):
+        fit.predict()
+    assert_allclose(fit.predict({"x": 0}, kind="link")[0], fit["Intercept"])
+
+
 def test_fewer_draws_are_some_of_the_fits_own(fit):
     some = np.asarray(fit.predict(DATA.head(1), draws=37))
     assert some.shape == (1, 37, 1)

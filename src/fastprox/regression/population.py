@@ -59,7 +59,7 @@ def has_one_spread(layout: Layout, data: Data) -> bool:
     return layout.predictors * len(data.columns) == 1 and bool(values) and not np.ptp(np.hstack(values), axis=0).any()
 
 
-def population_mean(family: BaseFamily, eta: Array, spread: Array, parameters: Array, seed: int) -> Array:
+def population_mean(family: BaseFamily, eta: Array, spread: Array, parameters: Array, first: int) -> Array:
     """The family's mean, averaged over independent normal laws for the predictors, with means eta and sds `spread`."""
     mean: Callable[[Array], Array] = partial(family.mean, parameters=parameters)
     if eta.ndim == 2:
@@ -67,7 +67,7 @@ def population_mean(family: BaseFamily, eta: Array, spread: Array, parameters: A
         is_costly = spread.shape[1] == 1 and not _is_linear(mean, eta[:, :1], spread)
         return _interpolated(averaged, eta) if is_costly else averaged(eta)
     if family.has_predictor_per_level:
-        return _quasi_random_mean(mean, eta, spread, seed)
+        return _quasi_random_mean(mean, eta, spread, first)
     for own in np.eye(eta.shape[1]):
         mean = partial(_normal_mean, mean, spread=spread * own[:, None])
     return mean(eta)
@@ -154,15 +154,16 @@ def _density(z: float) -> float:
     return math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
 
 
-def _quasi_random_mean(function: Callable[[Array], Array], eta: Array, spread: Array, seed: int) -> Array:
+def _quasi_random_mean(function: Callable[[Array], Array], eta: Array, spread: Array, first: int) -> Array:
     """For the chances of labels, whose many predictors would need too large a grid.
 
-    Each draw shifts Sobol's points at random, so the errors have no bias and cancel over the draws.
+    Each draw shifts Sobol's points at random, so the errors have no bias and cancel over the draws. The shift
+    depends only on the draw's number, counted from `first`, since a slope needs the same errors on both sides.
     """
     from scipy.stats import qmc
 
     draws, predictors, _ = eta.shape
-    shifts = np.random.default_rng(seed).random((draws, predictors))
+    shifts = np.random.Generator(np.random.PCG64(0).advance(first * predictors)).random((draws, predictors))
     total = np.zeros_like(function(eta))
     for point in qmc.Sobol(predictors, scramble=False).random(_POINTS):
         folded = abs(2 * ((point + shifts) % 1) - 1)  # this makes the integrand periodic

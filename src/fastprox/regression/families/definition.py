@@ -139,7 +139,8 @@ class Family:
     def _call(self, name: str, *arguments: Any, **parameters: Any) -> Array:
         """One of the functions, on arrays that broadcast. Since it works row by row, it is given them flat."""
         if name not in self._functions:
-            use = "to predict, or ask for link=True" if name == "mean" else "to simulate"
+            link = "or ask for kind='link' in a fit's predict, or link=True in a model's"
+            use = f"to predict, {link}" if name == "mean" else "to simulate"
             raise ValueError(f"{self!r} has no {name}; give Family {name}={_call_of(name, self._parameters)} {use}.")
         shape = np.broadcast_shapes(*map(np.shape, [*arguments, *parameters.values()]))
 

@@ -102,7 +102,10 @@ def _uncoded(column: Any) -> Column:
         levels = factorize(column)[1]
         return Column(levels if len(levels) <= _MOST_UNCODED else None, None)
     ends = np.unique([column.min(), column.max()])
-    return Column(ends.tolist() if np.isin(column, ends).all() else None, float(np.std(column.astype(float))))
+    size = abs(ends.astype(float)).max() or 1  # so that no square overflows or vanishes
+    return Column(
+        ends.tolist() if np.isin(column, ends).all() else None, float(size * np.std(column.astype(float) / size))
+    )
 
 
 def per_row(given: Mapping[str, Any], table: Table) -> dict[str, Any]:
