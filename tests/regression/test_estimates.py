@@ -20,7 +20,7 @@ from scipy import special, stats
 import fastprox as fp
 from fastprox.regression import prediction
 from fastprox.regression._sums import add_products, place
-from fastprox.regression.population import population_mean
+from fastprox.regression.population import _normal_mean, population_mean
 
 DATA = table(120, 10).assign(arm=lambda t: np.array(["placebo", "low", "high"])[t.h], ward=lambda t: t.g % 4)
 # A fine grid of a standard normal, which has nothing in common with the rule under test.
@@ -417,6 +417,19 @@ def test_a_population_mean_that_overflows_is_infinite(sds):
     with np.errstate(over="ignore", invalid="ignore"):
         found = population_mean(family, np.full((1, len(sds)), -700.0), np.array([sds]) * 1.5, np.empty((1, 0)), 0)
     assert found[0, -1] == np.inf
+
+
+def test_chances_near_underflow_do_not_refine_the_rule_without_end():
+    calls = []
+
+    def chance(eta):
+        calls.append(eta)
+        return special.ndtr(eta)
+
+    eta = np.linspace(-60, 0, 601)[None]
+    found = _normal_mean(chance, eta, np.ones((1, 1)))
+    assert_allclose(found, special.ndtr(eta / 2**0.5), rtol=1e-6, atol=1e-190)
+    assert len(calls) < 1000
 
 
 def test_too_many_averages_are_refused_before_any_is_made(fit):

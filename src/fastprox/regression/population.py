@@ -23,6 +23,7 @@ _NEGLIGIBLE = 1e-7  # a node with a smaller share of the sum is the last
 # Halving the step squares the error of a smooth mean, so an estimate that moves by this share is good to about 1e-8.
 _SETTLED = 1e-4
 _MOST_HALVINGS = 8  # these resolve a logistic curve under an sd of 200
+_TINY = 1e-200  # smaller means need no digits; near underflow they would never settle
 _ROUNDING = 1e-13
 # A series has settled if its last terms are this small. It is worth trying with this many rows for each of its points.
 _DEGREES = (16, 32, 64)
@@ -85,7 +86,7 @@ def _normal_mean(function: Callable[[Array], Array], eta: Array, spread: Array) 
         return function(eta + z * spread) * _density(z)
 
     total = term(0)
-    size = abs(total)
+    size = abs(total) + _TINY
     reaches = []
     for side in (-1, 1):
         for node in count(1):
