@@ -1,5 +1,6 @@
 """The approximate laws of each grouping's effects, given the scales, the coefficients and the groupings before it."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,10 @@ from fastprox.regression.model import Index
 from fastprox.regression.reparameterisation.approximation import Approximation
 from fastprox.regression.reparameterisation.coordinates import ConditionalLaws, EffectLaw, GroupingLaw, to_slots
 from fastprox.regression.reparameterisation.solvers import compact, diagonal_blocks, times_each_level
+
+# A crossed grouping of up to this many levels is turned, which takes a solve for each level and their square in each
+# gradient. With more, one level that the data hardly inform is a small part of any contrast.
+_MOST_TURNED = 32
 
 
 class GroupingInformation(NamedTuple):
@@ -29,23 +34,18 @@ def conditional_laws(fit: Approximation, widths: Array) -> ConditionalLaws:
     coefficients, variances = fit.coefficient_law(widths)
     groupings = []
     for index, block in enumerate(fit.model.blocks):
-        if index < len(fit.model.data.curves):
-            grouping, variance = _curve_law(fit, index)
-            groupings.append(grouping)
-            variances = np.vstack([variances, variance])
-            continue
-        parents = _nested_in(fit, index)
-        known = _integrate_nested(fit, index, parents)
-        variances = np.vstack([variances, known.variance])
-        if len(parents) == len(fit.parts) - index - 1:
-            at_x = fit.x[block.effects]
-            earlier = known.earlier
-            law = _effect_law(fit, index, at_x, known.information, known.mixed, earlier)
-            groupings.append(GroupingLaw((law,)))
+        is_curve = index < len(fit.model.data.curves)
+        parents = {} if is_curve else _nested_in(fit, index)
+        is_crossed = len(parents) < len(fit.parts) - index - 1
+        if is_curve or (is_crossed and block.levels <= _MOST_TURNED):
+            grouping, variance = _turned_law(fit, index, [0, block.levels] if is_curve else [0, 1, block.levels])
+        elif is_crossed:
+            grouping, variance = _crossed_law(fit, index, _integrate_nested(fit, index, parents))
         else:
-            grouping, variance = _crossed_law(fit, index, known)
-            groupings.append(grouping)
-            variances = np.vstack([variances, variance])
+            information, mixed, earlier, variance = _integrate_nested(fit, index, parents)
+            grouping = GroupingLaw((_effect_law(fit, index, fit.x[block.effects], information, mixed, earlier),))
+        groupings.append(grouping)
+        variances = np.vstack([variances, variance])
     return ConditionalLaws(
         coefficients, tuple(groupings), Dense(np.ascontiguousarray(variances[:, 1:])), variances[:, 0].copy()
     )
@@ -84,10 +84,11 @@ def _effect_law(
     return EffectLaw(compact(matrix), pull - matrix @ before - up @ (down @ before), information, down, up)
 
 
-def _curve_law(fit: Approximation, index: int) -> tuple[GroupingLaw, Array]:
-    """The law of a curve with all later groupings integrated out, and its row of relative variances.
+def _turned_law(fit: Approximation, index: int, edges: list[int]) -> tuple[GroupingLaw, Array]:
+    """The law of a grouping with all later ones integrated out, and its rows of relative variances.
 
-    Its prior is the same after any rotation, so its levels are turned until the data speak of each separately.
+    Its prior is the same after any rotation, so its levels are turned until the data speak of each separately, with
+    the least known first. Those between two `edges` form a part.
     """
     block = fit.model.blocks[index]
     part = fit.parts[index]
@@ -106,13 +107,21 @@ def _curve_law(fit: Approximation, index: int) -> tuple[GroupingLaw, Array]:
     rows = rotation.T @ rows
     information = _semidefinite(np.einsum("jajb->jab", (rows[:, part] @ rotation).reshape(shape)))
     at_x = fit.x[block.effects] @ rotation
-    law = _effect_law(fit, index, at_x, information, rotation.T @ own, rows[:, : part.start])
+    own = rotation.T @ own
 
-    # The levels share one relative variance, which matters to each as far as the data outweigh its prior.
+    # A part's levels share one relative variance, which matters to each as far as the data outweigh its prior.
     precision = np.einsum("jaa->ja", information)
     variances = fit.relative_variances(precision.ravel(), fit.by_grouping(later, response @ rotation), 1)
     shares = (precision / (precision + np.diag(fit.precisions[index]))).ravel() + 1e-100
-    return GroupingLaw((law,), rotation=rotation), shares @ variances / shares.sum()
+    laws = []
+    pooled = []
+    for first, last in pairwise(edges):
+        some = slice(first * block.q, last * block.q)
+        earlier = np.pad(rows[some, : part.start], [(0, 0), (0, some.start)])
+        before = at_x[: some.start]
+        laws.append(_effect_law(fit, index, at_x[some], information[first:last], own[some], earlier, contrasts=before))
+        pooled.append(shares[some] @ variances[some] / shares[some].sum())
+    return GroupingLaw(tuple(laws), rotation=rotation), np.array(pooled)
 
 
 def _nested_in(fit: Approximation, index: int) -> dict[int, Index]:
@@ -161,7 +170,7 @@ def _integrate_nested(fit: Approximation, index: int, parents: dict[int, Index])
 
 
 def _crossed_law(fit: Approximation, index: int, known: GroupingInformation) -> tuple[GroupingLaw, Array]:
-    """The law of a grouping that a later one crosses, and the relative variance of its common shift.
+    """The law of a grouping that a later one crosses, and the relative variances of its contrasts and its shift.
 
     The later grouping can take up a shift of all levels, so the data say far less of that than of any contrast between
     levels. The contrasts are drawn first, and then the shift, with all later groupings integrated out.
@@ -194,7 +203,7 @@ def _crossed_law(fit: Approximation, index: int, known: GroupingInformation) -> 
         rows = lost[:-q].reshape(levels - 1, q, q)
         information = information - rows @ _pseudoinverse(middle, direct[-q:]) @ rows.mT
     contrasts = _contrast_law(fit, index, known, pivot, at_x[:-q], _semidefinite(information))
-    return GroupingLaw((contrasts, last), pivot), variance
+    return GroupingLaw((contrasts, last), pivot), np.vstack([known.variance, variance])
 
 
 def _contrast_law(

@@ -50,7 +50,7 @@ class EffectLaw(NamedTuple):
 class GroupingLaw(NamedTuple):
     """One part for all levels; or with a `pivot`, one for their contrasts and one for their common shift.
 
-    A curve's one part is for the multiples of the columns of its `rotation`.
+    With a `rotation`, the parts are for the multiples of its columns.
     """
 
     parts: tuple[EffectLaw, ...]

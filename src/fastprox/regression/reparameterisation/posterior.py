@@ -82,7 +82,7 @@ class ConditionalPosterior(Smooth):
         self.log_concave = joint.model.log_concave and outer.start == outer.stop  # u is then linear in x
         laws = pilot.coordinates.laws
         self.is_whitened = isinstance(laws.coefficients.basis, Dense) and all(
-            len(law.parts) == 1 for law in laws.groupings
+            law.pivot is None for law in laws.groupings
         )
 
     def __getstate__(self) -> dict[str, Any]:
