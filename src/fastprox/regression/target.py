@@ -148,7 +148,7 @@ class RegressionTarget(Target):
         return pilot, self._parameterised_by(pilot)
 
     def _parameterised_by(self, pilot: Pilot) -> Parameterisation:
-        coordinates = recentring.reported(self._model, pilot.coordinates)
+        coordinates = recentring.reported(self._model, pilot.mixed)
         return Parameterisation(conditional_form(self._joint, pilot), coordinates, arrays_of(pilot))
 
     @cached_property

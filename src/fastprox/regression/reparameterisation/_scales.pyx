@@ -14,39 +14,42 @@ from fastprox.regression.reparameterisation._transform cimport Point, Stage
 
 
 cdef class Marginals(Stage):
-    """Each outer entry is an increasing function of its own entry of u: a cubic spline.
+    """Each outer entry is an increasing function, a cubic spline, of its own entry of v = `mixing` u, or of u if None.
 
-    `pieces` is (entry, piece, 4). Piece k holds the coefficients of the powers of u - `first` - k `spacing`, which is
+    `pieces` is (entry, piece, 4). Piece k holds the coefficients of the powers of v - `first` - k `spacing`, which is
     where it begins. The first and last are linear, and go on for ever.
     """
 
     cdef Py_ssize_t source, count, length
     cdef const double* pieces
+    cdef const double* mixing
     cdef double first, spacing
 
-    def __init__(self, Py_ssize_t source, pieces, double first, double spacing):
+    def __init__(self, Py_ssize_t source, pieces, double first, double spacing, mixing):
         self.source = source
         self.first = first
         self.spacing = spacing
         self.count, self.length, _ = pieces.shape
         self.pieces = self.hold(pieces, pieces.size)
+        self.mixing = self.hold(mixing, self.count * self.count)
         self.cost = 5 * self.count
-        self.follow(None, 2 * self.count, 5)
+        self.follow(None, 2 * self.count, max(5, self.count))
 
     cdef void forward(self, const Point* point, vec* tape, vec* value, vec* piece) noexcept nogil:
         cdef Py_ssize_t k, lane, column
         cdef double place
         cdef const double* row
-        cdef vec z, slope
+        cdef vec v, z, slope
         for k in range(self.count):
+            v = self.mixed(point.u + self.source, k, self.count, 1)
             for lane in range(LANES):
-                place = ((<const double*>(point.u + self.source + k))[lane] - self.first) / self.spacing
+                place = ((<const double*>&v)[lane] - self.first) / self.spacing
                 place = <Py_ssize_t>min(place, self.length - 1) if place > 0 else 0  # NaN takes the first piece
                 (<double*>(piece + 4))[lane] = self.first + place * self.spacing
                 row = self.pieces + 4 * (k * self.length + <Py_ssize_t>place)
                 for column in range(4):
                     (<double*>(piece + column))[lane] = row[column]
-            z = point.u[self.source + k] - piece[4]
+            z = v - piece[4]
             point.outer[self.source + k] = piece[0] + z * (piece[1] + z * (piece[2] + z * piece[3]))
             slope = piece[1] + z * (2 * piece[2] + 3 * z * piece[3])
             tape[2 * k], tape[2 * k + 1] = slope, (2 * piece[2] + 6 * z * piece[3]) / slope
@@ -56,7 +59,19 @@ cdef class Marginals(Stage):
     cdef void backward(self, const Point* point, vec* tape, const Point* gradient, vec* scratch) noexcept nogil:
         cdef Py_ssize_t k
         for k in range(self.count):
-            gradient.u[self.source + k] = gradient.outer[self.source + k] * tape[2 * k] - tape[2 * k + 1]
+            scratch[k] = gradient.outer[self.source + k] * tape[2 * k] - tape[2 * k + 1]
+        for k in range(self.count):
+            gradient.u[self.source + k] = self.mixed(scratch, k, 1, self.count)
+
+    cdef inline vec mixed(self, const vec* x, Py_ssize_t k, Py_ssize_t down, Py_ssize_t across) noexcept nogil:
+        """Entry k of the product with the mixing matrix or its transpose, as those strides say."""
+        cdef Py_ssize_t j
+        cdef vec total = splat(0)
+        if not self.mixing:
+            return x[k]
+        for j in range(self.count):
+            total += self.mixing[k * down + j * across] * x[j]
+        return total
 
 
 cdef class Polar(Stage):

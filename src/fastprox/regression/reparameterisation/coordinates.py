@@ -165,12 +165,16 @@ class Chart(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Conditional(Coordinates):
-    """Any `laws` and `marginals` give an exact change of variables. Better ones bring u nearer a standard normal."""
+    """Any `laws` and `marginals` give an exact change of variables. Better ones bring u nearer a standard normal.
+
+    The outer entries of u are multiplied by any `mixing` matrix before their marginal maps.
+    """
 
     model: Model
     chart: Chart
     laws: ConditionalLaws
     marginals: Marginals
+    mixing: Array | None = None
 
     @property
     def outer(self) -> slice:
@@ -194,7 +198,7 @@ class Conditional(Coordinates):
         laws = self.laws
         start = model.parameters.start
         power = model.family.dispersion_power
-        stage = self.marginals.compile(self.outer.start)
+        stage = self.marginals.compile(self.outer.start, self.mixing)
         if chart.is_polar:
             stage = _scales.Polar(stage, start, model.population - 1)
         for at, ceiling in chart.ceilings(model).items():
@@ -236,6 +240,7 @@ class Conditional(Coordinates):
         u = np.zeros(points.shape)
         free = self.outer.start
         u[:, self.outer] = self.marginals.enter(self.chart.enter(self.model, points))
+        u = self.unmixed(u)
         if free:
             at_zero = self.leave(u)
             u[:, :free] = 1
@@ -245,6 +250,13 @@ class Conditional(Coordinates):
             for part in law.parts:
                 self._enter_levels(u, points, block, law, part)
         return u.reshape(np.shape(x))
+
+    def unmixed(self, v: Array) -> Array:
+        """The rows u that make the same x as the rows v would without `mixing`."""
+        u = v.copy()
+        if self.mixing is not None:
+            u[:, self.outer] = v[:, self.outer] @ np.linalg.inv(self.mixing).T
+        return u
 
     def _enter_levels(self, u: Array, x: Array, block: EffectsBlock, law: GroupingLaw, part: EffectLaw) -> None:
         """Fill in u for one part's levels, whose q by q systems are separate."""

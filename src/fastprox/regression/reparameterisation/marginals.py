@@ -60,8 +60,8 @@ class Marginals(NamedTuple):
         pieces[:, :, 0] += (centre[outer] + sds * medians - at_zero)[:, None]
         return cls(np.ascontiguousarray(pieces))
 
-    def compile(self, source: int) -> Stage:
-        return _scales.Marginals(source, self.pieces, _FIRST, _SPACING)
+    def compile(self, source: int, mixing: Array | None) -> Stage:
+        return _scales.Marginals(source, self.pieces, _FIRST, _SPACING, mixing)
 
     def enter(self, outer: Array) -> Array:
         """The inverse map, for (points, count) entries, by Newton's method within each one's piece."""

@@ -16,7 +16,7 @@ from fastprox.regression.joint import SumOfSquares
 from fastprox.regression.reparameterisation.coordinates import Conditional
 
 _OF_COORDINATES = ("chart", "laws", "marginals")
-_OF_PILOT = ("centre", "curvature")
+_OF_PILOT = ("centre", "curvature", "mixing")
 _OF_SPARSE = ("data", "indices", "indptr")
 
 
@@ -31,6 +31,12 @@ class Pilot(NamedTuple):
     centre: Array
     curvature: Array
     other_modes: tuple[Array, ...] = ()
+    mixing: Array | None = None
+
+    @property
+    def mixed(self) -> Conditional:
+        """The coordinates that the chains run in."""
+        return replace(self.coordinates, mixing=self.mixing)
 
     @property
     def point(self) -> Array:

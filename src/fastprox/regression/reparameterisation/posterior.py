@@ -16,10 +16,12 @@ from fastprox.regression.joint import Joint
 from fastprox.regression.model import Model
 from fastprox.regression.reparameterisation import recentring
 from fastprox.regression.reparameterisation.fitting import fit_pilot
+from fastprox.regression.reparameterisation.marginals import MOST_FITTED
 from fastprox.regression.reparameterisation.modes import MISFITS, far_points
 from fastprox.regression.reparameterisation.pilot import Pilot
 
 _MOST_WHITENED = 100  # up to this dimension, a dense preconditioner costs less than the leaps that it saves
+_FLATTEST = 0.1  # a flatter ridge between scales is a curved one, which no linear map follows far
 _PRIORS = (
     "Compare print(model) with the fit, which an error carries as .result. Widen any prior that the estimates lie "
     "far from; if there is none, give that quantity's prior a lighter tail"
@@ -76,6 +78,7 @@ class ConditionalPosterior(Smooth):
     def __init__(self, joint: Joint, pilot: Pilot) -> None:
         self.joint = joint
         self.pilot = pilot
+        self.coordinates = pilot.mixed
         self.cures = _cures(joint)
         self.dim = joint.model.dim
         outer = pilot.coordinates.outer
@@ -93,10 +96,12 @@ class ConditionalPosterior(Smooth):
 
     @cached_property
     def _density(self) -> Density:
-        return self.pilot.coordinates.density(self.joint.compile(self.pilot.squares))
+        return self.coordinates.density(self.joint.compile(self.pilot.squares))
 
     def far_points(self, count: int, rng: np.random.Generator) -> Array | None:
-        return None if self.joint.model.log_concave else far_points(self.joint, self.pilot, count, rng)
+        if self.joint.model.log_concave:
+            return None
+        return self.coordinates.unmixed(far_points(self.joint, self.pilot, count, rng))
 
     def hessian(self, x: Array) -> Operator:
         """The pilot's estimate at its own centre, which is as good a preconditioner anywhere else."""
@@ -121,7 +126,12 @@ class ConditionalForm(NormalForm):
 
 def pilot_of(joint: Joint) -> Pilot:
     with serial_blas(), np.errstate(all="ignore"):
-        return fit_pilot(joint)
+        pilot = fit_pilot(joint)
+        if len(pilot.centre) <= _MOST_WHITENED or not 1 < len(pilot.curvature) <= MOST_FITTED:
+            return pilot
+        # No dense preconditioner will undo the correlations of the scales, so the map does.
+        values, vectors = np.linalg.eigh(pilot.curvature)
+        return pilot._replace(mixing=vectors / np.sqrt(values.clip(_FLATTEST)) @ vectors.T)
 
 
 def conditional_form(joint: Joint, pilot: Pilot) -> NormalForm:
