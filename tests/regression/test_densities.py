@@ -12,7 +12,7 @@ from fastprox.regression.families.family import Weights
 from fastprox.targets.prepared import prepare
 
 pytestmark = pytest.mark.simd
-DATA = table(130)
+DATA = table(130).assign(block=np.arange(130) % 40, column=np.arange(130) // 3)
 PRIORS = {
     "coefficients": stats.t(4, 0.1, 2),
     "sd": stats.halfnorm(0, 1.5),
@@ -73,6 +73,7 @@ MODELS = {
     "two sets": ("gamma", "x + (x | g) + (0 + dose + age | g)", {}),
     "a row a level": ("gaussian", "x + (1 | h) + (1 | age)", {"priors": {"x": stats.halfnorm()}}),
     "no coefficient": ("gaussian", "0 + (1 | g)", {}),
+    "many crossed levels": ("poisson", "x + (x | block) + (1 | column)", {}),
     "only cutpoints": ("ordinal", "1", {}),
     "bounded": ("gaussian", "x + dose + (1 | g)", {"priors": {"x": stats.expon(0.2), "sd": stats.gamma(2, 0.1)}}),
     "heavy tails": ("poisson", "x + age + dose + (x | g)", {"priors": {"coefficients": stats.cauchy(0, 0.001)}}),
@@ -103,7 +104,9 @@ def test_the_change_of_variables_is_exact(name):
         along = 1e-5 * jacobian
         slopes = (model.potential(x + along) - model.potential(x - along)) / 2e-5
         np.testing.assert_allclose(jacobian @ model.gradient(x), slopes, atol=1e-4)
-    np.testing.assert_allclose(constants, prepare(model).form.smooth.pilot.coordinates.log_volume, atol=1e-4)
+    pilot = prepare(model).form.smooth.pilot
+    mixed = 0 if pilot.mixing is None else np.linalg.slogdet(pilot.mixing)[1]
+    np.testing.assert_allclose(constants, pilot.coordinates.log_volume + mixed, atol=1e-4)
     assert np.ptp(constants) < 1e-5
 
 

@@ -305,3 +305,14 @@ def test_hard_shapes_converge_cheaply(name):
     fit = fitted(HARD[name](), ess=1000)
     assert fit.converged and fit.log_concave is False and not fit.stats.divergences
     assert fit.stats.gradients < 200 * 1000
+
+
+def test_a_level_with_no_events_among_a_few_crossed_ones_is_not_too_costly():
+    """Without a rotation of the five regions, these fits take 350,000 gradients or more."""
+    rng = np.random.default_rng(0)
+    region = np.append(rng.integers(4, size=3000), [4] * 12)
+    age = rng.integers(16, size=len(region))
+    eta = rng.normal(0, 0.3, 5)[region] + rng.normal(0, 0.2, 16)[age]
+    data = {"success": (rng.logistic(eta) > 0) & (region < 4), "region": region, "age": age}
+    fits = [fitted(model_of("logistic", "(1 | region) + (1 | age)", data), rng=seed) for seed in range(3)]
+    assert np.median([fit.stats.gradients for fit in fits]) < 250_000

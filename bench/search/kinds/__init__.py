@@ -9,6 +9,7 @@ from bench.search.kinds import (
     fields,
     gaussians,
     glms,
+    groupings,
     likelihoods,
     mixtures,
     near_normals,
@@ -31,6 +32,6 @@ _MODULES = (
     *(gaussians, fields, products, radials, potentials, traces, mixtures, near_normals),
     *(constraints, polytopes, processes, walls),
     *(glms, tall, wide, tails),
-    *(regressions, likelihoods, defaults, shifts, conflicts, clusters, smooths, curves),
+    *(regressions, likelihoods, defaults, shifts, conflicts, clusters, groupings, smooths, curves),
 )
 KINDS = {module.__name__.rpartition(".")[2]: module.problem for module in _MODULES}
