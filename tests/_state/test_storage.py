@@ -45,14 +45,13 @@ def test_a_run_of_known_length_has_contiguous_draws():
     assert fp.sample(fp.Gaussian([0, 0]), draws=200, rng=0).draws.flags.c_contiguous
 
 
-def test_batches_are_judged_in_parts_with_the_same_result(monkeypatch):
+def test_batches_are_judged_in_little_memory():
     draws, centre = np.random.default_rng(0).normal(size=(32, 32, 1500)), np.linspace(0, 1, 1500)
     found = batches.Batches.of(draws, 2, centre)
     tracemalloc.start()
-    in_parts = [*found.assess(centre=centre), *found.moments()]
+    found.assess(centre=centre)
+    moments = found.moments()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < sum(each.nbytes for each in found.done) / 5
-    monkeypatch.setattr(batches, "_PART", 2**40)
-    for part, whole in zip(in_parts, [*found.assess(centre=centre), *found.moments()], strict=True):
-        np.testing.assert_allclose(part, whole, rtol=1e-12)
+    np.testing.assert_allclose(moments, [draws.mean(axis=(0, 1)), draws.var(axis=(0, 1))], atol=1e-14)

@@ -22,5 +22,7 @@ class Job:
         first_record: int,
         every: int,
         seen: int,
+        batch: int,
+        batches: NDArray[np.float64] | None,
     ) -> None: ...
     def run(self, threads: int, width: int) -> NDArray[np.int64]: ...

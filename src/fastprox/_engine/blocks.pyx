@@ -13,7 +13,7 @@ from fastprox._native.streams cimport Stream
 from fastprox._native.watch cimport OK, STOPPED, Watch, keep_error, new_watch, spend
 from fastprox._engine.recorder cimport Recorder
 from fastprox._engine.kernel cimport Block, Kernel, Tally
-from fastprox._native.simd.lanes cimport LANES, equal, fill, mask, smaller, splat, vec, where, words
+from fastprox._native.simd.lanes cimport LANES, equal, fill, has, mask, smaller, splat, vec, where, words
 
 from fastprox._native.failures import KernelError
 from fastprox._native.threads import launch
@@ -55,13 +55,15 @@ cdef class Job:
 
     Both list positions, streams, value, gradient, tally and moments. None in `before` reads as zeros;
     a missing value makes the kernel begin afresh. Draw k of the recorder is taken after step
-    `first_record + k * every`, and the moments have already seen `seen` draws.
+    `first_record + k * every`, and the moments have already seen `seen` draws. Unless `batch` is 0, they begin
+    again after every `batch` draws, and the finished ones fill the (batch, chain, column) array `batches`.
     """
 
     cdef Kernel kernel
     cdef Recorder recorder
     cdef Table before[<int>FIELDS]
     cdef Table after[<int>FIELDS]
+    cdef Table batches
     cdef Py_ssize_t chains
     cdef Py_ssize_t size  # groups of lanes in a unit, which must stay together: 2 if coupled, else 1
     cdef Py_ssize_t units  # the number of units; a block is a run of them
@@ -70,16 +72,16 @@ cdef class Job:
     cdef object buffer
     cdef double* memory  # `stride` doubles for each thread: its Worker, then its block and scratch
     cdef Py_ssize_t stride
-    cdef long long first_step, last_step, first_record, every, seen
+    cdef long long first_step, last_step, first_record, every, seen, batch
     cdef tuple arrays
     cdef readonly Py_ssize_t rows
 
     def __init__(self, Kernel kernel, Recorder recorder, before, after, *, bint coupled, long long first_step,
-                 long long steps, long long first_record, long long every, long long seen):
+                 long long steps, long long first_record, long long every, long long seen, long long batch, batches):
         before = [array if array is None or array.flags.aligned else array.copy() for array in before]
         self.kernel = kernel
         self.recorder = recorder
-        self.arrays = (before, after)
+        self.arrays = (before, after, batches)
         self.chains = len(before[STREAMS])
         self.size = 2 if coupled else 1
         self.units = (self.chains // self.size + LANES - 1) // LANES
@@ -88,6 +90,8 @@ cdef class Job:
         self.first_record = first_record
         self.every = every
         self.seen = seen
+        self.batch = batch
+        self.batches = table_of(None if batches is None else batches.reshape(-1, batches.shape[2]))
         self.rows = 3 + max(kernel.scratch, 0 if recorder is None else recorder.scratch)
         for field in range(<int>FIELDS):
             self.before[field], self.after[field] = table_of(before[field]), table_of(after[field])
@@ -121,15 +125,18 @@ cdef class Job:
         self.arrays = None  # a team that starts late finds nothing to do, and should keep no memory alive
         if errors:
             raise errors[0]
-        counts = np.zeros(5, dtype=np.int64)
+        cdef long long values = 0, gradients = 0, trials = 0, accepts = 0, invalid = 0
         cdef Worker* worker
         for thread in range(threads):
             worker = self.worker(thread)
             if worker.status > STOPPED:
                 raise KernelError(worker.status, worker.watch.detail)
-            counts += (worker.watch.values, worker.watch.gradients, worker.watch.trials, worker.watch.accepts,
-                       worker.watch.invalid)
-        return counts
+            values += worker.watch.values
+            gradients += worker.watch.gradients
+            trials += worker.watch.trials
+            accepts += worker.watch.accepts
+            invalid += worker.watch.invalid
+        return np.array((values, gradients, trials, accepts, invalid), np.int64)
 
     def run_team(self):
         """The work of every thread but the caller's."""
@@ -189,7 +196,7 @@ cdef class Job:
         return status
 
     cdef int run_steps(self, Block* block, const Py_ssize_t* chain, vec* moments, vec* scratch) noexcept nogil:
-        cdef long long draw = 0
+        cdef long long draw = 0, seen = self.seen
         cdef int status = OK
         if self.before[<int>VALUE].data == NULL:
             status = self.kernel.begin(block, scratch)
@@ -197,7 +204,11 @@ cdef class Job:
             if block.coupled:
                 record_meetings(block, self.kernel.dim)
             if self.recorder is not None and block.step == self.first_record + draw * self.every:
-                self.recorder.record(block, chain, draw, moments, self.seen + draw + 1, scratch)
+                seen += 1
+                self.recorder.record(block, chain, draw, moments, seen, scratch)
+                if seen == self.batch:
+                    self.finish_batch(block, chain, (self.seen + draw) // self.batch, moments)
+                    seen = 0
                 draw += 1
             if block.step == self.last_step:
                 break
@@ -205,6 +216,14 @@ cdef class Job:
                       or self.kernel.step(block, scratch))
             block.step += 1
         return status
+
+    cdef void finish_batch(self, const Block* block, const Py_ssize_t* chain, Py_ssize_t index,
+                           vec* moments) noexcept nogil:
+        cdef Py_ssize_t slot
+        for slot in range(block.groups * LANES):
+            if has(block.live, slot):
+                store_lane(moments, slot, self.batches, index * self.chains + chain[slot])
+        fill(moments, 0, block.groups * self.batches.columns)
 
 
 cdef void sleep_and_check_signals(Watch* watch) noexcept with gil:

@@ -38,6 +38,8 @@ class Chains:
         Per chain, the means of `seen` recorded draws, then their summed squared deviations.
     counts : (5,) array
         Values, gradients, trials, accepted trials and invalid proposals, over all chains.
+    batches : tuple of arrays
+        The `moments` of each batch that a `Recording` has finished, until a run's state takes them over.
     """
 
     positions: Array
@@ -50,6 +52,7 @@ class Chains:
     moments: Array | None = None
     seen: int = 0
     counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(5, dtype=np.int64))
+    batches: tuple[Array, ...] = ()
 
     @classmethod
     def begin(cls, positions: Array, rng: np.random.Generator, *, coupled: bool = False) -> Self:
@@ -71,16 +74,17 @@ class Chains:
         return replace(self, moments=None, seen=0)
 
     def take(self, index: slice | NDArray[Any]) -> Self:
-        """Some of the chains, with no counts."""
+        """Some of the chains, with no counts or batches."""
         arrays: dict[str, Any] = {name: getattr(self, name) for name in PER_CHAIN}
         taken = {name: array[index] for name, array in arrays.items() if array is not None}
-        return replace(self, counts=np.zeros(5, dtype=np.int64), **taken)
+        return replace(self, counts=np.zeros(5, dtype=np.int64), batches=(), **taken)
 
     def joined(self, parts: Sequence[Self]) -> Self:
         """These chains once `parts`, taken from them in order, have advanced."""
         present = [name for name in PER_CHAIN if getattr(parts[0], name) is not None]
         arrays: dict[str, Any] = {name: np.concatenate([getattr(p, name) for p in parts]) for name in present}
-        return replace(parts[0], counts=self.counts + sum(part.counts for part in parts), **arrays)
+        batches = self.batches + tuple(map(np.concatenate, zip(*(part.batches for part in parts), strict=True)))
+        return replace(parts[0], counts=self.counts + sum(part.counts for part in parts), batches=batches, **arrays)
 
 
 def _blank_tally(chains: int) -> Array:

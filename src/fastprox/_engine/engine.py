@@ -1,12 +1,11 @@
 """Advance chains by a given number of steps, in this process."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from fastprox._engine.blocks import Job
-from fastprox._engine.chains import PER_CHAIN, Chains
+from fastprox._engine.chains import Chains
 from fastprox._engine.kernel import Kernel
 from fastprox._engine.recorder import Recorder
 from fastprox._native.compiled import LANES
@@ -25,7 +24,8 @@ class Recording:
     """Record after steps `origin + every`, `origin + 2 every`, ..., as draws 0, 1, ...
 
     Recorded draws always enter the chains' moments. `draws` (chain, draw, dim) and `trace`
-    (chain, draw, 4) are filled where given. With a `centre`, the moments cover its squares too.
+    (chain, draw, 4) are filled where given. With a `centre`, the moments cover its squares too. With a `batch`,
+    they move to the chains' `batches` whenever they have seen that many draws.
     """
 
     every: int
@@ -33,6 +33,7 @@ class Recording:
     draws: Array | None = None
     trace: Array | None = None
     centre: Array | None = None
+    batch: int = 0
 
     def taken_by(self, step: int) -> int:
         return (step - self.origin) // self.every
@@ -48,7 +49,7 @@ class Recording:
             return None if array is None else array[:, first:end]
 
         origin = self.origin + first * self.every
-        return Recording(self.every, origin, window(self.draws), window(self.trace), self.centre)
+        return Recording(self.every, origin, window(self.draws), window(self.trace), self.centre, self.batch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,41 +69,49 @@ class Engine:
         count, dim = chains.positions.shape
         last_step = chains.step + steps
         taken = 0 if recording is None else recording.taken_by(last_step) - recording.taken_by(chains.step)
-        recorder = None
-        moments = chains.moments
+        recorder = moments = batches = None
+        seen = chains.seen + taken
         if recording is not None and taken:
             recording = recording.between(chains.step, last_step)
             recorder = Recorder(self.readout, recording.draws, recording.trace, recording.centre)
             moments = np.empty((count, self.readout.dim * (2 if recording.centre is None else 4)))
-        before = [getattr(chains, name) for name in PER_CHAIN]
-        after: list[Any] = [
-            np.empty((count, dim)),
-            np.empty((count, 4), dtype=np.uint64),
-            np.empty((count, 1)),
-            np.empty((count, dim)) if self.kernel.keeps_gradient else None,
-            np.empty(chains.tally.shape),
-            moments if recorder else None,
-        ]
-        if not recorder:
-            before[-1] = None
+            if 0 < recording.batch <= seen:
+                batches = np.empty((seen // recording.batch, *moments.shape))
+                seen %= recording.batch
+        positions = np.empty((count, dim))
+        streams = np.empty((count, 4), np.uint64)
+        value = np.empty((count, 1))
+        gradient = np.empty((count, dim)) if self.kernel.keeps_gradient else None
+        tally = np.empty(chains.tally.shape)
         job = Job(
             self.kernel,
             recorder,
-            before,
-            after,
+            (
+                chains.positions,
+                chains.streams,
+                chains.value,
+                chains.gradient,
+                chains.tally,
+                recorder and chains.moments,
+            ),
+            (positions, streams, value, gradient, tally, moments),
             coupled=chains.coupled,
             first_step=chains.step,
             steps=steps,
             first_record=recording.origin + recording.every if recording else 0,
             every=recording.every if recording else 0,
             seen=chains.seen,
+            batch=recording.batch if recording else 0,
+            batches=batches,
         )
         cost = steps * self.kernel.cost + taken * self.readout.cost
         counts = chains.counts + job.run(*self._layout(count, cost, job.rows))
         self.readout.raise_any_error()
-        positions, streams, value, gradient, tally, _ = after
-        seen = chains.seen + taken
-        return Chains(positions, streams, tally, chains.coupled, last_step, value, gradient, moments, seen, counts)
+        moments = chains.moments if not taken else moments if seen else None
+        done = chains.batches if batches is None else (*chains.batches, *batches)
+        return Chains(
+            positions, streams, tally, chains.coupled, last_step, value, gradient, moments, seen, counts, done
+        )
 
     def doubles_needed(self, chains: int) -> float:
         """Memory for two copies of the state, and the blocks in flight."""

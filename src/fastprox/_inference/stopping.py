@@ -16,7 +16,7 @@ from fastprox._inference.warmup.agreement import along_slowest_direction, share_
 from fastprox._inference.warmup.causes import divergence_cause, likely_cause
 from fastprox._inference.warmup.exploration import WARMUP_CHAINS
 from fastprox._native.threads import serial_blas
-from fastprox._state.batches import Assessment, Batches
+from fastprox._state.batches import Assessment, Batches, error_of, is_due_for_assessment, most_batches
 from fastprox._state.run_state import UNFINISHED, RunState
 from fastprox._state.stats import Stats
 from fastprox._validation.checks import Array
@@ -72,7 +72,7 @@ class FixedSteps:
 
 @dataclass
 class UntilConverged:
-    """The policy of `sample`: a batch at a time, until each coordinate has `ess` and its square half as much."""
+    """The policy of `sample`: batch after batch, until each coordinate has `ess` and its square half as much."""
 
     plan: Plan
 
@@ -85,8 +85,7 @@ class UntilConverged:
         restarts = (ends_batch or is_last) and goal.restarts > 0 and _has_diverged(state) and not _is_trapped(state)
         if restarts and not cut_beside(self.plan.frame, state):
             return self.next_leg(self._restarted(state))
-        is_due = not goal.draws and batches.is_due_for_assessment and state.count * len(state.chains) >= _needed(state)
-        if is_last or (ends_batch and is_due):
+        if is_last or (ends_batch and _is_due(state, len(batches.done))):
             state = self._with_constants(state)
             if leg := self._judged(state, is_last):
                 return leg
@@ -94,7 +93,7 @@ class UntilConverged:
             state = self._with_constants(state)
             state = _thinned(state) if _should_thin(state) else replace(state, batches=batches.merged())
         assert state.batches is not None
-        end = min(state.batches.draws + state.batches.size, goal.draws or 2**62)
+        end = min(_next_pause(state) * state.batches.size, goal.draws or 2**62)
         least = goal.draws or math.ceil(goal.ess / len(state.chains))
         state = state.with_room(max(least, end), 1 if goal.draws else _SPARE)
         state = state if state.shortfall == UNFINISHED else replace(state, shortfall=UNFINISHED)
@@ -118,7 +117,7 @@ class UntilConverged:
             is_explained = True
         elif state.log_concave is None and is_refuted_by(frame, state):
             return self.next_leg(replace(state, log_concave=False))
-        cause = "" if is_explained else likely_cause(state.chains, cures, state.log_concave)
+        cause = "" if is_explained or not shortfall else likely_cause(state.chains, cures, state.log_concave)
         if is_spent and not is_explained:
             cause = (
                 "Its paths are very long, since the target is far stiffer in some places than in others. Write it in "
@@ -143,6 +142,27 @@ class UntilConverged:
         """With a shorter step."""
         self.plan = replace(self.plan, transition=self.plan.transition.shortened(_SHORTER))
         return replace(state.restarted(state.chains), sampler=self.plan.sampler, tuning=self.plan.frozen_tuning)
+
+
+def _is_due(state: RunState, count: int) -> bool:
+    """Whether to judge a run of open length once it has `count` batches. Fewer draws than it needs cannot do."""
+    assert state.batches is not None
+    chains = len(state.chains)
+    if state.goal.draws or not is_due_for_assessment(count, chains):
+        return False
+    return count * state.batches.size * chains >= _needed(state, error_of(count, chains))
+
+
+def _next_pause(state: RunState) -> int:
+    """The next number of batches at which there is anything to decide. A divergence is answered after any batch."""
+    assert state.batches is not None
+    count = len(state.batches.done) + 1
+    if state.log_concave is False and state.goal.restarts > 0:
+        return count
+    most = most_batches(len(state.chains))
+    while count < most and not _is_due(state, count):
+        count += 1
+    return count
 
 
 def _has_diverged(state: RunState) -> bool:
@@ -214,9 +234,9 @@ def _opening_squares(draws: Array, mean: Array, variance: Array) -> Array:
     return total
 
 
-def _needed(state: RunState) -> float:
+def _needed(state: RunState, error: float) -> float:
     """A run that chooses its own length goes two standard errors further, so that `ess` is really there."""
-    return state.goal.ess * (1 if state.goal.draws else 1 + 2 * state.finished_batches().error)
+    return state.goal.ess * (1 if state.goal.draws else 1 + 2 * error)
 
 
 class _Look:
@@ -279,7 +299,7 @@ class _Look:
         if (longest := state.chains.tally[:, LONGEST].max()) > max(30, steps / 20):
             return f"a chain was stuck for {longest:.0f} of its {steps} steps"
         sizes = np.minimum(found.ess[0], 2 * found.ess[1]) * (state.count / self.batches.draws)
-        if not sizes.min() >= _needed(state):
+        if not sizes.min() >= _needed(state, self.batches.error):
             return (
                 f"{names[sizes.argmin()]!r} has about {sizes.min():.0f} effective draws, against ess={state.goal.ess}"
             )
@@ -330,7 +350,8 @@ def _should_thin(state: RunState) -> bool:
         return False
     size = _assess(state).ess[0].min()
     # The copy raises the peak by half the draws, which is more than a run that is nearly over would add.
-    return bool(draws / size > (4 if bulky else 8) and not (bulky and 1.5 * size > _needed(state)))
+    is_nearly_over = 1.5 * size > _needed(state, state.finished_batches().error)
+    return bool(draws / size > (4 if bulky else 8) and not (bulky and is_nearly_over))
 
 
 def _thinned(state: RunState) -> RunState:

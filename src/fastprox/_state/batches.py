@@ -1,18 +1,16 @@
 """Effective sizes and agreement from batch means, which need no stored draws."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from fastprox._diagnostics._sums import batch_sums, series_sums
 from fastprox._validation.checks import Array, Mask
 
 _FIRST_SIZE = 16  # a first batch has this many draws, which is several correlation times of the default sampler
 _MANY = 64  # from this many chains, their own means give the effective size, however short they are
 _TOTAL = 512  # batches are merged in pairs once all the chains together have this many
-_PART = 2**16  # batch means that are judged at a time, so that working arrays stay small
-_LEAST_WIDTH = 32  # coordinates that are judged at a time, so that the parts stay few
 _NOISE = 3  # the estimate from whole chains stands unless that from batches is this many standard errors above it
 _FINE = 1e4  # an sd must span this many floats, so that the sd of a mean of 10,000 draws spans a hundred
 GROUPS = 32  # R-hat compares at most this many groups of chains
@@ -28,7 +26,9 @@ class Assessment(NamedTuple):
 
     def ignoring(self, fixed: tuple[int, ...]) -> "Assessment":
         """With nothing against these coordinates, which are constants."""
-        is_fixed = np.isin(np.arange(len(self.kurtosis)), fixed) if fixed else False
+        if not fixed:
+            return self
+        is_fixed = np.isin(np.arange(len(self.kurtosis)), fixed)
         return Assessment(
             *(np.where(is_fixed, best, found) for best, found in zip((np.inf, 1, 0, 0), self, strict=True))
         )
@@ -52,12 +52,7 @@ class Batches:
 
     @property
     def full(self) -> bool:
-        return bool(self.done) and len(self.done) >= _most(len(self.done[0]))
-
-    @property
-    def is_due_for_assessment(self) -> bool:
-        """It is so often enough that a run overshoots its goal by at most an eighth."""
-        return len(self.done) >= 2 and len(self.done) % max(1, 32 // len(self.done[0])) == 0
+        return bool(self.done) and len(self.done) >= most_batches(len(self.done[0]))
 
     @property
     def _by_whole_chains(self) -> bool:
@@ -66,11 +61,10 @@ class Batches:
     @property
     def error(self) -> float:
         """The relative standard error of the effective sizes."""
-        units = len(self.done[0]) * (1 if self._by_whole_chains else len(self.done))
-        return (2 / max(units - 1, 1)) ** 0.5
+        return error_of(len(self.done), len(self.done[0]))
 
-    def plus(self, moments: Array) -> Self:
-        return type(self)(self.size, (*self.done, moments))
+    def plus(self, batches: tuple[Array, ...]) -> Self:
+        return type(self)(self.size, self.done + batches)
 
     def merged(self) -> Self:
         """Half as many, twice as long."""
@@ -94,43 +88,26 @@ class Batches:
 
     def take(self, places: list[int] | slice) -> Self:
         """The batches of some of the coordinates."""
-        return type(self)(self.size, tuple(moments.reshape(len(moments), 4, -1)[:, :, places] for moments in self.done))
-
-    def _parts(self) -> Iterator[tuple[slice, Self]]:
-        """The batches of a few coordinates at a time, so that working arrays are small beside the draws."""
-        width = max(_LEAST_WIDTH, _PART // (len(self.done) * len(self.done[0])))
-        for first in range(0, self.done[0][0].size // 4, width):
-            where = slice(first, first + width)
-            yield where, self.take(where)
-
-    def _split(self) -> tuple[Array, Array]:
-        """Means of shape (batch, chain, 2, dim), and the mean over batches and chains of the squares."""
-        shaped = [moments.reshape(len(moments), 2, 2, -1) for moments in self.done]
-        squares = np.zeros_like(shaped[0][:, :, 1])
-        for moments in shaped:
-            squares += moments[:, :, 1]
-        return np.array([moments[:, :, 0] for moments in shaped]), squares.mean(axis=0) / len(shaped)
+        taken = (moments.reshape(len(moments), 4, -1)[:, :, places] for moments in self.done)
+        return type(self)(self.size, tuple(moments.reshape(len(moments), -1) for moments in taken))
 
     def chain_means(self, most: int) -> Array:
         """(chain, stretch, dim) means of each chain in at most so many stretches. Short chains, being many, get one."""
         count = 1 if self._by_whole_chains else min(most, len(self.done))
-        means = [moments[:, : moments.shape[1] // 4] for moments in self.done]
-        parts = np.array_split(np.arange(len(means)), count)
-        return np.stack([sum(means[at] for at in part) / len(part) for part in parts], axis=1)
+        dim = self.done[0].shape[1] // 4
+        lengths = len(self.done) // count + (np.arange(count) < len(self.done) % count)
+        sums = np.add.reduceat([moments[:, :dim] for moments in self.done], lengths.cumsum() - lengths)
+        return sums.swapaxes(0, 1) / lengths[:, None]
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and variance of all the draws."""
-        parts = []
-        for _, part in self._parts():
-            means, squares = part._split()
-            parts.append(pool(means[:, :, 0].reshape(-1, means.shape[-1]), squares[:1], self.size))
-        mean, variance = np.hstack(parts)
-        return mean, variance
+        mean, between, within, _ = batch_sums(self.done)
+        return mean[0], within[0] / self.size + between[0]
 
     def are_coarse(self) -> Mask:
         """The coordinates that span so few floats that their batches' means are blurred by rounding."""
-        mean, squares = np.split(self.done[-1], 4, axis=1)[:2]
-        sd = np.sqrt(squares.mean(axis=0) / self.size) + np.ptp(mean, axis=0)
+        mean, squares = self.done[-1].reshape(len(self.done[-1]), 4, -1).swapaxes(0, 1)[:2]
+        sd = np.sqrt(squares.sum(axis=0) / (len(squares) * self.size)) + (mean.max(axis=0) - mean.min(axis=0))
         return sd < _FINE * np.spacing(abs(mean[0]))
 
     def assess(self, nested: bool = True, centre: Array | None = None) -> Assessment:
@@ -138,38 +115,42 @@ class Batches:
 
         `centre` is the point that the squares were taken about, where it may be far from the mean.
         """
-        parts = [part._assess(nested, None if centre is None else centre[where]) for where, part in self._parts()]
-        return Assessment(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
-
-    def _assess(self, nested: bool, centre: Array | None) -> Assessment:
-        """`time`, of shape (2, dim), is the draws per effective draw: how much more means vary than if independent."""
-        means, squares = self._split()
-        batches, chains = means.shape[:2]
-        offset = 0 if centre is None else abs(means[:, :, 0].mean(axis=(0, 1)) - centre)
-        means -= means.mean(axis=(0, 1))
+        mean, between, within, parts = batch_sums(self.done)
+        batches = len(self.done)
+        chains = len(self.done[0])
+        offset = 0 if centre is None else abs(mean[0] - centre)
         with np.errstate(all="ignore"):
-            between = np.einsum("bcpd,bcpd->pd", means, means) / (batches * chains)
-            variance = squares / self.size + between
+            variance = within / self.size + between
+            # `time` is the draws per effective draw: how much more means vary than if draws were independent.
             if self._by_whole_chains:
-                units = chains
-                time = self.draws * means.mean(axis=0).var(axis=0) * units / np.float64(units - 1) / variance
+                time = self.draws * _variance(parts[2:]) * chains / np.float64(chains - 1) / variance
                 # Chains that drift may have like means. Their batches' means then differ by more than noise explains.
                 time = np.maximum(time, self.size * between / variance / (1 + _NOISE * self.error))
             else:
                 units = batches * chains
-                time = self.size * between * units / (units - 1) / variance
+                time = self.size * units / (units - 1) * between / variance
                 time *= 1 + time / (2 * self.size)  # batches miss the correlation across their ends
             ess = chains * self.draws / np.maximum(time, 1)
             # The offset adds at most 2 offset sd to the squares' own sd.
-            kurtosis = (
-                1 + np.maximum(np.sqrt(variance[1]) - 2 * offset * np.sqrt(variance[0]), 0) ** 2 / variance[0] ** 2
-            )
-            half = max(1, batches // 2)
-            halves = np.stack([means[:half].mean(axis=0), means[-half:].mean(axis=0)][: min(2, batches)])
-            return Assessment(ess, _rhat(halves, variance, half * self.size, nested), kurtosis, _drift(halves))
+            sd, sd_of_squares = np.sqrt(variance)
+            kurtosis = 1 + (np.maximum(sd_of_squares - 2 * offset * sd, 0) / variance[0]) ** 2
+            halves = parts[: min(2, batches)]
+            rhat = _rhat(halves, variance, max(1, batches // 2) * self.size, nested)
+            return Assessment(ess, rhat, kurtosis, _drift(halves))
 
 
-def _most(chains: int) -> int:
+def error_of(batches: int, chains: int) -> float:
+    """The relative standard error of the effective sizes from so many batches."""
+    units = chains if chains >= _MANY else chains * batches
+    return (2 / max(units - 1, 1)) ** 0.5
+
+
+def is_due_for_assessment(batches: int, chains: int) -> bool:
+    """It is so often enough that a run overshoots its goal by at most an eighth."""
+    return batches >= 2 and batches % max(1, 32 // chains) == 0
+
+
+def most_batches(chains: int) -> int:
     """The number of batches at which they are merged."""
     return max(8, _TOTAL // chains // 2 * 2)
 
@@ -188,8 +169,13 @@ def _rhat(halves: Array, variance: Array, length: float, nested: bool) -> Array:
         halves = np.add.reduceat(halves, edges[:-1], axis=1) / np.diff(edges)[:, None, None]
         length *= chains / GROUPS
     groups = halves.shape[0] * halves.shape[1]
-    spread = halves.var(axis=(0, 1))
+    spread = _variance(halves)
     return np.sqrt(1 + (spread * groups / np.float64(groups - 1) / np.maximum(variance - spread, 0) - 1 / length))
+
+
+def _variance(means: Array) -> Array:
+    """Over the first two axes of a (part, chain, 2, dim) array."""
+    return series_sums(means.reshape(*means.shape[:2], -1))[1].reshape(2, -1)
 
 
 def _drift(halves: Array) -> Array:

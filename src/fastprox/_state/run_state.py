@@ -104,7 +104,8 @@ class RunState:
 
     @property
     def recording(self) -> Recording | None:
-        return Recording(self.every, 0, self.store, self.trace, self.centre) if self.every else None
+        batch = 0 if self.batches is None else self.batches.size
+        return Recording(self.every, 0, self.store, self.trace, self.centre, batch) if self.every else None
 
     @property
     def is_finished(self) -> bool:
@@ -164,10 +165,10 @@ class RunState:
         return replace(self, store=grown(self.store), trace=None if self.trace is None else grown(self.trace))
 
     def at(self, chains: Chains) -> Self:
-        """After a job, which must not have run past the end of a batch."""
-        if self.batches is None or chains.moments is None or chains.seen < self.batches.size:
+        """After a job."""
+        if self.batches is None or not chains.batches:
             return replace(self, chains=chains)
-        return replace(self, chains=chains.without_moments(), batches=self.batches.plus(chains.moments))
+        return replace(self, chains=replace(chains, batches=()), batches=self.batches.plus(chains.batches))
 
     def finished_batches(self) -> Batches:
         """For a fit shorter than one batch, the unfinished one."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastprox._diagnostics._sums import series_sums
 from fastprox._engine.chains import Chains
 from fastprox._validation.checks import Array
 
@@ -47,29 +48,21 @@ class Agreement(NamedTuple):
 
 def agreement(positions: Array, *further: Array) -> Agreement:
     """Of (chain, draw, column) series. The `further` ones are judged only column by column."""
-    found = [_by_column(series) for series in (positions, *further)]
-    means, shares = (np.hstack(parts) for parts in zip(*found, strict=True))
+    means, variance, between, drift, _ = series_sums(np.concatenate([positions, *further], axis=2))
+    with np.errstate(all="ignore"):
+        shares = (between + 4 * drift**2) / variance
+    shares[np.isnan(shares)] = 1
     along = along_slowest_direction(positions)
     slowest = share_between_chains(along)
-    is_column_worse = shares.max() / AGREEMENT >= slowest / _SLOWEST_AGREEMENT
-    return Agreement(float(shares.max()), slowest, means[:, shares.argmax()] if is_column_worse else along.mean(axis=1))
-
-
-def _by_column(series: Array) -> tuple[Array, Array]:
-    """The chains' means, and each column's `disagreement`."""
-    chains, draws, _ = series.shape
-    series = series - series.mean(axis=(0, 1))
-    means = series.mean(axis=1)
-    drift = series[:, : max(1, draws // 2)].mean(axis=(0, 1))
-    variance = np.einsum("cdj,cdj->j", series, series) / (chains * draws)
-    with np.errstate(all="ignore"):
-        return means, np.nan_to_num((np.mean(means**2, axis=0) + 4 * drift**2) / variance, nan=1.0)
+    worst = shares.argmax()
+    is_column_worse = shares[worst] / AGREEMENT >= slowest / _SLOWEST_AGREEMENT
+    return Agreement(float(shares[worst]), slowest, means[:, worst] if is_column_worse else along.mean(axis=1))
 
 
 def share_between_chains(series: Array) -> float:
     """Of the variance of a (chain, draw) series. It is zero for a constant one."""
-    variance = series.var()
-    return float(series.mean(axis=1).var() / variance) if variance > 0 else 0.0
+    _, (variance,), (between,), *_ = series_sums(series[:, :, None])
+    return float(between / variance) if variance > 0 else 0.0
 
 
 def along_slowest_direction(series: Array) -> Array:

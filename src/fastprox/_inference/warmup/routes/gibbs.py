@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastprox._diagnostics._sums import series_sums
 from fastprox._engine.chains import Chains
 from fastprox._form.form import NormalForm
 from fastprox._form.quadratic import Flat
@@ -133,7 +134,6 @@ class _SweepTuner:
         self.steps += _WINDOW * self.stride
         centred = self.draws - self.draws.mean(axis=(0, 1))
         distances = abs(centred)
-        distances -= distances.mean(axis=(0, 1))
         correlation = max(_correlation(centred), _correlation(distances))
         found = agreement(centred, distances)
         self.required = found.furthest_apart
@@ -160,12 +160,9 @@ class _SweepTuner:
 
 
 def _correlation(series: Array) -> float:
-    """The largest between neighbouring draws, of centred (chain, draw, column) series. It is one for a constant."""
-    draws = series.shape[1]
-    variance = np.einsum("cdj,cdj->j", series, series) / draws
-    neighbours = np.einsum("cdj,cdj->j", series[:, 1:], series[:, :-1]) / (draws - 1)
-    with np.errstate(all="ignore"):
-        return float(np.nan_to_num((neighbours / variance).max(), nan=1.0))
+    """The largest between neighbouring draws, of (chain, draw, column) series. It is one for a constant."""
+    _, variance, _, _, neighbours = series_sums(series)
+    return float((neighbours / variance).max()) if ((variance > 0) & (variance < np.inf)).all() else 1.0
 
 
 def _suits_gibbs(form: NormalForm) -> bool:
