@@ -37,11 +37,11 @@ cdef class Approximate(Oracle):
         cdef Py_ssize_t g, j, d = self.dim, groups = block.groups
         cdef Backward problem = Backward(y, self.h, NULL)
         cdef Plane plane = take_plane(&scratch, groups, d)
+        cdef vec* centre = plane.z
         cdef int status = self.tangent.find(block, &problem, &plane, scratch)
         if status:
             return status
 
-        cdef vec* centre = plane.z
         cdef vec* packed_centre = take(&scratch, groups * d)
         cdef vec* packed_gradient = take(&scratch, groups * d)
         cdef vec* x = take(&scratch, groups * d)

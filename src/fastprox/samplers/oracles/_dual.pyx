@@ -60,7 +60,7 @@ cdef class DualTangent(Tangent):
         self.cost += 0.5 * (matrix.nnz + 4 * rows.dim)
         self.uses(smooth, 4 * self.dim + rows.dim + 3, 1)
 
-    cdef int find(self, Block* block, const Backward* problem, const Plane* plane, vec* scratch) noexcept nogil:
+    cdef int find(self, Block* block, const Backward* problem, Plane* plane, vec* scratch) noexcept nogil:
         cdef Py_ssize_t g, j, d = self.dim, groups = block.groups
         cdef Plane trial = take_plane(&scratch, groups, d)
         cdef vec* duals = take(&scratch, groups * (2 * d + self.rows.dim))

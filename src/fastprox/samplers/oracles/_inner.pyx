@@ -46,9 +46,13 @@ cdef class Inner(Oracle):
         chain.value = plane.value
         chain.gradient = plane.gradient
         chain.tally = NULL
-        cdef int status = (self.tangent.find(block, &problem, &plane, scratch)
-                           or self.warm_up(&chain, y, scratch)
-                           or evaluate(self.density, &chain, chain.x, chain.value, chain.gradient, scratch))
+        cdef int status = self.tangent.find(block, &problem, &plane, scratch)
+        if status:
+            return status
+        if plane.z == y:
+            copy(chain.x, y, block.groups * self.dim)
+        status = (self.warm_up(&chain, y, scratch)
+                  or evaluate(self.density, &chain, chain.x, chain.value, chain.gradient, scratch))
         if status:
             return status
         for g in range(block.groups):

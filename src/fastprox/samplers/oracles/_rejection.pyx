@@ -16,6 +16,7 @@ from fastprox._native.simd.lanes cimport (
 
 cdef enum:
     HAND_OVER = 256  # the alternative oracle takes over after this many trials, which cost about one of its draws
+    CENTRES = 128  # registers of centres that are made at once, at most 8 kB
 
 
 cdef class Rejection(Oracle):
@@ -37,7 +38,7 @@ cdef class Rejection(Oracle):
         self.h = step_size
         self.cost = (4 if terms is None else 60) * self.dim
         self.uses(tangent, 2 * self.dim + 1, 1)
-        self.uses(self.density, 7 * self.dim + 8 + SUBSET_ROWS, 2)
+        self.uses(self.density, 7 * self.dim + 9 + SUBSET_ROWS, 2)
         self.scratch += 2
         self.patience = min(max(5e7 / self.cost, 1e3), 1e6)  # trials per draw
 
@@ -47,17 +48,15 @@ cdef class Rejection(Oracle):
         return self.sample(block, &problem, scratch)
 
     cdef int sample(self, Block* block, const Backward* problem, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t g, j, d = self.dim, groups = block.groups
-        cdef double alpha = self.tangent.alpha, pull = 1 / problem.h, variance = 1 / (alpha + pull)
+        cdef Py_ssize_t g, d = self.dim, groups = block.groups
         cdef Plane plane = take_plane(&scratch, groups, d)
         cdef int status = self.tangent.find(block, problem, &plane, scratch)
         if status:
             return status
 
         cdef Plane packed = take_plane(&scratch, groups, d)
-        cdef vec* centre = take(&scratch, groups * d)
-        cdef vec* packed_centre = take(&scratch, groups * d)
-        cdef vec* x = take(&scratch, groups * d)
+        cdef vec* packed_y = take(&scratch, groups * d)
+        cdef vec* packed_x = take(&scratch, groups * d)
         cdef vec* value = take(&scratch, groups)
         cdef vec* log_u = take(&scratch, groups)
         cdef mask* waiting = <mask*>take(&scratch, groups)
@@ -66,7 +65,8 @@ cdef class Rejection(Oracle):
         cdef vec* zeros = take(&scratch, groups)
         cdef vec* spare = scratch  # the selection and the density do not need their scratch between rounds
         cdef vec* selection = take(&scratch, groups * SUBSET_ROWS)
-        cdef const vec* y
+        cdef Backward packed_problem = problem[0]
+        cdef vec* x
         cdef const vec* z
         cdef const vec* gradient
         cdef const vec* base
@@ -74,28 +74,28 @@ cdef class Rejection(Oracle):
         cdef vec gap
         cdef mask wrong
         cdef Subset subset
+        cdef bint is_full = True
         cdef double rounds = 0, fruitless = 0, fewest = 20 if self.alternative is None else HAND_OVER
 
-        z = plane.z
-        gradient = plane.gradient
-        y = problem.y
-        for j in range(groups * d):
-            centre[j] = fma(splat(-variance), fma(splat(pull), z[j] - y[j], gradient[j]), z[j])
         for g in range(groups):
-            waiting[g], zeros[g] = block.live[g], splat(0)
+            waiting[g] = block.live[g]
+            zeros[g] = splat(0)
+            is_full &= count(waiting[g]) == LANES
         while select(&subset, block, waiting, selection):
-            propose(&subset.block, d, gather(&subset, centre, d, packed_centre), sqrt(variance),
-                    problem.restriction, x, log_u)
+            z = gather(&subset, plane.z, d, packed.z)
+            gradient = gather(&subset, plane.gradient, d, packed.gradient)
+            packed_problem.y = z if plane.z == problem.y else gather(&subset, problem.y, d, packed_y)
+            # While every lane is waiting, the proposals go straight to where the accepted ones belong.
+            x = block.x if is_full and rounds == 0 else packed_x
+            self.propose(&subset.block, &packed_problem, z, gradient, x, scratch)
             shared_log_uniforms(&subset.block, log_u)
             status = evaluate(self.density, &subset.block, x, value, NULL, scratch)
             if status:
                 return status
-            z = gather(&subset, plane.z, d, packed.z)
-            gradient = gather(&subset, plane.gradient, d, packed.gradient)
             base = gather(&subset, plane.value, 1, packed.value)
             trying = <const mask*>gather(&subset, <const vec*>waiting, 1, packed_waiting)
             for g in range(subset.block.groups):
-                gap = value[g] - base[g] - rise(d, x + g * d, z + g * d, gradient + g * d, alpha)
+                gap = value[g] - base[g] - rise(d, x + g * d, z + g * d, gradient + g * d, self.tangent.alpha)
                 accepted[g] = trying[g] & subset.block.live[g]
                 block.watch.trials += count(accepted[g])
                 fruitless += count(accepted[g])
@@ -111,13 +111,14 @@ cdef class Rejection(Oracle):
                 block.watch.accepts += count(accepted[g])
                 if flags(accepted[g]):
                     fruitless = 0
-            scatter(&subset, accepted, x, d, block.x)
+            if x != block.x:
+                scatter(&subset, accepted, x, d, block.x)
             scatter(&subset, accepted, zeros, 1, <vec*>waiting)
             return_streams(&subset, block)
             rounds += 1
             if rounds == HAND_OVER and self.alternative is not None:
                 fruitless = 0
-                status = self.hand_over(block, y, plane.z, waiting, spare)
+                status = self.hand_over(block, problem.y, plane.z, waiting, spare)
                 if status:
                     return status
                 continue
@@ -125,6 +126,22 @@ cdef class Rejection(Oracle):
                 block.watch.detail = rounds
                 return HOPELESS
         return OK
+
+    cdef void propose(self, const Block* block, const Backward* problem, const vec* z, const vec* gradient, vec* x,
+                      vec* scratch) noexcept nogil:
+        """Draw x from each lane's Gaussian, a few groups at a time, so that their centres stay in the first cache."""
+        cdef Py_ssize_t j, first = 0, d = self.dim, span = max(2 if block.coupled else 1, CENTRES // d // 2 * 2)
+        cdef double pull = 1 / problem.h, variance = 1 / (self.tangent.alpha + pull)
+        cdef const vec* y = problem.y
+        cdef vec* centre = take(&scratch, block.groups * d)
+        cdef Block part = block[0]
+        while first < block.groups:
+            part.groups = min(span, block.groups - first)
+            part.streams = block.streams + first
+            for j in range(first * d, (first + part.groups) * d):
+                centre[j - first * d] = fma(splat(-variance), fma(splat(pull), z[j] - y[j], gradient[j]), z[j])
+            propose(&part, d, centre, sqrt(variance), problem.restriction, x + first * d, scratch)
+            first += span
 
     cdef int hand_over(self, Block* block, const vec* y, const vec* z, mask* waiting, vec* scratch) noexcept nogil:
         """Seed the alternative from each waiting lane's own stream. A coupled pair shares its seed."""
@@ -164,12 +181,20 @@ cdef class Rejection(Oracle):
 
 cdef inline vec rise(Py_ssize_t dim, const vec* x, const vec* z, const vec* gradient, double alpha) noexcept nogil:
     """gradient . (x - z) + alpha |x - z|^2 / 2, in four running sums that hide each other's latency."""
-    cdef vec r, bend = splat(0.5 * alpha), a = splat(0), b = splat(0), c = splat(0), d = splat(0)
+    cdef vec bend = splat(0.5 * alpha), a = splat(0), b = splat(0), c = splat(0), d = splat(0)
     cdef Py_ssize_t j
-    for j in range(dim):
-        r = x[j] - z[j]
-        a, b, c, d = b, c, d, fma(fma(bend, r, gradient[j]), r, a)
+    for j in range(0, dim - 3, 4):
+        a = add_rise(x[j] - z[j], gradient[j], bend, a)
+        b = add_rise(x[j + 1] - z[j + 1], gradient[j + 1], bend, b)
+        c = add_rise(x[j + 2] - z[j + 2], gradient[j + 2], bend, c)
+        d = add_rise(x[j + 3] - z[j + 3], gradient[j + 3], bend, d)
+    for j in range(dim - dim % 4, dim):
+        a = add_rise(x[j] - z[j], gradient[j], bend, a)
     return (a + b) + (c + d)
+
+
+cdef inline vec add_rise(vec move, vec slope, vec bend, vec total) noexcept nogil:
+    return fma(fma(bend, move, slope), move, total)
 
 
 cdef vec resolution(Py_ssize_t dim, const vec* x, const vec* gradient) noexcept nogil:

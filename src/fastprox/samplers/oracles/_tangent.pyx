@@ -35,13 +35,15 @@ cdef class Tangent(Compiled):
         self.cost = self.dim
         self.uses(density, 4 * self.dim + 6 + SUBSET_ROWS, 1.5)
 
-    cdef int find(self, Block* block, const Backward* problem, const Plane* plane, vec* scratch) noexcept nogil:
+    cdef int find(self, Block* block, const Backward* problem, Plane* plane, vec* scratch) noexcept nogil:
+        """Fill in the plane. If y itself serves every lane, `plane.z` is pointed at y, which spares a copy."""
         cdef Py_ssize_t g, j, d = self.dim
+        cdef vec* own = plane.z
         cdef mask* unsettled = <mask*>take(&scratch, block.groups)
         cdef vec cost, step = splat(1 / (self.alpha + 1 / problem.h))
         cdef unsigned pending = 0
         if problem.restriction == NULL:
-            copy(plane.z, problem.y, block.groups * d)
+            plane.z = <vec*>problem.y
         else:
             for g in range(block.groups):
                 for j in range(d):
@@ -56,7 +58,12 @@ cdef class Tangent(Compiled):
                 cost = self.remaining(problem, plane, g)
             unsettled[g] = block.live[g] & ~at_most(cost, splat(self.tolerance))
             pending |= flags(unsettled[g])
-        return self.refine(block, problem, plane, unsettled, scratch) if pending else OK
+        if not pending:
+            return OK
+        if plane.z != own:
+            copy(own, plane.z, block.groups * d)
+            plane.z = own
+        return self.refine(block, problem, plane, unsettled, scratch)
 
     cdef vec remaining(self, const Backward* problem, const Plane* plane, Py_ssize_t g) noexcept nogil:
         """D (beta - alpha) / (beta + 1/h), where the envelope at z dips D below F(z); NaN at a bad point.
