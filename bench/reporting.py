@@ -13,12 +13,10 @@ import pandas as pd
 
 import fastprox as fp
 from bench import console, data
+from bench.point_estimates import MODELS
 from bench.timing import median_of
 
-FORMULAS = {
-    "election": "y ~ black * female + v_prev_full + (1|age) + (1|edu) + (1|age_edu) + (1|state) + (1|region_full)",
-    "verbagg": "agrees ~ Anger + Gender + btype + situ + (1|item) + (1|id)",
-}
+FORMULAS = {name: MODELS[name].formula for name in ("election", "verbagg")}
 
 
 def census(survey: pd.DataFrame) -> pd.DataFrame:

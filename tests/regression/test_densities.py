@@ -12,7 +12,7 @@ from fastprox.regression.families.family import Weights
 from fastprox.targets.prepared import prepare
 
 pytestmark = pytest.mark.simd
-DATA = table(130).assign(block=np.arange(130) % 40, column=np.arange(130) // 3)
+DATA = table(130).assign(block=np.arange(130) % 65, column=np.arange(130) % 66)
 PRIORS = {
     "coefficients": stats.t(4, 0.1, 2),
     "sd": stats.halfnorm(0, 1.5),

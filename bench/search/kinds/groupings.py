@@ -15,7 +15,7 @@ _AT_ONCE = 1000
 
 
 def problem(rng: Generator) -> Problem:
-    few = int(log_uniform(rng, 2, 45))
+    few = int(log_uniform(rng, 2, 100))
     many = int(rng.integers(few + 1, 160))
     rows = int(many * log_uniform(rng, 1.5, 8))
     b = _levels(rng, many, rows)

@@ -13,8 +13,8 @@ from fastprox.regression.reparameterisation.coordinates import ConditionalLaws, 
 from fastprox.regression.reparameterisation.solvers import compact, diagonal_blocks, times_each_level
 
 # A crossed grouping of up to this many levels is turned, which takes a solve for each level and their square in each
-# gradient. With more, one level that the data hardly inform is a small part of any contrast.
-_MOST_TURNED = 32
+# gradient. With many more, that costs as much as the leaps that it saves.
+_MOST_TURNED = 64
 
 
 class GroupingInformation(NamedTuple):
