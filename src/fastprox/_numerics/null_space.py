@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.csgraph import connected_components
 
+from fastprox._numerics.sparse_rows import linked_parts
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 
@@ -14,16 +14,15 @@ _LIKE_UNITS = 2.0**12  # coordinates whose scales differ by more are rescaled be
 _ROUNDING = 1e-15  # a pivot this small within a part of the columns is taken for zero
 
 
-def null_space(equalities: Any, unit: Array) -> Any:
-    """A CSR matrix with orthonormal columns, whose row is empty for each coordinate that the equalities fix.
+def null_space(rows: Any, unit: Array) -> Any:
+    """A CSR matrix with orthonormal columns, whose row is empty for each coordinate that these CSR rows fix.
 
     A coordinate that none involves keeps an axis of its own. `unit` has the coordinates' rough scales.
     """
-    rows = sparse.csr_array(equalities)
     dim = rows.shape[1]
     if dim == 0:
         return sparse.csr_array((0, 0))
-    part = connected_components(sparse.block_array([[None, rows.T], [rows, None]]), directed=False)[1]
+    part = linked_parts(rows)
     lone = np.flatnonzero(np.bincount(rows.indices, minlength=dim) == 0)
     found: list[tuple[Any, Array]] = []
     members = np.argsort(part, kind="stable")
@@ -35,7 +34,8 @@ def null_space(equalities: Any, unit: Array) -> Any:
             checks.fits_in_memory(
                 f"{len(among)} linked equalities on {len(columns)} coordinates", 8 * size, "pass fewer"
             )
-            found += _linked_null_space(rows[among][:, columns].toarray(), columns, unit[columns])
+            block = rows if len(group) == len(part) else rows[among][:, columns]
+            found += _linked_null_space(block.toarray(), columns, unit[columns])
     # Column by column, each with the coordinates of its own part.
     indices = np.concatenate([lone, *(np.tile(columns, block.shape[1]) for columns, block in found)])
     data = np.concatenate([np.ones(len(lone)), *(block.T.ravel() for _, block in found)])

@@ -1,5 +1,6 @@
 """Matrices that know their structure: designs, precisions, preconditioners and the rows of constraints."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import numpy as np
 from fastprox._native import linear
 from fastprox._native.threads import parallel_map, thread_count
 from fastprox._numerics.limits import EIGEN_LIMIT
+from fastprox._numerics.sparse_rows import csr_from_dense
 from fastprox._validation.checks import Array
 
 Solver = Callable[[Array], Array]
@@ -65,9 +67,7 @@ class Operator(ABC):
         return self.adjoint(np.eye(self.shape[0]))
 
     def tocsr(self) -> Any:
-        from scipy import sparse
-
-        return sparse.csr_array(self.toarray())
+        return csr_from_dense(self.toarray())
 
     def apply(self, x: Array) -> Array:
         """M x."""
@@ -128,8 +128,8 @@ class Operator(ABC):
             scaled = matrix[part] * np.sqrt(weight[part, None])
             return scaled.T @ scaled
 
-        total = np.zeros((self.shape[1],) * 2)
         parts = chunks(matrix, 1)
+        total = np.zeros((self.shape[1],) * 2)
         at_once = max(thread_count(None), _MOST_HELD // max(total.size, 1))
         for first in range(0, len(parts), at_once):
             total = sum(parallel_map(of_rows, parts[first : first + at_once], None), total)
@@ -145,11 +145,11 @@ class Operator(ABC):
     # The rest are for square matrices.
 
     def diagonal(self) -> Array:
-        return np.diag(self.toarray())
+        return self.toarray().diagonal()
 
     def finite(self) -> "Operator":
         """With NaN as zero, and infinity as the largest number."""
-        return replace(self, array=np.nan_to_num(self.array))
+        return self if np.isfinite(self.array).all() else replace(self, array=np.nan_to_num(self.array))
 
     def simplified(self) -> "Operator":
         """A `Diagonal`, if that is all there is."""
@@ -205,7 +205,8 @@ class Operator(ABC):
     def solve_among(self, free: Any, b: Array) -> Any:
         """Solve with the marked rows and columns of a positive definite M, whatever their units."""
         unit = np.sqrt(self.diagonal()[free])
-        return np.linalg.solve(self.toarray()[np.ix_(free, free)] / unit / unit[:, None], b / unit) / unit
+        matrix = self.toarray() if free.all() else self.toarray()[np.ix_(free, free)]
+        return np.linalg.solve(matrix / unit / unit[:, None], b / unit) / unit
 
     def solve(self, x: Array) -> Array:
         """M^-1 x, by row."""
@@ -506,7 +507,7 @@ def operator_of(matrix: Any) -> Operator:
 def as_operator(matrix: Any) -> Operator:
     """A NumPy or SciPy matrix, in whichever structure multiplies faster."""
     is_dense = isinstance(matrix, np.ndarray)
-    if (np.count_nonzero(matrix) if is_dense else matrix.nnz) > _SPARSE_SHARE * np.prod(matrix.shape, dtype=float):
+    if (np.count_nonzero(matrix) if is_dense else matrix.nnz) > _SPARSE_SHARE * math.prod(matrix.shape):
         return operator_of(matrix if is_dense else matrix.toarray())
     return operator_of(Dense(matrix).tocsr() if is_dense else matrix)
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import LinearConstraint
 
+from fastprox._numerics.sparse_rows import csr_from_dense
 from fastprox._prepare.polyhedra.polyhedron import Polyhedron
 from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array
@@ -23,7 +24,8 @@ def check_rows(name: str, value: Any, dim: int, labels: tuple[str, ...] | None) 
         matrix = np.atleast_2d(checks.finite(name, checks.floats(name, checks.by_name(name, value, labels))))
     if matrix.ndim != 2 or matrix.shape[1] != dim:
         raise ValueError(f"{name} has shape {matrix.shape} but the target has dimension {dim}; pass {dim} columns.")
-    matrix = sparse.csr_array(matrix)
+    if isinstance(matrix, np.ndarray):
+        return csr_from_dense(matrix)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     return matrix
@@ -73,7 +75,7 @@ def _names_used(named: list[tables.Labelled], lower: Any, upper: Any, has_plain_
 
 def check_constraints(constraints: Any, lower: Array, upper: Array, names: tuple[str, ...]) -> Polyhedron:
     """All the rows, after the box."""
-    matrices = [sparse.csr_array((0, len(names)))]
+    matrices = []
     ends = [(lower, upper)]
     labels: list[tuple[str, int | str]] = []
     parts = [] if constraints is None else listed(constraints)
@@ -96,7 +98,7 @@ def check_constraints(constraints: Any, lower: Array, upper: Array, names: tuple
         ends.append((low, high))
         labels += [(name, row) for row in rows]
     lower, upper = map(np.concatenate, zip(*ends, strict=True))
-    matrix = sparse.vstack(matrices, format="csr")
+    matrix = matrices[0] if len(parts) == 1 else sparse.vstack([sparse.csr_array((0, len(names))), *matrices], "csr")
     return Polyhedron(matrix, lower, upper, names, np.array(labels, object).reshape(-1, 2))
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from fastprox._form.form import NormalForm
 from fastprox._form.quadratic import Flat, NormalPotential, Quadratic
@@ -13,10 +12,11 @@ from fastprox._form.terms.coordinate import CoordinateTerms
 from fastprox._form.terms.linear import L1, Bounds
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import as_operator
+from fastprox._numerics.sparse_rows import entry_rows, row_counts, row_lengths
 from fastprox._numerics.whitening import laplace_map
 from fastprox._prepare import geometry
 from fastprox._prepare.barrier import Barrier
-from fastprox._prepare.polyhedra.hull import Hull, Reduction, reduce_to_interior, row_lengths
+from fastprox._prepare.polyhedra.hull import Hull, Reduction, reduce_to_interior
 from fastprox._prepare.polyhedra.interior import Interior, find_interior
 from fastprox._prepare.polyhedra.polyhedron import Polyhedron, ill_conditioned
 from fastprox._validation.checks import Array, Mask
@@ -148,7 +148,7 @@ def _thinness_of(polyhedron: Polyhedron, reduction: Reduction, probe: Probe) -> 
     unit = polyhedron.scaling.unit[: polyhedron.dim]
     reach = probe.spread if probe.is_far else probe.spread + abs(probe.step)
     with np.errstate(all="ignore"):
-        extents = polyhedron.scaling.largest(reach / unit) * row_lengths(polyhedron.normals * unit)
+        extents = polyhedron.scaling.largest(reach / unit) * row_lengths(polyhedron.normals, unit)
         ratios = np.nan_to_num(extents / reduction.slacks(probe.u))
     return np.ceil(np.log((ratios / _THINNER).clip(1)) / np.log(_SUSPECT)).astype(int)
 
@@ -177,13 +177,17 @@ def _on_hull(form: NormalForm, hull: Hull) -> NormalForm:
     """Without its box. An l1 term stays a coordinate's own wherever that coordinate is an axis of the hull."""
     if hull.fixed.all():
         return NormalForm(Flat(1))
-    basis = sparse.csr_array(hull.matrix.array)
+    basis = hull.matrix.tocsr()
     penalties = [penalty.mapped(hull) for penalty in form.penalties]
     dim = basis.shape[1]
-    leading = abs(basis).argmax(axis=0)
-    is_axis = (np.diff(basis.tocsc().indptr) == 1) & (np.diff(basis.indptr)[leading] == 1) & (hull.centre[leading] == 0)
+    # Each column's largest entry, and of equals the first, comes first in this order.
+    order = np.lexsort([-abs(basis.data), basis.indices])
+    in_column = np.bincount(basis.indices, minlength=dim)
+    leading = entry_rows(basis)[order[in_column.cumsum() - in_column]]
+    is_axis = (in_column == 1) & (row_counts(basis)[leading] == 1) & (hull.centre[leading] == 0)
     weights = np.zeros(form.dim) if form.terms is None else form.terms.l1
-    rows = (weights > 0) & ~hull.fixed & ~np.isin(np.arange(form.dim), leading[is_axis])
+    rows = (weights > 0) & ~hull.fixed
+    rows[leading[is_axis]] = False
     if rows.any():
         penalties.append(L1(as_operator(basis[rows]), hull.centre[rows], weights[rows]))
     terms = CoordinateTerms(is_axis * weights[leading], np.zeros(dim), np.full(dim, -np.inf), np.full(dim, np.inf))

@@ -10,6 +10,7 @@ from scipy import sparse
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.null_space import null_space, row_space
 from fastprox._numerics.operators import Dense, Operator, as_operator
+from fastprox._numerics.sparse_rows import entry_rows, row_counts, row_lengths, some_rows
 from fastprox._prepare.polyhedra.interior import Interior
 from fastprox._prepare.polyhedra.polyhedron import ROUNDING, Polyhedron
 from fastprox._validation.checks import Array, Mask
@@ -87,20 +88,21 @@ def reduce_to_interior(
         return Reduction(hull, walls, np.full(1, 0.5), sparse.csr_array((len(far), 1)), -far, far)
 
     basis = _side_by_side(blocks)
-    units = 1 / row_lengths((basis / unit[:, None]).T)
-    least = np.where(found.flat, np.inf, _NEGLIGIBLE * row_lengths(rows * unit))
+    units: Any = np.bincount(basis.indices, (basis.data / unit[entry_rows(basis)]) ** 2, basis.shape[1]) ** -0.5
+    least = np.where(found.flat, np.inf, _NEGLIGIBLE * row_lengths(rows, unit))
     # Each height's change along each block of axes, which is set to zero where it is only rounding.
     images = []
     for block, own_units in zip(blocks, np.split(units, np.cumsum([part.shape[1] for part in blocks])), strict=False):
-        image = sparse.csr_array(rows @ block)
-        image.data *= np.repeat(row_lengths(image * own_units) > least, np.diff(image.indptr))
+        image = rows @ block
+        image.data *= (row_lengths(image, own_units) > least).repeat(row_counts(image))
         image.eliminate_zeros()
         images.append(image)
     along = _side_by_side(images)
-    kept = np.diff(along.indptr) > 0
+    kept = row_counts(along) > 0
 
     # A coordinate with an axis of its own keeps its origin, so that its bounds keep their bits.
-    is_lone = ~found.flat[:dim] & (np.bincount(polyhedron.matrix[found.flat[dim:]].indices, minlength=dim) == 0)
+    is_lone = ~found.flat[:dim]
+    is_lone[rows.indices[found.flat[entry_rows(rows)]]] = False
     hull = Hull(np.where(is_lone & (thinness is None), 0, found.vertex), as_operator(basis))
     offset = polyhedron.heights(hull.centre)
     lower = np.where(kept, polyhedron.lower - offset, -np.inf)
@@ -109,11 +111,12 @@ def reduce_to_interior(
         lower = lower.clip(None, 0)
         upper = upper.clip(0)
     far = np.full(len(units), np.inf)
+    ends = np.append(-far, lower[kept]), np.append(far, upper[kept])
     labels = np.full((kept.sum(), 2), "the reduced constraints", object)
-    walls = Polyhedron(along[kept], np.append(-far, lower[kept]), np.append(far, upper[kept]), polyhedron.names, labels)
-    inside = hull.enter(found.vertex) + found.step @ basis
+    walls = Polyhedron(some_rows(along, kept), *ends, polyhedron.names, labels)
+    inside = hull.enter(found.vertex) + hull.matrix.adjoint(found.step)
     reduction = Reduction(hull, _without_repeats(walls.simplified(), units), inside, along, lower, upper)
-    better = reduction if step is None else replace(reduction, interior=step @ basis)
+    better = reduction if step is None else replace(reduction, interior=hull.matrix.adjoint(step))
     return better if better.has_room else reduction
 
 
@@ -133,25 +136,30 @@ def _graded_axes(polyhedron: Polyhedron, flat: Mask, thinness: Any) -> list[Any]
 def _directions_that_keep(polyhedron: Polyhedron, held: Mask) -> Any:
     """An orthonormal basis of the directions along which the marked heights do not change."""
     dim = polyhedron.dim
+    rows = some_rows(polyhedron.matrix, held[dim:])
+    if not held[:dim].any():
+        return null_space(rows, polyhedron.scaling.unit[:dim])
     free = np.flatnonzero(~held[:dim])
-    basis = null_space(polyhedron.matrix[held[dim:]][:, free], polyhedron.scaling.unit[free])
+    basis = null_space(rows[:, free], polyhedron.scaling.unit[free])
     return sparse.eye_array(dim, format="csc")[:, free] @ basis
 
 
 def _side_by_side(blocks: list[Any]) -> Any:
-    return blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
+    return blocks[0].tocsr() if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
 
 
 def _without_repeats(walls: Polyhedron, unit: Array) -> Polyhedron:
     """Parallel rows become one, with the tightest of their bounds. A random projection sorts them together."""
     dim = walls.dim
-    scaled = sparse.csr_array(walls.matrix * unit)
-    if scaled.shape[0] < 2:
+    if walls.matrix.shape[0] < 2:
         return walls
-    key = scaled @ np.random.default_rng(0).standard_normal(dim)
-    factor = np.copysign(1 / row_lengths(scaled), key)
+    probe = np.random.default_rng(0).standard_normal(dim)
+    key = walls.matrix @ (unit * probe)
+    factor = np.copysign(1 / row_lengths(walls.matrix, unit), key)
     order = np.argsort(key * factor, kind="stable")
-    normals = sparse.csr_array(scaled * factor[:, None])[order]
+    if np.diff((key * factor)[order]).min() > 2 * _NEGLIGIBLE * np.linalg.norm(probe):
+        return walls
+    normals = sparse.csr_array(walls.matrix * unit * factor[:, None])[order]
     is_new = np.append(True, row_lengths(normals[1:] - normals[:-1]) > _NEGLIGIBLE)
     if is_new.all():
         return walls
@@ -166,7 +174,3 @@ def _without_repeats(walls: Polyhedron, unit: Array) -> Polyhedron:
     rows = leader == np.arange(len(leader))
     kept = np.append(np.ones(dim, bool), rows)
     return replace(walls, matrix=walls.matrix[rows], lower=lower[kept], upper=upper[kept], labels=walls.labels[rows])
-
-
-def row_lengths(matrix: Any) -> Array:
-    return np.sqrt(matrix.power(2).sum(axis=1))

@@ -1,11 +1,12 @@
-"""The linear programs that find a polyhedron's implied equalities and a point inside it, or show what it lacks."""
+"""The programs that find a polyhedron's implied equalities and a point inside it, or show what it lacks."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.optimize import Bounds, LinearConstraint, milp, nnls
 
+from fastprox._numerics.sparse_rows import row_lengths, under_identity
 from fastprox._prepare.polyhedra.polyhedron import (
     THIN,
     TYPICAL_BOUND,
@@ -13,7 +14,6 @@ from fastprox._prepare.polyhedra.polyhedron import (
     ill_conditioned,
     joined,
     shortened,
-    under_identity,
 )
 from fastprox._validation.checks import Array, Mask
 
@@ -24,6 +24,10 @@ _CORRECTIONS = 12  # each gains about ten digits, and a set needs one for each s
 _SOLVER_NOISE = 1e-10  # beside a typical bound of 1,024
 _CLEAR = 1e-6  # a share of the vertex's size that is a step far above its rounding
 _OUT_OF_REACH = 1e15  # times the error to be corrected; larger bounds only upset the solver
+# HiGHS takes a millisecond to start. On a set of up to so many coordinates and rows, least squares is tried first.
+_FEW_COORDINATES, _FEW_ROWS = 64, 2000
+_PLAIN = 1e-4  # its answer counts only with this margin among unit normals, so that no tolerance could decide otherwise
+_MARGIN = 0.02  # a point that it finds is inside each wall by this share of the origin's distance from the furthest
 
 
 class Interior(NamedTuple):
@@ -38,6 +42,8 @@ def find_interior(polyhedron: Polyhedron, origin: Array | float = 0.0) -> Interi
     """Find a point near `origin`, and then a direction that frees all the rows that can be freed."""
     dim = polyhedron.dim
     scaling = polyhedron.scaling
+    if (inside := _plain_point(polyhedron, origin)) is not None:
+        return Interior(inside, np.zeros(dim), np.zeros(len(polyhedron.lower), bool))
     vertex = _nearest_point(polyhedron, origin)
     heights = polyhedron.heights(vertex)
     below = heights - polyhedron.lower
@@ -60,6 +66,8 @@ def check_bounded(polyhedron: Polyhedron) -> None:
     dim = polyhedron.dim
     if np.isfinite(polyhedron.lower[:dim]).all() and np.isfinite(polyhedron.upper[:dim]).all():
         return
+    if _is_small(polyhedron) and _is_plainly_bounded(polyhedron):
+        return
     lower, upper = (np.where(np.isfinite(end), 0, end) for end in (polyhedron.lower, polyhedron.upper))
     lower[:dim] = lower[:dim].clip(-1)
     upper[:dim] = upper[:dim].clip(None, 1)
@@ -74,6 +82,83 @@ def check_bounded(polyhedron: Polyhedron) -> None:
                 f"direction that changes {joined(shortened(steps, 'coordinates'))}. Bound it with lower= and "
                 "upper=, or put the constraints on a proper law, as in Composite(Gaussian(...), constraints=...)."
             )
+
+
+def _is_small(polyhedron: Polyhedron) -> bool:
+    return polyhedron.dim <= _FEW_COORDINATES and polyhedron.matrix.shape[0] <= _FEW_ROWS
+
+
+def _inward_normals(polyhedron: Polyhedron, at_lower: Mask, at_upper: Mask) -> Array:
+    """Of the marked walls, as dense unit rows in the units of its scaling."""
+    rows = np.concatenate([np.eye(polyhedron.dim), polyhedron.scaled_matrix.toarray()])
+    normals = np.concatenate([rows[at_lower], -rows[at_upper]])
+    return normals / np.linalg.norm(normals, axis=1, keepdims=True)
+
+
+def _nearest_combination(rows: Array, goal: Array) -> Array:
+    """Weights, none negative, with which the rows come nearest to `goal`. Callers check what they prove."""
+    try:
+        return nnls(rows.T, goal)[0]
+    except (RuntimeError, np.linalg.LinAlgError):
+        return np.zeros(len(rows))
+
+
+def _is_plainly_bounded(polyhedron: Polyhedron) -> bool:
+    """Whether the normals N span the space, and cancel with weights y that are all at least 1.
+
+    Along an endless unit direction v, no entry of N v is negative, so y . N v is at least N's least singular value.
+    """
+    normals = _inward_normals(polyhedron, np.isfinite(polyhedron.lower), np.isfinite(polyhedron.upper))
+    if len(normals) <= polyhedron.dim:
+        return False
+    weights = 1 + _nearest_combination(normals, -normals.sum(axis=0))
+    margin = np.linalg.svd(normals, compute_uv=False)[-1] - np.linalg.norm(weights @ normals)
+    return bool(margin > _PLAIN * weights.max())
+
+
+def _least_distance(normals: Array, least: Array) -> Array | None:
+    """The shortest v with normals v >= least, for bounds of about 1, if it is short.
+
+    This is Lawson and Hanson's reduction to non-negative least squares.
+    """
+    rows = np.column_stack([normals, least])
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    reached = _nearest_combination(rows, np.append(np.zeros(normals.shape[1]), 1)) @ rows
+    if not 1 - reached[-1] > _PLAIN**2:
+        return None
+    v = reached[:-1] / (1 - reached[-1])
+    return v if abs(v).max() < 1 / _PLAIN and (normals @ v > least - THIN * (1 + abs(v).max())).all() else None
+
+
+def _plain_point(polyhedron: Polyhedron, origin: Array | float) -> Array | None:
+    """A point that is well inside every wall, and not much further from `origin` than the nearest.
+
+    With equalities, the nearest vertex is the origin of the chains' coordinates, so nothing may stand in for it.
+    """
+    if not _is_small(polyhedron) or polyhedron.scaling.part.any() or (polyhedron.lower == polyhedron.upper).any():
+        return None
+    dim = polyhedron.dim
+    unit = polyhedron.scaling.unit
+    x = np.clip(origin, polyhedron.lower[:dim], polyhedron.upper[:dim])
+    heights = polyhedron.heights(x)
+    with np.errstate(all="ignore"):
+        errors = np.concatenate([polyhedron.lower - heights, heights - polyhedron.upper])
+        errors /= np.tile(unit * row_lengths(under_identity(polyhedron.scaled_matrix)), 2)
+        size = errors.max()
+        is_near = errors > -_OUT_OF_REACH * size
+    if not _PLAIN * abs(x / unit[:dim]).max() < size < np.inf:
+        return None
+    normals = _inward_normals(polyhedron, *is_near.reshape(2, -1))
+    move = _least_distance(normals, errors[is_near] / size + _MARGIN)
+    return None if move is None else x + size * unit[:dim] * move
+
+
+def _plain_direction(polyhedron: Polyhedron, at_lower: Mask, at_upper: Mask, flat: Mask) -> Array | None:
+    """A short direction that leaves every tight wall at unit speed, and keeps the flat rows."""
+    tight = _inward_normals(polyhedron, at_lower & ~flat, at_upper & ~flat)
+    normals = np.concatenate([tight, _inward_normals(polyhedron, flat, flat)])
+    direction = _least_distance(normals, (np.arange(len(normals)) < len(tight)).astype(float))
+    return None if direction is None else np.where(flat[: polyhedron.dim], 0, direction)
 
 
 def _nearest_point(polyhedron: Polyhedron, origin: Array | float) -> Array:
@@ -142,6 +227,8 @@ def _freeing_direction(polyhedron: Polyhedron, at_lower: Mask, at_upper: Mask) -
     tight = np.flatnonzero((at_lower | at_upper) & ~flat)
     if not len(tight):
         return np.zeros(dim), flat
+    if _is_small(polyhedron) and (plain := _plain_direction(polyhedron, at_lower, at_upper, flat)) is not None:
+        return plain * polyhedron.scaling.unit[:dim], flat
     rows = under_identity(polyhedron.scaled_matrix)
     inwards = rows[tight] * np.where(at_lower[tight], 1.0, -1.0)[:, None]
     held = polyhedron.scaled_matrix[flat[dim:]]

@@ -1,16 +1,12 @@
-"""Linear constraints: how closely floating point can state them, and what to say when they cannot be met.
-
-SciPy is imported with this module, so `Composite` imports it only when it has constraints.
-"""
+"""Linear constraints: how closely floating point can state them, and what to say when they cannot be met."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
+from fastprox._numerics.sparse_rows import csr_of, entry_rows, linked_parts, row_counts, some_rows, under_identity
 from fastprox._validation.checks import Array, Mask
 
 # Scaling makes a typical bound this large, so that the solver's absolute tolerance of 1e-7 is a relative 1e-10.
@@ -72,11 +68,11 @@ class Polyhedron:
         return abs(self.matrix)
 
     def heights(self, x: Array) -> Array:
-        return np.append(x, self.matrix @ x)
+        return np.concatenate([x, self.matrix @ x])
 
     def magnitudes(self, x: Array) -> Array:
         """For each height, the sum of the sizes of its terms, to which its rounding is proportional."""
-        return np.append(abs(x), self._absolute @ abs(x))
+        return np.concatenate([abs(x), self._absolute @ abs(x)])
 
     def tolerance(self, x: Array, doubt: Array) -> Array:
         """The slack in each height at x that counts as none: its own rounding, and `doubt` up to a fixed distance."""
@@ -84,9 +80,9 @@ class Polyhedron:
 
     def violated(self, points: Array) -> Mask:
         """For each point and each row of the matrix, whether it fails by more than rounding."""
-        heights = points @ self.matrix.T
-        norms = self._absolute.sum(axis=1)
-        terms = abs(points) @ self._absolute.T
+        heights = (self.matrix @ points.T).T
+        norms = self._absolute @ np.ones(self.dim)
+        terms = (self._absolute @ abs(points).T).T
         lower = self.lower[self.dim :]
         upper = self.upper[self.dim :]
         # A basis of the equalities' solutions spreads the rounding of the largest coordinate over the others.
@@ -108,7 +104,7 @@ class Polyhedron:
     def simplified(self) -> Self:
         """With rows of one entry moved into the box, and without rows that say nothing."""
         dim = self.dim
-        entries = np.diff(self.matrix.indptr)
+        entries = row_counts(self.matrix)
         lower = self.lower.copy()
         upper = self.upper.copy()
         if (impossible := (entries == 0) & ((lower[dim:] > 0) | (upper[dim:] < 0))).any():
@@ -119,13 +115,15 @@ class Polyhedron:
         # Rounding may have parted or crossed two bounds that are meant to be equal.
         x = np.where(np.isfinite(lower[:dim]), lower[:dim], 0)
         equal = (lower != self.lower) | (upper != self.upper)
-        with np.errstate(over="ignore"):
-            equal &= abs(upper - lower) <= self.tolerance(x, THIN * self.magnitudes(x))
-        lower[equal] = upper[equal] = np.clip(lower, self.lower, self.upper)[equal]
+        if equal.any():
+            with np.errstate(over="ignore"):
+                equal &= abs(upper - lower) <= self.tolerance(x, THIN * self.magnitudes(x))
+            lower[equal] = upper[equal] = np.clip(lower, self.lower, self.upper)[equal]
         rows = (entries > 1) & (np.isfinite(lower) | np.isfinite(upper))[dim:]
         kept = np.append(np.ones(dim, bool), rows)
+        matrix = some_rows(self.matrix, rows)
         simple = replace(
-            self, matrix=self.matrix[rows], lower=lower[kept], upper=upper[kept], labels=self.labels[rows], stated=self
+            self, matrix=matrix, lower=lower[kept], upper=upper[kept], labels=self.labels[rows], stated=self
         )
         if (crossed := simple.lower > simple.upper).any():
             weights = 1.0 * (np.arange(len(crossed)) == np.argmax(crossed))
@@ -134,7 +132,7 @@ class Polyhedron:
 
     def _single_rows(self) -> tuple[Any, Any, Array]:
         """The rows of one entry, their columns, and the lower and upper bounds that they put on those."""
-        single = np.flatnonzero(np.diff(self.matrix.indptr) == 1)
+        single = np.flatnonzero(row_counts(self.matrix) == 1)
         places = self.matrix.indptr[single]
         with np.errstate(over="ignore"):
             ends = np.array([self.lower[self.dim + single], self.upper[self.dim + single]]) / self.matrix.data[places]
@@ -142,30 +140,32 @@ class Polyhedron:
 
     @cached_property
     def scaling(self) -> Scaling:
-        coo = self.matrix.tocoo()
-        sizes = np.log2(abs(coo.data))
+        row = entry_rows(self.matrix)
+        column = self.matrix.indices.astype(np.intp)
+        in_row = np.maximum(row_counts(self.matrix), 1)
+        in_column = np.maximum(np.bincount(column, minlength=self.dim), 1)
+        sizes = np.log2(abs(self.matrix.data))
         columns = np.zeros(self.dim)
         for _ in range(_SCALING_PASSES):  # least squares for the logarithms: entry = row / column
-            rows = _means(coo.row, sizes + columns[coo.col], coo.shape[0])
-            columns = _means(coo.col, rows[coo.row] - sizes, self.dim)
+            rows = np.bincount(row, sizes + columns[column], len(in_row)) / in_row
+            columns = np.bincount(column, rows[row] - sizes, self.dim) / in_column
         # That leaves one factor free in each connected part, which its bounds settle.
         logs = np.append(columns, rows)
-        links = sparse.coo_array((np.ones(coo.nnz), (coo.col, self.dim + coo.row)), shape=(len(logs), len(logs)))
-        parts, part = connected_components(links, directed=False)
+        part = linked_parts(self.matrix)
         ends = abs(np.array([self.lower, self.upper]))
         telling = (ends > 0) & np.isfinite(ends)
         place = np.nonzero(telling)[1]
         bounds = ends[telling].clip(1 / _EXTREME, _EXTREME)
-        typical = _medians(part[place], np.log2(bounds / TYPICAL_BOUND) - logs[place], parts)
+        typical = _medians(part[place], np.log2(bounds / TYPICAL_BOUND) - logs[place], part.max() + 1)
         return Scaling(2 ** np.round(logs + typical[part]), part)
 
     @cached_property
     def scaled_matrix(self) -> Any:
         """The matrix in the units of `scaling`."""
         unit = self.scaling.unit
-        scaled = self.matrix.copy()
-        scaled.data *= unit[scaled.indices] / np.repeat(unit[self.dim :], np.diff(scaled.indptr))
-        return scaled
+        matrix = self.matrix
+        data = matrix.data * (unit[matrix.indices] / unit[self.dim + entry_rows(matrix)])
+        return csr_of(data, matrix.indices, row_counts(matrix), self.dim)
 
     def empty(self, lower_blame: Array, upper_blame: Array | None = None) -> ValueError:
         """The error for a conflict among the bounds that have any blame. Those with the most are named first."""
@@ -202,10 +202,6 @@ class Polyhedron:
         return f"row {label!r} of {argument}"
 
 
-def under_identity(matrix: Any) -> Any:
-    return sparse.vstack([sparse.eye_array(matrix.shape[1], format="csr"), matrix], format="csr")
-
-
 def ill_conditioned(found: str) -> ValueError:
     return ValueError(
         f"The constraints are too ill-conditioned to reduce: {found}. Rescale the coordinates to similar sizes, "
@@ -219,10 +215,6 @@ def shortened(items: list[str], plural: str) -> list[str]:
 
 def joined(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def _means(group: Any, values: Array, count: int) -> Array:
-    return np.bincount(group, values, count) / np.bincount(group, minlength=count).clip(1)
 
 
 def _medians(group: Any, values: Array, count: int) -> Array:
