@@ -27,7 +27,7 @@ import numpy as np
 from fastprox._engine.chains import Chains
 from fastprox._engine.engine import Engine, Recording
 from fastprox._native.batches import one_batch_shape
-from fastprox._native.threads import serial_blas
+from fastprox._native.threads import awaited, serial_blas
 from fastprox._validation.checks import Array
 
 _TASK_SECONDS = 1.0  # a task this long hides a round trip, and is little work to lose
@@ -110,10 +110,10 @@ class _PoolAdapter:
                 payload = None if self.sent else self.payload
                 futures.append(self.executor.submit(_run_by_key, self.key, payload, function, *task))
             for index, task in enumerate(tasks):
-                if futures[index].result() is None:
+                if awaited(futures[index]) is None:
                     futures[index] = self.executor.submit(_run_by_key, self.key, self.payload, function, *task)
             self.sent = True
-            return [future.result() for future in futures]
+            return list(map(awaited, futures))
         finally:
             for future in futures:
                 future.cancel()

@@ -57,6 +57,15 @@ def using_threads(threads: int) -> Iterator[None]:
         _of_this_call.reset(token)
 
 
+def awaited(future: Any) -> Any:
+    """A future's result. Ctrl-C ends the wait."""
+    from concurrent.futures import wait
+
+    while not future.done():
+        wait([future], _SIGNAL_SECONDS)
+    return future.result()
+
+
 def parallel_map(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None, stop: threading.Event | None = None
 ) -> list[Result]:
@@ -64,7 +73,7 @@ def parallel_map(
 
     An error or Ctrl-C waits for the calls that have begun. It first sets `stop`, so that long ones can return early.
     """
-    from concurrent.futures import ThreadPoolExecutor, wait
+    from concurrent.futures import ThreadPoolExecutor
 
     items = list(items)
     with serial_blas():
@@ -75,12 +84,7 @@ def parallel_map(
             context = copy_context()  # the workers must see the caller's `np.errstate`
             try:
                 futures = [pool.submit(context.copy().run, function, item) for item in items]
-                results = []
-                for future in futures:
-                    while not future.done():
-                        wait([future], _SIGNAL_SECONDS)
-                    results.append(future.result())
-                return results
+                return list(map(awaited, futures))
             finally:
                 if stop is not None:
                     stop.set()
