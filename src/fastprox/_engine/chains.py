@@ -1,18 +1,19 @@
 """The whole state of a set of chains, as plain arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastprox._native.streams import seed_streams
-from fastprox._validation.checks import Array
+from fastprox._validation.checks import Array, frozen
+from fastprox._validation.records import altered
 
 # The columns of `tally`, in the order of the Tally struct.
 ACCEPTED, TESTED, LOST, REJECTIONS, LONGEST, MET, LATEST, DIVERGENCES, KINETIC, LOG_STEP = range(10)
-_BLANK_TALLY = np.array([0, 0, 0, 0, 0, np.inf, 1.0, 0, 0, 0])
+_BLANK_TALLY = frozen(np.array([0, 0, 0, 0, 0, np.inf, 1.0, 0, 0, 0]))
 # These are recorded with each draw. The divergences are a running total.
 TRACE = ("value", "acceptance", "divergences", "kinetic")
 PER_CHAIN = ("positions", "streams", "value", "gradient", "tally", "moments")
@@ -64,28 +65,28 @@ class Chains:
         return len(self.streams)
 
     def moved_to(self, positions: Array) -> Self:
-        return replace(self, positions=positions, value=None, gradient=None)
+        return altered(self, positions=positions, value=None, gradient=None)
 
     def cleared(self) -> Self:
         """The same chains with their records and counts at zero."""
-        return replace(self.without_moments(), tally=_blank_tally(len(self)), counts=np.zeros(5, dtype=np.int64))
+        return altered(self.without_moments(), tally=_blank_tally(len(self)), counts=np.zeros(5, dtype=np.int64))
 
     def without_moments(self) -> Self:
-        return replace(self, moments=None, seen=0)
+        return altered(self, moments=None, seen=0)
 
     def take(self, index: slice | NDArray[Any]) -> Self:
         """Some of the chains, with no counts or batches."""
         arrays: dict[str, Any] = {name: getattr(self, name) for name in PER_CHAIN}
         taken = {name: array[index] for name, array in arrays.items() if array is not None}
-        return replace(self, counts=np.zeros(5, dtype=np.int64), batches=(), **taken)
+        return altered(self, counts=np.zeros(5, dtype=np.int64), batches=(), **taken)
 
     def joined(self, parts: Sequence[Self]) -> Self:
         """These chains once `parts`, taken from them in order, have advanced."""
         present = [name for name in PER_CHAIN if getattr(parts[0], name) is not None]
         arrays: dict[str, Any] = {name: np.concatenate([getattr(p, name) for p in parts]) for name in present}
         batches = self.batches + tuple(map(np.concatenate, zip(*(part.batches for part in parts), strict=True)))
-        return replace(parts[0], counts=self.counts + sum(part.counts for part in parts), batches=batches, **arrays)
+        return altered(parts[0], counts=self.counts + sum(part.counts for part in parts), batches=batches, **arrays)
 
 
 def _blank_tally(chains: int) -> Array:
-    return np.broadcast_to(_BLANK_TALLY, (chains, len(_BLANK_TALLY)))
+    return np.ndarray((chains, len(_BLANK_TALLY)), float, _BLANK_TALLY, strides=(0, 8))

@@ -165,6 +165,8 @@ class NormalForm:
 
     def reflected(self, x: Array) -> Array:
         """Points outside the box, mirrored into it."""
+        if self.terms is None:
+            return np.array(x)
         with np.errstate(invalid="ignore"):
             x = np.where(x < self.lower, 2 * self.lower - x, np.where(x > self.upper, 2 * self.upper - x, x))
         return np.clip(x, self.lower, self.upper)

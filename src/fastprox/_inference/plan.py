@@ -15,6 +15,7 @@ from fastprox._native.threads import serial_blas, thread_count
 from fastprox._numerics.tuning import Tuning, matched
 from fastprox._prepare import geometry
 from fastprox._validation.checks import Array
+from fastprox._validation.records import altered
 from fastprox.errors import ConvergenceError, SamplingError
 from fastprox.samplers.base import TRANSITIONS, Sampler, Transition, check_sampler
 from fastprox.targets.prepared import Prepared
@@ -50,14 +51,14 @@ class Plan:
 
     def with_tuning(self, **options: Any) -> "Plan":
         """For options of the tuning that leave its preconditioner as it is."""
-        return replace(self, transition=replace(self.transition, tuning=replace(self.transition.tuning, **options)))
+        return replace(self, transition=replace(self.transition, tuning=altered(self.transition.tuning, **options)))
 
     @property
     def frozen_tuning(self) -> Tuning:
         """The tuning that gives this very chain to a sampler of the same method with no settings of its own."""
         used = self.sampler
         counts = {name: getattr(used, name, None) for name in ("leaps", "sweeps")}
-        return replace(self.transition.tuning, step_size=used.step_size, method=used.method, **counts)  # type: ignore[arg-type]
+        return altered(self.transition.tuning, step_size=used.step_size, method=used.method, **counts)
 
     def engine(self, threads: int | None = None) -> Engine:
         with serial_blas() if self.frame.changes else nullcontext():

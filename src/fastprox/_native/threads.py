@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ContextDecorator, contextmanager
 from contextvars import ContextVar, copy_context
 from importlib.machinery import PathFinder
 from queue import SimpleQueue
@@ -73,13 +73,13 @@ def parallel_map(
 
     An error or Ctrl-C waits for the calls that have begun. It first sets `stop`, so that long ones can return early.
     """
-    from concurrent.futures import ThreadPoolExecutor
-
     items = list(items)
     with serial_blas():
         threads = thread_count(threads) if len(items) > 1 else 1
         if threads == 1:
             return [function(item) for item in items]
+        from concurrent.futures import ThreadPoolExecutor
+
         with ThreadPoolExecutor(threads) as pool:
             context = copy_context()  # the workers must see the caller's `np.errstate`
             try:
@@ -147,29 +147,35 @@ def _blas_libraries(modules_imported: int) -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-class _SerialBlas:
+class _SerialBlas(ContextDecorator):
     """Holds BLAS to one thread. The limit is global, so overlapping users share it and the last one out lifts it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.users = 0
-        self.limit = ExitStack()
+        self.limited: list[tuple[Any, int]] = []  # each library that had several threads, and how many
 
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         with self.lock:
             if self.users == 0:
                 _load_scipy_blas()
-                self.limit.enter_context(_blas_libraries(len(sys.modules)).limit(limits=1))
+                for library in _blas_libraries(len(sys.modules)).lib_controllers:
+                    if (threads := library.get_num_threads()) not in (1, None):
+                        self.limited.append((library, threads))
+                        library.set_num_threads(1)
             self.users += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.users -= 1
-                if self.users == 0:
-                    self.limit.close()
+
+    def __exit__(self, *exception: object) -> None:
+        with self.lock:
+            self.users -= 1
+            while self.users == 0 and self.limited:
+                library, threads = self.limited.pop()
+                library.set_num_threads(threads)
 
 
-# Set-up runs under this: BLAS's bits depend on its thread count, and its idle threads spin on our cores.
-serial_blas = _SerialBlas()
+_LIMIT = _SerialBlas()
+
+
+def serial_blas() -> _SerialBlas:
+    """Set-up runs under this: BLAS's bits depend on its thread count, and its idle threads spin on our cores."""
+    return _LIMIT

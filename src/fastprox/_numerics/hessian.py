@@ -36,7 +36,10 @@ class Hessian:
     def plus_rows(self, matrix: Operator, weight: Array) -> "Hessian":
         """With matrix^T diag(weight) matrix added."""
         dim = matrix.shape[1]
-        is_long = (matrix.row_entries.astype(float) ** 2 > _LONG * dim) & (dim > EIGEN_LIMIT)
+        rows = (*self.rows, (matrix, weight))
+        if dim <= EIGEN_LIMIT and len(weight):
+            return Hessian(self.main.plus(matrix.own_gram(weight)), self.long, self.base, rows)
+        is_long = matrix.row_entries.astype(float) ** 2 > _LONG * dim
         if 4 * is_long.sum() > dim:
             checks.fits_in_memory(f"the curvature of {is_long.sum()} dense rows", 4.0 * dim**2, "pass sparser rows")
             is_long[:] = False
@@ -44,7 +47,7 @@ class Hessian:
         long = self.long
         if is_long.any():
             long = np.vstack([long, matrix.take(is_long).toarray() * np.sqrt(weight[is_long, None])])
-        return Hessian(main, long, self.base, (*self.rows, (matrix, weight)))
+        return Hessian(main, long, self.base, rows)
 
     def plus_diagonal(self, diagonal: Array) -> "Hessian":
         if not diagonal.any():
@@ -59,7 +62,7 @@ class Hessian:
 
     @cached_property
     def diagonal(self) -> Array:
-        return self.main.diagonal() + np.sum(self.long**2, axis=0)
+        return self.main.diagonal() + (self.long**2).sum(axis=0)
 
     @property
     def is_ill_conditioned(self) -> bool:
@@ -72,7 +75,7 @@ class Hessian:
         if self._factor is not None:
             found = float(np.sum((self._factor @ direction) ** 2))
             return found if found > 4 * RIDGE * ridge else ridge
-        own = direction @ self.main.apply(direction) + np.sum((self.long @ direction) ** 2)
+        own = direction @ self.main.apply(direction) + ((self.long @ direction) ** 2).sum()
         return float(own + ridge)
 
     @cached_property

@@ -89,7 +89,7 @@ def softest_direction(solve: Product, unit: Array, steps: int) -> tuple[Array, f
     vector = np.sin(np.arange(1.0, len(unit) + 1) ** 2)
     for _ in range(steps):
         image = unit * solve(unit * vector)
-        growth = np.linalg.norm(image)
+        growth = np.sqrt(image @ image)
         vector = image / growth
     return vector / unit, float(1 / growth)
 

@@ -66,7 +66,9 @@ class Newton(ABC):
             for _ in range(iterations):
                 if until(point.x):
                     break
-                step = np.nan_to_num(self.step_from(point))
+                step = self.step_from(point)
+                if not np.isfinite(step).all():
+                    step = np.nan_to_num(step)
                 decrement = float(-point.gradient @ step)
                 moved = self._line_search(point, step, decrement) if decrement > _NEGLIGIBLE else None
                 if moved is None:
@@ -84,7 +86,7 @@ class Newton(ABC):
         length = min(1.0, path.limit)
         for shortening in _SHORTENINGS:
             trial = self.at(path.at(length))
-            if np.array_equal(trial.x, point.x):
+            if (trial.x == point.x).all():
                 return None
             promised = max(float(point.gradient @ (point.x - trial.x)), 0)
             if trial.value < point.value - _ARMIJO * promised:

@@ -4,14 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastprox._native import linear
-from fastprox._native.threads import parallel_map, thread_count
+from fastprox._native.threads import parallel_map, serial_blas, thread_count
 from fastprox._numerics.limits import EIGEN_LIMIT
 from fastprox._numerics.sparse_rows import csr_from_dense
 from fastprox._validation.checks import Array
@@ -118,7 +118,7 @@ class Operator(ABC):
 
     @cached_property
     def row_norms(self) -> Array:
-        return np.linalg.norm(self.toarray(), axis=1)
+        return np.sqrt(np.square(self.toarray()).sum(axis=1))
 
     def gram(self, weight: Array) -> "Dense":
         """M^T diag(weight) M, without a temporary the size of M."""
@@ -129,6 +129,9 @@ class Operator(ABC):
             return scaled.T @ scaled
 
         parts = chunks(matrix, 1)
+        if len(parts) == 1:
+            with serial_blas():
+                return Dense(of_rows(parts[0]))
         total = np.zeros((self.shape[1],) * 2)
         at_once = max(thread_count(None), _MOST_HELD // max(total.size, 1))
         for first in range(0, len(parts), at_once):
@@ -191,16 +194,15 @@ class Operator(ABC):
 
     def solver(self) -> Solver:
         """Factor a positive definite M once, to solve many times for a vector, or for each column of a matrix."""
-        from scipy import linalg
+        from scipy.linalg.lapack import dpotrf, dpotrs
 
         unit = np.sqrt(self.diagonal())
-        try:
-            factor = linalg.cho_factor(self.toarray() / unit / unit[:, None], check_finite=False)
-            solve = partial(linalg.cho_solve, factor, check_finite=False)
-        except linalg.LinAlgError:  # rounding made it indefinite
-            _, values, vectors = self._scaled_eigen()
-            solve = partial(np.matmul, vectors / np.maximum(abs(values), RIDGE) @ vectors.T)
-        return lambda b: (solve((b.T / unit).T).T / unit).T
+        factor, failure = dpotrf(self.toarray() / unit / unit[:, None], clean=False)
+        if not failure:
+            return lambda b: (dpotrs(factor, (b.T / unit).T)[0].T / unit).T
+        _, values, vectors = self._scaled_eigen()  # rounding made it indefinite
+        inverse = vectors / np.maximum(abs(values), RIDGE) @ vectors.T
+        return lambda b: ((inverse @ (b.T / unit).T).T / unit).T
 
     def solve_among(self, free: Any, b: Array) -> Any:
         """Solve with the marked rows and columns of a positive definite M, whatever their units."""
@@ -239,7 +241,9 @@ class Diagonal(Operator):
         return linear.Diagonal(offset, self.array)
 
     def toarray(self) -> Array:
-        return np.diag(self.array)
+        matrix = np.zeros(self.shape)
+        matrix.flat[:: len(matrix) + 1] = self.array
+        return matrix
 
     def tocsr(self) -> Any:
         from scipy import sparse

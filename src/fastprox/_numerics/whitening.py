@@ -53,10 +53,10 @@ def refit(map: AffineMap, u: Array, gradient: Array | None, *, diagonal: bool) -
         u = u[typical]
         gradient = gradient[typical]
     dim = u.shape[1]
-    mean = u.mean(axis=0)
-    slope = None if gradient is None else gradient.mean(axis=0)
+    mean = u.sum(axis=0) / len(u)
+    slope = None if gradient is None else gradient.sum(axis=0) / len(u)
     u = u - mean
-    gradient = None if gradient is None else gradient - gradient.mean(axis=0)
+    gradient = None if gradient is None else gradient - slope
     # The new map keeps the structure of the old one, unless a diagonal may grow directions.
     if diagonal and map.matrix.is_diagonal:
         ridge = 4 / len(u)
@@ -86,7 +86,7 @@ def _change(*sizes: Array) -> float:
 
 
 def _rms(u: Array) -> Array:
-    return np.sqrt(np.mean(u**2, axis=0))
+    return np.sqrt((u**2).sum(axis=0) / len(u))
 
 
 def _covariance_root(u: Array, gradient: Array | None, ridge: float) -> tuple[Array, Array]:

@@ -87,9 +87,9 @@ class Barrier(Newton):
         if not (below.min() > 0 and above.min() > 0):
             return Point(x, np.inf, x, x)
         (value,), (smooth_gradient,) = evaluate_points(self.density, x[None], True, True)
-        slacks = np.append(below, above)
+        slacks = np.concatenate([below, above])
         size = np.hypot(mu, pull)
-        value += np.sum(size - mu - mu * np.log((mu + size) / (2 * mu)))
+        value += (size - mu - mu * np.log((mu + size) / (2 * mu))).sum()
         value -= mu * np.log(slacks[np.isfinite(slacks)]).sum()
         gradient = smooth_gradient + terms.pull_back(terms.l1 * pull / (mu + size) - mu / below + mu / above)
         return Point(x, value if np.isfinite(gradient).all() else np.inf, gradient, smooth_gradient)

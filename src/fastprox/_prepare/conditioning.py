@@ -4,6 +4,8 @@ A Hessian has the square of its design's condition number, so it can be singular
 posterior is proper. A QR factorisation of the design itself does not square it.
 """
 
+import math
+
 import numpy as np
 
 from fastprox._form.form import NormalForm
@@ -36,12 +38,12 @@ def conditioning_map(form: NormalForm) -> AffineMap | None:
     ):
         return None
     free = ~form.restricted
-    is_large = np.prod(parts.design.shape) > max(ENTRY_LIMIT, parts.design.entries)
+    is_large = math.prod(parts.design.shape) > max(ENTRY_LIMIT, parts.design.entries)
     if free.sum() < 2 or form.dim > DENSE_LIMIT or is_large:
         return None
     weight = parts.likelihood.weight
-    gram = parts.design.gram(weight).plus(parts.precision).toarray()[np.ix_(free, free)]
-    unit = np.sqrt(np.diag(gram))
+    gram = parts.design.gram(weight).plus(parts.precision).toarray()[free][:, free]
+    unit = np.sqrt(gram.diagonal())
     if not (np.isfinite(gram).all() and unit.all()):
         return None
     if np.linalg.eigvalsh(gram / unit / unit[:, None])[0] > _ILL_CONDITIONED:

@@ -42,17 +42,19 @@ def check_by_curvature(
     """
     unit = _inverse_widths(form, curvature.diagonal)
     softest = softest_direction(solve, unit, _INVERSE_ITERATIONS)[0]
-    for direction in [*suspects, softest, -softest]:
-        if form.smooth.convexity == 0:  # however vague, a prior ends any direction
-            direction = np.where(_has_prior(form), 0, direction)
+    directions = np.array([*suspects, softest, -softest])
+    if form.smooth.convexity == 0:  # however vague, a prior ends any direction
+        directions[:, _has_prior(form)] = 0
+    density = form.compile()
+    for direction in directions:
         if not direction.any():
             continue
         direction = direction / abs(direction * unit).max()
         # A polytope may reach a few standard deviations further for each wall.
         far = x + (_FAR + 4 * walls) * direction / np.sqrt(max(curvature.bend(direction), RIDGE**2))
         # What sticks out of the box is rounding, or else the box itself makes this direction proper.
-        inside = np.clip(far, form.lower, form.upper)
-        if abs((far - inside) * unit).max() < 1 and stays_level(form.compile(), x, inside):
+        inside = far.clip(form.lower, form.upper)
+        if abs((far - inside) * unit).max() < 1 and stays_level(density, x, inside):
             raise improper(form, direction * unit, "does not rise")
 
 
@@ -118,7 +120,7 @@ def _softest_among_flat_columns(form: NormalForm, x: Array) -> list[Array]:
 
 def stays_level(density: Density, x: Array, far: Array) -> bool:
     """Whether V is no higher at `far` than at x, which is near its minimum."""
-    values = evaluate_points(density, np.stack([x, far]), True, False)[0]
+    values = evaluate_points(density, np.array([x, far]), True, False)[0]
     return bool(values[1] < values[0] + _LEAST_RISE)
 
 

@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 
 from fastprox._form.form import NormalForm
+from fastprox._native.points import evaluate_points
 from fastprox._numerics.hessian import Hessian
 from fastprox._numerics.limits import DENSE_LIMIT
 from fastprox._numerics.newton import RUNAWAY, Newton, Path, Point, missing_curvature
 from fastprox._numerics.operators import RIDGE, Diagonal, Operator
 from fastprox._prepare.curvature import REFRESH, has_hessian, hessian_of, measured_curvature
 from fastprox._prepare.propriety import check_by_curvature, check_by_restarts, improper, is_plainly_proper
-from fastprox._validation.checks import Array
+from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 
 _ITERATIONS = 2000  # besides two per coordinate, since each may have to land on a wall or kink
@@ -61,9 +62,9 @@ def first_point(form: NormalForm, guess: Array | None = None) -> Point:
     """A point of the box at which V and its gradient are finite."""
     lower, upper = form.lower, form.upper
     margin = np.minimum(1, (upper - lower) / 2)
-    inside = [np.clip(np.full(form.dim, x), lower + margin, upper - margin) for x in (0, 1, -1, 0.5 / form.dim)]
+    inside = np.array([[0], [1], [-1], [0.5 / form.dim]]).clip(lower + margin, upper - margin)
     fallback = form.smooth.fallback_start()
-    nearest = np.clip(np.zeros(form.dim) if fallback is None else fallback, lower, upper)
+    nearest = (np.zeros(form.dim) if fallback is None else fallback).clip(lower, upper)
     # A user's potential often has a barrier at a wall, which is a poor place to begin.
     candidates = [*inside, nearest] if form.smooth.is_callback else [nearest, *inside]
     if form.smooth.is_callback:
@@ -72,8 +73,9 @@ def first_point(form: NormalForm, guess: Array | None = None) -> Point:
         ramps = (ramp, ramp[::-1], ramp / form.dim, ramp[::-1] / form.dim)
         candidates += [np.clip(x, lower, upper) for x in ramps]
     candidates = candidates if form.interior is None else [form.interior, *candidates]
+    search = _Search(form)
     for x in candidates if guess is None else [guess, *candidates]:
-        point = _Search(form).at(x)
+        point = search.at(x)
         if np.isfinite(point.value):
             return point
     raise ConvergenceError(
@@ -94,6 +96,7 @@ class _Search(Newton):
     def __init__(self, form: NormalForm) -> None:
         self.form = form
         self.terms = form.terms
+        self.density = form.compile(terms=False)
         self.has_hessian = has_hessian(form)
         self.has_whole_hessian = False  # whether the curvature is that Hessian, and not just its diagonal
         self.pairs = np.empty((2, 0, form.dim))  # the last moves, and their changes of gradient
@@ -124,7 +127,7 @@ class _Search(Newton):
             check_by_restarts(form, x, curvature, partial(local_mode, form))
 
     def at(self, x: Array) -> Point:
-        (value,), (gradient,) = self.form.evaluate(x[None], terms=False)
+        (value,), (gradient,) = evaluate_points(self.density, x[None], True, True)
         if np.isnan(value) or not np.isfinite(gradient).all():
             return Point(x, np.inf, gradient, gradient)
         if self.terms is None:
@@ -150,11 +153,13 @@ class _Search(Newton):
 
     def path(self, point: Point, step: Array) -> Path:
         """Each coordinate stops at the end of its cell."""
-        lower, upper = self._cell(point)
-        end = np.where(step > 0, upper, lower)
-        room = np.where(step == 0, np.inf, (end - point.x) / step)
         # Steepest steps stop where an exponential would be spent, since any point far down a linear tail is lower too.
         limit = np.log(point.value) if self.is_steepest else RUNAWAY
+        if self.terms is None:
+            return Path(lambda length: point.x + length * step, limit)
+        lower, upper = self.terms.cell(point.x, point.gradient)
+        end = np.where(step > 0, upper, lower)
+        room = np.where(step == 0, np.inf, (end - point.x) / step)
         return Path(lambda length: np.where(length >= room, end, point.x + length * step), limit, room.min())
 
     def goes_on(self, point: Point, moved: Point, decrement: float) -> bool:
@@ -192,9 +197,6 @@ class _Search(Newton):
         is_large = self.has_whole_hessian and self.form.dim > DENSE_LIMIT
         return is_large and self.terms is None and self.form.smooth.convexity > 0
 
-    def _cell(self, point: Point) -> tuple[Array, Array]:
-        return (self.form.lower, self.form.upper) if self.terms is None else self.terms.cell(point.x, point.gradient)
-
     def _definite_curvature(self, point: Point) -> Operator:
         """The curvature, with a share of the terms' own and a trace of ridge."""
         curvature = hessian_of(self.form, point.x).finite()
@@ -206,21 +208,28 @@ class _Search(Newton):
 
     def _step_within_cell(self, point: Point) -> Array:
         """The quasi-Newton step on the coordinates that no end of the cell holds."""
-        lower, upper = self._cell(point)
+        if self.terms is None:
+            return self._step_among(np.ones(self.form.dim, bool), point)
+        lower, upper = self.terms.cell(point.x, point.gradient)
         at_lower = point.x <= lower
         at_upper = point.x >= upper
         free = ~((at_lower | at_upper) & (point.gradient == 0))
         while True:
             step = np.zeros_like(point.x)
             if free.any():
-                # A matrix that serves many steps is inverted once.
-                is_inverted = self.pairs.size and free.all() and self.curvature.is_dense
-                solve = self.curvature.solve if is_inverted else partial(self.curvature.solve_among, free)
-                step[free] = -_quasi_newton(solve, self.pairs[:, :, free], point.gradient[free])
+                step[free] = self._step_among(free, point)
             blocked = (at_lower & (step < 0)) | (at_upper & (step > 0))
             if not blocked.any():
                 return step
             free &= ~blocked
+
+    def _step_among(self, free: Mask, point: Point) -> Array:
+        if not self.pairs.size:
+            return -self.curvature.solve_among(free, point.gradient[free])
+        # A matrix that serves many steps is inverted once.
+        is_inverted = free.all() and self.curvature.is_dense
+        solve = self.curvature.solve if is_inverted else partial(self.curvature.solve_among, free)
+        return -_quasi_newton(solve, self.pairs[:, :, free], point.gradient[free])
 
 
 def _quasi_newton(solve: Callable[[Array], Array], pairs: Array, slope: Array) -> Array:

@@ -1,6 +1,6 @@
 """Everything about a run of `evolve` or `sample` at one moment. It is what is saved, and what results show."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from fastprox._state.stats import Stats
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox._validation.memory import available_memory
+from fastprox._validation.records import altered
 from fastprox._validation.variables import Variable
 from fastprox.samplers import Sampler
 
@@ -121,15 +122,15 @@ class RunState:
     def towards(self, goal: Goal) -> Self:
         """With a goal that it may not have reached."""
         shortfall = UNFINISHED if self.is_fit and goal != self.goal else self.shortfall
-        return replace(self, goal=goal, shortfall=shortfall)
+        return altered(self, goal=goal, shortfall=shortfall)
 
     def restarted(self, chains: Chains) -> Self:
         """A fit whose draws begin again from these chains. The draws so far count as warm-up."""
         assert self.warmup is not None
-        return replace(
+        return altered(
             self,
-            chains=replace(chains.cleared(), step=0),
-            goal=replace(self.goal, restarts=self.goal.restarts - 1),
+            chains=altered(chains.cleared(), step=0),
+            goal=altered(self.goal, restarts=self.goal.restarts - 1),
             batches=Batches.first(len(chains)),
             warmup=self.warmup.plus(Stats.of(self.chains, 0)),
         ).trimmed()
@@ -137,7 +138,7 @@ class RunState:
     def trimmed(self) -> Self:
         """Without spare room, so that the next draw goes into a new array."""
         store, trace = (None if array is None else array[:, : self.count] for array in (self.store, self.trace))
-        return replace(self, store=store, trace=trace)
+        return altered(self, store=store, trace=trace)
 
     def with_room(self, draws: int, spare: float = 1) -> Self:
         """Able to hold `draws` per chain; if it has to grow, up to `spare` times as many.
@@ -162,13 +163,13 @@ class RunState:
             larger[:, : self.count] = array[:, : self.count]
             return larger
 
-        return replace(self, store=grown(self.store), trace=None if self.trace is None else grown(self.trace))
+        return altered(self, store=grown(self.store), trace=None if self.trace is None else grown(self.trace))
 
     def at(self, chains: Chains) -> Self:
         """After a job."""
         if self.batches is None or not chains.batches:
-            return replace(self, chains=chains)
-        return replace(self, chains=replace(chains, batches=()), batches=self.batches.plus(chains.batches))
+            return altered(self, chains=chains)
+        return altered(self, chains=altered(chains, batches=()), batches=self.batches.plus(chains.batches))
 
     def finished_batches(self) -> Batches:
         """For a fit shorter than one batch, the unfinished one."""

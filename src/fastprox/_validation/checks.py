@@ -25,6 +25,8 @@ def frozen(array: Array) -> Array:
 
 def floats(name: str, value: Any, *, copy: bool = True) -> Array:
     """A C-ordered float64 array. Missing values become NaN; text, dates and complex numbers are refused."""
+    if copy and type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return np.array(value, dtype=float, order="C")
     if tables.categories(value) is not None:
         raise ValueError(f"{name} is categorical, not numeric; encode it as 0/1 columns first.")
     labelled = tables.read(value)
@@ -147,8 +149,7 @@ def is_numbering(labels: Sequence[str]) -> bool:
 def names_of(*values: Any) -> tuple[str, ...] | None:
     """The labels along the last axis of the first value that gives each coordinate a name of its own."""
     for labelled in map(tables.read, values):
-        names = () if labelled is None else labelled.names
-        if not is_numbering(names) and len(set(names)) == len(names):
+        if labelled is not None and not is_numbering(names := labelled.names) and len(set(names)) == len(names):
             return names
     return None
 

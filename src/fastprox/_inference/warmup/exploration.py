@@ -175,7 +175,7 @@ class Exploration:
             self.chains = self.request.advance(kernel, self.chains, stride)
             lost = (self.chains.tally[:, LOST].sum() - before) / (stride * len(self.chains))
             # A path that leaves the domain is too long, whatever its step size.
-            acceptance = self.chains.tally[:, LATEST].mean() / (1 - 0.9 * lost)
+            acceptance = self.chains.tally[:, LATEST].sum() / len(self.chains) / (1 - 0.9 * lost)
             self.step_size = min(math.pi / 2, adapted(self.step_size, min(acceptance, 1), goal, look))
             self.path_share = min(1.0, adapted(self.path_share, 1 - lost, 0.5, look))
             self.meets_walls |= self.window_length > 0 and bool(lost > 0.2)
@@ -221,7 +221,7 @@ class Exploration:
     def _check_nearby(self, gradient: Array | None) -> None:
         """A box can hide an endless direction from the search for the mode."""
         moves = self.map.leave(self.chains.positions) - self.first_map.centre
-        distance = np.nan_to_num(abs(moves / self.first_map.widths), nan=np.inf).max(axis=0)
+        distance = abs(moves / self.first_map.widths).max(axis=0)
         limit = _RUNAWAY if self.window_length >= _LATE_WINDOW and self.form.smooth.convexity == 0 else 1e100
-        if distance.max() > limit or (gradient is not None and not abs(gradient).max() < 1e100):
-            raise improper(self.form, np.nan_to_num(distance), "lets the chains run off")
+        if not distance.max() <= limit or (gradient is not None and not abs(gradient).max() < 1e100):
+            raise improper(self.form, np.nan_to_num(distance, nan=np.finfo(float).max), "lets the chains run off")

@@ -1,7 +1,5 @@
 """The route that serves any target: Hamiltonian moves explore and whiten it, and the sampler then takes over."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from fastprox._engine.chains import ACCEPTED, Chains
@@ -18,6 +16,7 @@ from fastprox._numerics.whitening import with_separate_rows
 from fastprox._prepare.convexity import is_refuted_at
 from fastprox._prepare.precision import check_precision
 from fastprox._prepare.propriety import too_wide
+from fastprox._validation.records import altered
 from fastprox.samplers import Hamiltonian
 from fastprox.samplers.base import TRANSITIONS
 
@@ -42,7 +41,7 @@ def tune(request: Request) -> TunedChains:
     whitens = kind.takes_preconditioner(form)
     path = {"step_size": exploration.frozen_step_size, "leaps": exploration.leaps, "method": "hamiltonian"}
     convexity = {"convex": exploration.tuning.convex, "locally_convex": exploration.tuning.locally_convex}
-    tuning = replace(frame.as_tuning(map) if whitens else Tuning(), **convexity, **path)  # type: ignore[arg-type]
+    tuning = altered(frame.as_tuning(map) if whitens else Tuning(), **convexity, **path)
     try:
         tuning.map_for(request.prepared.form.dim)
     except ValueError:  # the map is singular to rounding, which is no fault of a user's tuning
