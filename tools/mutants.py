@@ -37,6 +37,9 @@ GROUPS = {
     "warm-up": {
         "one_long_leap": Bug("_inference/warmup/exploration.py", "if leaps > self.leaps:", "if False:", FAR_TAILS),
         "rare_rows_merged": Bug("regression/glm/surrogate.py", "sizes.sum() <= _TAIL_ERROR", "True", FAR_TAILS),
+        "rounding_ignored": Bug(
+            "regression/glm/_rounded.pyx", "while close:", "while False:", "targets/test_rounded_values.py"
+        ),
         "starts_in_a_corner": Bug("_inference/warmup/starts.py", "if whitening is None else", "if True else", HARD),
         "way_back_is_kept": Bug("_inference/warmup/regions.py", "chains.step < _LONGEST_RETURN", "False", REGIONS),
         "columns_unconditioned": Bug("_prepare/conditioning.py", "> _ILL_CONDITIONED:", "> -1:", HARD),

@@ -78,8 +78,11 @@ class Parts(NamedTuple):
 class Surrogate(Protocol):
     """A cheap stand-in for a gradient."""
 
-    def steering(self, exact: Density) -> Density:
-        """`exact`, with this gradient in place of its own."""
+    def steering(self, density: Density) -> Density:
+        """`density`, with this gradient in place of its own."""
+
+    def rounded(self, exact: Density) -> tuple[Density, Remainder | None]:
+        """The same with a cheaper value too, if there is one, and then the test that keeps the accept step exact."""
 
 
 class Expansion(Protocol):

@@ -31,8 +31,9 @@ class Tuning:
     leaps, sweeps : int, optional
         Used where a `Hamiltonian`'s or a `Gibbs`'s own is None.
     guided : bool
-        A `Hamiltonian` on a GLM leaps with a cheaper gradient, in single precision and with the
-        nearly quadratic rows merged. The accept step uses the true potential, so the chain stays exact.
+        A `Hamiltonian` on a GLM leaps with a cheaper gradient, to four digits and with the nearly quadratic rows
+        merged. The accept step decides as the true potential does, so the chain stays exact. A logistic regression's
+        `lp`, `energy` and acceptance probabilities are then recorded in single precision.
     subsampled : bool
         A `Hamiltonian` on a tall logistic, probit or Poisson regression moves on a Taylor expansion about the mode,
         and its accept step reads a few random rows. The chain stays exact. It needs a `centre` or a `scale`.

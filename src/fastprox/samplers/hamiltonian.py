@@ -9,6 +9,7 @@ import numpy as np
 from fastprox._form._remainder import Remainder
 from fastprox._form.form import NormalForm, memoised
 from fastprox._form.terms.rows import RowTerms
+from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
 from fastprox._numerics.operators import Diagonal, Operator, Sparse, stacked
 from fastprox._prepare import geometry
@@ -102,14 +103,21 @@ class HamiltonianTransition(Transition):
         """`coupling` says how the two chains of a coupled pair share their momenta."""
         walls = _walls_of(self.form)
         whitened = self.tuning.whitens
-        form, remainder = self._split() if self.tuning.subsampled else (self.form, None)
-        density = form.compile(leap_size=self.step_size, guided=whitened and self.tuning.guided)
+        density, remainder = self._density()
         has_unit_scale = whitened and self.step_size <= math.pi / 2 and self._has_light_tails
         rotates = has_unit_scale and walls is None
         reflects = has_unit_scale and self.tuning.convex and self.form.smooth.log_concave is not False
         varies = not self._has_light_tails
         settings = (self.step_size, self.sampler.leaps, rotates, reflects, varies, self.sampler.period)
         return _hamiltonian.Hamiltonian(density, walls, *settings, coupling, remainder)
+
+    def _density(self) -> tuple[Density, Remainder | None]:
+        """What moves are made on, and if its value is only a stand-in for V, the test of the rest."""
+        form, remainder = self._split() if self.tuning.subsampled else (self.form, None)
+        guided = self.tuning.whitens and self.tuning.guided
+        if guided and remainder is None and form.is_smooth and form.surrogate is not None:
+            return form.surrogate.rounded(form.compile())
+        return form.compile(leap_size=self.step_size, guided=guided), remainder
 
     def _split(self) -> tuple[NormalForm, Remainder | None]:
         """The stand-in that moves are made on, and the test of the rest of V. A form with no expansion stays whole."""

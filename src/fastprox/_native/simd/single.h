@@ -1,4 +1,4 @@
-/* Single precision, for gradients that only steer a proposal. One register holds FP_PACKED groups. */
+/* Single precision, for steering a proposal or for a value with a bound. One register holds FP_PACKED groups. */
 #pragma once
 #include "coefficients.h"
 #include "lanes.h"
@@ -93,4 +93,60 @@ static inline void fp_single_logistic(ptrdiff_t rows, fp_single_vec *eta, const 
     ptrdiff_t i = 0;
     for (; i + 4 <= rows; i += 4) fp_single_logistic_rows(4, eta + i, label + i);
     for (; i < rows; i++) fp_single_logistic_rows(1, eta + i, label + i);
+}
+
+/* max(a, b), or b if either is NaN. */
+FP_INLINE fp_single_vec fp_single_max(fp_single_vec a, fp_single_vec b) {
+#if defined(FP_X86)
+    return FP_X86(max_ps)(a, b);
+#else
+    fp_single_view x, y;
+    x.vec = a, y.vec = b;
+    FP_EACH(FP_PACKED * FP_LANES) y.real[k] = x.real[k] > y.real[k] ? x.real[k] : y.real[k];
+    return y.vec;
+#endif
+}
+
+/* A row's term is max(-a t, b t), which goes to sum[k], plus (a + b) log(1 + exp(-|t|)). With `unit_weights`
+ * the logarithm's argument multiplies rest[k], and otherwise that term is added to it.
+ * Both series are Taylor's, and each is cut off at a relative error under 3 * 2^-24. */
+FP_INLINE void fp_single_softplus_rows(int n, int unit_weights, const fp_single_vec *eta, const float *offset,
+                                       const float *a, const float *b, fp_single_vec *sum, fp_single_vec *rest) {
+    static const float exp2_series[] = {1, 0.693147181f, 0.240226507f, 0.0555041087f, 0.00961812911f, 0.00133335581f,
+                                        0.000154035304f};
+    const float rounder = 0x1.8p23f + 127;
+    fp_single_view power[4];
+    fp_single_vec t[4], e[4], square[4];
+    FP_EACH(n) power[k].vec = t[k] = eta[k] + offset[k];
+    FP_EACH(n) sum[k] = sum[k] + fp_single_max(t[k] * -a[k], t[k] * b[k]);
+    FP_EACH(n) power[k].words = power[k].words | 0x80000000u;
+    FP_EACH(n) t[k] = fp_single_max(fp_single_splat(-40), power[k].vec * 0x1.715476p0f);
+    FP_EACH(n) power[k].vec = t[k] + rounder;
+    FP_EACH(n) t[k] = t[k] - (power[k].vec - rounder);
+    FP_EACH(n) e[k] = fp_single_splat(exp2_series[6]);
+    FP_UNROLL for (int i = 5; i >= 0; i--) FP_EACH(n) e[k] = fp_single_fma(e[k], t[k], fp_single_splat(exp2_series[i]));
+    FP_EACH(n) power[k].words = power[k].words << 23;
+    FP_EACH(n) e[k] = e[k] * power[k].vec;
+    if (unit_weights) {
+        FP_EACH(n) rest[k] = fp_single_fma(rest[k], e[k], rest[k]);
+        return;
+    }
+    FP_EACH(n) t[k] = e[k] / (e[k] + 2.0f); /* log(1 + e) = 2 artanh(t) */
+    FP_EACH(n) square[k] = fp_single_max(t[k] * t[k], fp_single_splat(0x1p-40f)); /* so that no product is subnormal */
+    FP_EACH(n) e[k] = fp_single_splat(2.0f / 11);
+    FP_UNROLL for (int i = 9; i > 0; i -= 2) FP_EACH(n) e[k] = fp_single_fma(e[k], square[k], fp_single_splat(2.0f / i));
+    FP_EACH(n) rest[k] = fp_single_fma(e[k] * t[k], fp_single_splat(a[k] + b[k]), rest[k]);
+}
+
+/* The logistic terms of at most 48 rows add up to total[0], plus log(total[1]) if there are `unit_weights`. */
+FP_INLINE void fp_single_softplus(const int unit_weights, ptrdiff_t rows, const fp_single_vec *eta, const float *offset,
+                                  const float *a, const float *b, fp_single_vec *total) {
+    fp_single_vec sum[4], rest[4];
+    ptrdiff_t i = 0;
+    FP_EACH(4) sum[k] = fp_single_splat(0), rest[k] = fp_single_splat(unit_weights ? 1 : 0);
+    for (; i + 4 <= rows; i += 4) fp_single_softplus_rows(4, unit_weights, eta + i, offset + i, a + i, b + i, sum, rest);
+    for (; i < rows; i++) fp_single_softplus_rows(1, unit_weights, eta + i, offset + i, a + i, b + i, sum, rest);
+    if (!unit_weights) FP_EACH(4) sum[k] = sum[k] + rest[k];
+    total[0] = (sum[0] + sum[1]) + (sum[2] + sum[3]);
+    if (unit_weights) total[1] = (rest[0] * rest[1]) * (rest[2] * rest[3]);
 }

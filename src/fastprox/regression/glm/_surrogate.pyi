@@ -9,11 +9,12 @@ _Singles = NDArray[np.float32]
 class Guided(Density):
     def __init__(
         self,
-        exact: Density,
+        density: Density,
         link: Link,
         X: _Singles,
         offset: _Singles,
         labels: _Singles,
+        levels: _Singles,
         precision: _Singles,
         slope: _Singles,
     ) -> None: ...

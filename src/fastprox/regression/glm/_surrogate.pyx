@@ -1,112 +1,148 @@
-"""An exact potential whose gradient is replaced by a cheaper one, in single precision."""
+"""A potential whose gradient is replaced by a cheaper one, which is good to four digits."""
 import numpy as np
 
+from fastprox._native.compiled cimport Compiled
 from fastprox._native.density cimport Density, Query
 from fastprox._native.memory cimport take
 from fastprox._native.watch cimport OK, STOPPED, spend
 from fastprox._native.simd.lanes cimport LANES, clip, vec
+from fastprox._native.simd.single cimport PACKED, logistic, narrow, pack, packs_of, single, widen
 from fastprox._form._link cimport TILE, Link
 
 
-cdef extern from "single.h" nogil:
-    ctypedef float single "fp_single_vec"
-    enum: PACKED "FP_PACKED"
-    ctypedef struct Product "fp_single_product":
-        const float* matrix
-        Py_ssize_t rows, columns, row_stride, column_stride
-        const float* offset
-        bint accumulate
-    void fp_single_multiply_strided(int, const Product*, Py_ssize_t, const single*, Py_ssize_t, single*, Py_ssize_t)
-    void narrow "fp_narrow"(single* to, int part, const vec* source, Py_ssize_t rows)
-    void widen "fp_widen"(vec* to, const single* source, int part, Py_ssize_t rows)
-    void logistic "fp_single_logistic"(Py_ssize_t rows, single* eta, const float* label)
+cdef extern from "fixed_point.h" nogil:
+    enum:
+        FULL_SCALE "FP_FULL_SCALE"
+        STRIP "FP_STRIP"
+        PER_WORD "FP_PER_WORD"
+    ctypedef struct Matrix "fp_fixed_matrix":
+        const void* words
+        const float* unit
+        Py_ssize_t strips, width, stride
+    void to_fixed "fp_to_fixed"(const single* x, Py_ssize_t count, single* out)
+    void multiply "fp_fixed_multiply"(const Matrix* matrix, const float* offset, Py_ssize_t packs, const single* x,
+                                      single* out, Py_ssize_t out_rows)
 
-cdef double STEEPEST = 1e20  # products of slopes up to this size stay finite in single precision
+cdef enum:
+    BAND = 4 * TILE  # rows whose slopes share a unit; their predictors stay in the first cache
+
+cdef double STEEPEST = 1e17  # the squares of a band of such slopes stay finite in single precision
+
+
+cdef class FixedPoint(Compiled):
+    """A stack of matrices of one shape, in the layout of fixed_point.h."""
+
+    cdef Matrix first
+
+    def __init__(self, matrices):
+        count, rows, columns = matrices.shape
+        self.first.strips = (rows + STRIP - 1) // STRIP
+        self.first.width = self.first.stride = (columns + PER_WORD - 1) // PER_WORD
+        padded = np.zeros((count, self.first.strips * STRIP, self.first.width * PER_WORD), np.float32)
+        padded[:, :rows, :columns] = matrices
+        unit = lengths(padded) / np.float32(FULL_SCALE)
+        padded /= unit[..., None]
+        words = padded.round().astype(np.int16).view(np.float32) if PER_WORD == 2 else padded
+        words = np.ascontiguousarray(words.reshape(-1, STRIP, self.first.width).swapaxes(1, 2))
+        self.first.words = self.hold_singles(words, words.size)
+        self.first.unit = self.hold_singles(unit, unit.size)
+
+    cdef inline Matrix at(self, Py_ssize_t index) noexcept nogil:
+        cdef Matrix matrix = self.first
+        matrix.words = <const float*>matrix.words + index * matrix.strips * STRIP * matrix.stride
+        matrix.unit += index * matrix.strips * STRIP
+        return matrix
 
 
 cdef class Guided(Density):
-    """The gradient is slope + precision u + X^T link'(offset + X u).
+    """The value is that of `density`, and the gradient is slope + precision u + X^T (link'(offset + X u) - levels).
 
     Only for kernels whose accept step makes them exact under any gradient.
     """
 
-    cdef Density exact
+    cdef Density density
     cdef Link link
-    cdef const float* matrix
+    cdef FixedPoint precision, forward, backward
     cdef const float* offset
-    cdef const float* labels
-    cdef const float* precision
+    cdef const float* levels  # for plain logistic rows, with their labels added
     cdef const float* slope
+    cdef const float* sizes  # of the rows; they move from X to the slopes, so that a heavy row drowns no light one
 
-    def __init__(self, Density exact, Link link, X, offset, labels, precision, slope):
-        self.exact = exact
+    def __init__(self, Density density, Link link, X, offset, labels, levels, precision, slope):
+        self.density = density
         self.link = link
-        self.dim = exact.dim
-        tiles = tiles_of(X)
-        self.matrix = self.hold_singles(tiles, tiles.size)
-        self.offset = self.hold_singles(offset, link.rows)
-        self.labels = self.hold_singles(labels, link.rows)
-        self.precision = self.hold_singles(precision, self.dim * self.dim)
-        self.slope = self.hold_singles(slope, self.dim)
-        self.scratch = 2 * self.dim + 2 * TILE
-        self.cost = 0.05 * (X.size + precision.size) + 0.5 * link.rows
-        self.uses(exact, 0, 0.3)
+        self.dim = density.dim
+        bands = np.zeros(((len(X) + BAND - 1) // BAND, BAND, self.dim), np.float32)
+        bands.reshape(-1, self.dim)[:len(X)] = X
+        self.precision = FixedPoint(precision[None])
+        self.forward = FixedPoint(bands)
+        if not link.unit_weights:
+            sizes = lengths(bands)
+            bands /= sizes[..., None]
+            self.sizes = self.hold_singles(sizes, sizes.size)
+        self.backward = FixedPoint(bands.swapaxes(1, 2))
+        self.offset = self.hold_singles(np.append(offset, np.zeros(STRIP, np.float32)), link.rows + STRIP)
+        self.slope = self.hold_singles(np.append(slope, np.zeros(STRIP, np.float32)), self.dim + STRIP)
+        self.levels = self.hold_singles(levels + labels if link.unit_weights else levels, link.rows)
+        self.scratch = 3 * self.dim + 2 * BAND + STRIP + 2
+        self.cost = 0.03 * (X.size + precision.size) + 0.5 * link.rows
+        self.uses(density, 0, 0.3)
 
     cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
         cdef Query value = query[0]
         value.gradient = NULL
-        return ((self.exact.evaluate(&value, scratch) if query.value else OK)
+        return ((self.density.evaluate(&value, scratch) if query.value else OK)
                 or (self.steer(query, scratch) if query.gradient else OK))
 
     cdef int steer(self, const Query* query, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t tile, first, rows, g, d = self.dim, packs = (query.groups + PACKED - 1) // PACKED
+        cdef Py_ssize_t band, rows, g, d = self.dim, packs = packs_of(query.groups)
+        cdef Matrix matrix = self.precision.at(0)
+        cdef Py_ssize_t height = matrix.strips * STRIP
         cdef single* u = <single*>take(&scratch, packs * d)
-        cdef single* gradient = <single*>take(&scratch, packs * d)
-        cdef single* eta = <single*>take(&scratch, packs * TILE)
-        cdef Product product = Product(self.precision, d, d, 1, d, self.slope, False)  # it is symmetric
-        for g in range(packs * PACKED):  # a spare half repeats the last group
-            narrow(u + g // PACKED * d, g % PACKED, query.x + min(g, query.groups - 1) * d, d)
-        multiply(&product, packs, u, d, gradient, d)
-        for tile in range((self.link.rows + TILE - 1) // TILE):
-            first = tile * TILE
-            rows = min(<Py_ssize_t>TILE, self.link.rows - first)
-            product = Product(self.matrix + first * d, rows, d, 1, TILE, self.offset + first, False)
-            multiply(&product, packs, u, d, eta, TILE)
+        cdef single* fixed_u = <single*>take(&scratch, packs * (d + 1))
+        cdef single* gradient = <single*>take(&scratch, packs * height)
+        cdef single* eta = <single*>take(&scratch, packs * BAND)
+        cdef single* slopes = <single*>take(&scratch, packs * (BAND + 1))
+        pack(u, query.x, query.groups, d)
+        for g in range(packs):
+            to_fixed(u + g * d, d, fixed_u + g * (matrix.width + 1))
+        multiply(&matrix, self.slope, packs, fixed_u, gradient, height)
+        for band in range((self.link.rows + BAND - 1) // BAND):
+            rows = min(<Py_ssize_t>BAND, self.link.rows - band * BAND)
+            matrix = self.forward.at(band)
+            matrix.strips = (rows + STRIP - 1) // STRIP
+            multiply(&matrix, self.offset + band * BAND, packs, fixed_u, eta, BAND)
             for g in range(packs):
-                self.to_slopes(first, rows, eta + g * TILE, scratch)
-            product = Product(self.matrix + first * d, d, rows, TILE, 1, NULL, True)
-            fp_single_multiply_strided(TILE, &product, packs, eta, TILE, gradient, d)
-            if tile % 256 == 255 and spend(query.watch, 256 * TILE * LANES * query.groups):
+                self.to_slopes(band * BAND, rows, eta + g * BAND, <vec*>slopes)
+            matrix = self.backward.at(band)
+            matrix.width = (rows + PER_WORD - 1) // PER_WORD
+            for g in range(packs):
+                to_fixed(eta + g * BAND, rows, slopes + g * (matrix.width + 1))
+            multiply(&matrix, NULL, packs, slopes, gradient, height)
+            if band % 64 == 63 and spend(query.watch, 64 * BAND * LANES * query.groups):
                 return STOPPED
         for g in range(query.groups):
-            widen(query.gradient + g * d, gradient + g // PACKED * d, g % PACKED, d)
+            widen(query.gradient + g * d, gradient + g // PACKED * height, g % PACKED, d)
         return OK
 
     cdef void to_slopes(self, Py_ssize_t first, Py_ssize_t rows, single* eta, vec* wide) noexcept nogil:
         """Large weights would magnify a rough link's error, so only plain logistic rows get one."""
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, tile
         cdef int part
         if self.link.unit_weights:
-            logistic(rows, eta, self.labels + first)
+            logistic(rows, eta, self.levels + first)
             return
         for part in range(PACKED):
             widen(wide, eta, part, rows)
-            self.link.apply(first, rows, -1, wide, NULL, True)
+            for tile in range((rows + TILE - 1) // TILE):
+                i = tile * TILE
+                self.link.apply(first + i, min(<Py_ssize_t>TILE, rows - i), -1, wide + i, NULL, True)
             for i in range(rows):
-                wide[i] = clip(wide[i], -STEEPEST, STEEPEST)
+                wide[i] -= <double>self.levels[first + i]
+                wide[i] = clip(wide[i] * <double>self.sizes[first + i], -STEEPEST, STEEPEST)
             narrow(eta, part, wide, rows)
 
 
-cdef void multiply(const Product* product, Py_ssize_t packs, const single* x, Py_ssize_t x_rows, single* out,
-                   Py_ssize_t out_rows) noexcept nogil:
-    """The product with a matrix whose columns are contiguous."""
-    fp_single_multiply_strided(1, product, packs, x, x_rows, out, out_rows)
-
-
-cdef tiles_of(X):
-    """X in tiles of TILE rows, each stored by column, so that both products have a constant row stride."""
-    tiles = np.zeros(((len(X) + TILE - 1) // TILE, X.shape[1], TILE), np.float32)
-    for index in range(len(tiles)):
-        rows = X[index * TILE : (index + 1) * TILE]
-        tiles[index, :, :len(rows)] = rows.T
-    return tiles
+cdef lengths(rows):
+    """None is zero, nor so small that its square lost digits."""
+    return np.sqrt(np.einsum("...j,...j", rows, rows) + np.float32(1e-30))

@@ -1,7 +1,7 @@
 """A cheap stand-in for a whitened GLM's gradient.
 
 Across the posterior many rows' terms are nearly quadratic: they are far from their bend, or their
-linear predictor hardly varies. Those rows merge into one quadratic. The others are kept, in single precision.
+linear predictor hardly varies. Those rows merge into one quadratic. The others are kept, to four digits.
 """
 
 from dataclasses import dataclass
@@ -9,13 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fastprox._form._remainder import Remainder
 from fastprox._form.quadratic import Quadratic
 from fastprox._native.density import Density
+from fastprox._native.elementwise import log_expit
 from fastprox._native.threads import parallel_map
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Dense, Diagonal, chunks
 from fastprox._validation.checks import Array
-from fastprox.regression.families.family import Likelihood
+from fastprox.regression.families.family import Likelihood, Logistic
+from fastprox.regression.glm._rounded import RoundedLogistic, RoundingBound, RoundingError
 from fastprox.regression.glm._surrogate import Guided
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
@@ -30,21 +33,60 @@ _SAMPLED = 8
 _BLOCK = 2**15  # numbers per temporary, which then stays in cache
 # Products of numbers up to this size stay finite in single precision.
 _LARGEST = 1e15
+# With this bound on a value's rounding, one move in 20 needs double precision, and single precision only just pays.
+_MOST_ROUNDING = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class WholeRows:
+    """V = constant + prior + the terms of a logistic `likelihood` at X u, where X is rounded."""
+
+    likelihood: Likelihood
+    X: NDArray[np.float32]
+    lengths: Array  # of X's rows
+    prior: Quadratic
+    constant: float
+
+    def bound(self) -> RoundingBound:
+        return RoundingBound(self.likelihood.weight, self.likelihood.offset, self.lengths, self.prior.dim)
+
+    def pays(self) -> bool:
+        """Whether the bound is small at a typical draw, where the terms exceed those at the centre by dim / 2."""
+        rows = self.likelihood
+        if not isinstance(rows.family, Logistic) or rows.offset is None or abs(rows.offset).max() > _LARGEST:
+            return False
+        terms = -rows.a @ log_expit(rows.offset) - rows.b @ log_expit(-rows.offset)
+        return self.bound().at(self.prior.dim, float(terms) + self.prior.dim / 2) < _MOST_ROUNDING
+
+    def compile(self, exact: Density) -> RoundedLogistic:
+        rows = self.likelihood
+        prior = self.prior.compile(), self.prior.slope, self.constant
+        return RoundedLogistic(exact, self.bound(), *prior, rows.link(), self.X, rows.offset, rows.a, rows.b)
 
 
 @dataclass(frozen=True, eq=False)
 class MergedRows:
-    """The gradient slope + precision u + X^T (the slopes of `likelihood` at X u)."""
+    """The gradient slope + precision u + X^T (the slopes of `likelihood` at X u, less their `levels` at the origin).
+
+    Rows that fit badly have large slopes that cancel, and four digits would not be enough for those.
+    """
 
     likelihood: Likelihood
     X: NDArray[np.float32]
+    levels: NDArray[np.float32]
     precision: NDArray[np.float32]
     slope: NDArray[np.float32]
+    whole: WholeRows | None
 
-    def steering(self, exact: Density) -> Density:
-        """`exact`, with this gradient in place of its own."""
+    def rounded(self, exact: Density) -> tuple[Density, Remainder | None]:
+        if self.whole is None:
+            return self.steering(exact), None
+        value = self.whole.compile(exact)
+        return self.steering(value), RoundingError(value)
+
+    def steering(self, density: Density) -> Density:
         offset, labels = (np.asarray(column, np.float32) for column in (self.likelihood.offset, self.likelihood.a))
-        return Guided(exact, self.likelihood.link(), self.X, offset, labels, self.precision, self.slope)
+        return Guided(density, self.likelihood.link(), self.X, offset, labels, self.levels, self.precision, self.slope)
 
 
 def make_surrogate(design: Dense, likelihood: Likelihood, prior: Quadratic, map: AffineMap | None) -> MergedRows | None:
@@ -53,6 +95,7 @@ def make_surrogate(design: Dense, likelihood: Likelihood, prior: Quadratic, map:
     dim = prior.dim
     map = map or AffineMap(np.zeros(dim), Diagonal(np.ones(dim)))
     likelihood = likelihood.shifted(X @ map.centre)
+    dropped = prior.constant
     prior = prior.substituted(map)
     whitened = np.empty(X.shape, np.float32)  # before any sum, since the Gram matrix of X may be singular to rounding
 
@@ -61,7 +104,8 @@ def make_surrogate(design: Dense, likelihood: Likelihood, prior: Quadratic, map:
             whitened[part] = exact = map.matrix.adjoint(X[part])
             return _linear_fit(likelihood.take(part), exact)
 
-    slope, curvature, residual, cubic, quartic = np.concatenate(parallel_map(fit, chunks(X, 1), None), axis=1)
+    fits = np.concatenate(parallel_map(fit, chunks(X, 1), None), axis=1)
+    lengths, slope, curvature, residual, cubic, quartic = fits
     if not np.isfinite(residual).all() or not max(whitened.max(), -whitened.min()) <= _LARGEST:
         return None
     order = np.argsort(residual)
@@ -77,18 +121,24 @@ def make_surrogate(design: Dense, likelihood: Likelihood, prior: Quadratic, map:
         some = Dense(whitened[merged[part]].astype(float))
         precision += some.gram(curvature[merged[part]].clip(0)).array
         pull += some.adjoint(slope[merged[part]])
+    whole = WholeRows(likelihood, whitened, lengths, prior, prior.constant - dropped)
     likelihood = likelihood.take(kept)
-    in_single_precision = precision, pull, likelihood.offset, likelihood.a
+    levels = likelihood.slope(np.zeros(len(likelihood.a)))
+    in_single_precision = precision, pull, levels, likelihood.offset, likelihood.a
     if max(abs(np.asarray(part)).max(initial=0) for part in in_single_precision) > _LARGEST:
         return None
-    return MergedRows(likelihood, whitened[kept], np.ascontiguousarray(precision, np.float32), pull.astype(np.float32))
+    rows = whitened[kept]
+    rounded_levels = levels.astype(np.float32)
+    pull += np.einsum("i,ij", rounded_levels, rows, dtype=float)
+    singles = rows, rounded_levels, precision.astype(np.float32), pull.astype(np.float32)
+    return MergedRows(likelihood, *singles, whole if whole.pays() else None)
 
 
 def _linear_fit(likelihood: Likelihood, whitened: Array) -> Array:
     """Per row, the best linear fit to its slope under N(0, I), and what that misses.
 
-    Returns five rows: the fit's level and its gradient; the variance of the missed gradient of V; and the
-    third and fourth Hermite terms of the missed V, at _RADIUS standard deviations of the row's predictor.
+    Returns six rows: the sd of the row's predictor; the fit's level and its gradient; the variance of the missed
+    gradient of V; and the third and fourth Hermite terms of the missed V, at _RADIUS such sds.
     """
     sd = np.linalg.norm(whitened, axis=1)
     slopes = likelihood.slope(_NODES[:, None] * sd)
@@ -97,7 +147,7 @@ def _linear_fit(likelihood: Likelihood, whitened: Array) -> Array:
     missed = _WEIGHTS @ (slopes - level - _NODES[:, None] * tilt) ** 2
     cubic = (_WEIGHTS * (_NODES**2 - 1)) @ slopes * (_RADIUS**3 - 3 * _RADIUS) / 6
     quartic = (_WEIGHTS * (_NODES**3 - 3 * _NODES)) @ slopes * (_RADIUS**4 - 6 * _RADIUS**2 + 3) / 24
-    return np.stack([level, np.where(sd > 0, tilt / sd, 0), missed * sd**2, cubic * sd, quartic * sd])
+    return np.stack([sd, level, np.where(sd > 0, tilt / sd, 0), missed * sd**2, cubic * sd, quartic * sd])
 
 
 def _tail_errors(X: NDArray[np.float32], merged: NDArray[np.intp], cubic: Array, quartic: Array) -> Array:

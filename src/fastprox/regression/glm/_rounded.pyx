@@ -1,0 +1,223 @@
+"""A logistic potential in single precision, and the accept step that makes moves on it exact."""
+import numpy as np
+
+from fastprox._engine.kernel cimport Block, shared_log_uniforms
+from fastprox._form._link cimport TILE, Link
+from fastprox._form._remainder cimport Remainder
+from fastprox._native.density cimport Density, Query
+from fastprox._native.memory cimport take
+from fastprox._native.streams cimport STREAM_ROWS, Stream
+from fastprox._native.watch cimport OK, STOPPED, spend
+from fastprox._native.simd.functions cimport log
+from fastprox._native.simd.lanes cimport (
+    LANES, at_most, copy, dot, fill, flags, fma, lane_of, larger, lowest, magnitude, mask, root, smaller, splat, vec,
+    where, words
+)
+from fastprox._native.simd.single cimport PACKED, Product, multiply_strided, pack, packs_of, single, softplus, widen
+
+cdef enum:
+    RUN = 32  # columns that are summed apart from the others, since the bound on a sum's error grows with its length
+    FACTORS = 1000 // TILE  # tiles whose product stays finite, since each row's factor is at most 2
+
+cdef double ROUNDING = 1.01 * 2.0**-24  # of one operation; the excess covers products of several such errors
+cdef double LINK_ROUNDINGS = 40  # 8 in the exponential, 10 in the logarithm, 4 in the weights and 18 in a tile's sum
+cdef double SLOPE_SQUARED = 0.41  # expit(t)^2 is below this multiple of log(1 + exp(t))
+cdef double LARGEST_ERROR = 0.125  # a value with a larger bound is computed again in double precision
+
+
+cdef class RoundingBound:
+    """The bound of docs/mathematics/tuning.md, for rows of `dim` columns with these weights, offsets and lengths."""
+
+    cdef double offset_error, product_error  # of the predictors at the origin, and for each unit of |u|
+    cdef double least_error
+
+    def __init__(self, weight, offset, lengths, Py_ssize_t dim):
+        # Besides the sums, X and u are rounded, the offset is added, and the link scales by a rounded log2(e).
+        roundings = min(dim, RUN) + (dim - 1) // RUN + 5
+        self.product_error = ROUNDING * roundings * np.sqrt(np.sum(weight * lengths**2) + 1e-30)
+        self.offset_error = ROUNDING * 4 * np.sqrt(np.sum(weight * offset**2))
+        # Each factor of a product is rounded, and the link takes no exponential to be less than 2^-40.
+        self.least_error = 2 * ROUNDING * len(weight) + 2.0**-40 * weight.sum()
+
+    def at(self, double squared_length, double terms):
+        """The bound at a point u of this squared length, where the rows' terms add up to `terms`."""
+        cdef vec error = self.in_lanes(splat(squared_length), splat(terms))
+        return lane_of(&error, 1, 0)[0]
+
+    cdef inline vec in_lanes(self, vec squared_length, vec terms) noexcept nogil:
+        cdef vec shift = self.offset_error + self.product_error * root(squared_length)
+        terms = larger(splat(0), terms) + 1  # the 1 allows for their own error
+        return (shift * (root(SLOPE_SQUARED * terms) + 0.125 * shift) + LINK_ROUNDINGS * ROUNDING * terms
+                + self.least_error)
+
+
+cdef class RoundedLogistic(Density):
+    """The value of `exact`, which is `constant` + `prior` + the `link`'s terms at offset + X u, to within `bound`.
+
+    The prior is convex, and is zero at the origin, where it has this `slope`. There is no gradient.
+    """
+
+    cdef Density exact, prior
+    cdef RoundingBound bound
+    cdef Py_ssize_t rows
+    cdef bint unit_weights
+    cdef const float* matrix
+    cdef const float* offset
+    cdef const float* a
+    cdef const float* b
+    cdef const double* slope
+    cdef double constant
+
+    def __init__(self, Density exact, RoundingBound bound, Density prior, slope, double constant, Link link, X, offset,
+                 a, b):
+        self.bound = bound
+        self.exact = exact
+        self.prior = prior
+        self.dim = exact.dim
+        self.rows = link.rows
+        self.unit_weights = link.unit_weights
+        self.constant = constant
+        self.slope = self.hold(slope, self.dim)
+        tiles = np.zeros(((self.rows + TILE - 1) // TILE, TILE, self.dim), np.float32)
+        tiles.reshape(-1, self.dim)[:self.rows] = X
+        self.matrix = self.hold_singles(np.ascontiguousarray(tiles.swapaxes(1, 2)), tiles.size)
+        self.offset = self.hold_singles(offset.astype(np.float32), self.rows)
+        self.a = self.hold_singles(a.astype(np.float32), self.rows)
+        self.b = self.hold_singles(b.astype(np.float32), self.rows)
+        self.scratch = self.dim + 2 * TILE + 1
+        self.cost = 0.02 * X.size + 0.5 * self.rows
+        self.uses(prior, 0, 1)
+        self.uses(exact, 1, 0)
+
+    cdef vec error(self, const vec* u, vec value) noexcept nogil:
+        """A bound on the error of the `value` at u. It needs nothing else, so chains have no more to keep."""
+        cdef vec terms = value - self.constant
+        cdef Py_ssize_t j
+        for j in range(self.dim):  # the prior lies above its tangent
+            terms = fma(splat(-self.slope[j]), u[j], terms)
+        return self.bound.in_lanes(dot(u, u, self.dim), terms)
+
+    cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t g
+        cdef Query again
+        cdef mask is_close
+        cdef int status = self.prior.evaluate(query, scratch) or self.add_rows(query, scratch)
+        for g in range(query.groups):
+            query.value[g] += self.constant
+            is_close = at_most(self.error(query.x + g * self.dim, query.value[g]), splat(LARGEST_ERROR))
+            if not status and flags(query.live[g] & ~is_close):
+                again = Query(1, query.x + g * self.dim, scratch, NULL, query.live + g, query.watch)
+                status = self.exact.evaluate(&again, scratch + 1)
+                query.value[g] = where(is_close, query.value[g], scratch[0])
+        return status
+
+    cdef int add_rows(self, const Query* query, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t tile, first, rows, g, packs = packs_of(query.groups)
+        cdef single* u = <single*>take(&scratch, packs * self.dim)
+        cdef single* eta = <single*>take(&scratch, packs * TILE)
+        cdef vec* product = take(&scratch, query.groups)
+        cdef single total[2]
+        cdef vec wide[2]
+        pack(u, query.x, query.groups, self.dim)
+        fill(product, 1, query.groups)
+        for tile in range((self.rows + TILE - 1) // TILE):
+            first = tile * TILE
+            rows = min(<Py_ssize_t>TILE, self.rows - first)
+            self.predict(first, rows, packs, u, eta, <single*>scratch)
+            for g in range(query.groups):
+                if g % PACKED == 0:
+                    self.add_up(first, rows, eta + g // PACKED * TILE, total)
+                widen(wide, total, g % PACKED, 1 + self.unit_weights)
+                query.value[g] += wide[0]
+                if self.unit_weights:
+                    product[g] *= wide[1]
+                    if tile % FACTORS == FACTORS - 1 or first + rows == self.rows:
+                        query.value[g] += log(product[g])
+                        product[g] = splat(1)
+            if tile % 256 == 255 and spend(query.watch, 256 * TILE * LANES * query.groups):
+                return STOPPED
+        return OK
+
+    cdef void predict(self, Py_ssize_t first, Py_ssize_t rows, Py_ssize_t packs, const single* u, single* eta,
+                      single* part) noexcept nogil:
+        """eta = X u for one tile, which is stored by column."""
+        cdef Py_ssize_t run, column, g, i, d = self.dim
+        cdef Product product
+        for run in range((d + RUN - 1) // RUN):
+            column = run * RUN
+            product = Product(self.matrix + first * d + column * TILE, rows, min(<Py_ssize_t>RUN, d - column), 1, TILE,
+                              NULL, False)
+            multiply_strided(1, &product, packs, u + column, d, part if run else eta, TILE)
+            for g in range(packs if run else 0):
+                for i in range(g * TILE, g * TILE + rows):
+                    eta[i] += part[i]
+
+    cdef void add_up(self, Py_ssize_t first, Py_ssize_t rows, const single* eta, single* total) noexcept nogil:
+        if self.unit_weights:  # a constant argument gives each case a loop of its own
+            softplus(True, rows, eta, self.offset + first, self.a + first, self.b + first, total)
+        else:
+            softplus(False, rows, eta, self.offset + first, self.a + first, self.b + first, total)
+
+
+cdef class RoundingError(Remainder):
+    """What V has beyond its `rounded` value. It is computed only where it could change the accept step's decision."""
+
+    cdef RoundedLogistic rounded
+
+    def __init__(self, RoundedLogistic rounded):
+        self.rounded = rounded
+        self.dim = rounded.dim
+        self.cost = self.dim
+        self.uses(rounded.exact, self.dim + STREAM_ROWS + 2, 0.01)
+
+    cdef int test(self, Block* block, const vec* proposal, const vec* value, vec* log_ratio,
+                  vec* scratch) noexcept nogil:
+        cdef Py_ssize_t g, end, count = 0, d = self.dim
+        cdef Py_ssize_t waiting[LANES]
+        cdef vec* threshold = take(&scratch, block.groups)
+        cdef vec margin
+        cdef unsigned close
+        cdef int status = OK
+        cdef Block ahead = block[0]  # copies of the streams show the numbers that the accept step will draw
+        ahead.streams = <Stream*>take(&scratch, block.groups * STREAM_ROWS)
+        copy(<vec*>ahead.streams, <vec*>block.streams, block.groups * STREAM_ROWS)
+        shared_log_uniforms(&ahead, threshold)
+        for g in range(block.groups):
+            margin = self.error(block.x + g * d, block.value[g]) + self.error(proposal + g * d, value[g])
+            close = flags(block.live[g] & at_most(magnitude(log_ratio[g] - threshold[g]), margin))
+            while close:
+                for end in range(2):
+                    waiting[count] = 2 * (g * LANES + lowest(close)) + end
+                    count += 1
+                    if count == LANES:
+                        status = status or self.correct(block, proposal, value, log_ratio, waiting, count, scratch)
+                        count = 0
+                close &= close - 1
+        if count and not status:
+            return self.correct(block, proposal, value, log_ratio, waiting, count, scratch)
+        return status
+
+    cdef inline vec error(self, const vec* u, vec value) noexcept nogil:
+        return smaller(self.rounded.error(u, value), splat(LARGEST_ERROR))
+
+    cdef int correct(self, const Block* block, const vec* proposal, const vec* value, vec* log_ratio,
+                     const Py_ssize_t* ends, Py_ssize_t count, vec* scratch) noexcept nogil:
+        """Evaluate V at some ends of moves, in the lanes of one group. Chain i's start is 2 i, its proposal 2 i + 1."""
+        cdef Py_ssize_t j, lane, slot, d = self.dim
+        cdef vec* points = take(&scratch, d)
+        cdef vec* exact = take(&scratch, 1)
+        cdef mask live = ~words(0)
+        cdef Query query = Query(1, points, exact, NULL, &live, block.watch)
+        cdef const double* source
+        cdef double error
+        fill(points, 0, d)
+        for lane in range(count):
+            source = lane_of(proposal if ends[lane] % 2 else block.x, d, ends[lane] // 2)
+            for j in range(d):
+                lane_of(points, d, lane)[j * LANES] = source[j * LANES]
+        cdef int status = self.rounded.exact.evaluate(&query, scratch)
+        for lane in range(count):
+            slot = ends[lane] // 2
+            error = lane_of(exact, 1, lane)[0] - lane_of(value if ends[lane] % 2 else block.value, 1, slot)[0]
+            lane_of(log_ratio, 1, slot)[0] += -error if ends[lane] % 2 else error
+        return status
