@@ -9,6 +9,7 @@
     for (; i + batch <= rows; i += batch) body(batch, i, __VA_ARGS__); \
     for (; i < rows; i++) body(1, i, __VA_ARGS__)
 
+enum { FP_SLOPE_BATCH = FP_LANES == 8 ? 8 : 6 }; /* AVX-512 has twice the registers */
 enum { FP_SLOPES = 1, FP_UNIT_VALUE = 2, FP_WEIGHTED_VALUE = 4 };
 
 typedef struct {
@@ -48,13 +49,13 @@ static inline void fp_logistic(ptrdiff_t rows, fp_vec *eta, const double *a, con
                                fp_vec *value, int unit_weights, int slopes) {
     fp_logistic_total total = {fp_splat(0), fp_splat(0), fp_splat(1)};
     if (!value) {
-        FP_OVER_ROWS(6, fp_logistic_rows, FP_SLOPES, eta, a, b, &total);
+        FP_OVER_ROWS(FP_SLOPE_BATCH, fp_logistic_rows, FP_SLOPES, eta, a, b, &total);
         return;
     }
     if (!unit_weights) {
         FP_OVER_ROWS(4, fp_logistic_rows, FP_SLOPES | FP_WEIGHTED_VALUE, eta, a, b, &total);
     } else if (slopes) {
-        FP_OVER_ROWS(6, fp_logistic_rows, FP_SLOPES | FP_UNIT_VALUE, eta, a, b, &total);
+        FP_OVER_ROWS(FP_SLOPE_BATCH, fp_logistic_rows, FP_SLOPES | FP_UNIT_VALUE, eta, a, b, &total);
     } else {
         FP_OVER_ROWS(6, fp_logistic_rows, FP_UNIT_VALUE, eta, a, b, &total);
     }
@@ -140,15 +141,23 @@ static inline void fp_squares(ptrdiff_t rows, fp_vec *eta, const double *a, fp_v
     if (value) *value = *value + 0.5 * sum;
 }
 
+/* As in fp_decay_fraction, exp(-|x|) = power above / below. Here it is only ever added to one, so its absolute error is
+ * all that counts, and one step of reduction is enough. */
 FP_INLINE void fp_standard_logistic_rows(int n, ptrdiff_t i, const fp_vec *x, fp_vec *slope,
                                          fp_vec *sum, fp_vec *product, fp_vec *scale) {
-    fp_vec above[FP_BATCH], below[FP_BATCH];
-    fp_decay_fraction(above, below, x + i, n);
+    fp_vec rounded[FP_BATCH], r[FP_BATCH], z[FP_BATCH], odd[FP_BATCH], even[FP_BATCH];
+    FP_EACH(n) z[k] = fp_decay_exponent(x[i + k]);
+    FP_EACH(n) rounded[k] = fp_fma(z[k], fp_splat(0x1.71547652b82fep0), fp_splat(FP_ROUNDER));
+    FP_EACH(n) r[k] = fp_fma(rounded[k] - FP_ROUNDER, fp_splat(-(FP_LOG2_HIGH + FP_LOG2_LOW)), z[k]);
+    FP_EACH(n) z[k] = r[k] * r[k];
+    fp_horner(odd, z, FP_TANH, 3, n);
+    FP_EACH(n) even[k] = fp_fma(z[k] + FP_TANH[4], z[k], fp_splat(FP_TANH[3]));
     FP_EACH(n) {
-        const fp_vec both = above[k] + below[k];
+        const fp_vec above = fp_fma(odd[k], r[k], even[k]), below = fp_fma(-odd[k], r[k], even[k]);
+        const fp_vec power = fp_power_of_two(rounded[k]), both = fp_fma(above, power, below);
         *sum = *sum - fp_real(fp_bits(x[i + k]) | FP_SIGN);
-        *product = *product * both, *scale = *scale * below[k];
-        if (slope) slope[i + k] = fp_real(fp_bits((below[k] - above[k]) / both) ^ (fp_bits(x[i + k]) & FP_SIGN));
+        *product = *product * both, *scale = *scale * below;
+        if (slope) slope[i + k] = fp_real(fp_bits(fp_fma(-above, power, below) / both) ^ (fp_bits(x[i + k]) & FP_SIGN));
     }
 }
 
@@ -160,9 +169,9 @@ static inline void fp_standard_logistic(ptrdiff_t count, const fp_vec *x, fp_vec
         const ptrdiff_t rows = count - first < PART ? count - first : PART;
         fp_vec scale = fp_splat(1);
         if (slope) {
-            FP_OVER_ROWS(2, fp_standard_logistic_rows, x + first, slope + first, &sum, &product, &scale);
+            FP_OVER_ROWS(4, fp_standard_logistic_rows, x + first, slope + first, &sum, &product, &scale);
         } else {
-            FP_OVER_ROWS(2, fp_standard_logistic_rows, x + first, NULL, &sum, &product, &scale);
+            FP_OVER_ROWS(4, fp_standard_logistic_rows, x + first, NULL, &sum, &product, &scale);
         }
         product = product / scale;
         if (first + rows == count || first / PART % PARTS == PARTS - 1) {

@@ -41,9 +41,9 @@ FP_INLINE void FP_OF(tile)(const int height, const int width, const int stride, 
     FP_OF(vec) sum[16][2];
     const ptrdiff_t row_stride = stride ? stride : p->row_stride, column_stride = p->column_stride;
     const FP_NUMBER *entry = p->matrix + row * row_stride;
-    out += row;
+    FP_OF(vec) *outs[2] = {out + row, out + row + (width - 1) * out_stride}; /* or GCC keeps an address for each sum */
     if (p->accumulate) {
-        FP_UNROLL for (int i = 0; i < height; i++) FP_EACH(width) sum[i][k] = out[k * out_stride + i];
+        FP_UNROLL for (int i = 0; i < height; i++) FP_EACH(width) sum[i][k] = outs[k][i];
     } else if (p->offset) {
         FP_UNROLL for (int i = 0; i < height; i++) FP_EACH(width) sum[i][k] = FP_OF(splat)(p->offset[row + i]);
     } else {
@@ -59,7 +59,7 @@ FP_INLINE void FP_OF(tile)(const int height, const int width, const int stride, 
     } else {
         for (; x < end; x++, entry += column_stride) FP_ADD_COLUMN
     }
-    FP_UNROLL for (int i = 0; i < height; i++) FP_EACH(width) out[k * out_stride + i] = sum[i][k];
+    FP_UNROLL for (int i = 0; i < height; i++) FP_EACH(width) outs[k][i] = sum[i][k];
 }
 
 #define FP_TILE_CASE(height)                                                                             \

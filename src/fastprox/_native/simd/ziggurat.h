@@ -78,9 +78,15 @@ FP_INLINE fp_vec fp_shape(const fp_view *bits, uint8_t *unfinished) {
     FP_EACH(FP_LANES) edges[k] = fp_edges + (bits->word[k] >> FP_LAYER_SHIFT);
     fp_load_pairs(edges, 0, &outer, &inner);
     const fp_vec x = fp_across(bits->mask) * outer;
+#if FP_LANES == 8 && defined(FP_X86) /* the comparison gives the flags themselves */
+    const __mmask8 outside = _mm512_cmp_pd_mask(inner, fp_abs(x), _CMP_LE_OQ);
+    *unfinished = outside;
+    return _mm512_mask_mov_pd(x, outside, fp_splat(0));
+#else
     const fp_mask outside = fp_at_most(inner, fp_abs(x));
     *unfinished = (uint8_t)fp_flags(outside);
     return fp_keep(~outside, x);
+#endif
 }
 
 /* Add sd xi to the lanes that fp_shape left out, looking through eight rows' flags at a time. */
