@@ -70,18 +70,16 @@ def _quotients(chosen_on: Array, measured_on: Array, suggested: list[Array], is_
     # a stationary field's are waves, and it takes far fewer draws to pick from those.
     for rows in (principal, _widest_coordinates(chosen_on, width), _widest_waves(chosen_on, width), *suggested):
         axes = rows[:width]
-        projections = chosen_on @ axes.T
-        unit = projections[:, 0].std() or 1.0
+        unit = (chosen_on @ axes[0]).std() or 1.0
+        chosen_sums = _power_sums(axes / unit @ chosen_on.T)
+        measured_sums = np.tensordot(kept, [_power_sums(axes / unit @ run.T) for run in runs], 1)
         # One function can serve a group only if all its long tails point the same way.
-        scaled_axes = axes.T * np.where((projections**2 * projections).sum(axis=0) < 0, -1, 1) / unit
-        chosen_sums = _power_sums(chosen_on @ scaled_axes)
-        measured_sums = np.tensordot(kept, [_power_sums(run @ scaled_axes) for run in runs], 1)
-        for group in groups:
-            chosen_forms = _quadratic_forms(chosen_sums[group])
-            variance, energy = _quadratic_forms(measured_sums[:, group])
-            for degree in _DEGREES:
-                best = _best_polynomial(*chosen_forms, degree)
-                yield unit**2 * (variance @ best @ best) / (energy @ best @ best)
+        signs = np.where(chosen_sums[:, 3:4] < 0, -1, 1) ** np.arange(chosen_sums.shape[1])
+        best = _best_polynomials(*_quadratic_forms(signs * chosen_sums, groups))
+        variance, energy = (
+            np.einsum("kgij,gdi,gdj->gdk", form, best, best) for form in _quadratic_forms(signs * measured_sums, groups)
+        )
+        yield from (unit**2 * variance / energy).reshape(-1, len(kept))
     if total < _PLENTY * dim and is_independent:
         yield from _refined_variances(principal, runs, kept)
 
@@ -135,31 +133,37 @@ def _spike(centred: Array) -> float:
 
 
 def _power_sums(projections: Array) -> Array:
-    """The (axis, power) sums over the rows of (count, axis) projections, from the power 0 up."""
+    """The (axis, power) sums of (axis, count) projections, from the power 0 up."""
     power = np.ones_like(projections)
-    sums = []
-    for _ in range(2 * _DEGREES[-1] + 1):
-        sums.append(power.sum(axis=0))
-        power *= projections
+    sums = [power.sum(axis=1)]
+    for _ in range(_DEGREES[-1]):
+        higher = power * projections
+        sums += [np.vecdot(power, higher), np.vecdot(higher, higher)]
+        power = higher
     return np.transpose(sums)
 
 
-def _quadratic_forms(sums: Array) -> tuple[Array, Array]:
-    """Var g and E g'^2, averaged over the axes of (..., axis, power) sums, in a polynomial g's coefficients."""
+def _quadratic_forms(sums: Array, groups: list[slice]) -> tuple[Array, Array]:
+    """Var g and E g'^2 in a polynomial g's coefficients, averaged over each group of (..., axis, power) sums."""
     moments = sums / sums[..., :1]
     powers = np.arange(1, _DEGREES[-1] + 1)
     pairs = powers[:, None] + powers
     variance = moments[..., pairs] - moments[..., powers, None] * moments[..., None, powers]
     energy = np.outer(powers, powers) * moments[..., pairs - 2]
-    return variance.mean(axis=-3), energy.mean(axis=-3)
+    forms = np.array([variance, energy])
+    variance, energy = np.stack([forms[..., group, :, :].mean(axis=-3) for group in groups], axis=-3)
+    return variance, energy
 
 
-def _best_polynomial(variance: Array, energy: Array, degree: int) -> Array:
-    values, vectors = np.linalg.eigh(energy[:degree, :degree])
-    clear = values > 1e-12 * values[-1]  # the rest is rounding
-    whiten = vectors[:, clear] / np.sqrt(values[clear])
-    best = np.zeros(len(energy))
-    best[:degree] = whiten @ np.linalg.eigh(whiten.T @ variance[:degree, :degree] @ whiten)[1][:, -1]
+def _best_polynomials(variance: Array, energy: Array) -> Array:
+    """The (group, degree, power) coefficients that give the largest quotient of each group's forms."""
+    best = np.zeros((len(energy), len(_DEGREES), _DEGREES[-1]))
+    for index, degree in enumerate(_DEGREES):
+        values, vectors = np.linalg.eigh(energy[:, :degree, :degree])
+        clear = values > 1e-12 * values[:, -1:]  # the rest is rounding
+        whiten = vectors / np.sqrt(np.where(clear, values, np.inf))[:, None]
+        top = np.linalg.eigh(whiten.mT @ variance[:, :degree, :degree] @ whiten)[1][..., -1:]
+        best[:, index, :degree] = (whiten @ top)[..., 0]
     return best
 
 
