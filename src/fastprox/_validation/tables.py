@@ -90,7 +90,7 @@ def row_labels(value: Any) -> Any:
 
 def categories(value: Any) -> list[Any] | None:
     """The levels of a categorical column, or None for any other. They are sorted unless their order was declared."""
-    if isinstance(value, _PLAIN | Labelled | Mapping):
+    if isinstance(value, _PLAIN | Labelled | Mapping) or isinstance(getattr(value, "dtype", None), np.dtype):
         return None
     declared: Any = getattr(getattr(value, "dtype", None), "categories", None)
     if hasattr(declared, "to_list"):  # pandas' categoricals and Polars' Enum

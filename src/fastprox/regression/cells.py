@@ -28,8 +28,12 @@ def cells_of(data: Data, *further: Array | None) -> tuple[Index, Index] | None:
     for part in columns:
         bits = np.ascontiguousarray(part).view(np.uint64)
         hashes += (bits ^ (bits >> 32)) @ (multipliers.integers(2**64, size=part.shape[1], dtype=np.uint64) | 1)
-    _, first, cell = np.unique(hashes, return_index=True, return_inverse=True)
-    if len(first) > _WORTH_MERGING * len(data) or not all((part == part[first[cell]]).all() for part in columns):
+    if np.count_nonzero(np.diff(np.sort(hashes))) + 1 > _WORTH_MERGING * len(data):
+        return None
+    distinct, cell = np.unique(hashes, return_inverse=True)
+    first = np.full(len(distinct), len(data))
+    np.minimum.at(first, cell, np.arange(len(data)))  # `return_index` would take a stable sort, which is far slower
+    if not all((part == part[first[cell]]).all() for part in columns):
         return None
     order = np.argsort(first)  # the data's own order keeps a level's rows together
     return first[order], np.argsort(order)[cell]

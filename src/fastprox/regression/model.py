@@ -53,7 +53,7 @@ class Grouping:
         """Each of those seeds as one word."""
         return np.concatenate([np.random.SeedSequence(seed).generate_state(1, np.uint64) for seed in self.unseen_seeds])
 
-    @property
+    @cached_property
     def sizes(self) -> Array:
         """Each column's root mean square, or one for a column of zeros."""
         sizes = np.sqrt(np.mean(self.values**2, axis=0))
@@ -61,7 +61,7 @@ class Grouping:
 
     def spare_levels(self, flat_coefficients: int) -> int:
         """How many levels tell of the sd. One goes to any flat coefficient that the effects can stand in for."""
-        return len(np.unique(self.level)) - min(flat_coefficients, 1)
+        return len(np.bincount(self.level).nonzero()[0]) - min(flat_coefficients, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ class Curve(Grouping):
     basis: Array = field(kw_only=True)
     rank: int = field(kw_only=True)
 
-    @property
+    @cached_property
     def sizes(self) -> Array:
         return np.ones(1)
 
@@ -254,11 +254,11 @@ class Layout:
     def sds(self) -> list[int]:
         return [at for block in self.blocks for at in block.sds]
 
-    @property
+    @cached_property
     def population(self) -> int:
         return self.blocks[-1].scales.stop if self.blocks else self.parameters.stop
 
-    @property
+    @cached_property
     def dim(self) -> int:
         return self.blocks[-1].effects.stop if self.blocks else self.population
 

@@ -10,7 +10,7 @@ import numpy as np
 from fastprox._form.form import NormalForm
 from fastprox._form.quadratic import Quadratic
 from fastprox._native.threads import serial_blas
-from fastprox._numerics.operators import Dense, Diagonal, Operator
+from fastprox._numerics.operators import Dense, Diagonal, Operator, operator_of
 from fastprox.regression.families.family import Likelihood
 from fastprox.regression.glm.design import compress
 from fastprox.regression.glm.posterior import GLMPosterior
@@ -63,7 +63,7 @@ def _normal_prior(priors: Priors) -> Quadratic:
     precision: Operator = Diagonal((1 / scale) ** 2)
     if priors.centring:
         matrix = priors.standardiser[0].array
-        precision = Dense(np.ascontiguousarray((matrix.T @ matrix).toarray()))
+        precision = Dense(np.ascontiguousarray(operator_of(matrix.T @ matrix).toarray()))
     return Quadratic(priors.uncentred(centre), precision)
 
 

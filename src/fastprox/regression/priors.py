@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastprox._native.density import Density
-from fastprox._numerics.operators import Sparse
+from fastprox._numerics.operators import Dense, Operator, Sparse
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.regression import _joint
@@ -34,6 +34,7 @@ _KINDS = {
 # A distance from a bound is known to a few percent once it is this share of the bound's size.
 _RESOLVED = 1e-14
 _NARROWEST = 1e-11  # of a range, beside its ends' size: those distances are then a thousandth of it
+_MOST_DENSE = 8  # with up to this many quantities, a dense product costs no more than a sparse one
 
 
 class Law(NamedTuple):
@@ -216,10 +217,8 @@ class Priors:
         return all(law.is_log_concave for law in self._proper)
 
     @cached_property
-    def standardiser(self) -> tuple[Sparse, Array]:
+    def standardiser(self) -> tuple[Operator, Array]:
         """F and f, such that each entry of F x + f has the standard form of one of the proper laws."""
-        from scipy.sparse import csr_array
-
         proper = np.flatnonzero(~self.flat)
         additions = self.centring.values()
         centred_rows = np.repeat(np.searchsorted(proper, list(self.centring)), [len(each.places) for each in additions])
@@ -227,7 +226,14 @@ class Priors:
         columns = np.concatenate([proper, *(each.places for each in additions)])
         entries = np.concatenate([np.ones(len(proper)), *(each.factors for each in additions)])
         loc, scale = np.reshape([law[1:3] for law in self._proper], (-1, 2)).T
-        return Sparse(csr_array((entries / scale[rows], (rows, columns)), (len(loc), len(self.laws)))), -loc / scale
+        shape = len(loc), len(self.laws)
+        if len(self.laws) <= _MOST_DENSE:
+            matrix = np.zeros(shape)
+            matrix[rows, columns] = entries / scale[rows]
+            return Dense(matrix), -loc / scale
+        from scipy.sparse import csr_array
+
+        return Sparse(csr_array((entries / scale[rows], (rows, columns)), shape)), -loc / scale
 
     @cached_property
     def cancellation(self) -> float:

@@ -151,14 +151,16 @@ def _describe(design: Operator, response: Response, centred: bool) -> Columns:
         if len(weights) < used:  # the zeros that are not stored count as one row
             column = np.append(column, 0)
             weights = np.append(weights, max(counts.sum() - weights.sum(), 0))
+        total = weights.sum()
         low = column.min()
         high = column.max()
-        means[at] = low + np.average(column - low, weights=weights)
-        if high - low <= 1e-14 * max(-low, high) or (not centred and ((column == low) | (column == high)).all()):
+        means[at] = low + ((column - low) * weights).sum() / total
+        has_two_values = ((column == low) | (column == high)).all()
+        if high - low <= 1e-14 * max(-low, high) or (not centred and has_two_values):
             spreads[at] = max(-low, high) or 1
-        elif ((column == low) | (column == high)).all():
+        elif has_two_values:
             spreads[at] = high - low
         else:
             unit = high - low  # so that no square overflows
-            spreads[at] = unit * np.sqrt(np.average(((column - centred * means[at]) / unit) ** 2, weights=weights))
+            spreads[at] = unit * np.sqrt((((column - centred * means[at]) / unit) ** 2 * weights).sum() / total)
     return Columns(means, spreads)

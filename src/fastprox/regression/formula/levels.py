@@ -27,9 +27,13 @@ def factorize(column: Any) -> tuple[Index, list[Any]]:
 
 def combinations_of(codes: Sequence[Index]) -> tuple[Index, Index]:
     """The distinct rows of these columns in order, and the number of each row among them."""
+    import pandas as pd
+
     number = np.zeros(len(codes[0]), np.intp)
     for column in codes:
-        _, member, number = np.unique(number * (column.max() + 1) + column, return_index=True, return_inverse=True)
+        number, distinct = pd.factorize(number * (column.max() + 1) + column, sort=True)  # it sorts only those
+    member = np.empty(len(distinct), np.intp)
+    member[number] = np.arange(len(number))
     return np.column_stack([column[member] for column in codes]), number
 
 

@@ -167,13 +167,21 @@ class FormulaTerms:
 
         if not values:
             return np.ones((table.rows, len(self.terms))), ("Intercept",) * len(self.terms)
+        terms = [[each.name for each in term] for term in self.terms]
+        names = tuple(":".join(term) or "Intercept" for term in terms)
+        are_numbers = all(isinstance(values.get(name), np.ndarray) for term in terms for name in term)
+        if are_numbers and len(set(names)) == len(names):  # formulaic would take longer over them than a small fit
+            self.structure = [(term, [name]) for term, name in zip(terms, names, strict=True)]
+            with np.errstate(all="ignore"):
+                columns = [math.prod(map(values.__getitem__, term), start=np.ones(table.rows)) for term in terms]
+            return _checked(np.array(columns).T, names, table), names
         library = formulaic()
         spec = library.ModelSpec(
             library.SimpleFormula(list(map(_formulaic_term, self.terms))),
             na_action="ignore",
             output="sparse" if self.is_sparse else "numpy",
         )
-        materializer = library.materializers.PandasMaterializer(pd.DataFrame(index=range(table.rows)), values)
+        materializer = library.materializers.PandasMaterializer(pd.DataFrame(np.empty((table.rows, 0))), values)
         try:
             with np.errstate(all="ignore"):
                 result = materializer.get_model_matrix(spec)

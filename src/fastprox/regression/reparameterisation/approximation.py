@@ -11,7 +11,7 @@ from fastprox._validation.checks import Array
 from fastprox.regression.model import Index
 from fastprox.regression.reparameterisation.coordinates import CoefficientLaw
 from fastprox.regression.reparameterisation.least_squares import HessianBlocks, WeightedLeastSquares
-from fastprox.regression.reparameterisation.solvers import diagonal_blocks, solve_effects, times_each_level
+from fastprox.regression.reparameterisation.solvers import dense, diagonal_blocks, solve_effects, times_each_level
 
 # Anything below this share of a precision is rounding.
 _LEAST_SHARE = 1e-14
@@ -47,13 +47,13 @@ class Approximation:
         self.covariances = [block.covariance(x) for block in model.blocks]
         self.precisions: list[Any] = [np.linalg.inv(covariance) for covariance in self.covariances]
         curves = len(model.data.curves)
-        self.information = [by_effects[part, part].toarray()[None] for part in self.parts[:curves]]
+        self.information = [dense(by_effects[part, part])[None] for part in self.parts[:curves]]
         self.information += [
             diagonal_blocks(by_effects, part.start, part.start, block.levels, block.q)
             for part, block in zip(self.parts[curves:], model.blocks[curves:], strict=True)
         ]
         rhs = np.column_stack([mixed, gradient[model.population :]])
-        solved = solve_effects(by_effects, self.information, self.precisions, rhs) if model.blocks else rhs
+        solved = self.solve_among(range(len(self.parts)), rhs) if model.blocks else rhs
         self.response = solved[:, :-1]
         self.z = model.priors.standardised(x)
         self.stiffness = model.priors.stiffness(self.z)
@@ -74,19 +74,18 @@ class Approximation:
     def _root(self) -> Any:
         """A square root of the free coefficients' covariance, with rows of zeros for the outer ones."""
         free = ~self.problem.outer
-        values, vectors = np.linalg.eigh((self.marginal.array + self.prior_precision)[np.ix_(free, free)])
+        values, vectors = np.linalg.eigh((self.marginal.array + self.prior_precision)[free][:, free])
         root = np.zeros((len(free), len(values)))
         root[free] = vectors / np.sqrt(values.clip(_LEAST_SHARE * values.max(initial=0) + 1e-300))
         return root
 
     def solve_among(self, groupings: Sequence[int], rhs: Array) -> Array:
         """The posterior covariance of some groupings' effects, given all else, times `rhs`."""
-        among = self.entries(groupings)
         information, precisions = ([items[at] for at in groupings] for items in (self.information, self.precisions))
-        return solve_effects(self.curvature.by_effects[among][:, among], information, precisions, rhs)
+        return solve_effects(self.curvature.by_effects, self.entries(groupings), information, precisions, rhs)
 
     def entries(self, groupings: Sequence[int]) -> Index:
-        return np.concatenate([np.r_[self.parts[at]] for at in groupings])
+        return np.concatenate([np.arange(self.parts[at].start, self.parts[at].stop) for at in groupings])
 
     def by_grouping(self, groupings: Sequence[int], rows: Array) -> dict[int, Array]:
         edges = np.cumsum([self.parts[at].stop - self.parts[at].start for at in groupings])

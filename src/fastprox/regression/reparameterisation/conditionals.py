@@ -10,7 +10,7 @@ from fastprox._validation.checks import Array
 from fastprox.regression.model import Index
 from fastprox.regression.reparameterisation.approximation import Approximation
 from fastprox.regression.reparameterisation.coordinates import ConditionalLaws, EffectLaw, GroupingLaw, to_slots
-from fastprox.regression.reparameterisation.solvers import compact, diagonal_blocks, times_each_level
+from fastprox.regression.reparameterisation.solvers import compact, dense, diagonal_blocks, times_each_level
 
 # A crossed grouping of up to this many levels is turned, which takes a solve for each level and their square in each
 # gradient. With many more, that costs as much as the leaps that it saves.
@@ -65,8 +65,6 @@ def _effect_law(
 
     `low_rank` is a pair of factors that is added to `earlier`. `contrasts` are further slots that `earlier` reads.
     """
-    from scipy import sparse
-
     model = fit.model
     contract = fit.problem.contract
     before = np.append(fit.x[: model.blocks[index].effects.start], [] if contrasts is None else contrasts)
@@ -76,6 +74,8 @@ def _effect_law(
     if isinstance(earlier, np.ndarray):
         matrix = np.hstack([matrix, -earlier])
     elif earlier is not None:
+        from scipy import sparse
+
         matrix = sparse.hstack([sparse.csr_array(matrix), -earlier], "csr")
     up, down = low_rank or (np.empty((len(mixed), 0)), np.empty((0, len(before) - model.population)))
     up = -up
@@ -96,7 +96,7 @@ def _turned_law(fit: Approximation, index: int, edges: list[int]) -> tuple[Group
     shape = (block.levels, block.q) * 2
     later = range(index + 1, len(fit.parts))
     own = mixed[part]
-    rows, shared = np.hsplit(by_effects[part].toarray(), [part.stop])
+    rows, shared = np.hsplit(dense(by_effects[part]), [part.stop])
     response = np.zeros(shared.T.shape)
     if shared.any():
         response = fit.solve_among(later, shared.T)
@@ -239,7 +239,7 @@ def _contrast_law(
     order[[pivot, -1]] = order[[-1, pivot]]
     rows = known.earlier[order.ravel()]
     share = levels**-0.5
-    common = (share * (rows.T @ _shifts(levels, q)).T + rows[-q:].toarray()) * (share / (1 + share))
+    common = (share * (rows.T @ _shifts(levels, q)).T + dense(rows[-q:])) * (share / (1 + share))
     through_averages = answers[:, width:] - to_slots(known.earlier @ shifts, levels, pivot)[:-q]
     low_rank = np.hstack([through_averages, -_shifts(levels - 1, q)]), np.vstack([averages, common])
     return _effect_law(fit, index, at_x, information, answers[:, :width], rows[:-q], low_rank)

@@ -101,7 +101,7 @@ def _fit(problem: WeightedLeastSquares) -> Pilot:
     upper = _with_upper_sds(pilot)
     if upper is not None:
         pilot = _with_marginals(*_round(problem, chart, upper, x, spread, offsets)[:2])
-    return pilot._replace(other_modes=other_modes)
+    return replace(pilot, other_modes=other_modes)
 
 
 def _starts_in_other_modes(problem: WeightedLeastSquares, x: Array, first: Array) -> list[Array]:

@@ -14,12 +14,17 @@ from fastprox._validation.checks import Array
 from fastprox.regression.families.family import Weights
 from fastprox.regression.glm.design import triangle
 from fastprox.regression.joint import Joint, SumOfSquares
+from fastprox.regression.model import Index
+from fastprox.regression.reparameterisation import _sparse
 from fastprox.regression.reparameterisation.solvers import compact
 
 # With a diagonal preconditioner a move needs about as many leaps as the priors' `cancellation`. So a dense one pays
 # once that exceeds _MOST_CANCELLATION, for up to _MOST_WHITENED coefficients.
 _MOST_CANCELLATION = 100
 _MOST_WHITENED = 5000
+_MOST_DENSE = (
+    200  # with up to this many effects, SciPy takes longer to make a sparse matrix than NumPy to use a dense one
+)
 
 
 class HessianBlocks(NamedTuple):
@@ -27,7 +32,7 @@ class HessianBlocks(NamedTuple):
 
     by_coefficients: Operator  # Dense, or only its Diagonal
     mixed: Array  # (effects, coefficients)
-    by_effects: Any  # sparse, or None without effects
+    by_effects: Any  # sparse if there are many, or None without effects
     weight: Weights
 
     def times(self, factor: float) -> "HessianBlocks":
@@ -65,8 +70,6 @@ class WeightedLeastSquares:
 
     def __init__(self, joint: Joint, loose: Sequence[int] = ()) -> None:
         """`loose` lists the entries of x whose priors' heavy tails the data do not cut off."""
-        from scipy import sparse
-
         self.joint = joint
         self.model = joint.model
         model = joint.model
@@ -81,23 +84,25 @@ class WeightedLeastSquares:
             self.position = np.append(self.position, model.parameters.start + self.anchor)
         size = len(self.position)
         self.by_rows = joint.compile(rounded=size < model.dim)  # with coefficients alone, `mode()` is the true mode
-        self.loose = np.isin(self.position, loose)
+        self.loose = (self.position[:, None] == loose).any(axis=1)
         self.outer = self.loose | np.isfinite(model.lower[self.position])
         affordable = size <= EIGEN_LIMIT if isinstance(design, Dense) else size**2 <= design.entries
         is_narrow = size <= _MOST_WHITENED and model.priors.cancellation > _MOST_CANCELLATION
         self.is_dense = size <= DENSE_LIMIT or affordable or is_narrow or bool(model.blocks) or bool(self.outer.any())
-        standardiser = model.priors.standardiser[0].array
+        standardiser = model.priors.standardiser[0]
         if self.is_dense:
             prior = standardiser.toarray()[:, : len(source)] @ np.eye(size)[source]
             factor = self._factor(prior)
             self.whitener: Operator = Dense(np.linalg.inv(factor))
-            expand = np.kron(np.eye(model.predictors), self.whitener.array)
+            expand = _for_each(model.predictors, self.whitener.array)
             self.expand: Operator = Dense(expand[source])
             self.contract: Operator = Dense(np.zeros((size, len(source))))
-            self.contract.array[:, self.position] = np.kron(np.eye(model.predictors), factor)
+            self.contract.array[:, self.position] = _for_each(model.predictors, factor)
             self.prior: Operator = Dense(prior @ expand)
         else:
-            prior = standardiser[:, : len(source)] @ sparse.eye_array(size, format="csr")[source]
+            from scipy import sparse
+
+            prior = standardiser.tocsr()[:, : len(source)] @ sparse.eye_array(size, format="csr")[source]
             held = prior.power(2).sum(axis=0).reshape(model.predictors, -1).mean(axis=0)
             scale = (self.columns.gram_diagonal(self.first_weight).array + held).clip(1e-300) ** -0.5
             self.whitener = Diagonal(scale)
@@ -150,7 +155,7 @@ class WeightedLeastSquares:
             raise too_wide([self.model.names[at] for at in self.position[order]], 1.0 * is_blurred)
         factor += np.diag(np.where(is_collinear, floor + (floor == 0), 0))
         back = np.argsort(order)
-        return factor[np.ix_(back, back)]
+        return factor[back][:, back]
 
     @cached_property
     def _whitened(self) -> Operator | None:
@@ -159,21 +164,28 @@ class WeightedLeastSquares:
         return Dense(self.columns.array @ self.whitener.array) if dense else None
 
     @cached_property
-    def _effects(self) -> list[Any]:
-        """For each predictor, the sparse design of the effects, in which a curve has the columns of its B-splines."""
-        ones = np.ones((1, len(self.joint.data)))
-        return [self._effects_times(slice(k, k + 1), ones) for k in range(self.model.predictors)]
+    def _index(self) -> Index:
+        """Each row's effects, counted from the first. A curve's are the coefficients of its B-splines."""
+        return np.ascontiguousarray(self.joint.index - self.model.population)
 
-    def _effects_times(self, predictors: slice, weight: Array) -> Any:
-        """The sum of those predictors' designs, each with its rows times a row of `weight`."""
+    @property
+    def _size(self) -> int:
+        """How many such effects there are."""
+        return self.model.dim - self.model.population if self._fold is None else self._fold.shape[1]
+
+    @cached_property
+    def _pattern(self) -> tuple[Index, Index] | tuple[None, None]:
+        """For each of them, where its run starts in a list of those that share a row with it; and that list."""
+        if self._size <= _MOST_DENSE:
+            return None, None
         from scipy.sparse import csr_array
 
-        model = self.model
-        index = self.joint.index[predictors].swapaxes(0, 1)
-        rows = len(self.joint.data)
-        entries = weight.T[..., None] * self.joint.values[:, None]
-        parts = entries.ravel(), index.ravel() - model.population, np.arange(rows + 1) * index[0].size
-        return csr_array(parts, (rows, model.dim - model.population if self._fold is None else self._fold.shape[1]))
+        index = self._index.swapaxes(0, 1)
+        parts = np.ones(index.size, bool), index.ravel(), np.arange(len(index) + 1) * index[0].size
+        design = csr_array(parts, (len(index), self._size))
+        pattern = (design.T @ design).tocsr()
+        pattern.sort_indices()
+        return pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp)
 
     @cached_property
     def _fold(self) -> Any:
@@ -208,24 +220,29 @@ class WeightedLeastSquares:
         return self._curvature(Weights(self.joint.likelihood.a[None]))
 
     def _curvature(self, weight: Weights) -> HessianBlocks:
-        predictors = range(self.model.predictors)
-        effects = self.model.dim - self.model.population
         if not self.is_dense:
             parts = [self.columns.gram_diagonal(each).array * self.whitener.array**2 for each in weight.diagonal]
             return HessianBlocks(Diagonal(np.concatenate(parts)), np.empty((0, len(self.position))), None, weight)
         by_coefficients = self._by_coefficients(weight)
-        if not effects:
+        if not self.model.blocks:
             return HessianBlocks(Dense(by_coefficients), np.empty((0, len(by_coefficients))), None, weight)
         assert self._whitened is not None
-        mixed = []
-        by_effects = None
-        for k in predictors:
-            weighted = self._effects_times(slice(None), weight.column(k))
-            mixed.append(weighted.T @ self._whitened.array)
-            part = self._effects[k].T @ weighted
-            by_effects = part if by_effects is None else by_effects + part
-        by_effects = self._folded(self._folded(by_effects).T)
-        return HessianBlocks(Dense(by_coefficients), self._folded(np.hstack(mixed)), by_effects, weight)
+        size = self._size
+        starts, places = self._pattern
+        entries = np.zeros(size**2 if places is None else len(places))
+        mixed = np.zeros((size, self.model.predictors, self.columns.shape[1]))
+        rows = self._index, np.ascontiguousarray(self.joint.values), self._whitened.array
+        for k in range(self.model.predictors):
+            _sparse.add_rows(*rows, weight.column(k), k, mixed[:, k], entries, starts, places)
+        if places is None:
+            by_effects = entries.reshape(size, size)
+        else:
+            from scipy.sparse import csr_array
+
+            by_effects = csr_array((entries, places, starts), (size, size))
+        if self._fold is not None:
+            by_effects = self._fold @ (self._fold @ by_effects).T
+        return HessianBlocks(Dense(by_coefficients), self._folded(mixed.reshape(size, -1)), by_effects, weight)
 
     def _by_coefficients(self, weight: Weights) -> Array:
         """The Hessian in the whitened coefficients of all predictors, as one square array."""
@@ -276,7 +293,8 @@ class WeightedLeastSquares:
         else:
             slopes = [self._whitened.adjoint(pull)]
         if self.model.blocks:
-            slopes.append(self._folded(pull @ self._effects[0]))
+            pulls = pull[:, None] * self.joint.values
+            slopes.append(self._folded(np.bincount(self._index.ravel(), pulls.ravel(), self._size)))
         return SumOfSquares(x, self.contract, *self._unit_blocks, np.concatenate(slopes), float(pull @ residual) / 2)
 
     @cached_property
@@ -287,3 +305,8 @@ class WeightedLeastSquares:
             if by_effects is None
             else (by_coefficients, Dense(mixed), compact(by_effects))
         )
+
+
+def _for_each(predictors: int, matrix: Array) -> Any:
+    """The matrix, once for each predictor, down a diagonal."""
+    return matrix if predictors == 1 else np.kron(np.eye(predictors), matrix)

@@ -4,14 +4,15 @@ A result saves those arrays, since another processor or version would fit a slig
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastprox._numerics.operators import Dense, Diagonal, Operator, Sparse
-from fastprox._validation.checks import Array
+from fastprox._validation.checks import Array, frozen
 from fastprox.regression.joint import SumOfSquares
 from fastprox.regression.reparameterisation.coordinates import Conditional
 
@@ -20,7 +21,8 @@ _OF_PILOT = ("centre", "curvature", "mixing")
 _OF_SPARSE = ("data", "indices", "indptr")
 
 
-class Pilot(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pilot:
     """`centre` is near the mode of u, and `curvature` is the Hessian there in `coordinates.outer`.
 
     `other_modes` are points x at which the fit ended when it began near a prior that the data contradict.
@@ -38,10 +40,10 @@ class Pilot(NamedTuple):
         """The coordinates that the chains run in."""
         return replace(self.coordinates, mixing=self.mixing)
 
-    @property
+    @cached_property
     def point(self) -> Array:
         """The centre, as x."""
-        return self.coordinates.leave(self.centre[None])[0]
+        return frozen(self.coordinates.leave(self.centre[None])[0])
 
 
 def arrays_of(pilot: Pilot) -> dict[str, NDArray]:
@@ -65,7 +67,7 @@ def with_arrays(pilot: Pilot, arrays: Mapping[str, NDArray]) -> Pilot | None:
     pairs = zip(coordinates.laws.groupings, coordinates.model.blocks, strict=True)
     if not all(0 <= (law.pivot or 0) < block.levels for law, block in pairs):
         return None
-    saved = pilot._replace(coordinates=coordinates, **rest)
+    saved = replace(pilot, coordinates=coordinates, **rest)
     return saved if arrays_of(saved).keys() == arrays.keys() else None
 
 

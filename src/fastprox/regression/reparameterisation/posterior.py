@@ -1,5 +1,6 @@
 """A regression as the normal form that samplers see."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -131,7 +132,7 @@ def pilot_of(joint: Joint) -> Pilot:
             return pilot
         # No dense preconditioner will undo the correlations of the scales, so the map does.
         values, vectors = np.linalg.eigh(pilot.curvature)
-        return pilot._replace(mixing=vectors / np.sqrt(values.clip(_FLATTEST)) @ vectors.T)
+        return replace(pilot, mixing=vectors / np.sqrt(values.clip(_FLATTEST)) @ vectors.T)
 
 
 def conditional_form(joint: Joint, pilot: Pilot) -> NormalForm:
