@@ -70,7 +70,7 @@ class Joint:
 
     def effects(self, x: Array) -> Array:
         """The effects' part of that."""
-        return np.einsum("kiw,iw->ki", self.model.extended(x)[self.index], self.values)
+        return np.einsum("kiw,iw->ki", self.model.extended(x).take(self.index), self.values)
 
     def compile(self, squares: SumOfSquares | None = None, rounded: bool = False) -> Density:
         """The compiled potential. `squares` replaces the pass over the rows; `rounded` smooths the priors' kinks."""
@@ -150,11 +150,13 @@ class Smoothed(NamedTuple):
 
     def _averages(self, points: Array, gradient: bool) -> tuple[Array, Array]:
         count, dim = self.offsets.shape
+        if count == 1:
+            return evaluate_points(self.density, points + self.offsets, True, gradient)
         shifted = (points[:, None] + self.offsets).reshape(-1, dim)
         values, gradients = evaluate_points(self.density, shifted, True, gradient)
         if gradient:
-            gradients = gradients.reshape(-1, count, dim).mean(axis=1)
-        return values.reshape(-1, count).mean(axis=1), gradients
+            gradients = gradients.reshape(-1, count, dim).sum(axis=1) / count
+        return values.reshape(-1, count).sum(axis=1) / count, gradients
 
 
 def normal_offsets(dim: int, start: int) -> Array:

@@ -276,11 +276,11 @@ class Priors:
         """For each standard law, the precision of a normal one that is centred alike and pulls about as hard at z."""
         kinds = self._kinds
         shapes = self._shapes[:, 0]
-        others = np.where(kinds == Kind.LAPLACE, (z**2 + 0.5) ** -0.5, 1 / shapes)
-        return np.where(kinds == Kind.STUDENT, (shapes + 1) / (shapes + z**2), others)
+        others = np.where(kinds == int(Kind.LAPLACE), (z**2 + 0.5) ** -0.5, 1 / shapes)
+        return np.where(kinds == int(Kind.STUDENT), (shapes + 1) / (shapes + z**2), others)
 
     def compile(self, dim: int, rounded: bool = False) -> Density:
         """With `rounded`, a Laplace law's |z| becomes sqrt(z^2 + 1/2), which has the same tails and no kink."""
         matrix, shift = self.standardiser
-        kinds = np.where(rounded & (self._kinds == Kind.LAPLACE), Kind.ROUNDED_LAPLACE, self._kinds)
+        kinds = np.where(self._kinds == int(Kind.LAPLACE), int(Kind.ROUNDED_LAPLACE), self._kinds) if rounded else self._kinds
         return _joint.Priors(dim, matrix.compile(shift), kinds, self._shapes)

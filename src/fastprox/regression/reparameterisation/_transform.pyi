@@ -1,3 +1,5 @@
+from numpy.typing import NDArray
+
 from fastprox._native.compiled import Compiled
 from fastprox._native.density import Density
 from fastprox._native.readout import Readout
@@ -9,3 +11,4 @@ class Reparameterised(Density):
 
 class Reported(Readout):
     def __init__(self, dim: int, last: Stage, shared: int, outer: int) -> None: ...
+    def of(self, u: NDArray) -> NDArray: ...

@@ -1,8 +1,10 @@
 """A change of variables from a chain's coordinates u to the reported x, as a sequence of stages."""
+import numpy as np
+
 from fastprox._native.density cimport Density, Query
-from fastprox._native.memory cimport take
+from fastprox._native.memory cimport Table, aligned, load_lane, store_lane, table_of, take
 from fastprox._native.readout cimport Readout
-from fastprox._native.simd.lanes cimport fill, vec
+from fastprox._native.simd.lanes cimport LANES, fill, vec
 from fastprox._native.streams cimport Stream
 
 
@@ -114,3 +116,25 @@ cdef class Reported(Readout):
         for g in range(groups):
             point = Point(<vec*>u + g * self.dim, outer, x + g * self.dim, shared)
             run_forward(self.last, &point, tape, NULL, scratch)
+
+    def of(self, u):
+        """x at each row of a (points, dim) array."""
+        x = np.empty((len(u), self.dim))
+        buffer = np.empty((2 * self.dim + self.scratch) * LANES + 8)
+        cdef Table given = table_of(u), found = table_of(x)
+        if given.columns != self.dim:
+            raise ValueError(f"expected {self.dim} columns")
+        cdef Py_ssize_t count = len(u), first = 0, slot, lanes
+        cdef vec* scratch = aligned(buffer)
+        cdef vec* inner = take(&scratch, self.dim)
+        cdef vec* outer = take(&scratch, self.dim)
+        with nogil:
+            while first < count:
+                lanes = min(LANES, count - first)
+                for slot in range(LANES):
+                    load_lane(inner, slot, given, first + min(slot, lanes - 1))
+                self.apply(1, inner, NULL, outer, NULL, scratch)
+                for slot in range(lanes):
+                    store_lane(outer, slot, found, first + slot)
+                first += lanes
+        return x

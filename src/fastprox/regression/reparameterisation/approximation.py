@@ -45,14 +45,14 @@ class Approximation:
             slice(b.effects.start - model.population, b.effects.stop - model.population) for b in model.blocks
         ]
         self.covariances = [block.covariance(x) for block in model.blocks]
-        self.precisions: list[Any] = [np.linalg.inv(covariance) for covariance in self.covariances]
+        self.precisions: list[Any] = [1 / each if len(each) == 1 else np.linalg.inv(each) for each in self.covariances]
         curves = len(model.data.curves)
         self.information = [dense(by_effects[part, part])[None] for part in self.parts[:curves]]
         self.information += [
             diagonal_blocks(by_effects, part.start, part.start, block.levels, block.q)
             for part, block in zip(self.parts[curves:], model.blocks[curves:], strict=True)
         ]
-        rhs = np.column_stack([mixed, gradient[model.population :]])
+        rhs = np.concatenate([mixed, gradient[model.population :, None]], axis=1)
         solved = self.solve_among(range(len(self.parts)), rhs) if model.blocks else rhs
         self.response = solved[:, :-1]
         self.z = model.priors.standardised(x)
@@ -108,15 +108,29 @@ class Approximation:
         pull = problem.prior.adjoint(self.stiffness * self.z)
         if not problem.is_dense:
             scale = (self.marginal.array + self.prior_precision) ** -0.5
-            basis: Operator = Sparse(problem.expand.array.multiply(scale).tocsr())
+            scaled = Sparse(problem.expand.array.multiply(scale).tocsr())
             rows = self.relative_variances(self.marginal.array * scale**2, {}, 1)
-            return CoefficientLaw(basis, centre, self.prior_precision * scale**2, pull * scale), rows
+            return CoefficientLaw(scaled, centre, self.prior_precision * scale**2, pull * scale), rows
         root = self._root @ self._axes()
         data = np.einsum("jk,jk->k", root, self.marginal.array @ root)
         prior = np.einsum("jk,jk->k", root, self.prior_precision @ root).clip(0, 1)
         responses = {index: self.response[part] @ root for index, part in enumerate(self.parts)}
-        # The free coefficients follow the outer ones, as they do in the normal approximation. But far out in a loose
-        # one's tail its rows have no weight, so nothing follows it.
+        basis = problem.expand.array @ root
+        if len(widths):
+            outer = problem.position[problem.outer]
+            columns = self._outer_columns(root, widths)
+            basis = np.hstack([basis, columns])
+            origins = np.nan_to_num(self.model.lower[outer], neginf=0)
+            centre -= columns @ ((self.x[outer] - origins) / widths)
+            centre[outer] = origins
+        return CoefficientLaw(Dense(basis), centre, prior, pull @ root), self.relative_variances(data, responses, 1)
+
+    def _outer_columns(self, root: Array, widths: Array) -> Array:
+        """How all coefficients move with each outer one, which the free ones follow as in the normal approximation.
+
+        But far out in a loose one's tail its rows have no weight, so nothing follows it.
+        """
+        problem = self.problem
         outer = problem.position[problem.outer]
         moves = np.eye(len(root))[:, problem.outer]
         moves *= widths / np.diag(problem.expand.array[outer][:, problem.outer])
@@ -124,11 +138,7 @@ class Approximation:
         columns = problem.expand.array @ moves
         for at in np.flatnonzero(problem.loose[problem.outer]):
             columns[:, at] = widths[at] * (np.arange(len(columns)) == outer[at])
-        basis = Dense(np.hstack([problem.expand.array @ root, columns]))
-        origins = np.nan_to_num(self.model.lower[outer], neginf=0)
-        centre -= columns @ ((self.x[outer] - origins) / widths)
-        centre[outer] = origins
-        return CoefficientLaw(basis, centre, prior, pull @ root), self.relative_variances(data, responses, 1)
+        return columns
 
     def _axes(self) -> Array:
         """Turn the whitened coefficients so that those whose variance depends on uncertain scales stand apart."""
@@ -166,7 +176,7 @@ class Approximation:
             through_effects += factors[-1] @ self.covariances[index].ravel()
         noise = np.maximum(precision - through_effects, _LEAST_SHARE * through_effects + 1e-100)[:, None]
         rows = np.hstack([noise * self._noise_factors, *factors]) / (noise + through_effects[:, None])
-        return rows.reshape(count // pooled, pooled, rows.shape[1]).mean(axis=1)
+        return rows.reshape(count // pooled, pooled, rows.shape[1]).sum(axis=1) / pooled
 
     @cached_property
     def _noise_factors(self) -> Array:

@@ -6,7 +6,8 @@ on, each entry has the same place as the entry of x that it makes.
 
 import itertools
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -182,16 +183,23 @@ class Conditional(Coordinates):
         return slice(len(self.laws.coefficients.prior), self.model.population)
 
     def density(self, joint: Density) -> Density:
-        return Reparameterised(joint, self.stages(), self.shared, self.model.population)
+        return Reparameterised(joint, self.stages, self.shared, self.model.population)
 
     def readout(self) -> Reported:
-        return Reported(self.model.dim, self.stages(), self.shared, self.model.population)
+        return Reported(self.model.dim, self.stages, self.shared, self.model.population)
+
+    def leave(self, u: Array) -> Array:
+        return self.readout().of(np.ascontiguousarray(u))
 
     @property
     def shared(self) -> int:
         """How many numbers the stages pass on to one another."""
         return sum(self.laws.variances.shape)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "stages"}
+
+    @cached_property
     def stages(self) -> Stage:
         model = self.model
         chart = self.chart
@@ -207,7 +215,7 @@ class Conditional(Coordinates):
             stage = _scales.Dispersion(stage, start, start, model.lower[start], power)
         for at in model.unordered[bool(power) :]:
             stage = _scales.Parameter(stage, at, *_origin_and_unit(model, at))
-        components = np.cumsum([int(bool(power)), *(block.q**2 for block in model.blocks)]).tolist()
+        components = list(itertools.accumulate((block.q**2 for block in model.blocks), initial=int(bool(power))))
         for block, centring, component in zip(model.blocks, chart.centrings, components, strict=False):
             at = block.scales.start
             lower = model.lower[block.scales][: block.q]

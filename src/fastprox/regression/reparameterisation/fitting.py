@@ -74,10 +74,17 @@ def _fit(problem: WeightedLeastSquares) -> Pilot:
     centrings = tuple(_centring(model, block, grouping.values) for block, grouping in pairs)
     outer = problem.position[problem.outer]
     chart = Chart(problem.anchor, problem.position, outer, widths, centrings, _is_polar(joint))
-    pilot, potential = _laplace_fit(problem, chart, x, checks_propriety=True)
+    is_refined = bool(model.blocks) and not model.family.is_squares
+    # Variational rounds need only a rough start. But a fit that shows vanishing noise, or is weighed, must settle.
+    is_rough = is_refined and model.family.is_log_concave and not (model.family.noise_can_vanish or model.data.curves)
+    pilot, potential = _laplace_fit(problem, chart, x, checks_propriety=True, is_rough=is_rough)
+    starts = _starts_in_other_modes(problem, pilot.point, x)
+    if starts and is_rough:
+        pilot, potential = _laplace_fit(problem, chart, pilot.point)
+        starts = _starts_in_other_modes(problem, pilot.point, x)
     propriety.check_tails(problem, pilot.point)
     fits = [(pilot, potential)]
-    starts = _starts_in_other_modes(problem, pilot.point, x) + _starts_from_other_rows(joint, pilot.point)
+    starts += _starts_from_other_rows(joint, pilot.point)
     fits += [_laplace_fit(problem, chart, start) for start in starts]
     if not model.family.is_log_concave:
         best = max(fits, key=lambda fit: _log_mass(*fit))[0]
@@ -89,13 +96,13 @@ def _fit(problem: WeightedLeastSquares) -> Pilot:
     x = pilot.point
     spread = potential.offsets
     offsets = potential.offsets
-    if model.blocks and not model.family.is_squares:
+    if is_refined:
         offsets = normal_offsets(model.dim, model.population)
         for _ in range(_VARIATIONAL_ROUNDS):
             spread = pilot.coordinates.leave(pilot.centre + offsets) - x
-            pilot, potential, is_settled = _round(problem, chart, x, x, spread, offsets)
+            pilot, potential, distance = _round(problem, chart, x, x, spread, offsets)
             x = pilot.point
-            if is_settled:
+            if distance < 1:
                 break
     pilot = _with_marginals(pilot, potential)
     upper = _with_upper_sds(pilot)
@@ -168,16 +175,16 @@ def _check_size(model: Model) -> None:
 
 
 def _laplace_fit(
-    problem: WeightedLeastSquares, chart: Chart, x: Array, checks_propriety: bool = False
+    problem: WeightedLeastSquares, chart: Chart, x: Array, checks_propriety: bool = False, is_rough: bool = False
 ) -> tuple[Pilot, Smoothed]:
     """Rounds from the (dim,) point x until the scales settle. It returns the last pilot, and the potential of its u."""
     none = np.zeros((1, len(x)))
     masses = []
     for round_ in range(_ROUNDS):
-        pilot, potential, is_settled = _round(problem, chart, x, x, none, none, checks_propriety and round_ == 0)
+        pilot, potential, distance = _round(problem, chart, x, x, none, none, checks_propriety and round_ == 0)
         x = pilot.point
         propriety.check_noise(problem.joint, x)
-        if is_settled:
+        if distance < (np.inf if is_rough else 1):
             break
         if problem.model.data.curves:
             # Curves that can stand in for one another may pass a wave back and forth for ever.
@@ -202,8 +209,8 @@ def _round(
     spread: Array,
     offsets: Array,
     checks_propriety: bool = False,
-) -> tuple[Pilot, Smoothed, bool]:
-    """Build the laws at x's scales, and seek the mode from those of `guess`. It is settled if that is near.
+) -> tuple[Pilot, Smoothed, float]:
+    """Build the laws at x's scales, and seek the mode from those of `guess`. `fit_scales` tells how far that is.
 
     The potentials are averaged over the same few points, which are `spread` in x and `offsets` in u.
     """
@@ -217,8 +224,8 @@ def _round(
     start = np.zeros(model.dim)
     start[coordinates.outer] = outer
     potential = Smoothed(coordinates.density(joint.compile(squares, rounded=True)), offsets)
-    centre, curvature, is_settled = fit_scales(potential, start, coordinates.outer, len(chart.widths))
-    return Pilot(coordinates, squares, centre, curvature), potential, is_settled
+    centre, curvature, distance = fit_scales(potential, start, coordinates.outer, len(chart.widths))
+    return Pilot(coordinates, squares, centre, curvature), potential, distance
 
 
 def _with_marginals(pilot: Pilot, potential: Smoothed) -> Pilot:

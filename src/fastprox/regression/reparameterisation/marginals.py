@@ -4,6 +4,7 @@ A log scale has a long tail on the left and a stiff one on the right, and one st
 """
 
 import math
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,6 +28,8 @@ _SLOPES = 0.1, 1e3
 MOST_FITTED = 64
 _FIRST = _KNOTS[0] - 2.5 * _SPACING  # where the first piece begins
 _INVERSION_STEPS = 10
+# From values at the four middle probes to the coefficients of their least-squares parabola.
+_PARABOLA = np.linalg.pinv(np.vander(np.sinh([-0.75, -0.25, 0.25, 0.75]), 3))
 
 
 class Marginals(NamedTuple):
@@ -77,6 +80,7 @@ def _cubic(pieces: Array, z: Array | float) -> Array:
     return pieces[..., 0] + z * (pieces[..., 1] + z * (pieces[..., 2] + z * pieces[..., 3]))
 
 
+@cache
 def _places(probes: int, finer: int = 1) -> Array:
     """Where the probes lie, in standard deviations: half of one apart at the centre, then ever further apart."""
     end = (probes - 1) / 4
@@ -110,9 +114,9 @@ def _quantiles(potentials: Array) -> Array:
     if not np.isfinite(potentials[inner]).all():
         return _KNOTS
     # The signed root of a potential is nearly linear, once it is measured from its least value.
-    bend, slope, level = np.polyfit(probes[inner], potentials[inner], 2)
-    mode = np.clip(-slope / (2 * bend), -1, 1) if bend > 0 else 0
-    least = min(level + mode * (slope + bend * mode), potentials.min())
+    bend, slope, level = _PARABOLA @ (potentials[inner] - potentials[inner].min())
+    mode = min(max(-slope / (2 * bend), -1), 1) if bend > 0 else 0
+    least = min(potentials[inner].min() + level + mode * (slope + bend * mode), potentials.min())
     roots = np.sign(probes - mode) * np.sqrt(2 * np.fmin(potentials - least, 1e3))
     density = np.exp(-0.5 * np.interp(grid, probes, roots) ** 2) + 1e-300
     masses = np.diff(grid) * (density[1:] + density[:-1])

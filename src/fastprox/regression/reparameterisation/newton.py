@@ -57,7 +57,8 @@ def fit_given_scales(
     search = _GivenScales(problem, spread, _EXACT if is_exact else _CLOSE)
     point = search.at(x)
     propriety.check_finite(point.value, point.gradient)
-    is_quadratic = model.family.is_squares and model.priors.are_normal
+    laws = model.priors.laws[model.coefficients]
+    is_quadratic = model.family.is_squares and all(law is None or law.name == "norm" for law in laws)
     x = x + search.step_from(point) if is_quadratic else search.minimise(point, _NEWTON_STEPS).x
     if may_be_unbounded:
         propriety.check_direction(problem, x, search.approximation.step)
@@ -78,13 +79,12 @@ class _Scales(_Fit):
     def step_from(self, point: Point) -> Array:
         step = np.zeros(len(point.x))
         slope = point.gradient[self.outer]
-        probes = np.tile(point.x, (len(slope), 1))
-        probes[:, self.outer] += _PROBE * np.eye(len(slope))
+        probes = point.x + _PROBE * np.eye(len(slope), len(step), self.outer.start)
         differences = (self.potential.evaluate(probes)[1][:, self.outer] - slope) / _PROBE
         if not np.isfinite(differences).all():
             return step
         bends, axes = np.linalg.eigh((differences + differences.T) / 2)
-        bends = abs(bends).clip(0.05)  # a log scale's standard deviation is seldom over four
+        bends = np.maximum(abs(bends), 0.05)  # a log scale's standard deviation is seldom over four
         self.curvature = (axes * bends) @ axes.T
         newton = -axes @ (slope @ axes / bends)
         if -slope @ newton >= _CLOSE / 10:
@@ -98,10 +98,11 @@ class _Scales(_Fit):
         return bool((abs(moved.x - self.start)[self.outer] <= _TRUSTED * self.reach).all())
 
 
-def fit_scales(potential: Smoothed, start: Array, outer: slice, coefficients: int) -> tuple[Array, Array, bool]:
+def fit_scales(potential: Smoothed, start: Array, outer: slice, coefficients: int) -> tuple[Array, Array, float]:
     """Newton's method in the outer entries of u, of which the first so many are `coefficients`.
 
-    Returns the point, the Hessian in those entries, and whether the start was already near.
+    Returns the point, the Hessian in those entries, and how far the search went: at most 1 if the start was already
+    near, and infinity if an entry moved by more than one step may.
     """
     count = outer.stop - outer.start
     reach = np.full(count, _REACH)
@@ -109,5 +110,5 @@ def fit_scales(potential: Smoothed, start: Array, outer: slice, coefficients: in
     search = _Scales(potential, start, outer, reach)
     u = search.minimise(search.at(start), _OUTER_STEPS).x if count else start
     move = (u - start)[outer]
-    is_near = move @ search.curvature @ move < _CLOSE * max(1, count) and (abs(move) < reach).all()
-    return u, search.curvature, bool(is_near)
+    distance = move @ search.curvature @ move / (_CLOSE * max(1, count))
+    return u, search.curvature, float(distance) if (abs(move) < reach).all() else np.inf

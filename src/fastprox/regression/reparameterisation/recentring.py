@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastprox._engine.chains import Chains
-from fastprox._engine.engine import read_out
 from fastprox._native.density import Density
 from fastprox._numerics.coordinates import Coordinates
 from fastprox._validation.checks import Array
@@ -26,7 +24,7 @@ class Recentred(Coordinates):
         return self.inner.enter(_moved(self.model, x, to_centred=True))
 
     def readout(self) -> Reported:
-        stages = _stages(self.model, self.inner.stages(), to_centred=False)
+        stages = _stages(self.model, self.inner.stages, to_centred=False)
         return Reported(self.model.dim, stages, self.inner.shared, self.model.population)
 
 
@@ -54,7 +52,7 @@ def centre(model: Model, x: Array) -> Array:
 def _moved(model: Model, x: Array, to_centred: bool) -> Array:
     readout = Reported(model.dim, _stages(model, _scales.Given(model.dim), to_centred), _shared(model), 0)
     points = np.ascontiguousarray(x).reshape(-1, model.dim)
-    return read_out(readout, Chains.begin(points, np.random.default_rng(0))).reshape(np.shape(x))
+    return readout.of(points).reshape(np.shape(x))
 
 
 def _stages(model: Model, stage: Stage, to_centred: bool) -> Stage:
