@@ -66,6 +66,7 @@ def assert_rows_stand_alone(model, data=D):
 @pytest.mark.parametrize(
     "terms",
     [
+        *("x * z * k", "g + x:z + h", "0 + x + g + h", "C(a) + C(p) + C(k / 10 // 1)", "C(u, levels=[1, 0.0])"),
         *("x * g", "0 + g:h", "g / x", "x %in% g", "x + -1", "x - 0", "[x + z]:g", "2:x + z", "{x + z}:g"),
         *("(x + g + z + h)**3", "(x:g + z + h)^2 - z:h", "g * h * x - g", "(x + g) / (z + h)", "Q('x'):C(u)"),
         *("C(g, contr.sum):x", "0 + C(g, Sum)", "C(g, contr.treatment('b'))", "C(g, Treatment(reference='c'))"),

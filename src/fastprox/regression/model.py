@@ -124,8 +124,12 @@ class Data:
 
     def take(self, rows: Any) -> Self:
         """The rows that a slice, a mask or an array of positions selects."""
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        is_gathered = self.design.is_dense and isinstance(rows, np.ndarray)  # `take` is the faster for short rows
+        design = type(self.design)(self.design.array.take(rows, axis=0) if is_gathered else self.design.array[rows])
         groupings = tuple(replace(each, level=each.level[rows], values=each.values[rows]) for each in self.groupings)
-        return type(self)(type(self.design)(self.design.array[rows]), self.response.take(rows), groupings, self.splits)
+        return type(self)(design, self.response.take(rows), groupings, self.splits)
 
     @property
     def columns(self) -> list[slice]:

@@ -42,7 +42,8 @@ class Mean(NamedTuple):
         largest = logs.max(axis=1)
         with np.errstate(all="ignore"):
             logs -= np.where(np.isfinite(largest), largest, 0)[:, None]
-            batches = np.exp(logs, out=logs).reshape(len(logs), BATCHES, -1).mean(axis=2).T
+            runs = np.exp(logs, out=logs).reshape(len(logs), BATCHES, -1)
+            batches = np.einsum("ibk->ib", runs).T / runs.shape[2]  # `mean` is slow along so short an axis
             mean = batches.mean(axis=0)
             return cls(largest + np.log(mean), batches / mean)
 

@@ -52,6 +52,9 @@ def residuals_of(terms: FormulaTerms, matrix: Any, counts: Array, centre_all: bo
 
     Columns with only the intercept below them are left out, unless they lie below another or `centre_all`.
     """
+    are_columns = all(len(term) < 2 and all(each.is_column for each in term) for term in terms.terms)
+    if terms.has_intercept and are_columns and not (centre_all and terms.factors):
+        return Residuals({}, {}, [])
     weights = counts / max(counts.sum(), 1e-300)
     parts = parts_of(terms, _hand_made_intercept(terms, matrix, weights))
     below = list(below_each(parts))
@@ -183,13 +186,8 @@ def _side_by_side(blocks: Sequence[Any]) -> Any:
 
 
 def _by_row(entries: Sequence[tuple[Array, Any, Any]], parts: Sequence[Part], width: int) -> dict[int, Addition]:
-    from scipy.sparse import csr_array
-
     values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-    matrix = csr_array((values, (rows, columns)), (width, width))
-    spans = {row: slice(*matrix.indptr[row : row + 2]) for part in reversed(parts) for row in part.columns}
-    return {
-        row: Addition(matrix.indices[span].astype(np.intp), matrix.data[span])
-        for row, span in spans.items()
-        if span.stop > span.start
-    }
+    order = np.lexsort((columns, rows))
+    starts = np.searchsorted(rows[order], np.arange(width + 1))
+    runs = {row: order[starts[row] : starts[row + 1]] for part in reversed(parts) for row in part.columns}
+    return {row: Addition(columns[run].astype(np.intp), values[run]) for row, run in runs.items() if len(run)}

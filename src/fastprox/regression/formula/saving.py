@@ -28,7 +28,7 @@ from fastprox.regression.formula.specification import Column, Specification, col
 from fastprox.regression.formula.splines import Knots
 from fastprox.regression.formula.syntax import SmoothTerm
 from fastprox.regression.formula.table import Table, Template
-from fastprox.regression.formula.terms import FormulaTerms, formulaic
+from fastprox.regression.formula.terms import FormulaTerms, require_formulaic
 from fastprox.regression.model import Data, Grouping, Layout
 from fastprox.regression.naming import names_of, variables_of
 
@@ -146,7 +146,7 @@ def restored(description: dict[str, Any] | None, names: Sequence[str], family: F
         raise ValueError(
             f"This fit's formula could not be saved, since {description['unsaved']!s:.200}; {_BY_THE_MODEL}."
         )
-    formulaic()
+    require_formulaic()
     with _reading(description) as saved:
         specification = _get_specification(saved, family, len(names))
         layout = specification.layout

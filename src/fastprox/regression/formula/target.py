@@ -21,7 +21,7 @@ from fastprox.regression.formula.sides import RightHandSides, check_formulas, pa
 from fastprox.regression.formula.specification import Column, Specification, columns_of, per_row
 from fastprox.regression.formula.syntax import bad_formula, parse
 from fastprox.regression.formula.table import Table
-from fastprox.regression.formula.terms import formulaic
+from fastprox.regression.formula.terms import require_formulaic
 from fastprox.regression.given_priors import with_users_priors
 from fastprox.regression.inputs import check_switch, checked_response
 from fastprox.regression.model import Data, Layout, Outcome
@@ -95,7 +95,7 @@ class Regression(RegressionTarget):
         censored: Any = None,
         parameters: Mapping[str, str] | None = None,
     ) -> None:
-        formulaic()
+        require_formulaic()
         formulas = check_formulas(parameters)
         law = family_of(family, noise_scale, censored is not None, formulas)
         table = Table("data", data, is_fitted=True)

@@ -1,8 +1,9 @@
-"""Design matrices. The factors are evaluated here, and formulaic codes their levels and multiplies them."""
+"""Design matrices. The factors are evaluated here, and formulaic codes contrasts and the products of levels."""
 
 import math
 import operator
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -24,14 +25,11 @@ _MOST_CODED = 8  # formulaic tries every subset of a term's factors that have le
 _MOST_ABSENT_LEVELS = 1000
 
 
-def formulaic() -> Any:
-    try:
-        import formulaic
-    except ImportError:
+def require_formulaic() -> None:
+    if find_spec("formulaic") is None:
         raise ImportError(
             'Regression needs formulaic; install it, or this package with its extra: pip install ".[formula]".'
-        ) from None
-    return formulaic
+        )
 
 
 class FormulaTerms:
@@ -95,8 +93,10 @@ class FormulaTerms:
         for name, factor in self.factors.items():
             values = factor.values(table)
             if isinstance(values, Basis):
+                from formulaic import FactorValues
+
                 columns = {key: factor.numbers(column, table) for key, column in values.columns.items()}
-                found[name] = formulaic().FactorValues(
+                found[name] = FactorValues(
                     columns, kind="numerical", spans_intercept=values.spans_intercept, drop_field=next(iter(columns))
                 )
             elif isinstance(values, Coded):
@@ -108,10 +108,12 @@ class FormulaTerms:
         return found
 
     def _coded(self, expression: Expression, coded: Coded, table: Table) -> Any:
-        from formulaic.transforms import TRANSFORMS, C
-
         column = self._categorical(expression.name, coded, table)
         contrasts = coded.contrasts
+        if contrasts is None and coded.spans_intercept is True:
+            return column
+        from formulaic.transforms import TRANSFORMS, C
+
         if isinstance(contrasts, Contrast):
             namespace, _, member = contrasts.name.partition(".")
             make = operator.attrgetter(member)(TRANSFORMS[namespace]) if member else TRANSFORMS[namespace]
@@ -162,26 +164,49 @@ class FormulaTerms:
             columns = sum(math.prod(max(widths.get(name, 1) - 1, 1) for name in term) for term in terms)
             checks.fits_in_memory(f"{columns} columns for {rows} rows", 2.0 * rows * columns, "use fewer terms")
 
-    def _matrix(self, values: dict[str, Any], table: Table) -> tuple[Any, tuple[str, ...]]:
-        import pandas as pd
+    def _plain_columns(self, term: Term, values: dict[str, Any], rows: int) -> dict[str, Any] | None:
+        """By name, those of a product of numbers, or of one factor's levels beside an intercept; else None.
 
+        Most formulas have no other terms, and formulaic would take longer over them than a small fit does.
+        """
+        names = [each.name for each in term]
+        factors: list[Any] = [values.get(name) for name in names]
+        if all(isinstance(each, np.ndarray) for each in factors):
+            return {":".join(names) or "Intercept": math.prod(factors, start=np.ones(rows))}
+        levels = self.levels.get(names[0], [])
+        is_main_effect = len(term) == 1 and self.has_intercept and not hasattr(factors[0], "__wrapped__")
+        if not is_main_effect or set(map(type, levels)) not in ({str}, {int}, {float}, {bool}):
+            return None
+        codes = values[names[0]].array.codes
+        return {f"{names[0]}[T.{level}]": codes == at for at, level in enumerate(levels) if at}
+
+    def _matrix(self, values: dict[str, Any], table: Table) -> tuple[Any, tuple[str, ...]]:
         if not values:
             return np.ones((table.rows, len(self.terms))), ("Intercept",) * len(self.terms)
-        terms = [[each.name for each in term] for term in self.terms]
-        names = tuple(":".join(term) or "Intercept" for term in terms)
-        are_numbers = all(isinstance(values.get(name), np.ndarray) for term in terms for name in term)
-        if are_numbers and len(set(names)) == len(names):  # formulaic would take longer over them than a small fit
-            self.structure = [(term, [name]) for term, name in zip(terms, names, strict=True)]
+        if self.is_sparse:
+            return self._coded_matrix(values, table)
+        columns: dict[str, Any] = {}
+        structure = []
+        for term in self.terms:
             with np.errstate(all="ignore"):
-                columns = [math.prod(map(values.__getitem__, term), start=np.ones(table.rows)) for term in terms]
-            return _checked(np.array(columns).T, names, table), names
-        library = formulaic()
-        spec = library.ModelSpec(
-            library.SimpleFormula(list(map(_formulaic_term, self.terms))),
+                own = self._plain_columns(term, values, table.rows)
+            if not own or any(name in columns for name in own):
+                return self._coded_matrix(values, table)
+            columns |= own
+            structure.append(([each.name for each in term], list(own)))
+        self.structure = structure
+        return _checked(np.array(list(columns.values()), float).T, tuple(columns), table), tuple(columns)
+
+    def _coded_matrix(self, values: dict[str, Any], table: Table) -> tuple[Any, tuple[str, ...]]:
+        import formulaic
+        import pandas as pd
+
+        spec = formulaic.ModelSpec(
+            formulaic.SimpleFormula(list(map(_formulaic_term, self.terms))),
             na_action="ignore",
             output="sparse" if self.is_sparse else "numpy",
         )
-        materializer = library.materializers.PandasMaterializer(pd.DataFrame(np.empty((table.rows, 0))), values)
+        materializer = formulaic.materializers.PandasMaterializer(pd.DataFrame(np.empty((table.rows, 0))), values)
         try:
             with np.errstate(all="ignore"):
                 result = materializer.get_model_matrix(spec)

@@ -141,8 +141,6 @@ def _integrate_nested(fit: Approximation, index: int, parents: dict[int, Index])
 
     Outer levels share no inner effects, so one solve gives the inner effects' response to all of them.
     """
-    from scipy.sparse import csc_array
-
     blocks = fit.model.blocks
     part = fit.parts[index]
     _, mixed, by_effects, _ = fit.curvature
@@ -153,6 +151,8 @@ def _integrate_nested(fit: Approximation, index: int, parents: dict[int, Index])
     rows = by_effects[part, : part.stop] if index or parents else None
     responses: dict[int, Array] = {}
     if parents:
+        from scipy.sparse import csc_array
+
         inner = fit.entries(list(parents))
         inner_rows = by_effects[inner, : part.stop]
         solved = fit.solve_among(list(parents), inner_rows[:, part] @ _shifts(levels, q))
