@@ -1,6 +1,7 @@
 """Effective sizes and agreement from batch means, which need no stored draws."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -95,9 +96,14 @@ class Batches:
         """(chain, stretch, dim) means of each chain in at most so many stretches. Short chains, being many, get one."""
         count = 1 if self._by_whole_chains else min(most, len(self.done))
         dim = self.done[0].shape[1] // 4
-        lengths = len(self.done) // count + (np.arange(count) < len(self.done) % count)
-        sums = np.add.reduceat([moments[:, :dim] for moments in self.done], lengths.cumsum() - lengths)
-        return sums.swapaxes(0, 1) / lengths[:, None]
+        means = np.zeros((count, len(self.done[0]), dim))
+        batches = iter(self.done)
+        for stretch, mean in enumerate(means):
+            length = len(self.done) // count + (stretch < len(self.done) % count)
+            for moments in islice(batches, length):
+                mean += moments[:, :dim]
+            mean /= length
+        return means.swapaxes(0, 1)
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and variance of all the draws."""

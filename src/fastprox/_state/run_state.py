@@ -20,7 +20,7 @@ from fastprox.samplers import Sampler
 
 # A system may refuse to promise much memory, even if it is never written. So an array of over `_LARGE` numbers asks for
 # spare room only up to one of `_SHARES` of the free memory, though always for `_LEAST_SPARE` so that copies are few.
-_LARGE = 1e7
+_LARGE = 2**25
 _SHARES = 4
 _LEAST_SPARE = 1.25
 UNFINISHED = "it was stopped early"  # the `shortfall` of a fit that is under way

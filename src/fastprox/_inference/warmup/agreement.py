@@ -48,7 +48,8 @@ class Agreement(NamedTuple):
 
 def agreement(positions: Array, *further: Array) -> Agreement:
     """Of (chain, draw, column) series. The `further` ones are judged only column by column."""
-    means, variance, between, drift, _ = series_sums(np.concatenate([positions, *further], axis=2))
+    sums = zip(*map(series_sums, (positions, *further)), strict=True)
+    means, variance, between, drift, _ = (np.concatenate(parts, axis=-1) for parts in sums)
     with np.errstate(all="ignore"):
         shares = (between + 4 * drift**2) / variance
     shares[np.isnan(shares)] = 1

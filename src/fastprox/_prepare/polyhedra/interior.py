@@ -131,7 +131,7 @@ def _least_distance(normals: Array, least: Array) -> Array | None:
 
 
 def _plain_point(polyhedron: Polyhedron, origin: Array | float) -> Array | None:
-    """A point that is well inside every wall, and not much further from `origin` than the nearest.
+    """A point that is well inside every wall, and not much further from an `origin` outside than the nearest.
 
     With equalities, the nearest vertex is the origin of the chains' coordinates, so nothing may stand in for it.
     """
@@ -141,8 +141,10 @@ def _plain_point(polyhedron: Polyhedron, origin: Array | float) -> Array | None:
     unit = polyhedron.scaling.unit
     x = np.clip(origin, polyhedron.lower[:dim], polyhedron.upper[:dim])
     heights = polyhedron.heights(x)
+    errors = np.concatenate([polyhedron.lower - heights, heights - polyhedron.upper])
+    if errors.max() <= 0:
+        return None
     with np.errstate(all="ignore"):
-        errors = np.concatenate([polyhedron.lower - heights, heights - polyhedron.upper])
         errors /= np.tile(unit * row_lengths(under_identity(polyhedron.scaled_matrix)), 2)
         size = errors.max()
         is_near = errors > -_OUT_OF_REACH * size

@@ -121,7 +121,7 @@ class _SweepTuner:
         tuning = self.transition.tuning
         if not tuning.whitens:  # Gibbs has no use for the scales, but a sampler that borrows this tuning has
             mean = self.draws.mean(axis=(0, 1))
-            sd = self.draws.std(axis=(0, 1)) if self.steps else np.ones(form.dim)
+            sd = np.sqrt(series_sums(self.draws)[1]) if self.steps else np.ones(form.dim)
             if self.steps:
                 check_spread(form, mean, sd)
             tuning = Tuning(None, mean, sd)
