@@ -56,6 +56,14 @@ def test_the_like_models_that_are_proper_are_fitted(case):
     assert fp.sample(PROPER[case](), ess=400, rng=0).converged
 
 
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_default_priors_on_a_level_of_one_row_groups_are_refused_as_a_funnel(family):
+    table = TABLE | {"y": np.exp(Y), "f": ROW < 20, "g": np.minimum(ROW, 20 + ROW % 4)}
+    parameters = {"shape" if family == "gamma" else "sigma": "~ f"}
+    with pytest.raises(fp.ConvergenceError, match=r"^Row 0 is in a level of the noise's formula.*funnel.*Merge"):
+        fp.sample(fp.Regression("y ~ 1 + (1 | g)", table, family=family, parameters=parameters), rng=0)
+
+
 def one_tie(**options):
     group = np.maximum(ROW, 1)
     return fp.Regression("y ~ 1 + (1 | g)", {"y": Y[group], "g": group}, **options)

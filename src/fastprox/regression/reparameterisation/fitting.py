@@ -83,6 +83,7 @@ def _fit(problem: WeightedLeastSquares) -> Pilot:
         pilot, potential = _laplace_fit(problem, chart, pilot.point)
         starts = _starts_in_other_modes(problem, pilot.point, x)
     propriety.check_tails(problem, pilot.point)
+    propriety.check_noise_is_told_apart(model, pilot.point)
     fits = [(pilot, potential)]
     starts += _starts_from_other_rows(joint, pilot.point)
     fits += [_laplace_fit(problem, chart, start) for start in starts]

@@ -106,6 +106,28 @@ def _levels(model: Model, columns: np.ndarray, free: np.ndarray) -> Iterator[np.
                 yield rows[move > 0]
 
 
+def check_noise_is_told_apart(model: Model, x: Array) -> None:
+    """Where the mean can fit rows exactly, the mode x puts their noise as low as its formula's priors allow.
+
+    That may be proper, but coordinates that are built there describe only the neck of a funnel.
+    """
+    family = model.family
+    if not (isinstance(family, TracedFamily) and family.noise_formula):
+        return
+    data = model.data
+    predictor = data.predictors(model.extended(x), *model.effects_of(data))[family.noise_formula]
+    usual = next(iter(family.definition._parameters.values())).typical(data.response)[0]
+    is_low = (predictor - usual) * family.definition._dispersion_power / 2 < np.log(_BESIDE_EFFECTS)
+    rows = np.flatnonzero(is_low & (data.response.weights > 0))
+    if len(rows) and spare_rows(model, rows) >= 0:
+        raise ConvergenceError(
+            f"Row {rows[0]} is in a level of the noise's formula whose outcomes the mean, with any varying effects, "
+            "can fit exactly, as it can those of one-row groups. Only the prior keeps the noise there from vanishing, "
+            "so the posterior is a funnel that chains cannot cross. Merge that level with another, or drop its term "
+            "from the formula in parameters."
+        )
+
+
 def check_exact_fit(model: Model) -> None:
     """With nearly as many effects as rows, a tie or two make an exact fit, far from where the pilot settles."""
     family = model.family
