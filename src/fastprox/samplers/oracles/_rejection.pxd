@@ -13,7 +13,7 @@ cdef class Rejection(Oracle):
     cdef object alternative
     cdef double h, patience
     cdef int sample(self, Block* block, const Backward* problem, vec* scratch) noexcept nogil
-    cdef void propose(self, const Block* block, const Backward* problem, const vec* z, const vec* gradient, vec* x,
-                      vec* scratch) noexcept nogil
+    cdef void draw_proposals(self, const Block* block, const Backward* problem, const vec* z, const vec* gradient,
+                             vec* x, vec* scratch) noexcept nogil
     cdef int hand_over(self, Block* block, const vec* y, const vec* z, mask* waiting, vec* scratch) noexcept nogil
     cdef int draw_lane(self, Block* block, Py_ssize_t slot, const vec* y, const vec* z, uint64_t seed) except -1

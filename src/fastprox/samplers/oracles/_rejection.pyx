@@ -87,7 +87,7 @@ cdef class Rejection(Oracle):
             packed_problem.y = z if plane.z == problem.y else gather(&subset, problem.y, d, packed_y)
             # While every lane is waiting, the proposals go straight to where the accepted ones belong.
             x = block.x if is_full and rounds == 0 else packed_x
-            self.propose(&subset.block, &packed_problem, z, gradient, x, scratch)
+            self.draw_proposals(&subset.block, &packed_problem, z, gradient, x, scratch)
             shared_log_uniforms(&subset.block, log_u)
             status = evaluate(self.density, &subset.block, x, value, NULL, scratch)
             if status:
@@ -127,8 +127,8 @@ cdef class Rejection(Oracle):
                 return HOPELESS
         return OK
 
-    cdef void propose(self, const Block* block, const Backward* problem, const vec* z, const vec* gradient, vec* x,
-                      vec* scratch) noexcept nogil:
+    cdef void draw_proposals(self, const Block* block, const Backward* problem, const vec* z, const vec* gradient,
+                             vec* x, vec* scratch) noexcept nogil:
         """Draw x from each lane's Gaussian, a few groups at a time, so that their centres stay in the first cache."""
         cdef Py_ssize_t j, first = 0, d = self.dim, span = max(2 if block.coupled else 1, CENTRES // d // 2 * 2)
         cdef double pull = 1 / problem.h, variance = 1 / (self.tangent.alpha + pull)
