@@ -19,7 +19,7 @@ from scipy import special, stats
 
 import fastprox as fp
 from fastprox.regression import prediction
-from fastprox.regression._sums import add_products, place
+from fastprox.regression._sums import add_products, place, set_product
 from fastprox.regression.population import _normal_mean, population_mean
 
 DATA = table(120, 10).assign(arm=lambda t: np.array(["placebo", "low", "high"])[t.h], ward=lambda t: t.g % 4)
@@ -57,6 +57,30 @@ def test_sparse_products_add_up_at_every_width(draws):
     assert_array_equal(placed.T, x[columns])
     with pytest.raises(IndexError):
         add_products(out, x, rows, columns + 1, values)
+
+
+@pytest.mark.checked
+@pytest.mark.parametrize("draws", [1, 9, 16, 139])
+@pytest.mark.parametrize(("rows", "dim"), [(1, 1), (5, 0), (48, 7), (101, 30)])
+def test_dense_products_match_numpy_in_any_layout(rows, dim, draws):
+    rng = np.random.default_rng(0)
+    wider, x = rng.normal(size=(rows, dim + 2)), rng.normal(size=(dim, draws))
+    for design in (wider[:, 2:], np.asfortranarray(wider)[::-1, :dim]):
+        out = np.full((rows, draws), np.nan)
+        set_product(out, design, x)
+        assert_allclose(out, design @ x, atol=1e-13)
+
+
+@pytest.mark.checked
+def test_rows_are_placed_across_gaps_and_levels():
+    rng = np.random.default_rng(0)
+    x, rows = rng.normal(size=(7, 21)), np.delete(np.arange(60), [3, 20, 21])
+    columns = rng.integers(7, size=len(rows))
+    for levels in (1, 3):
+        table, expected = np.zeros((2, 21, 60, levels))
+        place(table.T[-1], x, rows, columns)
+        expected[:, rows, -1] = x[columns].T
+        assert_array_equal(table, expected)
 
 
 def test_a_fit_predicts_as_its_model_does(model, fit):

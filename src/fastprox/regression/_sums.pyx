@@ -1,15 +1,60 @@
-"""Sparse maps of a dense matrix whose lanes are draws. They add up effects, average over rows, and fill tables."""
+"""Linear maps of a dense matrix whose lanes are draws. They make predictors, average over rows, and fill tables."""
 from libc.string cimport memcpy
 
-from fastprox._native.simd.lanes cimport LANES, fma, splat, vec
+import numpy as np
+
+from fastprox._native.linear cimport Product, multiply
+from fastprox._native.memory cimport aligned
+from fastprox._native.simd.lanes cimport LANES, fill, fma, splat, vec
 
 
 cdef extern from "unaligned.h" nogil:
     vec load "fp_load"(const double* numbers)
+    void load_pairs "fp_load_pairs"(const double** sources, Py_ssize_t at, vec* first, vec* second)
 
 
 cdef enum:
     WIDTH = 4 * LANES  # draws that are summed side by side, in registers
+    ROWS = 48  # of a product, which are made in the first cache and then copied out
+    LINE = 8  # draws in a cache line
+
+
+def set_product(double[:, ::1] out, const double[:, :] design, const double[:, ::1] x):
+    """out = design @ x. On a tile, BLAS spends a quarter of its time repacking both."""
+    cdef Py_ssize_t rows = out.shape[0], draws = out.shape[1], dim = x.shape[0], first = 0, count, tile, top, g, j
+    if design.shape[0] != rows or design.shape[1] != dim or x.shape[1] != draws:
+        raise ValueError("the arrays differ in shape")
+    if dim == 0:
+        out[:] = 0
+        return
+    scratch = np.empty(2 * (dim + ROWS) * LANES + 8)
+    cdef vec* lanes = aligned(scratch)
+    cdef vec* sums = lanes + 2 * dim
+    cdef Product product = Product(NULL, 0, dim, design.strides[0] // 8, design.strides[1] // 8, NULL, False)
+    with nogil:
+        fill(lanes, 0, 2 * dim)
+        while first < draws:
+            count = min(2 * LANES, draws - first)
+            for g in range((count + LANES - 1) // LANES):
+                for j in range(dim):
+                    copy_draws(lanes + g * dim + j, &x[j, first + g * LANES], count - g * LANES)
+            for tile in range((rows + ROWS - 1) // ROWS):
+                top = tile * ROWS
+                product.matrix = &design[top, 0]
+                product.rows = min(<Py_ssize_t>ROWS, rows - top)
+                multiply(&product, (count + LANES - 1) // LANES, lanes, dim, sums, ROWS)
+                for g in range((count + LANES - 1) // LANES):
+                    for j in range(product.rows):
+                        copy_draws(&out[top + j, first + g * LANES], sums + g * ROWS + j, count - g * LANES)
+            first += count
+
+
+cdef inline void copy_draws(void* to, const void* source, Py_ssize_t count) noexcept nogil:
+    """Copy a register's worth at most. A constant size is a single move."""
+    if count >= LANES:
+        memcpy(to, source, sizeof(vec))
+    else:
+        memcpy(to, source, count * sizeof(double))
 
 
 def add_products(
@@ -38,21 +83,36 @@ def add_products(
 
 def place(double[:, :] out, const double[:, ::1] x, const Py_ssize_t[::1] rows, const Py_ssize_t[::1] columns):
     """out[rows[k]] = x[columns[k]] for each k. It suits an `out` whose rows, and not draws, are adjacent in memory."""
-    cdef Py_ssize_t draws = out.shape[1], k, d = 0
-    cdef const double* source
-    check(out, x, rows, columns, rows.shape[0])
+    cdef Py_ssize_t draws = out.shape[1], count = rows.shape[0], stride = out.strides[1] // 8, line, first, k, d
+    cdef const double* sources[LANES]
+    cdef bint is_run
+    check(out, x, rows, columns, count)
     with nogil:
-        while d + 4 <= draws:
-            for k in range(rows.shape[0]):
-                source = &x[columns[k], d]
-                out[rows[k], d] = source[0]
-                out[rows[k], d + 1] = source[1]
-                out[rows[k], d + 2] = source[2]
-                out[rows[k], d + 3] = source[3]
-            d += 4
-        for d in range(d, draws):
-            for k in range(rows.shape[0]):
-                out[rows[k], d] = x[columns[k], d]
+        for line in range((draws + LINE - 1) // LINE):
+            first = line * LINE
+            k = 0
+            while k < count:
+                is_run = out.strides[0] == 8 and k + LANES <= count and first + LINE <= draws
+                for d in range(LANES if is_run else 0):
+                    is_run &= rows[k + d] == rows[k] + d
+                    sources[d] = &x[columns[k + d], first]
+                if is_run:
+                    transpose_line(&out[rows[k], first], stride, sources)
+                    k += LANES
+                    continue
+                for d in range(first, min(first + LINE, draws)):
+                    out[rows[k], d] = x[columns[k], d]
+                k += 1
+
+
+cdef inline void transpose_line(double* out, Py_ssize_t stride, const double** sources) noexcept nogil:
+    """out[d * stride + lane] = sources[lane][d], for a line of draws."""
+    cdef vec one, two
+    cdef Py_ssize_t d
+    for d in range(0, LINE, 2):
+        load_pairs(sources, d, &one, &two)
+        memcpy(out + d * stride, &one, sizeof(vec))
+        memcpy(out + (d + 1) * stride, &two, sizeof(vec))
 
 
 cdef check(

@@ -14,7 +14,7 @@ from fastprox._native.threads import parallel_map
 from fastprox._numerics.operators import Sparse
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
-from fastprox.regression._sums import add_products, place
+from fastprox.regression._sums import add_products, place, set_product
 from fastprox.regression.cells import cells_of
 from fastprox.regression.families.response import Response
 from fastprox.regression.families.special import special
@@ -172,7 +172,7 @@ class Rows:
             if isinstance(self.data.design, Sparse):
                 out[...] = design @ coefficients
             else:
-                np.matmul(design, coefficients, out)
+                set_product(out, design, coefficients)
             if offset is not None:
                 out += offset[:, None]
             add_products(out, lanes, *effects)
