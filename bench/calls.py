@@ -72,6 +72,7 @@ def fits(inputs: Inputs) -> Calls:
     value, gradient = lambda x: np.logaddexp(x, -x).sum(-1), np.tanh
     yield "Potential, batched", sample(partial(fp.Potential, value, gradient, dim=dim, vectorized=True))
     yield "Potential, by point", sample(partial(fp.Potential, value, gradient, dim=dim))
+    yield "Potential, traced", sample(partial(fp.Potential, value, dim=dim))
     yield "Proximal()", sample(gaussian, fp.Proximal())
     yield "MALA()", sample(gaussian, fp.MALA())
 
@@ -82,6 +83,7 @@ def constructors(inputs: Inputs) -> Calls:
     yield "Regression", partial(fp.Regression, inputs.formula + " + (1|g)", inputs.data, family="logistic")
     yield "Gaussian", partial(fp.Gaussian, np.zeros(inputs.dim), inputs.covariance)
     yield "Polytope", partial(fp.Polytope, LinearConstraint(inputs.X[: 4 * inputs.dim], -1, 1))
+    yield "Potential, traced", partial(fp.Potential, lambda x: np.logaddexp(x, -x).sum(), dim=inputs.dim)
     yield "GLM and its mode", lambda: inputs.glm().mode()
 
 
@@ -121,6 +123,21 @@ def results(inputs: Inputs) -> Calls:
         yield diagnostic.__name__, partial(diagnostic, fit.draws)
 
 
+def reports(inputs: Inputs) -> Calls:
+    """What is asked of a formula with groups, and of its fit."""
+    data = inputs.data.assign(arm=inputs.data.x0 > 0)
+    model = fp.Regression(inputs.formula + " + arm + (1|g)", data, family="logistic")
+    fit = inputs.sample(lambda: model)()
+    yield "fit.predict", partial(fit.predict, data[:1000])
+    yield "fit.predict, by level", partial(fit.predict, data, by="g")
+    yield "fit.predict, averaged over groups", partial(fit.predict, data[:1000], groups="average")
+    yield "contrast", partial(fit.contrast, "arm")
+    yield "slope", partial(fit.slope, "x1")
+    yield "plot_effects", partial(fit.plot_effects, "x1")
+    yield "plot_forest", partial(fit.plot_forest, "Intercept|g")
+    yield "plot_predictive, of the prior", model.plot_predictive
+
+
 def mixing(inputs: Inputs) -> Calls:
     dim, fit, points = inputs.dim, inputs.fit, inputs.fit.draws.reshape(-1, inputs.dim)
     gaussian, far = fp.Gaussian(np.zeros(dim), inputs.covariance), np.full(dim, 3.0)
@@ -130,6 +147,8 @@ def mixing(inputs: Inputs) -> Calls:
     yield "coupled, Gaussian", partial(curve, gaussian, fp.MALA(), method="coupling")
     yield "a fit's own chain", partial(curve, inputs.glm(), fit.sampler, tuning=fit.tuning, start=fit.mean)
     yield "distances", lambda: fp.distances(gaussian, fp.Langevin(), start=far, times=np.arange(1, 51)).tv
+    distances = partial(fp.distances, start=far, times=np.arange(0, 51, 5), rng=inputs.rng, progress=False)
+    yield "distances, by coupling", partial(distances, gaussian, fp.LMC(), method="coupling")
     yield "cutoff", partial(fp.cutoff, lambda d: (fp.Gaussian(np.zeros(d)), fp.Langevin(), np.ones(d)), [dim, 10 * dim])
     yield "tv_lower", partial(fp.diagnostics.tv_lower, *np.array_split(points, 2))
     draws = fp.evolve(gaussian, fp.Proximal(0.5), steps=20, chains=1000, start=far, every=1, rng=0).draws
@@ -146,7 +165,7 @@ def bound(inputs: Inputs) -> Calls:
     yield "a wide GLM with one bound", wide.sample(lambda: fp.Composite(wide.glm(), lower=lower))
 
 
-SECTIONS = {section.__name__: section for section in (fits, constructors, chains, results, mixing, bound)}
+SECTIONS = {section.__name__: section for section in (fits, constructors, chains, results, reports, mixing, bound)}
 
 
 def main() -> None:
