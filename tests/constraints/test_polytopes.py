@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.optimize import LinearConstraint, linprog
 
 import fastprox as fp
+from fastprox._prepare.polyhedra import interior
 
 INF = np.inf
 
@@ -104,6 +105,31 @@ def test_an_empty_set_names_the_rows_that_conflict(rows, cause):
 def test_an_unbounded_set_names_its_direction(rows, box, direction):
     with pytest.raises(ValueError, match=f"unbounded.*{direction}"):
         fp.Polytope(rows, names=["a", "b"], **box)
+
+
+@pytest.mark.parametrize("centre", [0, 50])
+def test_a_small_plain_polytope_needs_no_linear_program(centre, monkeypatch):
+    monkeypatch.delattr(interior, "milp")
+    rows = np.random.default_rng(0).normal(size=(30, 5))
+    target = fp.Polytope(LinearConstraint(rows, ub=1 + centre * rows.sum(axis=1)))
+    assert target.potential(target.mode()) == 0
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_least_squares_and_linear_programs_find_the_same_set(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    rows = rng.integers(-2, 3, size=(rng.integers(3, 12), 3))
+    upper = rows @ rng.integers(-2, 3, size=3) + rng.choice([-1, 0, 1, 2], len(rows), p=[0.05, 0.55, 0.2, 0.2])
+
+    def verdict():
+        try:
+            return fp.Polytope(LinearConstraint(rows, ub=upper)).form.dim
+        except ValueError as error:
+            return str(error)
+
+    first = verdict()
+    monkeypatch.setattr(interior, "_FEW_COORDINATES", 0)
+    assert first == verdict()
 
 
 def test_an_unbounded_set_is_fine_under_a_proper_law():

@@ -117,6 +117,8 @@ cdef class Hamiltonian(AdjustedKernel):
                 e[g] = where(less(uniform(block.streams + g), splat(0.05)), 0.25 * e[g], e[g])
                 if flags(~equal(block.tally[g].log_step, splat(0))):
                     e[g] *= exp(block.tally[g].log_step)
+                if self.walls is not None:  # Bounces are followed lane by lane, so padding lanes stay where they are.
+                    e[g] = where(block.live[g], e[g], splat(0))
             if self.rotates:
                 sincos(e[g], sine + g, cosine + g)
         if couples:

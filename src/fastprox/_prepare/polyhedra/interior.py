@@ -27,7 +27,8 @@ _OUT_OF_REACH = 1e15  # times the error to be corrected; larger bounds only upse
 # HiGHS takes a millisecond to start. On a set of up to so many coordinates and rows, least squares is tried first.
 _FEW_COORDINATES, _FEW_ROWS = 64, 2000
 _PLAIN = 1e-4  # its answer counts only with this margin among unit normals, so that no tolerance could decide otherwise
-_MARGIN = 0.02  # a point that it finds is inside each wall by this share of the origin's distance from the furthest
+# A point that it finds is inside each wall by one of these shares of the origin's distance from the furthest wall.
+_MARGINS = (2e-2, 2e-4)
 
 
 class Interior(NamedTuple):
@@ -151,8 +152,11 @@ def _plain_point(polyhedron: Polyhedron, origin: Array | float) -> Array | None:
     if not _PLAIN * abs(x / unit[:dim]).max() < size < np.inf:
         return None
     normals = _inward_normals(polyhedron, *is_near.reshape(2, -1))
-    move = _least_distance(normals, errors[is_near] / size + _MARGIN)
-    return None if move is None else x + size * unit[:dim] * move
+    for margin in _MARGINS:
+        move = _least_distance(normals, errors[is_near] / size + margin)
+        if move is not None:
+            return x + size * unit[:dim] * move
+    return None
 
 
 def _plain_direction(polyhedron: Polyhedron, at_lower: Mask, at_upper: Mask, flat: Mask) -> Array | None:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from fastprox._engine.chains import ACCEPTED, Chains
+from fastprox._engine.kernel import Kernel
 from fastprox._inference.frame import Frame
-from fastprox._inference.plan import Plan, make_plan
+from fastprox._inference.plan import make_plan
 from fastprox._inference.warmup.agreement import Window, strides
 from fastprox._inference.warmup.dispersal import dispersed_starts
 from fastprox._inference.warmup.exploration import adapted
@@ -97,9 +98,9 @@ def _explore(frame: Frame, request: Request) -> Explored:
     return explored
 
 
-def _trial(plan: Plan, chains: Chains, request: Request) -> tuple[Chains, float]:
+def _trial(kernel: Kernel, chains: Chains, request: Request) -> tuple[Chains, float]:
     """The chains after a few moves, and their mean acceptance."""
-    later = request.advance(plan.transition.kernel(), chains, _TRIAL_MOVES)
+    later = request.advance(kernel, chains, _TRIAL_MOVES)
     accepted = later.tally[:, ACCEPTED] - chains.tally[:, ACCEPTED]
     return later, float(accepted.mean() / _TRIAL_MOVES)
 
@@ -111,7 +112,7 @@ def _try_guide(tuned: TunedChains, path: float, request: Request) -> TunedChains
     leaps = max(2, tuned.plan.sampler.leaps)
     path = min(path, leaps * tuned.plan.sampler.step_size)
     guided = tuned.plan.with_tuning(guided=True).using(step_size=path / leaps, leaps=leaps)
-    chains, acceptance = _trial(guided, tuned.chains, request)
+    chains, acceptance = _trial(request.runner.engine(guided).kernel, tuned.chains, request)
     plan = guided if acceptance > _LEAST_ACCEPTANCE else tuned.plan
     return tuned._replace(plan=plan, chains=chains.moved_to(chains.positions))
 
@@ -122,7 +123,7 @@ def _adapt_step(tuned: TunedChains, request: Request) -> TunedChains:
     goal = tuned.plan.transition.acceptance_goal
     chains = tuned.chains
     for adjustment in range(0 if goal is None else _ADJUSTMENTS):
-        chains, acceptance = _trial(tuned.plan.using(step_size=step), chains, request)
+        chains, acceptance = _trial(tuned.plan.using(step_size=step).transition.kernel(), chains, request)
         # A trial knows the acceptance twice as well as one move does, so it earns twice the gain.
         step = min(16.0, adapted(step, 2 * acceptance, 2 * (goal or 0), adjustment))
     return tuned._replace(plan=tuned.plan.using(step_size=step), chains=chains)
