@@ -8,15 +8,15 @@ from fastprox._native.watch cimport HOPELESS, NOT_A_NUMBER, NOT_CONVEX, OK, STOP
 from fastprox._engine.kernel cimport evaluate, shared_log_uniforms
 from fastprox.samplers.moves._proposal cimport propose
 from fastprox.samplers.moves._restricted cimport Restriction, restriction_of
-from fastprox.samplers.oracles._subset cimport SUBSET_ROWS, Subset, gather, return_streams, scatter, select
-from fastprox.samplers.oracles._tangent cimport Plane, take_plane
+from fastprox.samplers.oracles._subset cimport SUBSET_ROWS, Subset, gather, part_of, return_streams, scatter, select
+from fastprox.samplers.oracles._tangent cimport take_plane
 from fastprox._native.simd.lanes cimport (
     LANES, at_most, count, equal, finite, flags, fma, has, keep, less, magnitude, mask, splat
 )
 
 cdef enum:
     HAND_OVER = 256  # the alternative oracle takes over after this many trials, which cost about one of its draws
-    CENTRES = 128  # registers of centres that are made at once, at most 8 kB
+    PART = 128  # registers of each array that proposals are made from at once; four such arrays fill 32 kB
 
 
 cdef class Rejection(Oracle):
@@ -38,8 +38,8 @@ cdef class Rejection(Oracle):
         self.h = step_size
         self.cost = (4 if terms is None else 60) * self.dim
         self.uses(tangent, 2 * self.dim + 1, 1)
-        self.uses(self.density, 7 * self.dim + 9 + SUBSET_ROWS, 2)
-        self.scratch += 2
+        self.uses(self.density, 3 * self.dim + 9 + SUBSET_ROWS, 2)
+        self.scratch = max(self.scratch, 6 * self.dim + 9 + SUBSET_ROWS) + 2  # for the proposals, and the seeds
         self.patience = min(max(5e7 / self.cost, 1e3), 1e6)  # trials per draw
 
     cdef int draw(self, Block* block, const vec* y, vec* scratch) noexcept nogil:
@@ -54,10 +54,10 @@ cdef class Rejection(Oracle):
         if status:
             return status
 
-        cdef Plane packed = take_plane(&scratch, groups, d)
-        cdef vec* packed_y = take(&scratch, groups * d)
         cdef vec* packed_x = take(&scratch, groups * d)
         cdef vec* value = take(&scratch, groups)
+        cdef vec* packed_base = take(&scratch, groups)
+        cdef vec* rises = take(&scratch, groups)
         cdef vec* log_u = take(&scratch, groups)
         cdef mask* waiting = <mask*>take(&scratch, groups)
         cdef vec* packed_waiting = take(&scratch, groups)
@@ -65,15 +65,12 @@ cdef class Rejection(Oracle):
         cdef vec* zeros = take(&scratch, groups)
         cdef vec* spare = scratch  # the selection and the density do not need their scratch between rounds
         cdef vec* selection = take(&scratch, groups * SUBSET_ROWS)
-        cdef Backward packed_problem = problem[0]
         cdef vec* x
-        cdef const vec* z
-        cdef const vec* gradient
         cdef const vec* base
         cdef const mask* trying
         cdef vec gap
         cdef mask wrong
-        cdef Subset subset
+        cdef Subset subset, part
         cdef bint is_full = True
         cdef double rounds = 0, fruitless = 0, fewest = 20 if self.alternative is None else HAND_OVER
 
@@ -82,20 +79,17 @@ cdef class Rejection(Oracle):
             zeros[g] = splat(0)
             is_full &= count(waiting[g]) == LANES
         while select(&subset, block, waiting, selection):
-            z = gather(&subset, plane.z, d, packed.z)
-            gradient = gather(&subset, plane.gradient, d, packed.gradient)
-            packed_problem.y = z if plane.z == problem.y else gather(&subset, problem.y, d, packed_y)
             # While every lane is waiting, the proposals go straight to where the accepted ones belong.
             x = block.x if is_full and rounds == 0 else packed_x
-            self.draw_proposals(&subset.block, &packed_problem, z, gradient, x, scratch)
+            self.draw_proposals(&subset, problem, &plane, x, rises, scratch)
             shared_log_uniforms(&subset.block, log_u)
             status = evaluate(self.density, &subset.block, x, value, NULL, scratch)
             if status:
                 return status
-            base = gather(&subset, plane.value, 1, packed.value)
+            base = gather(&subset, plane.value, 1, packed_base)
             trying = <const mask*>gather(&subset, <const vec*>waiting, 1, packed_waiting)
             for g in range(subset.block.groups):
-                gap = value[g] - base[g] - rise(d, x + g * d, z + g * d, gradient + g * d, self.tangent.alpha)
+                gap = value[g] - base[g] - rises[g]
                 accepted[g] = trying[g] & subset.block.live[g]
                 block.watch.trials += count(accepted[g])
                 fruitless += count(accepted[g])
@@ -103,7 +97,8 @@ cdef class Rejection(Oracle):
                     return NOT_A_NUMBER
                 wrong = accepted[g] & less(gap, -1e-9 * (1 + magnitude(value[g]) + magnitude(base[g])))
                 if flags(wrong):
-                    wrong &= less(gap, -resolution(d, x + g * d, gradient + g * d))
+                    part = part_of(&subset, g, 1)
+                    wrong &= less(gap, -resolution(d, x + g * d, gather(&part, plane.gradient, d, scratch)))
                 if flags(wrong):
                     block.watch.detail = lowest(keep(wrong, gap))
                     return NOT_CONVEX
@@ -127,20 +122,32 @@ cdef class Rejection(Oracle):
                 return HOPELESS
         return OK
 
-    cdef void draw_proposals(self, const Block* block, const Backward* problem, const vec* z, const vec* gradient,
-                             vec* x, vec* scratch) noexcept nogil:
-        """Draw x from each lane's Gaussian, a few groups at a time, so that their centres stay in the first cache."""
-        cdef Py_ssize_t j, first = 0, d = self.dim, span = max(2 if block.coupled else 1, CENTRES // d // 2 * 2)
-        cdef double pull = 1 / problem.h, variance = 1 / (self.tangent.alpha + pull)
-        cdef const vec* y = problem.y
-        cdef vec* centre = take(&scratch, block.groups * d)
-        cdef Block part = block[0]
-        while first < block.groups:
-            part.groups = min(span, block.groups - first)
-            part.streams = block.streams + first
-            for j in range(first * d, (first + part.groups) * d):
-                centre[j - first * d] = fma(splat(-variance), fma(splat(pull), z[j] - y[j], gradient[j]), z[j])
-            propose(&part, d, centre, sqrt(variance), problem.restriction, x + first * d, scratch)
+    cdef void draw_proposals(self, const Subset* subset, const Backward* problem, const Plane* plane, vec* x,
+                             vec* rises, vec* scratch) noexcept nogil:
+        """Draw x from each lane's Gaussian, and find how far the plane rises from z to x.
+
+        A few groups go through all of it at a time, so that what they need stays in the first cache.
+        """
+        cdef Py_ssize_t g, j, first = 0, d = self.dim
+        cdef Py_ssize_t span = min(max(2 if subset.block.coupled else 1, PART // d // 2 * 2), subset.block.groups)
+        cdef double alpha = self.tangent.alpha, pull = 1 / problem.h, variance = 1 / (alpha + pull)
+        cdef vec* packed_z = take(&scratch, span * d)
+        cdef vec* packed_gradient = take(&scratch, span * d)
+        cdef vec* centre = take(&scratch, span * d)
+        cdef const vec* y
+        cdef const vec* z
+        cdef const vec* gradient
+        cdef Subset part
+        while first < subset.block.groups:
+            part = part_of(subset, first, span)
+            z = gather(&part, plane.z, d, packed_z)
+            gradient = gather(&part, plane.gradient, d, packed_gradient)
+            y = z if plane.z == problem.y else gather(&part, problem.y, d, centre)
+            for j in range(part.block.groups * d):
+                centre[j] = fma(splat(-variance), fma(splat(pull), z[j] - y[j], gradient[j]), z[j])
+            propose(&part.block, d, centre, sqrt(variance), problem.restriction, x + first * d, rises + first)
+            for g in range(part.block.groups):
+                rises[first + g] = rise(d, x + (first + g) * d, z + g * d, gradient + g * d, alpha)
             first += span
 
     cdef int hand_over(self, Block* block, const vec* y, const vec* z, mask* waiting, vec* scratch) noexcept nogil:

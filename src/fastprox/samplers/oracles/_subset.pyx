@@ -3,7 +3,7 @@ from libc.stdint cimport uint64_t
 
 from fastprox._native.memory cimport take
 from fastprox._native.streams cimport STREAM_ROWS, Stream
-from fastprox._native.simd.lanes cimport LANES, copy, copy_where, count, flags, has, interleave, lane_of
+from fastprox._native.simd.lanes cimport LANES, copy, copy_where, count, flags, interleave, lane_of, lowest
 
 
 cdef bint select(Subset* subset, const Block* parent, const mask* wanted, vec* scratch) noexcept nogil:
@@ -22,6 +22,7 @@ cdef bint select(Subset* subset, const Block* parent, const mask* wanted, vec* s
         return False
     subset.block, subset.origin = parent[0], origin
     subset.block.groups = (lanes + LANES - 1) // LANES * size
+    subset.first = 0
     subset.block.live, subset.block.streams = live, <Stream*>streams
     subset.in_place = subset.block.groups == parent.groups
     if subset.in_place:
@@ -43,12 +44,23 @@ cdef bint select(Subset* subset, const Block* parent, const mask* wanted, vec* s
     return True
 
 
+cdef Subset part_of(const Subset* whole, Py_ssize_t first, Py_ssize_t groups) noexcept nogil:
+    """At most so many of its groups, from `first` on, to gather for and to draw from."""
+    cdef Subset part = whole[0]
+    part.first = first
+    part.origin += first * LANES
+    part.block.groups = min(groups, whole.block.groups - first)
+    part.block.live += first
+    part.block.streams += first
+    return part
+
+
 cdef const vec* gather(const Subset* subset, const vec* source, Py_ssize_t rows, vec* buffer) noexcept nogil:
     """The subset's lanes of `source`: in `buffer`, or `source` itself if nothing moved."""
     cdef Py_ssize_t g, lane
     cdef const double* lanes[LANES]
     if subset.in_place:
-        return source
+        return source + subset.first * rows
     for g in range(subset.block.groups):
         for lane in range(LANES):
             lanes[lane] = lane_of(source, rows, subset.origin[g * LANES + lane])
@@ -62,13 +74,18 @@ cdef void scatter(const Subset* subset, const mask* which, const vec* packed, Py
     cdef Py_ssize_t g, slot, j
     cdef const double* source
     cdef double* target
+    cdef unsigned left
     if subset.in_place:
         for g in range(subset.block.groups):
             copy_where(which[g], destination + g * rows, packed + g * rows, rows)
         return
-    for slot in range(subset.block.groups * LANES):
-        if has(which, slot):
-            source, target = lane_of(packed, rows, slot), lane_of(destination, rows, subset.origin[slot])
+    for g in range(subset.block.groups):
+        left = flags(which[g])
+        while left:
+            slot = g * LANES + lowest(left)
+            left &= left - 1
+            source = lane_of(packed, rows, slot)
+            target = lane_of(destination, rows, subset.origin[slot])
             for j in range(rows):
                 target[j * LANES] = source[j * LANES]
 
