@@ -226,10 +226,10 @@ def _tabulate(
     if merges and count >= _FEWEST_TO_MERGE and (found := cells_of(data)):
         data = data.take(found[0])
         cell = found[1]
-    entries = _TILE_ENTRIES // max(depth, layout.predictors * len(data.columns))
-    entries *= _WIDER if has_one_spread(layout, data) else 1
+    size = _TILE_ENTRIES * (_WIDER if has_one_spread(layout, data) else 1)
+    entries = size // max(depth, layout.predictors * len(data.columns))
     band = _NARROW_BAND if sum(len(each.unseen_seeds) for each in data.groupings) > _MANY_UNSEEN else _BAND
-    height = max(1, min(count, band * max(1, _TILE_ENTRIES // (band * max(len(data), layout.dim)))))
+    height = max(1, min(count, band * max(1, size // (band * max(len(data), layout.dim)))))
     width = max(1, entries // height)
     effects = layout.effects_of(data)
     tiles = [Rows(layout, data, slice(left, left + width), effects) for left in range(0, len(data), width)]

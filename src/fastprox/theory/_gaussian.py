@@ -1,7 +1,6 @@
 """Exact laws of the three processes on a Gaussian target, from a point or a Gaussian start."""
 
 import math
-from itertools import pairwise
 
 import numpy as np
 
@@ -109,11 +108,8 @@ class GaussianPair:
         # |M| decreases, and a panel over which the phase turns many times mostly cancels.
         sizes = np.exp(logs.real[:-1]) / np.maximum(edges[:-1], 0.25) * 4 / np.maximum(turns, 4)
         last = np.flatnonzero(sizes > tolerance).max(initial=0) + 1
-        cuts = [
-            np.linspace(left, right, int(turn / _TURN_PER_PIECE) + 2)[1:]
-            for (left, right), turn in zip(pairwise(edges[: last + 1]), turns, strict=False)
-        ]
-        return np.concatenate([[0.0], *cuts])
+        pieces = np.append(0, turns[:last] // _TURN_PER_PIECE + 1).cumsum()
+        return np.interp(np.arange(pieces[-1] + 1), pieces, edges[: last + 1])
 
     def _log_transform(self, u: np.ndarray) -> np.ndarray:
         """log M(u), where M(u) is the integral of mu^(1/2 + iu) pi^(1/2 - iu)."""
