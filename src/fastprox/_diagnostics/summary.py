@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import math
-import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._diagnostics import _table
 from fastprox._diagnostics._series import Series, per_quantity
+from fastprox._diagnostics._table import NamedRows
 from fastprox._diagnostics.agreement import rhat_candidates, suitable_rhat
 from fastprox._diagnostics.effective_size import bulk_size, error_of_mean, tail_size
 from fastprox._diagnostics.names import short_names
 from fastprox._validation import checks
 from fastprox._validation.checks import Array, Mask, as_named_draws
-
-if TYPE_CHECKING:
-    import pandas
 
 _LARGEST_RHAT = 1.01  # this and the least ESS are the limits that Vehtari and others (2021) advise
 _SMALLEST_ESS = 400
@@ -30,7 +25,7 @@ _END_ROWS = 10  # a longer one shows this many rows at each end
 _MOST_LEADING = 200  # a regression prints up to this many of its population's quantities, since all are of interest
 
 
-class Summary:
+class Summary(NamedRows):
     """Estimates and diagnostics for each coordinate.
 
     Print it, show it in a notebook, or index it by column: ``summary["mean"]`` has shape (dim,).
@@ -124,11 +119,6 @@ class Summary:
         return cls(names, columns, nested=nested, notes=notes)
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        """The keys that indexing takes."""
-        return tuple(self._columns)
-
-    @property
     def problems(self) -> tuple[str, ...]:
         """What is wrong in any row, shown or not: R-hat over 1.01, an ESS under 400, or no diagnosis.
 
@@ -145,33 +135,6 @@ class Summary:
         if names := self._listed(size < _SMALLEST_ESS, order_by=size):
             problems.append(f"Run longer: the ESS is below {_SMALLEST_ESS} for {names}.")
         return tuple(problems)
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
-
-    def __getitem__(self, column: str) -> Array:
-        if column not in self._columns:
-            raise KeyError(
-                f"There is no column {column!r}; pass one of {', '.join(self.columns)}, "
-                "or take a row with to_dataframe().loc[name]."
-            )
-        return self._columns[column].copy()
-
-    def to_dataframe(self) -> pandas.DataFrame:
-        """Return every row, unrounded, as a pandas DataFrame indexed by name."""
-        import pandas
-
-        return pandas.DataFrame(self._columns, index=list(self.names), copy=True)
-
-    def __repr__(self) -> str:
-        remarks = (textwrap.fill(remark, 100) for remark in self._remarks())
-        return "\n".join([_table.as_text(self._rows()), *remarks])
-
-    def _repr_html_(self) -> str:
-        return _table.as_html(self._rows(), self._remarks())
 
     def leading_with(self, population: int | None) -> Summary:
         """The same table, printed with its first `population` rows in full and only a few of the rest."""

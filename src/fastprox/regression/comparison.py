@@ -1,23 +1,19 @@
 """Models of the same outcomes, ranked by how well they predict rows that they did not see."""
 
-import textwrap
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from fastprox._diagnostics import _table
+from fastprox._diagnostics._table import NamedRows
 from fastprox._results import Fit
 from fastprox.errors import ReliabilityWarning
 from fastprox.regression.fit import importance_sampled
 from fastprox.regression.loo import Loo
 
-if TYPE_CHECKING:
-    import pandas
 
-
-class Comparison:
+class Comparison(NamedRows):
     """The table that `compare` returns, with a row for each model and the best first.
 
     Print it, show it in a notebook, or index it by column: ``table["elpd"]`` has an entry for each of `names`.
@@ -54,37 +50,8 @@ class Comparison:
         self._doubts = [f"{_shown(name)}: {doubt}" for name, doubt in zip(self.names, doubts, strict=True) if doubt]
         self._method = f"By {best._method()}, over {rows.sum():,} rows."
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The keys that indexing takes."""
-        return tuple(self._columns)
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
-
-    def __getitem__(self, column: str) -> Any:
-        if column not in self._columns:
-            raise KeyError(
-                f"There is no column {column!r}; pass one of {', '.join(self.columns)}, "
-                "or take a row with to_dataframe().loc[name]."
-            )
-        return self._columns[column].copy()
-
-    def to_dataframe(self) -> "pandas.DataFrame":
-        """Return the table, unrounded, as a pandas DataFrame indexed by name."""
-        import pandas
-
-        return pandas.DataFrame(self._columns, index=pandas.Index(self.names, tupleize_cols=False), copy=True)
-
-    def __repr__(self) -> str:
-        remarks = (textwrap.fill(remark, 100) for remark in [self._method, *self._doubts])
-        return "\n".join([_table.as_text(self._rows()), *remarks])
-
-    def _repr_html_(self) -> str:
-        return _table.as_html(self._rows(), [self._method, *self._doubts])
+    def _remarks(self) -> list[str]:
+        return [self._method, *self._doubts]
 
     def _rows(self) -> list[list[str]]:
         rows = [["", *self.columns]]
