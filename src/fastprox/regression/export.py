@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from fastprox._results import Fit
 from fastprox._results.export import legal_name, to_dataset
 from fastprox._validation.checks import Array, generator
 from fastprox.regression import prediction
+from fastprox.regression.inputs import check_switch
 from fastprox.regression.model import Model
 from fastprox.regression.prior_density import log_prior_terms
 from fastprox.regression.prior_sampling import check_proper, prior_draws
+from fastprox.regression.provenance import regression_of, sampled_target
 from fastprox.regression.target import PRIOR_DRAWS, RegressionTarget
 from fastprox.targets.composite import Composite
 from fastprox.targets.target import Target
@@ -18,6 +21,33 @@ _MOST_UNASKED = 2**26  # numbers in a table of draws by rows that is made withou
 
 
 def data_groups(
+    fit: Fit,
+    log_likelihood: bool | Target | None,
+    predictive: bool | None,
+    prior: bool | Target,
+    log_prior: bool | Target,
+) -> dict[str, Any]:
+    """Datasets by ArviZ's names for them, for the options of `to_arviz`. A target in one option serves the others."""
+    options = {"log_likelihood": log_likelihood, "prior": prior, "log_prior": log_prior}
+    given = [(value, name) for name, value in options.items() if isinstance(value, Target)]
+    asked = [name for name, value in options.items() if value]
+    if not (asked or predictive or fit._state.source.target):
+        return {}
+    target, argument = given[0] if given else (None, asked[0] if asked else "log_likelihood")
+    regression = regression_of(fit, target, argument)
+    with_priors = _with_priors(fit, prior, target, "prior"), _with_priors(fit, log_prior, target, "log_prior")
+    return _groups(regression, fit._stored("to_arviz()"), log_likelihood, predictive, *with_priors)
+
+
+def _with_priors(fit: Fit, option: bool | Target, other: Target | None, argument: str) -> Target | None:
+    """The target that was sampled, if `option` asks for it."""
+    if isinstance(option, Target):
+        return sampled_target(fit, option, argument)
+    check_switch(argument, option, "True, or for a loaded fit its target")
+    return sampled_target(fit, fit._state.source.target or other, argument) if option else None
+
+
+def _groups(
     regression: RegressionTarget,
     draws: Array,
     log_likelihood: bool | Target | None,
@@ -25,7 +55,7 @@ def data_groups(
     prior: Target | None,
     log_prior: Target | None,
 ) -> dict[str, Any]:
-    """Datasets by ArviZ's names for them. The last two are the target that was sampled, or None to leave them out."""
+    """The last two arguments are the target that was sampled, or None to leave those groups out."""
     model = regression._model
     groups = {}
     from_prior = None

@@ -25,15 +25,12 @@ from fastprox.regression.loo import Loo, checked, loo
 from fastprox.regression.naming import featured
 from fastprox.regression.plots.effects import plot_effects
 from fastprox.regression.plots.predictive import plot_predictive
+from fastprox.regression.provenance import ATTACH, NO_ROWS, regression_of, sampled_target
 from fastprox.regression.scenarios import Scenarios, checked_groups, fewer_draws
-from fastprox.regression.target import RegressionTarget
-from fastprox.targets.target import Target, check_target
+from fastprox.targets.target import Target
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_NO_ROWS = "This needs the fitted rows, but a fit that was loaded or copied holds none"
-_ATTACH = "give the fit its rows again with fit = resume(model, fit)"
 
 
 class RegressionFit(Fit):
@@ -178,7 +175,7 @@ class RegressionFit(Fit):
         like predictions. If the model suits the data, about nine in ten observed values lie in their intervals.
         A censored outcome is shown as a simulated one beyond its limit. `target` is as for `loo`.
         """
-        return plot_predictive(_regression(self, target)._model, self._stored("plot_predictive()"), generator(rng))
+        return plot_predictive(regression_of(self, target)._model, self._stored("plot_predictive()"), generator(rng))
 
     def loo(
         self,
@@ -207,7 +204,7 @@ class RegressionFit(Fit):
         check_switch("refit", refit, "True to fit again without each unreliable row, or False")
         if not refit:
             return checked(importance_sampled(self, target, threads))
-        refits = CrossValidation(self, _to_refit(self, target), rng, threads, progress, executor)
+        refits = CrossValidation(self, sampled_target(self, target), rng, threads, progress, executor)
         return checked(refits.mend(importance_sampled(self, target, threads)))
 
     def kfold(
@@ -241,7 +238,8 @@ class RegressionFit(Fit):
         threads, progress, executor
             As for `sample`, but each task of an executor is a whole refit. None of them changes the result.
         """
-        return checked(CrossValidation(self, _to_refit(self, target), rng, threads, progress, executor).kfold(k, by))
+        refits = CrossValidation(self, sampled_target(self, target), rng, threads, progress, executor)
+        return checked(refits.kfold(k, by))
 
     @property
     def _specification(self) -> Specification:
@@ -263,12 +261,12 @@ class RegressionFit(Fit):
     def _table(self) -> Table:
         """The fitted one."""
         if self._state.source.target is None:
-            raise ValueError(f"{_NO_ROWS}; pass new_data, or {_ATTACH}.")
+            raise ValueError(f"{NO_ROWS}; pass new_data, or {ATTACH}.")
         return self._formula._table
 
     @property
     def _formula(self) -> Regression:
-        model = _regression(self, None)
+        model = regression_of(self, None)
         if not isinstance(model, Regression):
             raise ValueError(
                 "This fit is a GLM's, which has no formula; use model.predict(fit, X), or fit a Regression."
@@ -292,29 +290,7 @@ class RegressionFit(Fit):
         prior: bool | Target,
         log_prior: bool | Target,
     ) -> dict[str, Any]:
-        options = {"log_likelihood": log_likelihood, "prior": prior, "log_prior": log_prior}
-        given = [(value, name) for name, value in options.items() if isinstance(value, Target)]
-        asked = [name for name, value in options.items() if value]
-        if not (asked or predictive or self._state.source.target):
-            return {}
-        target, argument = given[0] if given else (None, asked[0] if asked else "log_likelihood")
-        regression = _regression(self, target, argument)
-        with_priors = _sampled(self, prior, target, "prior"), _sampled(self, log_prior, target, "log_prior")
-        return data_groups(regression, self._stored("to_arviz()"), log_likelihood, predictive, *with_priors)
-
-
-def _sampled(fit: Fit, option: bool | Target, other: Target | None, argument: str) -> Target | None:
-    """The very target that was sampled, with its priors and bounds, if `option` asks for it."""
-    if not isinstance(option, Target):
-        check_switch(argument, option, "True, or for a loaded fit its target")
-    if not option:
-        return None
-    source = fit._state.source
-    target = option if isinstance(option, Target) else source.target or other
-    assert target is not None
-    if difference := source.difference(target):
-        raise ValueError(f"{argument} needs the target that this fit came from, but {difference}. Pass that one.")
-    return target
+        return data_groups(self, log_likelihood, predictive, prior, log_prior)
 
 
 def _forked(rng: np.random.Generator) -> np.random.Generator:
@@ -325,36 +301,8 @@ def _forked(rng: np.random.Generator) -> np.random.Generator:
 
 
 def importance_sampled(fit: Fit, target: Target | None, threads: int | None) -> Loo:
-    result = loo(_regression(fit, target)._model, fit._stored("loo()"), threads)
+    result = loo(regression_of(fit, target)._model, fit._stored("loo()"), threads)
     return replace(result, _converged=fit.converged)
-
-
-def _to_refit(fit: Fit, given: Target | None) -> Target:
-    """The target to refit. Its priors, penalties and bounds must be the fit's, as well as its likelihood."""
-    _regression(fit, given)
-    source = fit._state.source
-    target = source.target if given is None else given
-    assert target is not None
-    if difference := source.difference(target):
-        raise ValueError(
-            f"target is not the one that this fit came from: {difference}. Refits need the same priors, and any "
-            "Composite that was around the model; pass that one."
-        )
-    return target
-
-
-def _regression(fit: Fit, given: Target | None, argument: str = "target") -> RegressionTarget:
-    """The one that was sampled, perhaps under a penalty or bounds. A target that is `given` is checked."""
-    source = fit._state.source
-    target = source.target if given is None else check_target(given, argument)
-    if target is None and source.description is not None:
-        raise ValueError(f"{_NO_ROWS}; pass the model that it came from as {argument}, or {_ATTACH}.")
-    if target is None or target.model is None:
-        raise ValueError(f"This fit holds no GLM or Regression; pass the one that it came from as {argument}.")
-    is_own = target.names == fit.names and target.model.is_source_of(fit)
-    if not is_own and (difference := source.difference(target)):
-        raise ValueError(f"{argument} is not the target that this fit came from: {difference}. Pass that one.")
-    return target.model
 
 
 # Every fit has these, so that one of another kind says why they do not serve it.

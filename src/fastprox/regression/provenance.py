@@ -9,13 +9,43 @@ from fastprox._results.base import Result
 from fastprox._validation.checks import Array
 from fastprox._validation.tables import Labelled
 from fastprox.regression.model import Model
-from fastprox.targets.target import Target, as_points
+from fastprox.targets.target import Target, as_points, check_target
 
 # Two log likelihoods agree within these tolerances. Another CPU or order of rows rounds them by far less.
 _RELATIVE = 1e-9
 _ABSOLUTE = 1e-6
 # How far one quantity's prior may move the potential. The defaults of version 0.2.0 differ by under a quarter of it.
 _PRIOR_SLACK = 15
+NO_ROWS = "This needs the fitted rows, but a fit that was loaded or copied holds none"
+ATTACH = "give the fit its rows again with fit = resume(model, fit)"
+
+
+def regression_of(fit: Fit, given: Target | None, argument: str = "target") -> Any:
+    """The `GLM` or `Regression` that was sampled, perhaps under a penalty or bounds. One that is `given` is checked."""
+    source = fit._state.source
+    target = source.target if given is None else check_target(given, argument)
+    if target is None and source.description is not None:
+        raise ValueError(f"{NO_ROWS}; pass the model that it came from as {argument}, or {ATTACH}.")
+    if target is None or target.model is None:
+        raise ValueError(f"This fit holds no GLM or Regression; pass the one that it came from as {argument}.")
+    is_own = target.names == fit.names and target.model.is_source_of(fit)
+    if not is_own and (difference := source.difference(target)):
+        raise ValueError(f"{argument} is not the target that this fit came from: {difference}. Pass that one.")
+    return target.model
+
+
+def sampled_target(fit: Fit, given: Target | None, argument: str = "target") -> Target:
+    """The very target that was sampled. Its priors, penalties and bounds must be the fit's, like its likelihood."""
+    regression_of(fit, given, argument)
+    source = fit._state.source
+    target = source.target if given is None else given
+    assert target is not None
+    if difference := source.difference(target):
+        raise ValueError(
+            f"{argument} needs the target that this fit came from, but {difference}. Refits need the same priors, and "
+            "any Composite that was around the model, and so do exports of the prior; pass that one."
+        )
+    return target
 
 
 def checked_draws(target: Target, given: Any) -> Array:
