@@ -62,7 +62,7 @@ GROUPS = {
         "scale_left_out_of_sum": Bug(
             "_tracing/graph.py", "return sums if scale is None else", "return sums if True else", DRAWN
         ),
-        "any_gap_is_rounding": Bug("_tracing/trace.py", "= 1e-3, 8, 5", "= 1e-3, 8, 5000", "_tracing/test_check.py"),
+        "any_gap_is_rounding": Bug("_tracing/trace.py", "_MARGIN = 5", "_MARGIN = 5000", "_tracing/test_check.py"),
     },
     "families": {
         "unweighted_failures": Bug(FAMILIES, "response.weights * failures", "1.0 * failures", GLM),

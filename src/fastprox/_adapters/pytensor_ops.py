@@ -123,7 +123,8 @@ def holds_everywhere(condition: Any, axis: Any = None) -> Any:
 
 
 def _reduce(node: Any, x: Traced) -> Any:
-    name, axis = type(node.op.scalar_op).__name__, node.op.axis
+    name = type(node.op.scalar_op).__name__
+    axis = node.op.axis
     if name == "Add":
         return reductions.total(x, axis)
     if name == "AND":
@@ -159,14 +160,6 @@ def _solve(op: Any, a: Any, b: Any) -> Any:
 
 def _cholesky(node: Any, a: Traced) -> Traced:
     return linalg.cholesky(a, upper=not getattr(node.op, "core_op", node.op).lower)
-
-
-def _block_diagonal(node: Any, *blocks: Any) -> Traced:
-    """Slots are measured from that of the constant zero, so that SciPy's own zeros stand for it."""
-    from scipy.linalg import block_diag
-
-    zero = traced(0.0).slots
-    return Traced(block_diag(*[traced(block).slots - zero for block in blocks]) + zero)
 
 
 def _spline(node: Any, x: Traced) -> Any:
@@ -218,7 +211,7 @@ RULES: dict[str, Rule] = {
     "Alloc": lambda node, x, *shape: np.broadcast_to(x, tuple(map(int, shape))),
     "MakeVector": lambda node, *entries: traced(list(entries)),
     "Join": lambda node, axis, *arrays: np.concatenate(list(map(traced, arrays)), int(axis)),
-    "BlockDiagonal": _block_diagonal,
+    "BlockDiagonal": lambda node, *blocks: linalg.block_diag(*blocks),
     "Elemwise": lambda node, *values: scalar_function(node.op.scalar_op, node.outputs[0].dtype, *values),
     "ScalarOp": lambda node, *values: scalar_function(node.op, node.outputs[0].dtype, *values),
     "CAReduce": _reduce,

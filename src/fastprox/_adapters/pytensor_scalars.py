@@ -66,10 +66,6 @@ def _either(a: Node, b: Node) -> Node:
     return elementwise.maximum(a, b)
 
 
-def _round_half_away(x: Node) -> Node:
-    return x.apply(Op.SIGN) * elementwise.floor(elementwise.absolute(x) + 0.5)
-
-
 def _chained(function: Callable[[Any, Any], Any], *operands: Any) -> Any:
     return reduce(function, operands)
 
@@ -87,7 +83,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "Sign": lambda x: x.graph.number(1.0) if is_positive(x) else x.apply(Op.SIGN),
     "Clip": lambda x, low, high: where(less(x, low), low, where(less(high, x), high, x)),
     "RoundHalfToEven": lambda x: x.apply(Op.RINT),
-    "RoundHalfAwayFromZero": _round_half_away,
+    "RoundHalfAwayFromZero": lambda x: x.apply(Op.SIGN) * elementwise.floor(elementwise.absolute(x) + 0.5),
     "Log": log,
     "Log1p": log1p,
     "Log1mexp": log1mexp,

@@ -22,7 +22,7 @@ from fastprox._numerics.coordinates import AffineMap, Coordinates
 from fastprox._numerics.operators import Diagonal
 from fastprox._tracing._interpreter import TracedReadout
 from fastprox._tracing.array import GRAPH, Traced, traced
-from fastprox._tracing.errors import TooLargeError, UntraceableError, for_library
+from fastprox._tracing.errors import OversizedTraceError, UntraceableError, for_library
 from fastprox._tracing.program import Program
 from fastprox._tracing.trace import agrees, tracing
 from fastprox._validation import checks
@@ -158,11 +158,11 @@ class Model(Callback):
             self.potential = self._traced_potential(points)
             self.gradient_from = "trace"
             self.batched = False
-        except (UntraceableError, TooLargeError) as error:
+        except (UntraceableError, OversizedTraceError) as error:
             problems.append(f"model cannot be traced. {for_library(error)} {self.cost}")
         try:
             self.reported = self._traced_reported(points)
-        except (UntraceableError, TooLargeError) as error:
+        except (UntraceableError, OversizedTraceError) as error:
             cost = "Python will be called to record each draw, which can take longer than making it."
             problems.append(f"model's reported variables cannot be traced. {for_library(error)} {cost}")
         if problems:

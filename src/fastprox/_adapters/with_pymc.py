@@ -10,7 +10,7 @@ from fastprox._adapters.pytensor_graphs import Evaluator
 from fastprox._adapters.target import Model, ModelTarget, Site, discrete_error, empty_error, site
 from fastprox._native.density import Density
 from fastprox._tracing.array import GRAPH, Traced, traced
-from fastprox._tracing.errors import TooLargeError, UntraceableError
+from fastprox._tracing.errors import OversizedTraceError, UntraceableError
 from fastprox._tracing.program import Program
 from fastprox._tracing.trace import tracing
 from fastprox._validation.checks import Array
@@ -141,7 +141,7 @@ class _PyMCModel(Model):
             with tracing(self.free_size) as x:
                 (u,) = self._evaluate([self.x], [self.backward], [x])
                 routine = Program.of(GRAPH.get(), traced(u).slots).routine(0)
-        except (UntraceableError, TooLargeError):
+        except (UntraceableError, OversizedTraceError):
             return None
         trial = self.initial + np.random.default_rng(0).uniform(-1, 1, (1, self.dim))
         free = self.library_reported(trial)[:, : self.free_size]

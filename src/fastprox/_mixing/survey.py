@@ -26,7 +26,7 @@ from fastprox._mixing.reference import (
     measured_reference,
 )
 from fastprox._mixing.simulator import Pairs, Simulator, time_grid
-from fastprox._mixing.transport import GapLimit, SynchronousPairs, lmc_bias, moment_gap, principal_axes
+from fastprox._mixing.transport import GapLimit, SynchronousPairs, decorrelating_rotation, lmc_bias, moment_gap
 from fastprox._results import Fit
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
@@ -203,7 +203,7 @@ class Survey:
         partners = self.reference.partners
         is_compared = np.isin(self.times, self.compared)
         self.comparison = Comparison(simulator, self.reference, {}, self.steps[is_compared], self.risk)
-        self.axes = principal_axes(self._reported(self.reference.design))
+        self.axes = decorrelating_rotation(self._reported(self.reference.design))
         self.target_value = frame.form.evaluate(partners)[0].mean()
         limit = GapLimit(self.gap_risk)
         draws = self._reported(partners)

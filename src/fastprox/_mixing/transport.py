@@ -97,7 +97,7 @@ def lmc_bias(simulator: Simulator, draws: Array, steps: list[int], risk: float) 
     return np.array(limits)
 
 
-def principal_axes(draws: Array) -> Array | None:
+def decorrelating_rotation(draws: Array) -> Array | None:
     """The columns of a rotation, or None if the coordinates must serve."""
     count, dim = draws.shape
     return np.linalg.eigh(np.atleast_2d(np.cov(draws.T)))[1] if dim <= min(_MOST_ROTATED, count // 4) else None

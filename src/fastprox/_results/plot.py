@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastprox._diagnostics.names import short_names
 from fastprox._results.patterns import matches
-from fastprox._results.style import TEXT
+from fastprox._results.style import TEXT, new_figure
 from fastprox._validation.checks import as_named_draws
 from fastprox._validation.variables import Variable
 
@@ -41,24 +41,14 @@ def plot_posterior(
     array, labels = as_named_draws(draws, names)
     rows = _default_rows(len(labels), featured) if coordinates is None else _rows(coordinates, labels, variables)
     titles = short_names(labels[row] for row in rows)
-
-    from matplotlib import pyplot
-
-    figure, axes = pyplot.subplots(
-        len(rows),
-        2,
-        figsize=(9, 0.8 + 1.35 * len(rows)),
-        width_ratios=(2, 3),
-        squeeze=False,
-        layout="constrained",
-    )
-    for row, title, (left, right) in zip(rows, titles, axes, strict=True):
+    figure, panels = new_figure(9, 0.8 + 1.35 * len(rows), len(rows), 2, width_ratios=(2, 3))
+    for row, title, left, right in zip(rows, titles, panels[::2], panels[1::2], strict=True):
         values = array[:, :, row].astype(np.float64)
         values[~np.isfinite(values)] = np.nan
         left.set_title(title, loc="left", fontsize="medium", **TEXT)
         _draw_density(left, values)
         _draw_traces(right, values)
-    axes[-1, 1].set_xlabel("draw" if array.shape[1] > 1 else "chain")
+    panels[-1].set_xlabel("draw" if array.shape[1] > 1 else "chain")
     if coordinates is None and len(rows) < len(labels):
         which = f"The first {len(rows)}" if rows[-1] < len(rows) else len(rows)
         figure.suptitle(f"{which} of {len(labels):,} coordinates; choose others with coordinates=", fontsize="medium")
@@ -94,7 +84,7 @@ def _rows(coordinates: Any, names: tuple[str, ...], variables: Sequence[Variable
 
 def _draw_density(axes: Axes, values: NDArray[np.float64]) -> None:
     axes.set_yticks([])
-    axes.spines[["left", "top", "right"]].set_visible(False)
+    axes.spines["left"].set_visible(False)
     axes.locator_params(axis="x", nbins=4)
     axes.ticklabel_format(axis="x", useOffset=False)
     finite = values[~np.isnan(values)]
@@ -111,7 +101,6 @@ def _draw_density(axes: Axes, values: NDArray[np.float64]) -> None:
 
 
 def _draw_traces(axes: Axes, values: NDArray[np.float64]) -> None:
-    axes.spines[["top", "right"]].set_visible(False)
     axes.locator_params(axis="x", integer=True)
     axes.ticklabel_format(axis="y", useOffset=False)
     chains, length = values.shape

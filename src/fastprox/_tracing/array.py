@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from fastprox._tracing import elementwise
 from fastprox._tracing._instructions import Op
-from fastprox._tracing.errors import check_size, refuse
+from fastprox._tracing.errors import check_entries, refuse
 from fastprox._tracing.graph import Graph, Node, Slots
 
-MOST_ARRAY = 30_000_000  # entries, whose slots take a quarter of a gigabyte
-_THIN, _TALL = 12, 64  # so few columns, of so many rows, each repay an instruction of their own
+# In an array of at most _THIN columns and at least _TALL rows, each column repays an instruction of its own.
+_THIN = 12
+_TALL = 64
 
 _OBJECT = np.dtype(object)
 _NUMBERS = frozenset([float, int, np.float64])
@@ -389,7 +390,7 @@ def traced(value: Any) -> Traced:
         if isinstance(value, np.ndarray) and not value.ndim:
             return traced(value.item())
         parts = [traced(each) for each in value]
-        check_size("entries in one array", sum(part.size for part in parts), MOST_ARRAY)
+        check_entries(sum(part.size for part in parts))
         return Traced(np.array([part.slots for part in parts]), all(part.is_bool for part in parts))
     array = numbers(value)
     if not array.size:
@@ -417,7 +418,7 @@ def apply(function: Callable[..., Node], *operands: Any, is_bool: bool = False) 
     for array in arrays:
         if array.shape != shape and array.shape:
             shape = np.broadcast_shapes(shape, array.shape) if shape else array.shape
-            check_size("entries in one array", math.prod(shape), MOST_ARRAY)
+            check_entries(math.prod(shape))
     if 0 in shape:
         return Traced(np.empty(shape, np.int64), is_bool)
     if len(shape) > 1 and _is_better_by_columns(arrays, shape):

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import NoReturn
 
+MOST_ARRAY = 30_000_000  # entries, whose slots take a quarter of a gigabyte
 _LIBRARIES = {"fastprox", "numpy", "scipy", "pandas", "jax"}
 
 
@@ -16,7 +17,7 @@ class UntraceableError(TypeError):
     """The function does something that a graph cannot hold. The message says what, and the spelling that works."""
 
 
-class TooLargeError(ValueError):
+class OversizedTraceError(ValueError):
     """The program is past a stated size."""
 
 
@@ -32,12 +33,16 @@ def refuse(reason: str) -> NoReturn:
 def check_size(what: str, count: float, limit: int) -> None:
     if count > limit:
         cure = "Replace Python loops by operations on whole arrays, use fewer rows, or pass its gradient."
-        _raise(TooLargeError(f"The function is too large to trace: it has more than {limit:,} {what}. {cure}"))
+        _raise(OversizedTraceError(f"The function is too large to trace: it has more than {limit:,} {what}. {cure}"))
+
+
+def check_entries(count: float) -> None:
+    check_size("entries in one array", count, MOST_ARRAY)
 
 
 def for_library(error: Exception) -> str:
     """Its message for the user of JAX, NumPyro or PyMC, who has no gradient to pass."""
-    if isinstance(error, TooLargeError):
+    if isinstance(error, OversizedTraceError):
         return f"{str(error).partition('. ')[0].replace('The function', 'It')}. Use fewer rows, or a shorter scan."
     return re.sub(r"(, or p|\. P)ass the gradient\.", ".", str(error))
 

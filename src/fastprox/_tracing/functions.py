@@ -9,7 +9,6 @@ import numpy as np
 from fastprox._tracing import elementwise
 from fastprox._tracing.array import (
     HANDLERS,
-    MOST_ARRAY,
     Traced,
     apply,
     fillable,
@@ -19,7 +18,7 @@ from fastprox._tracing.array import (
     traced,
     ufunc,
 )
-from fastprox._tracing.errors import check_size, refuse
+from fastprox._tracing.errors import check_entries, refuse
 
 # The first argument of these is an array, whose entries they only move.
 _MOVING = """
@@ -36,7 +35,7 @@ _OF_SHAPE = ["shape", "ndim", "size", "tril_indices_from", "triu_indices_from", 
 def _wrapped(slots: Any, is_bool: bool) -> Any:
     if isinstance(slots, list | tuple):
         return type(slots)(_wrapped(each, is_bool) for each in slots)
-    check_size("entries in one array", slots.size, MOST_ARRAY)
+    check_entries(slots.size)
     return Traced(slots, is_bool)
 
 
@@ -46,7 +45,7 @@ def _moving(function: Callable[..., Any]) -> Callable[..., Any]:
         if function in (np.tile, np.repeat):  # checked before any memory is taken
             counts = plain([*args, options.get("reps", options.get("repeats"))][0])
             growth = np.prod(counts, dtype=float) if function is np.tile else np.mean(counts)
-            check_size("entries in one array", a.size * growth, MOST_ARRAY)
+            check_entries(a.size * growth)
         return _wrapped(function(a.slots, *plain(args), **{key: plain(options[key]) for key in options}), a.is_bool)
 
     return handler
@@ -55,7 +54,7 @@ def _moving(function: Callable[..., Any]) -> Callable[..., Any]:
 def _joining(function: Callable[..., Any]) -> Callable[..., Any]:
     def handler(arrays: Any, *args: Any, dtype: Any = None, **options: Any) -> Any:
         parts = [traced(each) for each in arrays]
-        check_size("entries in one array", sum(part.size for part in parts), MOST_ARRAY)
+        check_entries(sum(part.size for part in parts))
         return _wrapped(function([part.slots for part in parts], *args, **options), all(p.is_bool for p in parts))
 
     return handler
@@ -76,7 +75,7 @@ def _zero_filling(function: Callable[..., Any]) -> Callable[..., Any]:
     def handler(a: Any, *args: Any, **options: Any) -> Traced:
         zero = traced(0.0).slots
         if function is np.diagflat or np.ndim(a) == 1:
-            check_size("entries in one array", np.size(a) ** 2, MOST_ARRAY)
+            check_entries(np.size(a) ** 2)
         return traced(a).like(function(traced(a).slots - zero, *args, **options) + zero)
 
     return handler
@@ -209,14 +208,6 @@ def _polyval(p: Any, x: Any) -> Traced:
     return value
 
 
-handles("numpy", "i0")(lambda x: ufunc("i0", x))
-
-
-@handles("numpy", "real")
-def _real(val: Any) -> Any:
-    return val
-
-
 @handles("scipy.special", "polygamma")
 def _polygamma(n: int, x: Any) -> Traced:
     return apply(lambda node: elementwise.polygamma(plain(n), node), x)
@@ -282,6 +273,8 @@ def _choose(a: Any, choices: Any) -> Traced:
     return Traced(np.choose(plain(a), [traced(choice).slots for choice in choices]))
 
 
+handles("numpy", "i0")(lambda x: ufunc("i0", x))
+handles("numpy", "real")(lambda val: val)
 handles("numpy", "iscomplexobj")(lambda x: False)
 handles("numpy", "result_type")(lambda *arrays: np.result_type(*[getattr(each, "dtype", each) for each in arrays]))
 handles("numpy", "isscalar")(lambda element: isinstance(element, Traced) and not element.ndim)

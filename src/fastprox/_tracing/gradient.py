@@ -151,7 +151,8 @@ def _through_gather(node: Node, adjoint: Node, adjoints: _Adjoints) -> None:
 
 def _through_recurrence(node: Node, adjoint: Node) -> Iterator[Node]:
     """The terms' adjoint obeys the same recurrence, run backwards."""
-    graph, n = node.graph, node.size
+    graph = node.graph
+    n = node.size
     factors, terms = node.args
     zero = graph.number(0.0).first_slot()
     later = graph.select(np.append(zero, factors.slots(n)[:0:-1]))
@@ -166,7 +167,9 @@ def _matrix(node: Node, rows: int, columns: int) -> Slots:
 
 
 def _through_inner_products(node: Node, adjoint: Node) -> Iterator[Node]:
-    graph, n, (k, m) = node.graph, node.rows, node.detail
+    graph = node.graph
+    n = node.rows
+    k, m = node.detail
     outer = _matrix(adjoint, n, m)
     yield graph.select(matrices.product(graph, outer, _matrix(node.args[1], m, k)).ravel())
     yield graph.select(matrices.product(graph, outer.T, _matrix(node.args[0], n, k)).ravel())
@@ -179,7 +182,9 @@ def _through_cholesky(node: Node, adjoint: Node) -> Iterator[Node]:
 
 def _through_substitution(node: Node, adjoint: Node) -> Iterator[Node]:
     """For X = L^-1 B, the adjoint of B is L^-T times that of X. That of L is minus B's times X^T, in its triangle."""
-    graph, n, m = node.graph, node.rows, node.detail[1]
+    graph = node.graph
+    n = node.rows
+    m = node.detail[1]
     sides = matrices.solve_upper(graph, _matrix(node.args[0], n, n).T, _matrix(adjoint, m, n).T)
     negated = _matrix(-graph.select(sides.ravel()), n, m)
     outer = graph.select(matrices.product(graph, negated, _matrix(node, m, n)).ravel())
@@ -189,7 +194,9 @@ def _through_substitution(node: Node, adjoint: Node) -> Iterator[Node]:
 
 def _through_elimination(node: Node, adjoint: Node) -> Iterator[Node]:
     """As for a triangular system. The log determinant adds its own adjoint times A^-T."""
-    graph, n, width = node.graph, node.rows, node.detail[1]
+    graph = node.graph
+    n = node.rows
+    width = node.detail[1]
     adjoints = adjoint.slots(node.size)
     transposed = _matrix(node.args[0], n, width)[:, :n].T
     sides = adjoints[:-2].reshape(n, width)[:, n:]

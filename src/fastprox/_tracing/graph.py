@@ -21,8 +21,10 @@ Operand: TypeAlias = "Node | float"
 
 PLACE_BITS = 32
 PLACE = (1 << PLACE_BITS) - 1
-# Reaching any of these takes about two seconds, and a gigabyte or two of memory at most.
-MOST_NODES, MOST_ENTRIES, MOST_STORED = 300_000, 300_000_000, 120_000_000
+# Reaching any of these takes a few seconds, and a gigabyte or two of memory at most.
+MOST_NODES = 300_000
+MOST_ENTRIES = 300_000_000
+MOST_STORED = 120_000_000
 _COMMUTATIVE = frozenset([Op.ADD, Op.MUL, Op.TIMES, Op.MAXIMUM, Op.MINIMUM, Op.EQUAL])
 _MIRRORED = {Op.EXPIT: Op.EXPIT_COMPLEMENT, Op.EXPIT_COMPLEMENT: Op.EXPIT}
 PRODUCTS = frozenset([Op.MUL, Op.TIMES])
@@ -85,7 +87,8 @@ class Node:
         """Its entries' slots, which never name a slice or a gather. A node of size 1 is repeated to the `length`."""
         if self.op is Op.GATHER:
             return self.detail.copy()
-        first, stride = self.first_slot(), self.detail[1] if self.op is Op.SLICE else 1
+        first = self.first_slot()
+        stride = self.detail[1] if self.op is Op.SLICE else 1
         if self.size == 1:
             return np.full(1 if length is None else length, first)
         return np.arange(first, first + stride * self.size, stride)

@@ -14,8 +14,8 @@ from scipy import special
 
 from fastprox._tracing import elementwise, linalg, reductions, stable
 from fastprox._tracing._instructions import Op
-from fastprox._tracing.array import MOST_ARRAY, Traced, apply, plain, traced
-from fastprox._tracing.errors import check_size, refuse
+from fastprox._tracing.array import Traced, apply, plain, traced
+from fastprox._tracing.errors import check_entries, refuse
 from fastprox._tracing.graph import Node
 
 _LONGEST_SEARCH = 256  # entries that an index which depends on x may choose among; each costs an instruction
@@ -59,7 +59,7 @@ def _stop_gradient(x: Any) -> Any:
 
 
 def _broadcast(x: Any, *, shape: tuple[int, ...], broadcast_dimensions: Sequence[int]) -> Any:
-    check_size("entries in one array", math.prod(shape), MOST_ARRAY)
+    check_entries(math.prod(shape))
     sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
     return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
 
@@ -102,7 +102,7 @@ def _windows(shape: Any, indices: Any, sizes: Any, numbers: Any) -> tuple[Any, A
     for axis, other in zip(batched, batched_in_indices, strict=True):
         corners = corners + strides[axis] * _iota(shape=batch, dimension=other)
     offsets = sum(strides[axis] * steps for axis, steps in zip(kept, np.indices(sizes, sparse=True), strict=True))
-    check_size("entries in one array", math.prod([*batch, *sizes]), MOST_ARRAY)
+    check_entries(math.prod([*batch, *sizes]))
     column = (*batch, *[1] * len(sizes))
     arrays = corners.reshape(column) + offsets, np.broadcast_to(is_inside.reshape(column), (*batch, *sizes))
     places, is_inside = (np.moveaxis(array, range(-len(sizes), 0), window_axes) for array in arrays)
@@ -205,7 +205,8 @@ def _dot(a: Any, b: Any, *, dimension_numbers: Any) -> Any:
 
 def _sparse_dot(entries: Any, indices: Any, b: Any, *, dimension_numbers: Any, lhs_spinfo: Any) -> Any:
     """JAX pads a sparse matrix with indices that are past its end."""
-    ((ours, theirs), batched), shape = dimension_numbers, lhs_spinfo.shape
+    (ours, theirs), batched = dimension_numbers
+    shape = lhs_spinfo.shape
     if len(shape) != 2 or entries.ndim != 1 or len(ours) != 1 or batched[0]:
         refuse("A sparse array has a trace only as a matrix with no batch. Convert it with todense().")
     indices = plain(indices, _FIXED_INDEX)

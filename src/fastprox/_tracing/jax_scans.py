@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastprox._tracing._interpreter import TILE
-from fastprox._tracing.array import MOST_ARRAY, Traced, traced
-from fastprox._tracing.errors import check_size
+from fastprox._tracing.array import Traced, traced
+from fastprox._tracing.errors import MOST_ARRAY, check_size
 from fastprox._tracing.graph import MOST_NODES
 from fastprox._tracing.jax_idioms import is_literal
 from fastprox._tracing.reductions import recurrence

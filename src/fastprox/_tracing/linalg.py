@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastprox._tracing import matrices
-from fastprox._tracing.array import GRAPH, MOST_ARRAY, Traced, depends_on_input, handles, numbers, plain, traced
-from fastprox._tracing.errors import check_size, refuse
+from fastprox._tracing.array import GRAPH, Traced, depends_on_input, handles, numbers, plain, traced
+from fastprox._tracing.errors import check_entries, check_size, refuse
 from fastprox._tracing.reductions import pairwise, scatter, total
 
 MOST_ORDER = 1000  # of a traced matrix that is factorised; one gradient then takes about a second
@@ -49,7 +49,7 @@ def matmul(a: Any, b: Any) -> Any:
 def _product(a: Any, b: Any) -> Traced:
     """Of two matrices, of which at least one is traced."""
     (n, k), m = a.shape, b.shape[1]
-    check_size("entries in one array", n * m, MOST_ARRAY)
+    check_entries(n * m)
     if not n * k * m:
         return traced(np.zeros((n, m)))
     if not isinstance(b, Traced):
@@ -103,7 +103,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     b = np.moveaxis(b, list(theirs), range(count))
     if a.shape[a.ndim - count :] != b.shape[:count]:
         raise ValueError("tensordot: the summed axes differ in length")
-    left, right, k = a.shape[: a.ndim - count], b.shape[count:], math.prod(b.shape[:count])
+    left, right = a.shape[: a.ndim - count], b.shape[count:]
+    k = math.prod(b.shape[:count])
     return matmul(a.reshape(math.prod(left), k), b.reshape(k, math.prod(right))).reshape(left + right)
 
 
@@ -174,7 +175,7 @@ def _contracted(a: Any, ours: str, b: Any, theirs: str, kept: str) -> tuple[Any,
 @handles("numpy", "kron")
 def _kron(a: Any, b: Any) -> Traced:
     a, b = traced(a), traced(b)
-    check_size("entries in one array", a.size * b.size, MOST_ARRAY)
+    check_entries(a.size * b.size)
     return Traced(np.kron(a.slots, np.ones_like(b.slots))) * Traced(np.kron(np.ones_like(a.slots), b.slots))
 
 
@@ -225,7 +226,7 @@ def _toeplitz(c: Any, r: Any = None) -> Traced:
 
 
 @handles("scipy.linalg", "block_diag")
-def _block_diag(*arrs: Any) -> Any:
+def block_diag(*arrs: Any) -> Any:
     blocks = [np.atleast_2d(traced(each).copy()) for each in arrs]
     return np.block([[a if a is b else np.zeros((len(a), b.shape[1])) for b in blocks] for a in blocks])
 

@@ -50,9 +50,8 @@ def cholesky(graph: Graph, a: Slots) -> Slots:
 def solve_lower(graph: Graph, lower: Slots, sides: Slots) -> Slots:
     """X with L X = B, for an (n, m) B. Only the lower triangle of L is read."""
     n, m = sides.shape
-    return (
-        graph.node(Op.SUBSTITUTE, (graph.block(lower), graph.block(sides.T)), n * m, n, (0, m)).slots().reshape(m, n).T
-    )
+    solution = graph.node(Op.SUBSTITUTE, (graph.block(lower), graph.block(sides.T)), n * m, n, (0, m))
+    return solution.slots().reshape(m, n).T
 
 
 def solve_upper(graph: Graph, upper: Slots, sides: Slots) -> Slots:

@@ -15,8 +15,8 @@ from typing import Any, Generic
 import numpy as np
 
 from fastprox._tracing import stand_ins
-from fastprox._tracing.array import HANDLERS, MOST_ARRAY, handle, holds_traced, traced
-from fastprox._tracing.errors import is_users
+from fastprox._tracing.array import HANDLERS, handle, holds_traced, traced
+from fastprox._tracing.errors import MOST_ARRAY, is_users
 
 # These make arrays that may be filled later, or from an iterator, so they are traced whatever their arguments.
 _CREATING = {"zeros", "ones", "empty", "full", "zeros_like", "ones_like", "empty_like", "full_like", "fromiter"}

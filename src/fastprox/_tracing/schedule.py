@@ -158,11 +158,8 @@ def _loops(steps: list[Step]) -> list[Loop]:
         del ready[length]
         for place in taken:
             release(in_later_loop[place])
-        loops.append(
-            Loop(
-                length, _with_loads([steps[place] for place in taken]) if length else [steps[place] for place in taken]
-            )
-        )
+        in_loop = [steps[place] for place in taken]
+        loops.append(Loop(length, _with_loads(in_loop) if length else in_loop))
     return loops
 
 

@@ -60,7 +60,8 @@ def _lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     b, a = traced(b).ravel(), traced(a).ravel()
     b, a = b / a[0], a / a[0]
     rows = traced(x).swapaxes(0, axis)
-    count, order = len(rows), max(len(a), len(b)) - 1
+    count = len(rows)
+    order = max(len(a), len(b)) - 1
 
     def convolved(weights: Traced, series: Traced) -> Any:
         """It has `order` more rows than the series."""

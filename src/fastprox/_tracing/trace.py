@@ -11,7 +11,7 @@ from fastprox._tracing import functions, linalg, series  # noqa: F401  (they fil
 from fastprox._tracing._instructions import Op
 from fastprox._tracing._interpreter import Routine
 from fastprox._tracing.array import GRAPH, Traced, traced
-from fastprox._tracing.errors import RAISED, TooLargeError, UntraceableError, at_line
+from fastprox._tracing.errors import RAISED, OversizedTraceError, UntraceableError, at_line
 from fastprox._tracing.graph import Graph
 from fastprox._tracing.namespace import rebound
 from fastprox._tracing.program import Program
@@ -20,7 +20,9 @@ from fastprox._validation.checks import Array
 _AGREEMENT = 1e-9  # of two values, relative to their size; the same sums in another order agree far better
 # A relative nudge this large crosses a step of log(1 - p) even where 1 - p has a single digit left. A gap between two
 # formulas then moves by a few thousandths of itself, which the margin leaves far short of the gap.
-_NUDGE, _NUDGES, _MARGIN = 1e-3, 8, 5
+_NUDGE = 1e-3
+_NUDGES = 8
+_MARGIN = 5
 _RETREAT = 4  # a logistic function rounds to one at 37, and at a quarter of that its complement has twelve digits
 _RETREATS = 10  # enough for predictors in the millions
 _NO_MASS = 1e6  # a V this far above its value elsewhere is as good as infinite
@@ -70,7 +72,7 @@ def checked_program(function: Callable[[Any], Any], shape: tuple[int, ...], at: 
             return program
         except UntraceableError as error:
             failures.append(error)
-        except TooLargeError:
+        except OversizedTraceError:
             if not failures:  # otherwise it may be only the traced data that are too large
                 raise
     # A refusal says more than an error from within NumPy does.

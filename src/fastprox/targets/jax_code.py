@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastprox._tracing.array import GRAPH
-from fastprox._tracing.errors import TooLargeError, UntraceableError, for_library
+from fastprox._tracing.errors import OversizedTraceError, UntraceableError, for_library
 from fastprox._tracing.program import Program
 from fastprox._tracing.trace import agrees, potential_program, telling_points, tracing, trial_points
 from fastprox._validation.checks import Array
@@ -56,7 +56,7 @@ class JaxCode:
             with tracing(self.dim) as x:
                 graph = GRAPH.get()
                 program = potential_program(function.lower(x))
-        except (UntraceableError, TooLargeError) as error:
+        except (UntraceableError, OversizedTraceError) as error:
             raise UntraceableError(for_library(error)) from error
         points = telling_points(graph, program)
         if not agrees(program, lambda point: function.value(point).item(), points, np.zeros(self.dim), ERROR):

@@ -117,7 +117,7 @@ def _run_to(form: NormalForm, mode: AffineMap, points: Array, request: Request) 
         Where any chain was among mass, away from the mode.
     """
     noise = request.rng.standard_normal((_AROUND // 2, form.dim))
-    around = _pulled_in(form, mode.centre, mode.leave(_both_ways(noise, _AROUND_RADII)) - mode.centre)
+    around = _shortened(form, mode.centre, mode.leave(_both_ways(noise, _AROUND_RADII)) - mode.centre)
     ends = np.concatenate([points, around])
     chains = Chains.begin(mode.enter(ends), request.rng)
     strays = np.arange(len(ends))
@@ -165,7 +165,7 @@ def scouted(form: NormalForm, starts: Starts, given: Array | None, request: Requ
         return ()
     points = starts.map.enter(far if given is None else np.concatenate([far, given]))
     whitened = form.mapped(starts.map)
-    points = _pulled_in(whitened, np.zeros(form.dim), points)
+    points = _shortened(whitened, np.zeros(form.dim), points)
     chains = Chains.begin(np.concatenate([starts.chains.positions[-2:], points]), request.rng)
     for _ in range(_SCOUTING_WINDOWS):
         window = _move_apart(whitened, chains, _SCOUTING_MOVES, _SCOUTING_LEAPS, request)
@@ -285,10 +285,10 @@ def _scattered(
     moves[count // 2 :][: 2 * len(noise)] = _both_ways(noise, _FAR)
     if laplace is not None:
         moves[-2 * len(noise) :] = laplace.leave(_both_ways(noise, _ABOUT_MODE)) - anchor
-    return _pulled_in(form, anchor, moves)
+    return _shortened(form, anchor, moves)
 
 
-def _pulled_in(form: NormalForm, anchor: Array, moves: Array) -> Array:
+def _shortened(form: NormalForm, anchor: Array, moves: Array) -> Array:
     """The ends of the `moves` from `anchor`, each halved until a chain could come down from there."""
     moves = np.array(moves)
     highest = form.values(anchor[None])[0] + _HIGHEST
