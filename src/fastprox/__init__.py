@@ -1,16 +1,13 @@
 """Fast, exact sampling of log-concave distributions, and how long its chains must run."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from fastprox._adapters import from_numpyro, from_pymc
 from fastprox._config import show_config
 from fastprox._inference.evolve import evolve
 from fastprox._inference.resume import resume
 from fastprox._inference.rgo import rgo
 from fastprox._inference.sample import sample
-from fastprox._load import load
-from fastprox._mixing import Cutoff, Distances, Mixing, cutoff, distances, mixing
 from fastprox._numerics.tuning import Tuning
 from fastprox._results import Fit, Run
 from fastprox._state.stats import Stats
@@ -37,6 +34,21 @@ from fastprox.targets import (
     Radial,
     Target,
 )
+
+if TYPE_CHECKING:
+    from fastprox._adapters import from_numpyro, from_pymc
+    from fastprox._mixing import Cutoff, Distances, Mixing
+    from fastprox._mixing.cutoff import cutoff
+    from fastprox._mixing.distances import distances
+    from fastprox._mixing.mixing import mixing
+    from fastprox.regression.loading import load
+
+# No fit needs these names, and their modules would take a third of the time of importing the package.
+_ON_FIRST_USE = {
+    **dict.fromkeys(["from_numpyro", "from_pymc"], "_adapters"),
+    **dict.fromkeys(["Cutoff", "Distances", "Mixing", "cutoff", "distances", "mixing"], "_mixing"),
+    "load": "regression.loading",
+}
 
 __all__ = [
     "GLM",
@@ -92,7 +104,13 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
+    if name in _ON_FIRST_USE:
+        return getattr(importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)
     if name in ("diagnostics", "summary", "theory"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_ON_FIRST_USE]
