@@ -349,3 +349,8 @@ def test_it_keeps_names_bounds_and_the_data_of_the_moment():
     centre = centre + 1
     assert (first.convexity, first.smoothness, tuple(first.names)) == (1, 1, ("a", "b"))
     assert first.potential([1.0, 2.0]) == 0 == fp.Potential.from_jax(potential, dim=2).potential([2.0, 3.0])
+
+
+def test_a_trace_is_checked_by_a_jax_that_lacks_our_compiler_options(monkeypatch):
+    monkeypatch.setitem(_UNOPTIMISED, "xla_no_such_option", False)
+    assert fp.Potential.from_jax(lambda x: jnp.sum(x**4), dim=2).traced

@@ -68,11 +68,16 @@ class JaxFunction:
         """The data are arguments, since XLA takes long to fold large constants."""
         import jax
 
-        jitted = jax.jit(function, compiler_options=_UNOPTIMISED)
+        with jax.enable_x64(True):
+            lowered = jax.jit(function).lower(self.closed.consts, np.zeros(self.dim))
+        try:
+            compiled = lowered.compile(_UNOPTIMISED)
+        except jax.errors.JaxRuntimeError:  # XLA drops its options without notice
+            compiled = lowered.compile()
 
         def call(point: Array) -> Array:
             with jax.enable_x64(True):
-                return np.asarray(jitted(self.closed.consts, point), float)
+                return np.asarray(compiled(self.closed.consts, point), float)
 
         return call
 
