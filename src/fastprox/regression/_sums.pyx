@@ -16,37 +16,40 @@ cdef extern from "unaligned.h" nogil:
 cdef enum:
     WIDTH = 4 * LANES  # draws that are summed side by side, in registers
     ROWS = 48  # of a product, which are made in the first cache and then copied out
+    FLATTEST = 8  # with more draws than this for each row, BLAS measured as fast or faster
     LINE = 8  # draws in a cache line
 
 
 def set_product(double[:, ::1] out, const double[:, :] design, const double[:, ::1] x):
     """out = design @ x. On a tile, BLAS spends a quarter of its time repacking both."""
-    cdef Py_ssize_t rows = out.shape[0], draws = out.shape[1], dim = x.shape[0], first = 0, count, tile, top, g, j
+    cdef Py_ssize_t rows = out.shape[0], draws = out.shape[1], dim = x.shape[0]
+    cdef Py_ssize_t first = 0, left, groups, tile, top, g, j
     if design.shape[0] != rows or design.shape[1] != dim or x.shape[1] != draws:
         raise ValueError("the arrays differ in shape")
-    if dim == 0:
-        out[:] = 0
+    if dim == 0 or not LANES <= draws <= rows * FLATTEST:  # the lanes would be empty, or copying x would not pay
+        np.matmul(design, x, np.asarray(out))
         return
-    scratch = np.empty(2 * (dim + ROWS) * LANES + 8)
+    scratch = np.empty((dim + ROWS) * WIDTH + 8)
     cdef vec* lanes = aligned(scratch)
-    cdef vec* sums = lanes + 2 * dim
+    cdef vec* sums = lanes + dim * WIDTH // LANES
     cdef Product product = Product(NULL, 0, dim, design.strides[0] // 8, design.strides[1] // 8, NULL, False)
     with nogil:
-        fill(lanes, 0, 2 * dim)
+        fill(lanes, 0, dim * WIDTH // LANES)
         while first < draws:
-            count = min(2 * LANES, draws - first)
-            for g in range((count + LANES - 1) // LANES):
-                for j in range(dim):
-                    copy_draws(lanes + g * dim + j, &x[j, first + g * LANES], count - g * LANES)
+            left = draws - first
+            groups = (min(<Py_ssize_t>WIDTH, left) + LANES - 1) // LANES
+            for j in range(dim):
+                for g in range(groups):
+                    copy_draws(lanes + g * dim + j, &x[j, first + g * LANES], left - g * LANES)
             for tile in range((rows + ROWS - 1) // ROWS):
                 top = tile * ROWS
                 product.matrix = &design[top, 0]
                 product.rows = min(<Py_ssize_t>ROWS, rows - top)
-                multiply(&product, (count + LANES - 1) // LANES, lanes, dim, sums, ROWS)
-                for g in range((count + LANES - 1) // LANES):
-                    for j in range(product.rows):
-                        copy_draws(&out[top + j, first + g * LANES], sums + g * ROWS + j, count - g * LANES)
-            first += count
+                multiply(&product, groups, lanes, dim, sums, ROWS)
+                for j in range(product.rows):
+                    for g in range(groups):
+                        copy_draws(&out[top + j, first + g * LANES], sums + g * ROWS + j, left - g * LANES)
+            first += WIDTH
 
 
 cdef inline void copy_draws(void* to, const void* source, Py_ssize_t count) noexcept nogil:
