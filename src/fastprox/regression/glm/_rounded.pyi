@@ -7,7 +7,7 @@ from fastprox._native.density import Density
 from fastprox._validation.checks import Array
 
 class RoundingBound:
-    def __init__(self, weight: Array, offset: Array | None, lengths: Array, dim: int) -> None: ...
+    def __init__(self, weight: Array, offset: Array | None, lengths: Array, precision: Array) -> None: ...
     def at(self, squared_length: float, terms: float) -> float: ...
 
 class RoundedLogistic(Density):
@@ -15,7 +15,7 @@ class RoundedLogistic(Density):
         self,
         exact: Density,
         bound: RoundingBound,
-        prior: Density,
+        precision: Array,
         slope: Array | None,
         constant: float,
         link: Link,

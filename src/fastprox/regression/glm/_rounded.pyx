@@ -26,16 +26,18 @@ cdef double LARGEST_ERROR = 0.125  # a value with a larger bound is computed aga
 
 
 cdef class RoundingBound:
-    """The bound of docs/mathematics/tuning.md, for rows of `dim` columns with these weights, offsets and lengths."""
+    """The bound of docs/mathematics/tuning.md, for rows with these weights, offsets and lengths, and a prior."""
 
     cdef double offset_error, product_error  # of the predictors at the origin, and for each unit of |u|
-    cdef double least_error
+    cdef double prior_error, least_error
 
-    def __init__(self, weight, offset, lengths, Py_ssize_t dim):
+    def __init__(self, weight, offset, lengths, precision):
+        cdef Py_ssize_t dim = len(precision)
         # Besides the sums, X and u are rounded, the offset is added, and the link scales by a rounded log2(e).
         roundings = min(dim, RUN) + (dim - 1) // RUN + 5
         self.product_error = ROUNDING * roundings * np.sqrt(np.sum(weight * lengths**2) + 1e-30)
         self.offset_error = ROUNDING * 4 * np.sqrt(np.sum(weight * offset**2))
+        self.prior_error = ROUNDING * roundings * abs(precision).sum(axis=1).max() / 2
         # Each factor of a product is rounded, and the link takes no exponential to be less than 2^-40.
         self.least_error = 2 * ROUNDING * len(weight) + 2.0**-40 * weight.sum()
 
@@ -48,46 +50,52 @@ cdef class RoundingBound:
         cdef vec shift = self.offset_error + self.product_error * root(squared_length)
         terms = larger(splat(0), terms) + 1  # the 1 allows for their own error
         return (shift * (root(SLOPE_SQUARED * terms) + 0.125 * shift) + LINK_ROUNDINGS * ROUNDING * terms
-                + self.least_error)
+                + self.prior_error * squared_length + self.least_error)
 
 
 cdef class RoundedLogistic(Density):
-    """The value of `exact`, which is `constant` + `prior` + the `link`'s terms at offset + X u, to within `bound`.
+    """The value of `exact`, to within `bound`. There is no gradient.
 
-    The prior is convex, and is zero at the origin, where it has this `slope`. There is no gradient.
+    That value is constant + slope . u + u^T precision u / 2, which is convex, plus the `link`'s terms at offset + X u.
     """
 
-    cdef Density exact, prior
+    cdef Density exact
     cdef RoundingBound bound
     cdef Py_ssize_t rows
     cdef bint unit_weights
     cdef const float* matrix
+    cdef const float* triangle  # the prior's quadratic part is u^T triangle u
     cdef const float* offset
     cdef const float* a
     cdef const float* b
     cdef const double* slope
     cdef double constant
 
-    def __init__(self, Density exact, RoundingBound bound, Density prior, slope, double constant, Link link, X, offset,
+    def __init__(self, Density exact, RoundingBound bound, precision, slope, double constant, Link link, X, offset,
                  a, b):
         self.bound = bound
         self.exact = exact
-        self.prior = prior
         self.dim = exact.dim
         self.rows = link.rows
         self.unit_weights = link.unit_weights
         self.constant = constant
         self.slope = self.hold(slope, self.dim)
-        tiles = np.zeros(((self.rows + TILE - 1) // TILE, TILE, self.dim), np.float32)
-        tiles.reshape(-1, self.dim)[:self.rows] = X
-        self.matrix = self.hold_singles(np.ascontiguousarray(tiles.swapaxes(1, 2)), tiles.size)
+        self.matrix = self.hold_tiles(X)
+        self.triangle = self.hold_tiles(np.tril(precision + precision.T - np.diag(precision.diagonal())) / 2)
         self.offset = self.hold_singles(offset.astype(np.float32), self.rows)
         self.a = self.hold_singles(a.astype(np.float32), self.rows)
         self.b = self.hold_singles(b.astype(np.float32), self.rows)
         self.scratch = self.dim + 2 * TILE + 1
-        self.cost = 0.02 * X.size + 0.5 * self.rows
-        self.uses(prior, 0, 1)
-        self.uses(exact, 1, 0)
+        self.cost = 0.02 * X.size + 0.01 * precision.size + 0.5 * self.rows
+        self.uses(exact, self.dim + 1, 0)
+
+    cdef const float* hold_tiles(self, matrix) except? NULL:
+        """Each tile of rows is stored by column."""
+        tiles = np.zeros(((len(matrix) + TILE - 1) // TILE, self.dim, TILE), np.float32)
+        for index in range(len(tiles)):
+            rows = matrix[index * TILE : (index + 1) * TILE]
+            tiles[index, :, :len(rows)] = rows.T
+        return self.hold_singles(tiles, tiles.size)
 
     cdef vec error(self, const vec* u, vec value) noexcept nogil:
         """A bound on the error of the `value` at u. It needs nothing else, so chains have no more to keep."""
@@ -101,9 +109,12 @@ cdef class RoundedLogistic(Density):
         cdef Py_ssize_t g
         cdef Query again
         cdef mask is_close
-        cdef int status = self.prior.evaluate(query, scratch) or self.add_rows(query, scratch)
+        cdef single* u = <single*>take(&scratch, packs_of(query.groups) * self.dim)
+        pack(u, query.x, query.groups, self.dim)
+        fill(query.value, self.constant, query.groups)
+        self.add_prior(query, u, scratch)
+        cdef int status = self.add_rows(query, u, scratch)
         for g in range(query.groups):
-            query.value[g] += self.constant
             is_close = at_most(self.error(query.x + g * self.dim, query.value[g]), splat(LARGEST_ERROR))
             if not status and flags(query.live[g] & ~is_close):
                 again = Query(1, query.x + g * self.dim, scratch, NULL, query.live + g, query.watch)
@@ -111,19 +122,30 @@ cdef class RoundedLogistic(Density):
                 query.value[g] = where(is_close, query.value[g], scratch[0])
         return status
 
-    cdef int add_rows(self, const Query* query, vec* scratch) noexcept nogil:
+    cdef void add_prior(self, const Query* query, const single* u, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t tile, first, rows, g, i, d = self.dim, packs = packs_of(query.groups)
+        cdef single* pull = <single*>take(&scratch, packs * TILE)
+        for tile in range((d + TILE - 1) // TILE):
+            first = tile * TILE
+            rows = min(<Py_ssize_t>TILE, d - first)
+            self.multiply(self.triangle + first * d, rows, first + rows, packs, u, pull, <single*>scratch)
+            for g in range(query.groups):
+                widen(scratch, pull + g // PACKED * TILE, g % PACKED, rows)
+                for i in range(rows):
+                    scratch[i] += self.slope[first + i]
+                query.value[g] += dot(scratch, query.x + g * d + first, rows)
+
+    cdef int add_rows(self, const Query* query, const single* u, vec* scratch) noexcept nogil:
         cdef Py_ssize_t tile, first, rows, g, packs = packs_of(query.groups)
-        cdef single* u = <single*>take(&scratch, packs * self.dim)
         cdef single* eta = <single*>take(&scratch, packs * TILE)
         cdef vec* product = take(&scratch, query.groups)
         cdef single total[2]
         cdef vec wide[2]
-        pack(u, query.x, query.groups, self.dim)
         fill(product, 1, query.groups)
         for tile in range((self.rows + TILE - 1) // TILE):
             first = tile * TILE
             rows = min(<Py_ssize_t>TILE, self.rows - first)
-            self.predict(first, rows, packs, u, eta, <single*>scratch)
+            self.multiply(self.matrix + first * self.dim, rows, self.dim, packs, u, eta, <single*>scratch)
             for g in range(query.groups):
                 if g % PACKED == 0:
                     self.add_up(first, rows, eta + g // PACKED * TILE, total)
@@ -138,19 +160,18 @@ cdef class RoundedLogistic(Density):
                 return STOPPED
         return OK
 
-    cdef void predict(self, Py_ssize_t first, Py_ssize_t rows, Py_ssize_t packs, const single* u, single* eta,
-                      single* part) noexcept nogil:
-        """eta = X u for one tile, which is stored by column."""
-        cdef Py_ssize_t run, column, g, i, d = self.dim
+    cdef void multiply(self, const float* tile, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t packs, const single* u,
+                       single* out, single* part) noexcept nogil:
+        """out = tile u, over the first `columns`."""
+        cdef Py_ssize_t run, column, g, i
         cdef Product product
-        for run in range((d + RUN - 1) // RUN):
+        for run in range((columns + RUN - 1) // RUN):
             column = run * RUN
-            product = Product(self.matrix + first * d + column * TILE, rows, min(<Py_ssize_t>RUN, d - column), 1, TILE,
-                              NULL, False)
-            multiply_strided(1, &product, packs, u + column, d, part if run else eta, TILE)
+            product = Product(tile + column * TILE, rows, min(<Py_ssize_t>RUN, columns - column), 1, TILE, NULL, False)
+            multiply_strided(1, &product, packs, u + column, self.dim, part if run else out, TILE)
             for g in range(packs if run else 0):
                 for i in range(g * TILE, g * TILE + rows):
-                    eta[i] += part[i]
+                    out[i] += part[i]
 
     cdef void add_up(self, Py_ssize_t first, Py_ssize_t rows, const single* eta, single* total) noexcept nogil:
         if self.unit_weights:  # a constant argument gives each case a loop of its own

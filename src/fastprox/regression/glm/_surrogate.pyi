@@ -13,7 +13,7 @@ class Guided(Density):
         link: Link,
         X: _Singles,
         offset: _Singles,
-        labels: _Singles,
+        weights: _Singles | None,
         levels: _Singles,
         precision: _Singles,
         slope: _Singles,

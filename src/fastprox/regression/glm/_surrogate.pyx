@@ -57,18 +57,20 @@ cdef class FixedPoint(Compiled):
 cdef class Guided(Density):
     """The value is that of `density`, and the gradient is slope + precision u + X^T (link'(offset + X u) - levels).
 
-    Only for kernels whose accept step makes them exact under any gradient.
+    Only for kernels whose accept step makes them exact under any gradient. Given `weights`, the link is the logistic
+    one, which is then computed in single precision, and `levels` are per unit of weight.
     """
 
     cdef Density density
     cdef Link link
     cdef FixedPoint precision, forward, backward
     cdef const float* offset
-    cdef const float* levels  # for plain logistic rows, with their labels added
+    cdef bint is_logistic
+    cdef const float* levels
     cdef const float* slope
     cdef const float* sizes  # of the rows; they move from X to the slopes, so that a heavy row drowns no light one
 
-    def __init__(self, Density density, Link link, X, offset, labels, levels, precision, slope):
+    def __init__(self, Density density, Link link, X, offset, weights, levels, precision, slope):
         self.density = density
         self.link = link
         self.dim = density.dim
@@ -76,14 +78,14 @@ cdef class Guided(Density):
         bands.reshape(-1, self.dim)[:len(X)] = X
         self.precision = FixedPoint(precision[None])
         self.forward = FixedPoint(bands)
-        if not link.unit_weights:
-            sizes = lengths(bands)
-            bands /= sizes[..., None]
-            self.sizes = self.hold_singles(sizes, sizes.size)
+        sizes = lengths(bands)
+        bands /= sizes[..., None]
+        self.is_logistic = weights is not None
+        self.sizes = self.hold_singles(sizes.ravel()[:len(X)] * (1 if weights is None else weights), link.rows)
         self.backward = FixedPoint(bands.swapaxes(1, 2))
         self.offset = self.hold_singles(np.append(offset, np.zeros(STRIP, np.float32)), link.rows + STRIP)
         self.slope = self.hold_singles(np.append(slope, np.zeros(STRIP, np.float32)), self.dim + STRIP)
-        self.levels = self.hold_singles(levels + labels if link.unit_weights else levels, link.rows)
+        self.levels = self.hold_singles(levels, link.rows)
         self.scratch = 3 * self.dim + 2 * BAND + STRIP + 2
         self.cost = 0.03 * (X.size + precision.size) + 0.5 * link.rows
         self.uses(density, 0, 0.3)
@@ -126,11 +128,12 @@ cdef class Guided(Density):
         return OK
 
     cdef void to_slopes(self, Py_ssize_t first, Py_ssize_t rows, single* eta, vec* wide) noexcept nogil:
-        """Large weights would magnify a rough link's error, so only plain logistic rows get one."""
         cdef Py_ssize_t i, tile
         cdef int part
-        if self.link.unit_weights:
+        if self.is_logistic:
             logistic(rows, eta, self.levels + first)
+            for i in range(rows):
+                eta[i] *= self.sizes[first + i]
             return
         for part in range(PACKED):
             widen(wide, eta, part, rows)

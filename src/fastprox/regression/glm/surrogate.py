@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastprox._form._remainder import Remainder
 from fastprox._form.quadratic import Quadratic
 from fastprox._native.density import Density
-from fastprox._native.elementwise import log_expit
+from fastprox._native.elementwise import expit, log_expit
 from fastprox._native.threads import parallel_map
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Dense, Diagonal, chunks
@@ -33,6 +33,7 @@ _SAMPLED = 8
 _BLOCK = 2**15  # numbers per temporary, which then stays in cache
 # Products of numbers up to this size stay finite in single precision.
 _LARGEST = 1e15
+_HEAVIEST = 1e4  # a larger weight would magnify the error of a link in single precision too much
 # With this bound on a value's rounding, one move in 20 needs double precision, and single precision only just pays.
 _MOST_ROUNDING = 0.03
 
@@ -48,7 +49,7 @@ class WholeRows:
     constant: float
 
     def bound(self) -> RoundingBound:
-        return RoundingBound(self.likelihood.weight, self.likelihood.offset, self.lengths, self.prior.dim)
+        return RoundingBound(self.likelihood.weight, self.likelihood.offset, self.lengths, self.prior.precision.toarray())
 
     def pays(self) -> bool:
         """Whether the bound is small at a typical draw, where the terms exceed those at the centre by dim / 2."""
@@ -60,7 +61,7 @@ class WholeRows:
 
     def compile(self, exact: Density) -> RoundedLogistic:
         rows = self.likelihood
-        prior = self.prior.compile(), self.prior.slope, self.constant
+        prior = self.prior.precision.toarray(), self.prior.slope, self.constant
         return RoundedLogistic(exact, self.bound(), *prior, rows.link(), self.X, rows.offset, rows.a, rows.b)
 
 
@@ -85,8 +86,14 @@ class MergedRows:
         return self.steering(value), RoundingError(value)
 
     def steering(self, density: Density) -> Density:
-        offset, labels = (np.asarray(column, np.float32) for column in (self.likelihood.offset, self.likelihood.a))
-        return Guided(density, self.likelihood.link(), self.X, offset, labels, self.levels, self.precision, self.slope)
+        rows = self.likelihood
+        offset = np.asarray(rows.offset, np.float32)
+        weights = None
+        levels = self.levels
+        if isinstance(rows.family, Logistic) and rows.weight.max(initial=0) <= _HEAVIEST:
+            weights = rows.weight.astype(np.float32)
+            levels = expit(np.asarray(rows.offset)).astype(np.float32)
+        return Guided(density, rows.link(), self.X, offset, weights, levels, self.precision, self.slope)
 
 
 def make_surrogate(design: Dense, likelihood: Likelihood, prior: Quadratic, map: AffineMap | None) -> MergedRows | None:
