@@ -24,6 +24,9 @@ from fastprox.samplers.base import TRANSITIONS
 _TRIAL_MOVES = 4  # 32 chains know their mean acceptance to about 4% after this many moves
 _ADJUSTMENTS = 8  # another sampler's step is adjusted this many times, each after such a trial
 _LEAST_ACCEPTANCE = 0.65  # below this, the guide's rejections outweigh its cheap gradients
+# Below this acceptance one more guided leap pays, as it costs a tenth of a move. Such a posterior is skewed, and its
+# long side gains from a path that is longer by this share of a leap. Together they save a tenth of a fit on musk.
+_EASY_ACCEPTANCE, _FURTHER = 0.9, 0.3
 _DOUBLINGS = 7  # by then a chain has run 500 times its natural correlation time, and the stop rule takes over
 
 
@@ -113,6 +116,8 @@ def _try_guide(tuned: TunedChains, path: float, request: Request) -> TunedChains
     path = min(path, leaps * tuned.plan.sampler.step_size)
     guided = tuned.plan.with_tuning(guided=True).using(step_size=path / leaps, leaps=leaps)
     chains, acceptance = _trial(request.runner.engine(guided).kernel, tuned.chains, request)
+    if acceptance < _EASY_ACCEPTANCE:
+        guided = guided.using(step_size=path / leaps * (leaps + _FURTHER) / (leaps + 1), leaps=leaps + 1)
     plan = guided if acceptance > _LEAST_ACCEPTANCE else tuned.plan
     return tuned._replace(plan=plan, chains=chains.moved_to(chains.positions))
 
