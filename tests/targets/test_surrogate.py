@@ -21,6 +21,8 @@ def heavy_logistic():
 MODELS = {
     **{family: regression(family, rows=101, dim=7) for family in ("logistic", "probit", "poisson", "gaussian")},
     "wide": regression("logistic", rows=9, dim=40, prior_scale=10),
+    "weighted probit": regression("probit", rows=450, dim=5, weights=np.arange(450) % 4 * 0.7),
+    "offset probit": regression("probit", rows=101, dim=3, offset=np.linspace(-15, 15, 101)),
     "heavy": heavy_logistic(),
 }
 

@@ -73,28 +73,6 @@ FP_INLINE void fp_widen(fp_vec *to, const fp_single_vec *from, int part, ptrdiff
 #define FP_OF(name) fp_single_##name
 #include "tiles.h"
 
-/* eta <- 1 / (1 + exp(-eta)) - label, to about 1e-6. */
-FP_INLINE void fp_single_logistic_rows(int n, fp_single_vec *eta, const float *label) {
-    const float rounder = 0x1.8p23f + 127;
-    fp_single_view power[FP_BATCH];
-    fp_single_vec t[FP_BATCH], sum[FP_BATCH];
-    FP_EACH(n) t[k] = fp_single_clip(eta[k] * -0x1.715476p0f, 40); /* so that no product is subnormal */
-    FP_EACH(n) power[k].vec = t[k] + rounder;
-    FP_EACH(n) t[k] = t[k] - (power[k].vec - rounder);
-    FP_EACH(n) sum[k] = fp_single_splat((float)FP_ROUGH_EXP2[4]);
-    FP_UNROLL for (int i = 3; i >= 0; i--) {
-        FP_EACH(n) sum[k] = fp_single_fma(sum[k], t[k], fp_single_splat((float)FP_ROUGH_EXP2[i]));
-    }
-    FP_EACH(n) power[k].words = power[k].words << 23;
-    FP_EACH(n) eta[k] = 1.0f / fp_single_fma(sum[k], power[k].vec, fp_single_splat(1)) - label[k];
-}
-
-static inline void fp_single_logistic(ptrdiff_t rows, fp_single_vec *eta, const float *label) {
-    ptrdiff_t i = 0;
-    for (; i + 4 <= rows; i += 4) fp_single_logistic_rows(4, eta + i, label + i);
-    for (; i < rows; i++) fp_single_logistic_rows(1, eta + i, label + i);
-}
-
 /* max(a, b), or b if either is NaN. */
 FP_INLINE fp_single_vec fp_single_max(fp_single_vec a, fp_single_vec b) {
 #if defined(FP_X86)
@@ -106,6 +84,70 @@ FP_INLINE fp_single_vec fp_single_max(fp_single_vec a, fp_single_vec b) {
     return y.vec;
 #endif
 }
+
+/* x <- 2^x to about 4e-6. x is first brought within 40 of zero, so that no later product is subnormal. */
+FP_INLINE void fp_single_exp2(int n, fp_single_vec *x) {
+    const float rounder = 0x1.8p23f + 127;
+    fp_single_view power[4];
+    fp_single_vec sum[4];
+    FP_EACH(n) x[k] = fp_single_clip(x[k], 40);
+    FP_EACH(n) power[k].vec = x[k] + rounder;
+    FP_EACH(n) x[k] = x[k] - (power[k].vec - rounder);
+    FP_EACH(n) sum[k] = fp_single_splat((float)FP_ROUGH_EXP2[4]);
+    FP_UNROLL for (int i = 3; i >= 0; i--) {
+        FP_EACH(n) sum[k] = fp_single_fma(sum[k], x[k], fp_single_splat((float)FP_ROUGH_EXP2[i]));
+    }
+    FP_EACH(n) power[k].words = power[k].words << 23;
+    FP_EACH(n) x[k] = sum[k] * power[k].vec;
+}
+
+/* The slopes of rows of unit weight, to about 1e-5, replace eta. */
+FP_INLINE void fp_single_logistic_rows(int n, fp_single_vec *eta, const float *label) {
+    fp_single_vec odds[4];
+    FP_EACH(n) odds[k] = eta[k] * -0x1.715476p0f;
+    fp_single_exp2(n, odds);
+    FP_EACH(n) eta[k] = 1.0f / (odds[k] + 1.0f) - label[k];
+}
+
+FP_INLINE void fp_single_poisson_rows(int n, fp_single_vec *eta, const float *label) {
+    fp_single_vec rate[4];
+    FP_EACH(n) rate[k] = eta[k] * 0x1.715476p0f;
+    fp_single_exp2(n, rate);
+    FP_EACH(n) eta[k] = rate[k] - label[k];
+}
+
+/* At s = |eta|, the outcome that eta opposes has the slope phi(s) / Phi(-s). That is s plus a rational function,
+ * which was fitted for the least relative error. The other outcome's slope, phi(s) / Phi(s), follows from it. */
+FP_INLINE void fp_single_probit_rows(int n, fp_single_vec *eta, const float *label) {
+    fp_single_vec bell[4];
+    FP_EACH(n) bell[k] = eta[k] * eta[k] * -0x1.715476p-1f;
+    fp_single_exp2(n, bell);
+    FP_EACH(n) {
+        fp_single_view t, share, slope;
+        t.vec = eta[k];
+        const fp_single_words sign = t.words & 0x80000000u;
+        t.words = t.words ^ sign;
+        const fp_single_vec s = fp_single_clip(t.vec, 1e4f), density = bell[k] * 0.39894228f;
+        const fp_single_vec top = (0.055239532f * s + 0.31498089f) * s + 0.79788456f;
+        const fp_single_vec bottom = ((0.055239532f * s + 0.31880498f) * s + 0.85036391f) * s + 1.0f;
+        const fp_single_vec opposed = t.vec + top / bottom, favoured = density * opposed / (opposed - density);
+        share.vec = fp_single_splat(label[k] - 0.5f);
+        share.words = share.words ^ sign;
+        slope.vec = (0.5f - share.vec) * opposed - (0.5f + share.vec) * favoured;
+        slope.words = slope.words ^ sign;
+        eta[k] = slope.vec;
+    }
+}
+
+#define FP_SINGLE_LINK(name)                                                                     \
+    static inline void fp_single_##name(ptrdiff_t rows, fp_single_vec *eta, const float *label) {\
+        ptrdiff_t i = 0;                                                                         \
+        for (; i + 4 <= rows; i += 4) fp_single_##name##_rows(4, eta + i, label + i);            \
+        for (; i < rows; i++) fp_single_##name##_rows(1, eta + i, label + i);                    \
+    }
+FP_SINGLE_LINK(logistic)
+FP_SINGLE_LINK(poisson)
+FP_SINGLE_LINK(probit)
 
 /* A row's term is max(-a t, b t), which goes to sum[k], plus (a + b) log(1 + exp(-|t|)). With `unit_weights`
  * the logarithm's argument multiplies rest[k], and otherwise that term is added to it.

@@ -16,6 +16,8 @@ cdef extern from "single.h" nogil:
     void narrow "fp_narrow"(single* to, int part, const vec* source, Py_ssize_t rows)
     void widen "fp_widen"(vec* to, const single* source, int part, Py_ssize_t rows)
     void logistic "fp_single_logistic"(Py_ssize_t rows, single* eta, const float* label)
+    void poisson "fp_single_poisson"(Py_ssize_t rows, single* eta, const float* label)
+    void probit "fp_single_probit"(Py_ssize_t rows, single* eta, const float* label)
     void softplus "fp_single_softplus"(bint unit_weights, Py_ssize_t rows, const single* eta, const float* offset,
                                        const float* a, const float* b, single* total)
 

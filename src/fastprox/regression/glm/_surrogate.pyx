@@ -6,7 +6,7 @@ from fastprox._native.density cimport Density, Query
 from fastprox._native.memory cimport take
 from fastprox._native.watch cimport OK, STOPPED, spend
 from fastprox._native.simd.lanes cimport LANES, clip, vec
-from fastprox._native.simd.single cimport PACKED, logistic, narrow, pack, packs_of, single, widen
+from fastprox._native.simd.single cimport PACKED, logistic, narrow, pack, packs_of, poisson, probit, single, widen
 from fastprox._form._link cimport TILE, Link
 
 
@@ -27,6 +27,9 @@ cdef enum:
     BAND = 4 * TILE  # rows whose slopes share a unit; their predictors stay in the first cache
 
 cdef double STEEPEST = 1e17  # the squares of a band of such slopes stay finite in single precision
+
+
+ctypedef void (*SingleLink)(Py_ssize_t rows, single* eta, const float* label) noexcept nogil
 
 
 cdef class FixedPoint(Compiled):
@@ -57,20 +60,21 @@ cdef class FixedPoint(Compiled):
 cdef class Guided(Density):
     """The value is that of `density`, and the gradient is slope + precision u + X^T (link'(offset + X u) - levels).
 
-    Only for kernels whose accept step makes them exact under any gradient. Given `weights`, the link is the logistic
-    one, which is then computed in single precision, and `levels` are per unit of weight.
+    Only for kernels whose accept step makes them exact under any gradient. `family` is None, or names a link that is
+    computed in single precision, from the rows' `weights` and `labels`, in place of `link`.
     """
 
     cdef Density density
     cdef Link link
     cdef FixedPoint precision, forward, backward
     cdef const float* offset
-    cdef bint is_logistic
+    cdef SingleLink single_link
+    cdef const float* labels
     cdef const float* levels
     cdef const float* slope
     cdef const float* sizes  # of the rows; they move from X to the slopes, so that a heavy row drowns no light one
 
-    def __init__(self, Density density, Link link, X, offset, weights, levels, precision, slope):
+    def __init__(self, Density density, Link link, family, weights, labels, X, offset, levels, precision, slope):
         self.density = density
         self.link = link
         self.dim = density.dim
@@ -80,12 +84,16 @@ cdef class Guided(Density):
         self.forward = FixedPoint(bands)
         sizes = lengths(bands)
         bands /= sizes[..., None]
-        self.is_logistic = weights is not None
-        self.sizes = self.hold_singles(sizes.ravel()[:len(X)] * (1 if weights is None else weights), link.rows)
+        sizes = sizes.ravel()[:link.rows]
+        self.levels = self.hold_singles(levels * sizes, link.rows)
+        if family is not None:
+            self.single_link = logistic if family == "logistic" else probit if family == "probit" else poisson
+            self.labels = self.hold_singles(labels.astype(np.float32), link.rows)
+            sizes = sizes * weights.astype(np.float32)
+        self.sizes = self.hold_singles(sizes, link.rows)
         self.backward = FixedPoint(bands.swapaxes(1, 2))
         self.offset = self.hold_singles(np.append(offset, np.zeros(STRIP, np.float32)), link.rows + STRIP)
         self.slope = self.hold_singles(np.append(slope, np.zeros(STRIP, np.float32)), self.dim + STRIP)
-        self.levels = self.hold_singles(levels, link.rows)
         self.scratch = 3 * self.dim + 2 * BAND + STRIP + 2
         self.cost = 0.03 * (X.size + precision.size) + 0.5 * link.rows
         self.uses(density, 0, 0.3)
@@ -130,10 +138,10 @@ cdef class Guided(Density):
     cdef void to_slopes(self, Py_ssize_t first, Py_ssize_t rows, single* eta, vec* wide) noexcept nogil:
         cdef Py_ssize_t i, tile
         cdef int part
-        if self.is_logistic:
-            logistic(rows, eta, self.levels + first)
+        if self.single_link:
+            self.single_link(rows, eta, self.labels + first)
             for i in range(rows):
-                eta[i] *= self.sizes[first + i]
+                eta[i] = eta[i] * self.sizes[first + i] - self.levels[first + i]
             return
         for part in range(PACKED):
             widen(wide, eta, part, rows)
@@ -141,8 +149,8 @@ cdef class Guided(Density):
                 i = tile * TILE
                 self.link.apply(first + i, min(<Py_ssize_t>TILE, rows - i), -1, wide + i, NULL, True)
             for i in range(rows):
-                wide[i] -= <double>self.levels[first + i]
-                wide[i] = clip(wide[i] * <double>self.sizes[first + i], -STEEPEST, STEEPEST)
+                wide[i] = wide[i] * <double>self.sizes[first + i] - <double>self.levels[first + i]
+                wide[i] = clip(wide[i], -STEEPEST, STEEPEST)
             narrow(eta, part, wide, rows)
 
 

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from fastprox._form._remainder import Remainder
 from fastprox._form.quadratic import Quadratic
 from fastprox._native.density import Density
-from fastprox._native.elementwise import expit, log_expit
+from fastprox._native.elementwise import log_expit
 from fastprox._native.threads import parallel_map
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Dense, Diagonal, chunks
 from fastprox._validation.checks import Array
-from fastprox.regression.families.family import Likelihood, Logistic
+from fastprox.regression.families.family import Likelihood, Logistic, Poisson, Probit
 from fastprox.regression.glm._rounded import RoundedLogistic, RoundingBound, RoundingError
 from fastprox.regression.glm._surrogate import Guided
 
@@ -49,7 +49,9 @@ class WholeRows:
     constant: float
 
     def bound(self) -> RoundingBound:
-        return RoundingBound(self.likelihood.weight, self.likelihood.offset, self.lengths, self.prior.precision.toarray())
+        return RoundingBound(
+            self.likelihood.weight, self.likelihood.offset, self.lengths, self.prior.precision.toarray()
+        )
 
     def pays(self) -> bool:
         """Whether the bound is small at a typical draw, where the terms exceed those at the centre by dim / 2."""
@@ -88,12 +90,12 @@ class MergedRows:
     def steering(self, density: Density) -> Density:
         rows = self.likelihood
         offset = np.asarray(rows.offset, np.float32)
-        weights = None
-        levels = self.levels
-        if isinstance(rows.family, Logistic) and rows.weight.max(initial=0) <= _HEAVIEST:
-            weights = rows.weight.astype(np.float32)
-            levels = expit(np.asarray(rows.offset)).astype(np.float32)
-        return Guided(density, rows.link(), self.X, offset, weights, levels, self.precision, self.slope)
+        weights = rows.weight
+        has_single_link = isinstance(rows.family, Logistic | Probit | Poisson) and not (weights > _HEAVIEST).any()
+        family = rows.family.name if has_single_link else None
+        labels = rows.b if isinstance(rows.family, Poisson) else rows.a / np.where(weights > 0, weights, 1)
+        link = rows.link(), family, weights, labels
+        return Guided(density, *link, self.X, offset, self.levels, self.precision, self.slope)
 
 
 def make_surrogate(design: Dense, likelihood: Likelihood, prior: Quadratic, map: AffineMap | None) -> MergedRows | None:
