@@ -276,3 +276,12 @@ assert not {"formulaic", "pandas", "scipy.special", "scipy.stats"} & set(sys.mod
 sys.modules["formulaic"] = None
 fastprox.Regression("y ~ 1", {"y": [1, 2]})"""
     assert ".[formula]" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+
+
+def test_an_additive_formula_needs_no_slow_import():
+    script = """
+import sys, fastprox
+table = {"y": [1, 2, 4, 3, 7, 5], "x": [0, 1, 2, 3, 4, 6], "f": list("ababab"), "g": [0, 0, 1, 1, 2, 2]}
+fastprox.Regression("y ~ x + f + (1 | g)", table)._pilot_fit
+assert not {"formulaic", "scipy.sparse"} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", script], check=True)

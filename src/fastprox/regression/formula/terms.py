@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -25,6 +26,7 @@ _MOST_CODED = 8  # formulaic tries every subset of a term's factors that have le
 _MOST_ABSENT_LEVELS = 1000
 
 
+@cache
 def require_formulaic() -> None:
     if find_spec("formulaic") is None:
         raise ImportError(

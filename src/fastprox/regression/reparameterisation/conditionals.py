@@ -117,7 +117,7 @@ def _turned_law(fit: Approximation, index: int, edges: list[int]) -> tuple[Group
     pooled = []
     for first, last in pairwise(edges):
         some = slice(first * block.q, last * block.q)
-        earlier = np.pad(rows[some, : part.start], [(0, 0), (0, some.start)])
+        earlier = np.hstack([rows[some, : part.start], np.zeros((some.stop - some.start, some.start))])
         before = at_x[: some.start]
         laws.append(_effect_law(fit, index, at_x[some], information[first:last], own[some], earlier, contrasts=before))
         pooled.append(shares[some] @ variances[some] / shares[some].sum())

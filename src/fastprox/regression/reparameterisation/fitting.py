@@ -69,7 +69,8 @@ def _fit(problem: WeightedLeastSquares) -> Pilot:
     """Fit by Laplace's method, move to the heaviest mode, refine by variational rounds, and fit the marginal maps."""
     joint = problem.joint
     model = problem.model
-    x, widths = _first_guess(problem)
+    x, widths = _first_coefficients(problem)
+    x = _with_first_scales(problem, x)
     pairs = zip(model.blocks, joint.data.groupings, strict=True)
     centrings = tuple(_centring(model, block, grouping.values) for block, grouping in pairs)
     outer = problem.position[problem.outer]
@@ -123,8 +124,9 @@ def _starts_in_other_modes(problem: WeightedLeastSquares, x: Array, first: Array
         return []
     starts = modes.starts_near_priors(problem.joint, x) + modes.starts_with_rough_curves(problem.joint, x)
     starts += modes.starts_with_distant_slopes(problem.joint, first)
-    following_data = _first_guess(problem, _FAINT)[0]
+    following_data = _first_coefficients(problem, _FAINT)[0]
     if ((modes.excess(model, following_data) != 0) & (modes.excess(model, x) == 0)).any():
+        following_data = _with_first_scales(problem, following_data)
         starts += [following_data, *modes.starts_near_priors(problem.joint, following_data)]
     return starts
 
@@ -300,12 +302,10 @@ def _is_polar(joint: Joint) -> bool:
     return bool(is_intercept and joint.likelihood.a.sum() < _FEW_ROWS * grouping.levels)
 
 
-def _first_guess(problem: WeightedLeastSquares, prior_weight: float = 1.0) -> tuple[Array, Array]:
-    """A point inside the support, and the units of the outer coefficients: about their standard deviations."""
+def _first_coefficients(problem: WeightedLeastSquares, prior_weight: float = 1.0) -> tuple[Array, Array]:
+    """A point x with coefficients inside their bounds, and the units of the outer ones: about their sds."""
     model = problem.model
-    joint = problem.joint
     expand = problem.expand
-    family = model.family
     lower = model.lower
     upper = model.upper
     x = np.zeros(model.dim)
@@ -314,6 +314,16 @@ def _first_guess(problem: WeightedLeastSquares, prior_weight: float = 1.0) -> tu
     widths = np.linalg.norm(expand.array[outer], axis=1) if len(outer) else np.empty(0)
     margins = np.minimum(widths, (upper - lower)[outer] / 2) / 2
     x[outer] = x[outer].clip(lower[outer] + margins, upper[outer] - margins)
+    return x, widths
+
+
+def _with_first_scales(problem: WeightedLeastSquares, x: Array) -> Array:
+    """Fill in the parameters and scales that suit x's coefficients, so that it is inside the support."""
+    model = problem.model
+    joint = problem.joint
+    family = model.family
+    lower = model.lower
+    upper = model.upper
     guess = family.first_parameters(joint.likelihood, joint.likelihood.predictor(joint.products(x)))
     spread = float(guess[0]) if family.is_squares and family.dispersion_power else family.first_spread(joint.likelihood)
     if problem.anchor is not None:
@@ -325,7 +335,7 @@ def _first_guess(problem: WeightedLeastSquares, prior_weight: float = 1.0) -> tu
         x[sds] = lower[sds] + spread / 2 / np.tile(grouping.sizes, model.predictors)
     positive = [*model.unordered, *model.sds]
     x[positive] = np.fmin(x[positive], upper[positive] - _MARGIN * (upper - lower)[positive])
-    return x, widths
+    return x
 
 
 def _first_parameters(model: Model, guess: Array) -> Array:

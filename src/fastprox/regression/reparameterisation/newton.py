@@ -101,8 +101,8 @@ class _Scales(_Fit):
 def fit_scales(potential: Smoothed, start: Array, outer: slice, coefficients: int) -> tuple[Array, Array, float]:
     """Newton's method in the outer entries of u, of which the first so many are `coefficients`.
 
-    Returns the point, the Hessian in those entries, and how far the search went: at most 1 if the start was already
-    near, and infinity if an entry moved by more than one step may.
+    Returns the point, the Hessian in those entries, and how far the search went: under 1 if the start was already
+    near, and infinity if it went further than the approximation is trusted.
     """
     count = outer.stop - outer.start
     reach = np.full(count, _REACH)
@@ -111,4 +111,5 @@ def fit_scales(potential: Smoothed, start: Array, outer: slice, coefficients: in
     u = search.minimise(search.at(start), _OUTER_STEPS).x if count else start
     move = (u - start)[outer]
     distance = move @ search.curvature @ move / (_CLOSE * max(1, count))
-    return u, search.curvature, float(distance) if (abs(move) < reach).all() else np.inf
+    reaches = (abs(move) / reach).max(initial=0)
+    return u, search.curvature, float(max(distance, reaches)) if reaches <= _TRUSTED else np.inf
