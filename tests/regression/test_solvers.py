@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 import fastprox as fp
 from fastprox.regression.reparameterisation import least_squares, solvers
 
-pytestmark = pytest.mark.checked
+pytestmark = pytest.mark.simd
 RNG = np.random.default_rng(0)
 ROWS = 150
 TABLE = pd.DataFrame(
@@ -58,6 +58,6 @@ def test_dense_factored_and_iterative_solves_agree(name, structure, work, first,
         *(prior for prior, block in zip(priors, blocks, strict=True) for _ in range(block.levels))
     )
     whole += hessian.by_effects[among][:, among]
-    expected = np.random.default_rng(2).normal(size=(len(among), 3))
+    expected = np.random.default_rng(2).normal(size=(len(among), 11))
     found = solvers.solve_effects(structure(hessian.by_effects), among, information, priors, whole @ expected)
     np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -1,5 +1,13 @@
 """Summing the effects' Hessian over rows, and solving with it. Sparse matrices are SciPy's, compressed by rows."""
+from libc.string cimport memcpy
+
 import numpy as np
+
+from fastprox._native.simd.lanes cimport LANES, fma, splat, vec
+
+
+cdef extern from "unaligned.h" nogil:
+    vec load "fp_load"(const double* numbers)
 
 
 def add_rows(
@@ -116,16 +124,25 @@ def solve(matrix, const Py_ssize_t[::1] order, const double[:, ::1] band, rhs, d
                 factor[end] = entry / pivots[i]
                 ends[i] += 1
                 pivot -= factor[end] * entry
-                for c in range(x.shape[1]):
-                    x[k, c] -= factor[end] * x[i, c]
+                subtract(&x[k, 0], factor[end], &x[i, 0], x.shape[1])
             pivots[k] = least if pivot < least else pivot
         for k in reversed(range(size)):
             for c in range(x.shape[1]):
-                entry = x[k, c] / pivots[k]
-                for p in range(firsts[k], ends[k]):
-                    entry -= factor[p] * x[rows[p], c]
-                x[k, c] = entry
+                x[k, c] /= pivots[k]
+            for p in range(firsts[k], ends[k]):
+                subtract(&x[k, 0], factor[p], &x[rows[p], 0], x.shape[1])
     return solution
+
+
+cdef inline void subtract(double* row, double factor, const double* other, Py_ssize_t count) noexcept nogil:
+    """row -= factor * other."""
+    cdef Py_ssize_t c
+    cdef vec result
+    for c in range(count // LANES):
+        result = fma(splat(-factor), load(other + c * LANES), load(row + c * LANES))
+        memcpy(row + c * LANES, &result, sizeof(vec))
+    for c in range(count - count % LANES, count):
+        row[c] -= factor * other[c]
 
 
 cdef tuple lower_triangle(matrix, const Py_ssize_t[::1] order, const double[:, ::1] band):
