@@ -281,7 +281,7 @@ fastprox.Regression("y ~ 1", {"y": [1, 2]})"""
 def test_an_additive_formula_needs_no_slow_import():
     script = """
 import sys, fastprox
-table = {"y": [1, 2, 4, 3, 7, 5], "x": [0, 1, 2, 3, 4, 6], "f": list("ababab"), "g": [0, 0, 1, 1, 2, 2]}
+table = {"y": [1, 2, 4, 3, 7] * 6, "x": list(range(30)), "f": list("ab") * 15, "g": [0, 1, 2] * 10}
 fastprox.Regression("y ~ x + f + (1 | g)", table)._pilot_fit
 assert not {"formulaic", "scipy.sparse"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", script], check=True)

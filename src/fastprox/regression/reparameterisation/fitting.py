@@ -69,8 +69,7 @@ def _fit(problem: WeightedLeastSquares) -> Pilot:
     """Fit by Laplace's method, move to the heaviest mode, refine by variational rounds, and fit the marginal maps."""
     joint = problem.joint
     model = problem.model
-    x, widths = _first_coefficients(problem)
-    x = _with_first_scales(problem, x)
+    x, widths = _first_guess(problem)
     pairs = zip(model.blocks, joint.data.groupings, strict=True)
     centrings = tuple(_centring(model, block, grouping.values) for block, grouping in pairs)
     outer = problem.position[problem.outer]
@@ -126,7 +125,7 @@ def _starts_in_other_modes(problem: WeightedLeastSquares, x: Array, first: Array
     starts += modes.starts_with_distant_slopes(problem.joint, first)
     following_data = _first_coefficients(problem, _FAINT)[0]
     if ((modes.excess(model, following_data) != 0) & (modes.excess(model, x) == 0)).any():
-        following_data = _with_first_scales(problem, following_data)
+        following_data = _first_guess(problem, _FAINT)[0]
         starts += [following_data, *modes.starts_near_priors(problem.joint, following_data)]
     return starts
 
@@ -302,7 +301,7 @@ def _is_polar(joint: Joint) -> bool:
     return bool(is_intercept and joint.likelihood.a.sum() < _FEW_ROWS * grouping.levels)
 
 
-def _first_coefficients(problem: WeightedLeastSquares, prior_weight: float = 1.0) -> tuple[Array, Array]:
+def _first_coefficients(problem: WeightedLeastSquares, prior_weight: float) -> tuple[Array, Array]:
     """A point x with coefficients inside their bounds, and the units of the outer ones: about their sds."""
     model = problem.model
     expand = problem.expand
@@ -317,8 +316,9 @@ def _first_coefficients(problem: WeightedLeastSquares, prior_weight: float = 1.0
     return x, widths
 
 
-def _with_first_scales(problem: WeightedLeastSquares, x: Array) -> Array:
-    """Fill in the parameters and scales that suit x's coefficients, so that it is inside the support."""
+def _first_guess(problem: WeightedLeastSquares, prior_weight: float = 1.0) -> tuple[Array, Array]:
+    """The same, with parameters and scales that suit those coefficients, so that x is inside the support."""
+    x, widths = _first_coefficients(problem, prior_weight)
     model = problem.model
     joint = problem.joint
     family = model.family
@@ -335,7 +335,7 @@ def _with_first_scales(problem: WeightedLeastSquares, x: Array) -> Array:
         x[sds] = lower[sds] + spread / 2 / np.tile(grouping.sizes, model.predictors)
     positive = [*model.unordered, *model.sds]
     x[positive] = np.fmin(x[positive], upper[positive] - _MARGIN * (upper - lower)[positive])
-    return x
+    return x, widths
 
 
 def _first_parameters(model: Model, guess: Array) -> Array:
