@@ -272,7 +272,7 @@ def test_mistakes_are_named(formula, options, message):
 def test_formulaic_is_imported_on_use_and_named_if_absent():
     script = """
 import sys, fastprox
-assert not {"formulaic", "pandas", "scipy.special", "scipy.stats"} & set(sys.modules)
+assert not {"formulaic", "pandas", "scipy"} & set(sys.modules)
 sys.modules["formulaic"] = None
 fastprox.Regression("y ~ 1", {"y": [1, 2]})"""
     assert ".[formula]" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr

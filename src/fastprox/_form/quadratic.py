@@ -1,7 +1,7 @@
 """Quadratic potentials: priors, slopes and normal laws."""
 
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -119,7 +119,7 @@ class NormalPotential(Quadratic):
         return self
 
     def separable(self) -> Separable | None:
-        return Separable(_STANDARD, self.centre, self.root.array) if self.root.is_diagonal else None
+        return Separable(_standard(), self.centre, self.root.array) if self.root.is_diagonal else None
 
     def mapped(self, map: AffineMap) -> Smooth:
         # A low-rank map is kept apart, since its product with the precision would be dense.
@@ -247,4 +247,7 @@ def _triangular_inverse(lower: Any) -> Any:
     return inverse
 
 
-_STANDARD = NormalPotential(np.zeros(1), Diagonal(np.ones(1)))
+@cache
+def _standard() -> NormalPotential:
+    """It is made on first use, since making it loads SciPy's BLAS."""
+    return NormalPotential(np.zeros(1), Diagonal(np.ones(1)))

@@ -1,6 +1,7 @@
 """Independent coordinates with a common marginal."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -41,18 +42,18 @@ def _linear(slope: float) -> Target:
 
 
 class _Named(NamedTuple):
-    """A marginal, standardised as in `scipy.stats`."""
+    """A marginal, standardised as in `scipy.stats`. Its target is made on first use, since that loads SciPy."""
 
-    target: Target
+    target: Callable[[], Target]
     mode: float
     draw: Callable[..., Array]
 
 
 _NAMED = {
-    "logistic": _Named(Target(NormalForm(_StandardLogistic(1))), 0.0, np.random.Generator.logistic),
-    "laplace": _Named(Composite(_linear(0.0), l1=1), 0.0, np.random.Generator.laplace),
-    "uniform": _Named(Composite(_linear(0.0), lower=0, upper=1), 0.5, np.random.Generator.random),
-    "exponential": _Named(Composite(_linear(1.0), lower=0), 0.0, np.random.Generator.exponential),
+    "logistic": _Named(cache(lambda: Target(NormalForm(_StandardLogistic(1)))), 0.0, np.random.Generator.logistic),
+    "laplace": _Named(cache(lambda: Composite(_linear(0.0), l1=1)), 0.0, np.random.Generator.laplace),
+    "uniform": _Named(cache(lambda: Composite(_linear(0.0), lower=0, upper=1)), 0.5, np.random.Generator.random),
+    "exponential": _Named(cache(lambda: Composite(_linear(1.0), lower=0)), 0.0, np.random.Generator.exponential),
 }
 
 
@@ -87,7 +88,7 @@ class Product(Target):
 
     def __init__(self, marginal: str | Target, dim: int, *, loc: ArrayLike = 0, scale: ArrayLike = 1) -> None:
         name = checks.choice("marginal", marginal, _NAMED) if isinstance(marginal, str) else None
-        law = _NAMED[name].target if name else check_target(marginal, "marginal")
+        law = _NAMED[name].target() if name else check_target(marginal, "marginal")
         if law.dim != 1 or law.is_reparameterised or law.form.matrix_terms:
             raise ValueError(f"marginal has dimension {law.dim}; pass a target of dimension 1, with at most a box.")
         dim = checks.count("dim", dim)
