@@ -181,7 +181,7 @@ def test_errors_from_workers_arrive_unchanged(executor):
 
 def test_ctrl_c_cancels_the_shards_that_have_not_begun():
     class Stalled(Future):
-        def result(self):
+        def done(self):
             raise KeyboardInterrupt
 
     class Busy(Inline):
