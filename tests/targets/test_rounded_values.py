@@ -5,8 +5,11 @@ import pytest
 from scipy.special import expit
 
 import fastprox as fp
+from fastprox._engine.chains import Chains
+from fastprox._engine.engine import Engine
 from fastprox._inference.plan import make_plan
 from fastprox._native.points import evaluate_points
+from fastprox._native.readout import Readout
 from fastprox.regression.glm import posterior, surrogate
 from fastprox.targets.prepared import prepare
 
@@ -51,6 +54,18 @@ def positions(name, tuning, most_rounding, monkeypatch, steps=200, chains=67, **
 def test_the_draws_are_those_of_double_precision(name, monkeypatch):
     tuning = guided_tuning(name)
     np.testing.assert_array_equal(positions(name, tuning, np.inf, monkeypatch), positions(name, tuning, 0, monkeypatch))
+
+
+def test_coupled_pairs_move_as_in_double_precision(monkeypatch):
+    tuning = guided_tuning("trials")
+    pairs = Chains.begin(np.random.default_rng(0).standard_normal((2000, 7)), np.random.default_rng(0), coupled=True)
+    ends = []
+    for most_rounding in (np.inf, 0):
+        monkeypatch.setattr(surrogate, "_MOST_ROUNDING", most_rounding)
+        kernel = make_plan(prepare(logistic(**MODELS["trials"])), fp.Hamiltonian(), tuning).transition.kernel()
+        ends.append(Engine(kernel, Readout(7), threads=1).advance(pairs, 200).positions)
+    np.testing.assert_array_equal(*ends)
+    np.testing.assert_array_equal(ends[0][::2], ends[0][1::2])
 
 
 def test_a_long_chain_would_stray_without_the_second_look(monkeypatch):

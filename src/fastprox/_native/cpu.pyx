@@ -8,7 +8,7 @@ cdef extern from *:
     #define FP_HAS(feature) 0
     #endif
     #define FP_HAS_AVX2 (FP_HAS("avx2") && FP_HAS("fma"))
-    #define FP_HAS_AVX512 (FP_HAS("avx512f") && FP_HAS("avx512dq") && FP_HAS("avx512vl"))
+    #define FP_HAS_AVX512 (FP_HAS("avx512f") && FP_HAS("avx512bw") && FP_HAS("avx512dq") && FP_HAS("avx512vl"))
     #if defined(_OPENMP)
     #define FP_OPENMP 1
     #else

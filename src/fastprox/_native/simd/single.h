@@ -176,7 +176,9 @@ FP_INLINE void fp_single_softplus_rows(int n, int unit_weights, const fp_single_
     FP_EACH(n) t[k] = e[k] / (e[k] + 2.0f); /* log(1 + e) = 2 artanh(t) */
     FP_EACH(n) square[k] = fp_single_max(t[k] * t[k], fp_single_splat(0x1p-40f)); /* so that no product is subnormal */
     FP_EACH(n) e[k] = fp_single_splat(2.0f / 11);
-    FP_UNROLL for (int i = 9; i > 0; i -= 2) FP_EACH(n) e[k] = fp_single_fma(e[k], square[k], fp_single_splat(2.0f / i));
+    FP_UNROLL for (int i = 9; i > 0; i -= 2) {
+        FP_EACH(n) e[k] = fp_single_fma(e[k], square[k], fp_single_splat(2.0f / i));
+    }
     FP_EACH(n) rest[k] = fp_single_fma(e[k] * t[k], fp_single_splat(a[k] + b[k]), rest[k]);
 }
 
@@ -186,7 +188,9 @@ FP_INLINE void fp_single_softplus(const int unit_weights, ptrdiff_t rows, const 
     fp_single_vec sum[4], rest[4];
     ptrdiff_t i = 0;
     FP_EACH(4) sum[k] = fp_single_splat(0), rest[k] = fp_single_splat(unit_weights ? 1 : 0);
-    for (; i + 4 <= rows; i += 4) fp_single_softplus_rows(4, unit_weights, eta + i, offset + i, a + i, b + i, sum, rest);
+    for (; i + 4 <= rows; i += 4) {
+        fp_single_softplus_rows(4, unit_weights, eta + i, offset + i, a + i, b + i, sum, rest);
+    }
     for (; i < rows; i++) fp_single_softplus_rows(1, unit_weights, eta + i, offset + i, a + i, b + i, sum, rest);
     if (!unit_weights) FP_EACH(4) sum[k] = sum[k] + rest[k];
     total[0] = (sum[0] + sum[1]) + (sum[2] + sum[3]);

@@ -33,7 +33,7 @@ _SAMPLED = 8
 _BLOCK = 2**15  # numbers per temporary, which then stays in cache
 # Products of numbers up to this size stay finite in single precision.
 _LARGEST = 1e15
-_HEAVIEST = 1e4  # a larger weight would magnify the error of a link in single precision too much
+_HEAVIEST = 1e4  # a larger weight would magnify the error of a link in single precision past 1e-3
 # With this bound on a value's rounding, one move in 20 needs double precision, and single precision only just pays.
 _MOST_ROUNDING = 0.03
 
@@ -49,9 +49,8 @@ class WholeRows:
     constant: float
 
     def bound(self) -> RoundingBound:
-        return RoundingBound(
-            self.likelihood.weight, self.likelihood.offset, self.lengths, self.prior.precision.toarray()
-        )
+        rows = self.likelihood
+        return RoundingBound(rows.weight, rows.offset, self.lengths, self.prior.precision.toarray())
 
     def pays(self) -> bool:
         """Whether the bound is small at a typical draw, where the terms exceed those at the centre by dim / 2."""
