@@ -7,7 +7,12 @@ from regressions import OUTCOMES, log_probabilities, model_of, table
 from scipy import sparse, stats
 
 import fastprox as fp
+from fastprox._form._affine import Affine
+from fastprox._form.quadratic import Quadratic
+from fastprox._native.points import evaluate_points
+from fastprox._numerics.operators import Diagonal, Sparse
 from fastprox._prepare import geometry
+from fastprox.regression import joint
 from fastprox.regression.families.family import Weights
 from fastprox.targets.prepared import prepare
 
@@ -58,6 +63,36 @@ def test_the_potential_is_the_model_written_out(family, column):
     likelihoods, priors = zip(*(by_hand(family, model, x, column) for x in points), strict=True)
     np.testing.assert_allclose(model.log_likelihood(points), likelihoods, rtol=1e-9, atol=1e-10)
     assert np.ptp(model.potential(points) + np.sum(likelihoods, axis=1) + priors) < 1e-8
+
+
+@pytest.mark.parametrize("family", ["poisson", "logistic", "negative_binomial", "ordinal"])
+@pytest.mark.parametrize("terms", ["x + size + (x | g) + (1 | h) + (1 | pair)", "size + (1 | g) + (1 | many)"])
+def test_summing_terms_by_level_keeps_the_potential(family, terms, monkeypatch):
+    data = table(1500)
+    data = data.assign(size=1000 + data.g**2, pair=data.g // 2, many=np.arange(1500) % 97)
+    model = model_of(family, terms, data, weights="w")
+    points = prepare(model).coordinates.leave(near_the_mode(model))
+    summed = joint.Joint(prepare(model).coordinates.model)
+    assert summed._folded is not None
+    monkeypatch.setattr(joint, "folded", lambda *_: None)
+    found, expected = (
+        evaluate_points(each.compile(), points, True, True) for each in (summed, joint.Joint(summed.model))
+    )
+    np.testing.assert_allclose(found[0], expected[0], rtol=1e-10)
+    np.testing.assert_allclose(found[1], expected[1], rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize(("rows", "columns", "share"), [(1, 1, 0), (7, 3000, 0.3), (2100, 1300, 0.03), (1500, 9, 0.05)])
+def test_a_sparse_map_and_its_transpose_are_scipys(rows, columns, share):
+    rng = np.random.default_rng(0)
+    matrix = sparse.random_array((rows, columns), density=share, format="csr", rng=rng)
+    offset = rng.standard_normal(rows)
+    points = rng.standard_normal((11, columns))
+    squares = Quadratic(np.zeros(rows), Diagonal(np.ones(rows))).compile()
+    values, gradients = evaluate_points(Affine(squares, Sparse(matrix).compile(offset)), points, True, True)
+    images = points @ matrix.T + offset
+    np.testing.assert_allclose(values, (images**2).sum(axis=1) / 2)
+    np.testing.assert_allclose(gradients, images @ matrix, atol=1e-10)
 
 
 IN_RANGES = {"coefficients": stats.uniform(-1, 3), "sigma": stats.beta(2, 3, 0.1, 2), "sd": stats.uniform(-1, 2)}

@@ -1,9 +1,9 @@
 """A regression's potential in the quantities that are reported, and its mean over a few points for the pilot fit."""
 
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from fastprox._form._affine import Affine
 from fastprox._form.terms._sum import Sum
 from fastprox._native.density import Density
 from fastprox._native.points import evaluate_points
-from fastprox._numerics.operators import Operator, Sparse
+from fastprox._numerics.operators import Dense, Operator, Sparse
 from fastprox._validation.checks import Array
 from fastprox.regression import _joint
 from fastprox.regression.cells import cells_of
 from fastprox.regression.families.family import Likelihood
+from fastprox.regression.folding import folded
 from fastprox.regression.glm._likelihood import DenseLikelihood, EffectsDesign, SparseLikelihood
 from fastprox.regression.model import Data, Model
 from fastprox.regression.programs import likelihood_programs
@@ -80,6 +81,15 @@ class Joint:
         size = extension.shape[0]
         return Affine(self._compile(size, None, rounded), Sparse(extension).compile(np.zeros(size)))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_folded"}
+
+    @cached_property
+    def _folded(self) -> Density | None:
+        if self.model.predictors > 1 or self.data.curves or not isinstance(self.data.design, Dense):
+            return None
+        return folded(self.model.dim, self.data, self.likelihood, self.index[0], self.values)
+
     def _compile(self, dim: int, squares: SumOfSquares | None, rounded: bool) -> Density:
         model = self.model
         density = model.priors.compile(dim, rounded)
@@ -91,6 +101,8 @@ class Joint:
             return self._add_squares(density, squares)
         if self.programs:
             return reduce(Sum, [program.density for program in self.programs], density)
+        if self._folded is not None:
+            return Sum(density, self._folded)
         effects = None
         if model.blocks:
             bands = sum(bool(curve.values.size) for curve in self.data.curves)
