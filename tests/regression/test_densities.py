@@ -71,15 +71,20 @@ def test_summing_terms_by_level_keeps_the_potential(family, terms, monkeypatch):
     data = table(1500)
     data = data.assign(size=1000 + data.g**2, pair=data.g // 2, many=np.arange(1500) % 97)
     model = model_of(family, terms, data, weights="w")
-    points = prepare(model).coordinates.leave(near_the_mode(model))
+    points = prepare(model).coordinates.leave(near_the_mode(model, 21))
     summed = joint.Joint(prepare(model).coordinates.model)
-    assert summed._folded is not None
+    assert summed.folded is not None
     monkeypatch.setattr(joint, "folded", lambda *_: None)
     found, expected = (
         evaluate_points(each.compile(), points, True, True) for each in (summed, joint.Joint(summed.model))
     )
     np.testing.assert_allclose(found[0], expected[0], rtol=1e-10)
     np.testing.assert_allclose(found[1], expected[1], rtol=1e-7, atol=1e-7)
+    assert summed.folded.has_guide == (family in ("poisson", "logistic"))
+    if summed.folded.has_guide:
+        values, gradients = evaluate_points(summed.guided(points[0]), points, True, True)
+        np.testing.assert_array_equal(values, found[0])
+        assert (abs(gradients - found[1]) <= 1e-3 * abs(found[1]).max(axis=0) + 0.01).all()
 
 
 @pytest.mark.parametrize(("rows", "columns", "share"), [(1, 1, 0), (7, 3000, 0.3), (2100, 1300, 0.03), (1500, 9, 0.05)])

@@ -130,9 +130,8 @@ class NormalForm:
     def surrogate(self) -> Surrogate | None:
         smooth = self.smooth
         inner, map = (smooth.inner, smooth.map) if isinstance(smooth, Mapped) else (smooth, None)
-        shortcuts = inner.shortcuts()
         with serial_blas():
-            return None if shortcuts is None else shortcuts.surrogate(map)
+            return inner.surrogate(map)
 
     def compile_terms(self) -> Terms | None:
         return None if self.terms is None else self.terms.compile()

@@ -116,9 +116,6 @@ class Shortcuts(Protocol):
     def with_parts(self, parts: Parts) -> "Smooth":
         """The V of the same kind that has these parts, and so has shortcuts too."""
 
-    def surrogate(self, map: AffineMap | None) -> Surrogate | None:
-        """For the inner coordinates of `map`, or else its own, in which the target must be near N(0, I)."""
-
     def subspace(self, kept: Mask) -> "tuple[Subspace, Smooth, Mask] | None":
         """A subspace across which V is a standard normal's, V along it, and the coordinates that are its first axes.
 
@@ -189,6 +186,10 @@ class Smooth(ABC):
         return None
 
     def parts(self) -> Parts | None:
+        return None
+
+    def surrogate(self, map: AffineMap | None) -> Surrogate | None:
+        """For the inner coordinates of `map`, or else its own, in which the target must be near N(0, I)."""
         return None
 
     def shortcuts(self) -> Shortcuts | None:

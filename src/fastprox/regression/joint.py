@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property, reduce
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from fastprox._validation.checks import Array
 from fastprox.regression import _joint
 from fastprox.regression.cells import cells_of
 from fastprox.regression.families.family import Likelihood
-from fastprox.regression.folding import folded
+from fastprox.regression.folding import Folded, folded
 from fastprox.regression.glm._likelihood import DenseLikelihood, EffectsDesign, SparseLikelihood
 from fastprox.regression.model import Data, Model
 from fastprox.regression.programs import likelihood_programs
@@ -81,28 +81,35 @@ class Joint:
         size = extension.shape[0]
         return Affine(self._compile(size, None, rounded), Sparse(extension).compile(np.zeros(size)))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_folded"}
-
     @cached_property
-    def _folded(self) -> Density | None:
-        if self.model.predictors > 1 or self.data.curves or not isinstance(self.data.design, Dense):
+    def folded(self) -> Folded | None:
+        if self.programs or self.model.predictors > 1 or self.data.curves or not isinstance(self.data.design, Dense):
             return None
         return folded(self.model.dim, self.data, self.likelihood, self.index[0], self.values)
 
-    def _compile(self, dim: int, squares: SumOfSquares | None, rounded: bool) -> Density:
+    def guided(self, reference: Array) -> Density:
+        """The potential with a gradient that only steers leaps near `reference`. The `folded` rows need a guide."""
+        assert self.folded is not None
+        return Sum(self._priors(self.model.dim, False), self.folded.compile(reference))
+
+    def _priors(self, dim: int, rounded: bool) -> Density:
         model = self.model
         density = model.priors.compile(dim, rounded)
         for block in model.blocks:
             places = block.scales.start, block.effects.start
             shape = model.priors.correlation_shape if block.pairs else 1
             density = _joint.NormalEffects(density, block.first, *places, block.levels, shape)
+        return density
+
+    def _compile(self, dim: int, squares: SumOfSquares | None, rounded: bool) -> Density:
+        model = self.model
+        density = self._priors(dim, rounded)
         if squares is not None:
             return self._add_squares(density, squares)
         if self.programs:
             return reduce(Sum, [program.density for program in self.programs], density)
-        if self._folded is not None:
-            return Sum(density, self._folded)
+        if self.folded is not None:
+            return Sum(density, self.folded.compile())
         effects = None
         if model.blocks:
             bands = sum(bool(curve.values.size) for curve in self.data.curves)

@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastprox._form._affine import Affine
 from fastprox._form.cures import Cures
 from fastprox._form.form import NormalForm
-from fastprox._form.smooth import Smooth
+from fastprox._form.smooth import Smooth, Surrogate
 from fastprox._native.density import Density
 from fastprox._native.threads import serial_blas
+from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
 from fastprox.regression.joint import Joint
@@ -99,6 +101,10 @@ class ConditionalPosterior(Smooth):
     def _density(self) -> Density:
         return self.coordinates.density(self.joint.compile(self.pilot.squares))
 
+    def surrogate(self, map: AffineMap | None) -> Surrogate | None:
+        folded = self.joint.folded if self.pilot.squares is None else None
+        return RoundedRows(self, map) if folded is not None and folded.has_guide else None
+
     def far_points(self, count: int, rng: np.random.Generator) -> Array | None:
         if self.joint.model.log_concave:
             return None
@@ -114,6 +120,22 @@ class ConditionalPosterior(Smooth):
         matrix = np.diag(diagonal)
         matrix[outer, outer] = self.pilot.curvature
         return Dense(matrix)
+
+
+class RoundedRows(NamedTuple):
+    """The gradient of `posterior` in the inner coordinates of any `map`, with its rows in single precision."""
+
+    posterior: ConditionalPosterior
+    map: AffineMap | None
+
+    def steering(self, density: Density) -> Density:
+        """The whole potential is compiled afresh, so that its value and gradient share one change of variables."""
+        posterior = self.posterior
+        guided = posterior.coordinates.density(posterior.joint.guided(posterior.pilot.point))
+        return guided if self.map is None else Affine(guided, self.map.matrix.compile(self.map.centre))
+
+    def rounded(self, exact: Density) -> tuple[Density, None]:
+        return self.steering(exact), None
 
 
 class ConditionalForm(NormalForm):
