@@ -87,6 +87,14 @@ def test_summing_terms_by_level_keeps_the_potential(family, terms, monkeypatch):
         assert (abs(gradients - found[1]) <= 1e-3 * abs(found[1]).max(axis=0) + 0.01).all()
 
 
+@pytest.mark.parametrize("family", ["poisson", "logistic"])
+def test_a_guided_mixed_model_gives_the_same_draws_on_any_threads(family):
+    model = model_of(family, "age + (1 | g) + (1 | h)", table(600))
+    one, two = (fp.sample(model, ess=400, chains=24, rng=0, threads=threads, progress=False) for threads in (1, 2))
+    assert one.tuning.guided
+    np.testing.assert_array_equal(one.draws, two.draws)
+
+
 @pytest.mark.parametrize(("rows", "columns", "share"), [(1, 1, 0), (7, 3000, 0.3), (2100, 1300, 0.03), (1500, 9, 0.05)])
 def test_a_sparse_map_and_its_transpose_are_scipys(rows, columns, share):
     rng = np.random.default_rng(0)

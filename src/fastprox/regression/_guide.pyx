@@ -18,7 +18,7 @@ cdef class GuidedRows(Density):
     """The value is that of `exact`. The rows are logistic ones, or else Poisson, with these `weights` and `labels`.
 
     With v = x - `reference`, which is small enough to be rounded, row i has the predictor offset[i] + the sum over w of
-    values[w, i] v[index[w, i]]. The first `dense` terms read v[w] in every row. Terms after those in `values` have ones.
+    values[w, i] v[index[w, i]]. The first `dense` terms read v[w] in every row. Terms beyond `values` have ones.
     """
 
     cdef Density exact

@@ -20,12 +20,12 @@ _HEAVIEST = 1e5  # in single precision, the slope of a heavier row may err by a 
 
 
 class Folded(NamedTuple):
-    """Rows whose `design` and effects, `index` and `values`, read `summing` x. The last effect has values of one."""
+    """Rows whose `design` and effects, `places` and `values`, read `summing` x. The last effect has values of one."""
 
     summing: Sparse
     likelihood: Likelihood
     design: Array
-    index: Index
+    places: Index
     values: Array
 
     @property
@@ -36,7 +36,7 @@ class Folded(NamedTuple):
         """Given a point x in the posterior's bulk, the gradient is in single precision, and only fit to steer leaps."""
         size = self.summing.shape[0]
         likelihood = self.likelihood
-        effects = EffectsDesign(self.index[None], None if (self.values == 1).all() else self.values)
+        effects = EffectsDesign(self.places[None], None if (self.values == 1).all() else self.values)
         rows: Density = DenseLikelihood(
             Flat(size).compile(), likelihood.link(), self.design, likelihood.offset, None, effects
         )
@@ -47,7 +47,7 @@ class Folded(NamedTuple):
     def _guided(self, exact: Density, reference: Array) -> Density:
         likelihood = self.likelihood
         dense = self.design.shape[1]
-        index = np.vstack([np.broadcast_to(np.arange(dense), self.design.shape).T, self.index.T])
+        index = np.vstack([np.broadcast_to(np.arange(dense), self.design.shape).T, self.places.T])
         values = np.vstack([self.design.T, self.values.T])
         offset = likelihood.predictor((reference[index] * values).sum(axis=0))
         valued = np.flatnonzero((values != 1).any(axis=1)).max(initial=dense - 1) + 1
