@@ -38,6 +38,7 @@ DIRECTIVES = {
     "binding": False,
     "boundscheck": CHECKED,
     "cdivision": True,
+    "freethreading_compatible": True,
     "wraparound": False,
 }
 MODULES = {str(path): ".".join(path.relative_to(SOURCE).with_suffix("").parts) for path in SOURCE.rglob("*.pyx")}
