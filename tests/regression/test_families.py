@@ -199,7 +199,9 @@ def test_a_predictive_check_shows_censored_outcomes_beyond_their_limits():
     truth = np.random.default_rng(0).normal(size=2000)
     sides = np.select([truth < -1, truth > 0.5], ["left", "right"], "none")
     model = fp.Regression("y ~ 1", {"y": truth.clip(-1, 0.5)}, censored=sides)
-    shown = predictive.compare(model._model, np.tile([0.0, 1.0], (400, 1)), np.random.default_rng(1)).outcomes[0]
+    outcomes = predictive.compare(model._model, np.tile([0.0, 1.0], (400, 1)), np.random.default_rng(1)).outcomes
+    predictive._fill_censored(outcomes, model._model.data.response.censored)
+    shown = outcomes[0]
     np.testing.assert_array_equal(shown[sides == "none"], truth[sides == "none"])
     assert_uniform(special.ndtr(shown)[:, None])
     with pytest.raises(AssertionError):
