@@ -15,6 +15,7 @@ from fastprox.regression.glm._likelihood import DenseLikelihood, EffectsDesign
 from fastprox.regression.model import Data, Index
 
 _SUM_COST = 4  # an entry of the sparse map to the levels' sums costs about this many times a term in one row
+_OF_CALL = 8  # and calling that map costs about as much as this many entries
 _LONG_RUN = 8  # in a shorter run of one level's rows, its mispredicted end costs more than the cache misses saved
 _HEAVIEST = 1e5  # in single precision, the slope of a heavier row may err by a share of its standard deviation
 
@@ -64,8 +65,6 @@ def folded(dim: int, data: Data, likelihood: Likelihood, index: Index, values: A
     rest of x, and then the sums. Those of a grouping cover its intercept, the groupings that it is nested in, and the
     columns that describe its levels.
     """
-    from scipy.sparse import csr_array
-
     rows, columns = data.design.shape
     # A term is a column of the design or of the effects: row i gains factors[term][i] x[places[term][i]].
     places = [np.broadcast_to(column, rows) for column in range(columns)] + list(index.T)
@@ -78,11 +77,12 @@ def folded(dim: int, data: Data, likelihood: Likelihood, index: Index, values: A
         typical[level] = np.arange(rows)
         like = typical[level]
         terms = [term for term in left if _repeats(factors[term], like) and _repeats(places[term], like)]
-        if (len(terms) - 1) * rows > _SUM_COST * (len(terms) * grouping.levels + dim):
+        if (len(terms) - 1) * rows > _SUM_COST * (len(terms) * grouping.levels + dim + _OF_CALL):
             sums.append((level, typical, terms))
             left = [term for term in left if term not in terms]
     if not sums:
         return None
+    from scipy.sparse import csr_array
 
     kept = [term for term in left if term < columns]
     copied = np.array([*kept, *range(columns, dim)], np.intp)
