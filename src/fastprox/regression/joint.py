@@ -85,6 +85,8 @@ class Joint:
     def folded(self) -> Folded | None:
         if self.programs or self.model.predictors > 1 or self.data.curves or not isinstance(self.data.design, Dense):
             return None
+        if self.model.family.is_squares:  # its chains never read the rows
+            return None
         return folded(self.model.dim, self.data, self.likelihood, self.index[0], self.values)
 
     def guided(self, reference: Array) -> Density:
