@@ -36,6 +36,7 @@ def measure(oracle: str, dim: int, calls: int) -> Cost:
     rng = np.random.default_rng(0)
     evolve = partial(fastprox.evolve, target, sampler, start=rng.logistic(size=(CHAINS, dim)), rng=rng, progress=False)
     steps = 1
+    evolve(steps=steps)  # a first call may import modules
     while timed(partial(evolve, steps=steps)).seconds < LEAST_SECONDS:
         steps *= 2
     seconds, run = median_of(partial(evolve, steps=steps), calls)
