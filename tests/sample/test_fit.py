@@ -67,7 +67,7 @@ def test_arviz_reads_a_fit_without_a_warning_and_finds_it_converged(target, fit)
         table = arviz.summary(tree, round_to="none")
     assert table["r_hat"].max() < 1.01 and table["ess_bulk"].min() > 4000
     assert tree["log_likelihood"]["y"].shape == (*fit.draws.shape[:2], 569)
-    assert np.ptp(tree["sample_stats"]["lp"].values + target.potential(fit.draws)) < 1e-6
+    assert np.ptp(tree["sample_stats"]["lp"].values + target.potential(fit.draws)) < 1e-4  # lp is in single precision
 
 
 def test_a_fit_plots_the_coordinates_asked_for(fit):

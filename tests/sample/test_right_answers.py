@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from laws import Quadrature
+from laws import Quadrature, assert_means
 from posteriors import assert_moments, from_statsmodels, importance_moments, raw_breast_cancer, vectorized, with_ones
 from scipy import sparse, stats
 from sklearn import datasets
@@ -188,3 +188,15 @@ def test_many_kinks_are_crossed_in_few_leaps():
     fit = fp.sample(fp.Product("laplace", 300), ess=1000, rng=0)
     assert fit.sampler.leaps < 30  # bare kinks take about 60
     assert_moments(fit, 0, np.sqrt(2), kurtosis=6)
+
+
+@pytest.mark.parametrize("sampler", [fp.MALA(), fp.Proximal(oracle="metropolis")], ids=repr)
+def test_a_tuned_gradient_step_reaches_a_light_tail(sampler):
+    """Each fit's share of the outer 1% is one observation. A step that acceptance alone would choose fails."""
+    target = fp.Potential(lambda x: np.sum(x**6), dim=1)
+    edge = stats.gennorm(6).isf(0.005)
+    shares = [np.mean(abs(fp.sample(target, sampler, rng=seed).draws) > edge) for seed in range(40)]
+    assert_means(np.array(shares), 0.01)
+    too_long = fp.evolve(target, fp.MALA(0.7), steps=300, chains=4000, start=[0], rng=0).positions
+    with pytest.raises(AssertionError), np.errstate(divide="ignore"):
+        assert_means(abs(too_long) > edge, 0.01)

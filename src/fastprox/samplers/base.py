@@ -129,6 +129,10 @@ class Transition:
         """The step to use if none is given. It depends on the target alone, so that a short run is an exact move."""
         raise NotImplementedError
 
+    def step_for_drift(self, drift: float) -> float:
+        """The step size whose proposal moves by this multiple of the gradient, or infinity if none does."""
+        return math.inf
+
     def whitened_step(self) -> float:
         """The step that `sample` begins with, once warm-up has whitened the target."""
         return self.step_size

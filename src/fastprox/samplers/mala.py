@@ -31,6 +31,9 @@ class MALATransition(Transition):
     def default_step(self) -> float:
         return min(1 / power_norm(geometry.spectrum(self.form), self.order), step_among_rows(self.form) / 2)
 
+    def step_for_drift(self, drift: float) -> float:
+        return drift
+
     def kernel(self, moves: int = 1) -> Kernel:
         """One step is this many moves, which share its size."""
         return _mala.MALA(self.form.compile(terms=False), self.form.compile_terms(), self.step_size / moves, moves)

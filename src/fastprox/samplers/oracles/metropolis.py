@@ -17,6 +17,9 @@ class Metropolis(ProximalTransition):
         step = 1 / max(power_norm(spectrum - self.form.smooth.convexity, 2), spectrum.min() / 4)
         return min(step, step_among_rows(self.form) / 2)
 
+    def step_for_drift(self, drift: float) -> float:
+        return drift / (1 - drift) if drift < 1 else super().step_for_drift(drift)
+
     def kernel(self) -> Kernel:
         form = self.form
         curvature = 1.0 if self.tuning.whitens else form.smooth.convexity

@@ -17,6 +17,7 @@ from fastprox._numerics.whitening import with_separate_rows
 from fastprox._prepare.convexity import is_refuted_at
 from fastprox._prepare.precision import check_precision
 from fastprox._prepare.propriety import too_wide
+from fastprox._validation.checks import Array
 from fastprox._validation.records import altered
 from fastprox.samplers import Hamiltonian
 from fastprox.samplers.base import TRANSITIONS
@@ -27,6 +28,7 @@ _LEAST_ACCEPTANCE = 0.65  # below this, the guide's rejections outweigh its chea
 # Below this acceptance one more guided leap pays, as it costs a tenth of a move. Such a posterior is skewed, and its
 # long side gains from a path that is longer by this share of a leap. Together they save a tenth of a fit on musk.
 _EASY_ACCEPTANCE, _FURTHER = 0.9, 0.3
+_LEAST_SHARE = 0.03  # of the tuned step. A point that asks for less is beside a wall, where no step is stable
 _DOUBLINGS = 7  # by then a chain has run 500 times its natural correlation time, and the stop rule takes over
 
 
@@ -63,6 +65,9 @@ def tune(request: Request) -> TunedChains:
         return tuned if request.moves == 0 else _try_guide(tuned, exploration.path, request)
     if sampler.step_size is None:
         tuned = _adapt_step(tuned, request)
+        if kind.adjusted and whitens and form.is_smooth and exploration.last_window.looks:
+            seen = exploration.last_map.leave(exploration.last_window.rows("positions"))
+            tuned = _stable_in_tails(tuned, map.enter(seen))
     return settle(tuned, None if request.moves is None else 0, request)
 
 
@@ -132,3 +137,21 @@ def _adapt_step(tuned: TunedChains, request: Request) -> TunedChains:
         # A trial knows the acceptance twice as well as one move does, so it earns twice the gain.
         step = min(16.0, adapted(step, 2 * acceptance, 2 * (goal or 0), adjustment))
     return tuned._replace(plan=tuned.plan.using(step_size=step), chains=chains)
+
+
+def _stable_in_tails(tuned: TunedChains, u: Array) -> TunedChains:
+    """With a step that does not overshoot the centre from the outer ones of these whitened points.
+
+    In a tail that is lighter than a normal one, the step u - h grad V lands further out on the other side. Chains then
+    seldom enter that tail, and as seldom leave it, which the mean acceptance does not show. The step is held
+    to half of that limit, which leaves room for tails not yet seen.
+    """
+    form = tuned.plan.frame.form
+    gradient = form.evaluate(np.ascontiguousarray(u))[1]
+    outward = np.sum(u * gradient, axis=1)
+    is_outer = outward > form.dim  # which is its mean
+    lengths = outward[is_outer] / np.sum(gradient[is_outer] ** 2, axis=1)
+    step = tuned.plan.sampler.step_size
+    longest = tuned.plan.transition.step_for_drift(lengths.min(initial=np.inf))
+    stable = np.clip(longest, _LEAST_SHARE * step, step)
+    return tuned._replace(plan=tuned.plan.using(step_size=float(stable)))
