@@ -28,7 +28,7 @@ def weighed(*arrays):
 
 def assert_is_jax_s(target, function, points=POINTS):
     with jax.enable_x64(True):
-        both = jax.jit(jax.value_and_grad(function), compiler_options=_UNOPTIMISED)
+        both = jax.jit(jax.value_and_grad(function), compiler_options={"xla_backend_optimization_level": 0})
         values, gradients = zip(*map(both, points), strict=True)
     np.testing.assert_allclose(target.potential(points), values, rtol=1e-9, atol=1e-9)
     np.testing.assert_allclose(target.gradient(points), gradients, rtol=1e-7, atol=1e-7)

@@ -8,7 +8,6 @@ import pytest
 import fastprox as fp
 from fastprox._adapters.with_numpyro import _NumPyroModel
 from fastprox._tracing._instructions import Op
-from fastprox._tracing.jax_functions import _UNOPTIMISED
 
 numpyro = pytest.importorskip("numpyro")
 jax = pytest.importorskip("jax")
@@ -88,7 +87,7 @@ def test_the_trace_has_numpyro_s_density_and_gradient(model):
     ends = np.cumsum([np.prod(shape, dtype=int) for shape in ours.shapes.values()])
     parts = zip(ours.shapes.items(), np.split(point, ends[:-1]), strict=True)
     with jax.enable_x64(True):
-        both = jax.jit(jax.value_and_grad(energy), compiler_options=_UNOPTIMISED)
+        both = jax.jit(jax.value_and_grad(energy), compiler_options={"xla_backend_optimization_level": 0})
         value, slopes = both({name: part.reshape(shape) for (name, shape), part in parts})
     expected = np.concatenate([np.ravel(value), *[np.ravel(slopes[name]) for name in ours.shapes]])
     assert ours.potential is not None and ours.reported is not None

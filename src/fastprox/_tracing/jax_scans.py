@@ -34,7 +34,7 @@ class Scan:
         self.body = parameters["jaxpr"]
         self.length = parameters["length"]
         self.order = slice(None, None, -1 if parameters["reverse"] else 1)
-        self.state = range(parameters["num_consts"], parameters["num_consts"] + parameters["num_carry"])
+        self.state = _state(parameters)
         self.operands = [each[self.order] if at >= self.state.stop else each for at, each in enumerate(operands)]
         self.histories: dict[int, Any] = {}  # of parts of the state, by their places, with a row more than the steps
         own = [_Sources(frozenset([at])) for at in range(len(operands))]
@@ -127,6 +127,16 @@ class Scan:
 
     def _next(self, at: int, arguments: Sequence[Any]) -> Any:
         return self._step(*arguments)[at - self.state.start]
+
+
+def _state(parameters: dict[str, Any]) -> range:
+    """The places of the state among a scan's operands."""
+    if "ft_in" in parameters:
+        fixed, carried, _ = map(len, parameters["ft_in"].unpack())
+    else:  # older JAX gives counts in place of a tree
+        fixed = parameters["num_consts"]
+        carried = parameters["num_carry"]
+    return range(fixed, fixed + carried)
 
 
 def _jaxpr(function: Callable[..., Any], avals: Sequence[Any]) -> Any:

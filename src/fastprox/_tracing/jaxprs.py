@@ -17,7 +17,7 @@ from fastprox._tracing.jax_scans import MOST_STEPS, Scan
 # The parameter that holds the body, for each primitive that only calls one.
 CALLS = {
     **dict.fromkeys(["jit", "remat2", "checkpoint"], "jaxpr"),
-    **dict.fromkeys(["closed_call", "call", "custom_jvp_call", "custom_vjp_call"], "call_jaxpr"),
+    **dict.fromkeys(["closed_call", "call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"], "call_jaxpr"),
 }
 _ABRUPT = frozenset(["eq", "ne", "lt", "le", "gt", "ge", "floor", "ceil", "round", "rem"])
 _IN_JAX = os.path.join("", "jax", "_src", "")
