@@ -167,6 +167,7 @@ def test_every_kind_of_level_predicts_the_same_bits_after_loading(kind, tmp_path
         [np.float32(0.1), np.uint64(2**64 - 1), np.bool_(True), np.str_("a"), np.datetime64("2020-01-01")],
         [np.array(0.1), np.eye(2, dtype=int), np.array([1, "a", (1, 2)], object), np.array([3], "m8[D]")],
         datetime.datetime(2024, 10, 27, 2, 30, fold=1, tzinfo=zoneinfo.ZoneInfo("Europe/Paris")),
+        pd.Timestamp("1850-07-01 01:02:03.000000005").tz_localize(zoneinfo.ZoneInfo("America/New_York")),
         datetime.timedelta(-3, 4, 5),
     ],
 )

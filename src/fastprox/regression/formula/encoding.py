@@ -110,7 +110,7 @@ def decoded(saved: Any) -> Any:
         case "timedelta", [days, seconds, microseconds]:
             return datetime.timedelta(days, seconds, microseconds)
         case "Timestamp", [str(text), zone, unit] if re.fullmatch(r"[-+:.T0-9]+", text):
-            return _in_zone(pd.Timestamp(text).as_unit(unit), zone)
+            return _in_zone(_timestamp(text).as_unit(unit), zone)
         case "Timedelta", [np.timedelta64() as length]:
             return pd.Timedelta(length)
         case "Period", [int(ordinal), str(frequency)]:
@@ -126,6 +126,18 @@ def _array(dtype: str, entries: list[Any]) -> Any:
     require(re.fullmatch(f"{DTYPES}|object", dtype), f"an array has the dtype {dtype!r:.40}")
     # Text is held as objects, since NumPy would give every entry the room of the longest.
     return np.fromiter(map(np.str_, entries), object) if dtype == "str" else np.fromiter(entries, dtype)
+
+
+def _timestamp(text: str) -> Any:
+    """pandas writes an offset that has seconds, such as that of Paris before 1911, but cannot read one."""
+    import pandas as pd
+
+    # Before 3.1 it puts any nanoseconds after the hours of such an offset.
+    if found := re.fullmatch(r"(.+T.+)([-+]\d\d)([.\d]*)(:\d\d:\d\d)", text):
+        clock, hours, nanoseconds, rest = found.groups()
+        offset = datetime.time.fromisoformat(f"00:00{hours}{rest}").tzinfo
+        return pd.Timestamp(clock + nanoseconds).tz_localize(offset)
+    return pd.Timestamp(text)
 
 
 def _in_zone(time: Any, zone: str | int | None) -> Any:
