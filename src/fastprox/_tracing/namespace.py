@@ -6,8 +6,10 @@ In those, the names of such functions mean our own. Nothing that other code can 
 
 import builtins
 import sys
+import warnings
 from abc import ABCMeta
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Generic
@@ -165,9 +167,12 @@ class _Rebinder:
         homes = [home for home in homes if getattr(sys.modules.get(home), name, None) is function]
 
         def dispatch(*args: Any, like: Any = None, **options: Any) -> Any:
-            if homes and (name in _CREATING or holds_traced((like, args, [*options.values()]))):
+            is_traced = holds_traced((like, args, [*options.values()]))
+            if homes and (name in _CREATING or is_traced):
                 return handle((homes[0], name), *args, **options)
-            result = function(*args, **options)
+            # SciPy deprecates the arrays of objects that traced ones become, which the user never passed.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning) if is_traced else nullcontext():
+                result = function(*args, **options)
             return self._made(result) if type(result) is np.ndarray else result
 
         return dispatch
