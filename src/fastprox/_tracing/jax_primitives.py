@@ -6,7 +6,7 @@ Each gets an equation's operands, and those of its parameters that it names. Pla
 import math
 import string
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -299,7 +299,12 @@ def _round(x: Any, *, rounding_method: Any) -> Any:
     return np.rint(x) if rounding_method.name == "TO_NEAREST_EVEN" else np.sign(x) * np.floor(abs(x) + 0.5)
 
 
-_SAME_NAME = "abs cbrt ceil cos cosh exp exp2 expm1 floor sign sin sinh sqrt square tan tanh"
+def _polynomial(x: Any, *coefficients: Any) -> Any:
+    """The constant term comes first."""
+    return reduce(lambda total, coefficient: total * x + coefficient, coefficients[::-1])
+
+
+_SAME_NAME = "abs cbrt ceil cos cosh exp exp2 expm1 floor log2 sign sin sinh sqrt square tan tanh"
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _SAME_NAME.split()},
@@ -309,6 +314,18 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "log": _stable(np.log, stable.log),
     "log1p": _stable(np.log1p, stable.log1p),
     "mul": np.multiply,
+    **dict.fromkeys(["fma", "fmuladd"], lambda a, b, c: a * b + c),
+    "polynomial": _polynomial,
+    "one_minus_square": lambda x: (1 - x) * (1 + x),
+    "exp2m1": lambda x: np.expm1(x * math.log(2)),
+    "log2p1": lambda x: np.log1p(x) / math.log(2),
+    "sinpi": lambda x: np.sin(np.pi * x),
+    "cospi": lambda x: np.cos(np.pi * x),
+    "tanpi": lambda x: np.tan(np.pi * x),
+    "asinpi": lambda x: np.arcsin(x) / np.pi,
+    "acospi": lambda x: np.arccos(x) / np.pi,
+    "atanpi": lambda x: np.arctan(x) / np.pi,
+    "atan2pi": lambda a, b: np.arctan2(a, b) / np.pi,
     "div": _stable(np.divide, _quotient),
     "integer_div": _integer_quotient,
     "rem": np.fmod,

@@ -90,7 +90,7 @@ class Scan:
 
     def _find_histories(self, constant: list[int], others: list[int]) -> None:
         if constant:
-            body = _jaxpr(lambda *arguments: 2 * [self._next(at, arguments) for at in constant], self.body.in_avals)
+            body = jaxpr_of(lambda *arguments: 2 * [self._next(at, arguments) for at in constant], self.body.in_avals)
             for at, column in zip(constant, zip(*self._unrolled(body, constant)[1], strict=True), strict=True):
                 self.histories[at] = np.stack([self.operands[at], *column])
         for at in others:
@@ -118,7 +118,7 @@ class Scan:
         arguments = [self.histories[at][:-1] if at in self.histories else each for at, each in enumerate(self.operands)]
         axes = [0 if at in self.histories or at >= self.state.stop else None for at in range(len(arguments))]
         avals = [aval.update(shape=each.shape) for aval, each in zip(self.body.in_avals, arguments, strict=True)]
-        return self.run(_jaxpr(jax.vmap(function, axes, axis_size=self.length), avals), *arguments)
+        return self.run(jaxpr_of(jax.vmap(function, axes, axis_size=self.length), avals), *arguments)
 
     def _step(self, *arguments: Any) -> list[Any]:
         from jax.extend.core import jaxpr_as_fun
@@ -139,7 +139,7 @@ def _state(parameters: dict[str, Any]) -> range:
     return range(fixed, fixed + carried)
 
 
-def _jaxpr(function: Callable[..., Any], avals: Sequence[Any]) -> Any:
+def jaxpr_of(function: Callable[..., Any], avals: Sequence[Any]) -> Any:
     import jax
 
     with jax.enable_x64(True):

@@ -12,7 +12,7 @@ from fastprox._tracing.array import Traced, plain
 from fastprox._tracing.errors import UntraceableError, check_size, refuse
 from fastprox._tracing.jax_idioms import Idioms, is_literal
 from fastprox._tracing.jax_primitives import FACTORISING, FUNCTIONS, PRIMITIVES
-from fastprox._tracing.jax_scans import MOST_STEPS, Scan
+from fastprox._tracing.jax_scans import MOST_STEPS, Scan, jaxpr_of
 
 # The parameter that holds the body, for each primitive that only calls one.
 CALLS = {
@@ -96,9 +96,13 @@ class Lowering:
             first = equation.params.get("num_consts", 0)
             if function in FACTORISING and _IN_JAX in path:
                 return FACTORISING[function]
-            if function in FUNCTIONS and _IN_JAX in path and _are_aligned(equation.invars[first:], equation.outvars[0]):
+            is_known = function in FUNCTIONS and _IN_JAX in path and len(equation.outvars) == 1
+            if is_known and _are_aligned(equation.invars[first:], equation.outvars[0]):
                 return lambda *operands: FUNCTIONS[function](*operands[first:])
             return partial(self._custom if name.startswith("custom") and _IN_NUMPYRO not in path else self.run, body)
+        if name == "call_hi_primitive":  # it stands for a function of other primitives, and has its own derivative
+            expand = partial(equation.primitive.to_lojax, **equation.params)
+            return partial(self._custom, jaxpr_of(expand, [each.aval for each in equation.invars]))
         if name == "scan":
             return lambda *operands: Scan(self.run, operands, equation.params).results()
         if name == "div" and equation.outvars[0].aval.dtype.kind in "iu":
