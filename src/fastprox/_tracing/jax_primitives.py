@@ -411,7 +411,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "triangular_solve": _solve_triangular,
 }
 
-# JAX's own functions whose bodies are slower than the tracer's, or have wrong derivatives at ties.
+# JAX's own functions whose bodies are slower than the tracer's, read a float's bits, or have wrong derivatives at ties.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "logaddexp": np.logaddexp,
     "logaddexp2": np.logaddexp2,
@@ -422,6 +422,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "_xlogx": lambda x: special.xlogy(x, x),
     "log_ndtr": special.log_ndtr,
     "_erfcx": special.erfcx,
+    "_ndtr": special.ndtr,
+    "_ndtri": special.ndtri,
+    "_erfcinv": special.erfcinv,
+    "_betaln": special.betaln,
+    "gamma_real": special.gamma,
     "hypot": np.hypot,
     "copysign": np.copysign,
     "signbit": np.signbit,
