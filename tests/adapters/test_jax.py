@@ -214,6 +214,11 @@ def test_unscaled_data_are_traced_though_jax_overflows():
     assert target.traced and target.potential(POINTS[0]) == pytest.approx(np.logaddexp(rows @ POINTS[0], 0).sum())
 
 
+def test_a_quotient_of_counts_is_exact():
+    target = fp.Potential.from_jax(lambda x: (x > 7).sum() // 49 + ((x > 7).mean() >= 1) + 0 * x[0], dim=49)
+    assert target.traced and target.potential(np.full(49, 8)) == 2
+
+
 def test_a_while_loop_of_fixed_length_is_unrolled():
     target = fp.Potential.from_jax(
         lambda x: lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] * x[0]), (0, 1.0))[1], dim=1

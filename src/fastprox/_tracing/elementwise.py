@@ -12,6 +12,7 @@ _ROOT_TWO = math.sqrt(2)
 _LOG_TWO = math.log(2)
 _MOST_FREEDOM = 1e8  # here the t law is as near to the normal as its own rounding error
 _MOST_MULTIPLIED = 64  # a higher power takes an exponential
+_LOGARITHMS_ERROR = 1e-12  # relative; a binomial coefficient of some hundreds of items loses this much
 
 
 def _primitive(op: Op) -> Callable[..., Node]:
@@ -78,6 +79,20 @@ def divide(a: Node, b: Node) -> Node:
     return truediv(a, b)
 
 
+def _keeping_whole(function: Callable[..., Node]) -> Callable[..., Node]:
+    """For a function that goes through logarithms. Where the operands are counts, 2 ** 3 must not fall short of 8."""
+
+    def rounded(*operands: Node) -> Node:
+        result = function(*operands)
+        if not result.is_stepped:
+            return result
+        whole = result.apply(Op.RINT)
+        return where(less(absolute(result - whole), _LOGARITHMS_ERROR * absolute(whole)), whole, result)
+
+    return rounded
+
+
+@_keeping_whole
 def power(base: Node, exponent: Node) -> Node:
     number = exponent.number
     if number is not None and abs(number) <= _MOST_MULTIPLIED and number.is_integer():
@@ -133,6 +148,7 @@ def _arcsinh(x: Node) -> Node:
     return _signs(x) * where(less(size, 1e8), near, far)
 
 
+@_keeping_whole
 def _hypot(a: Node, b: Node) -> Node:
     scale = maximum(absolute(a), absolute(b)).apply(Op.COPY)
     scale = where(less(scale, math.inf) * less(0.0 * scale, scale), scale, 1.0)
@@ -145,6 +161,7 @@ def _gamma_sign(x: Node) -> Node:
     return where(less(x, 0.0), signs, 1.0)
 
 
+@_keeping_whole
 def _binomial(n: Node, k: Node) -> Node:
     size = exp(gammaln(n + 1.0) - gammaln(k + 1.0) - gammaln(n - k + 1.0))
     return times(_gamma_sign(n + 1.0) * _gamma_sign(k + 1.0) * _gamma_sign(n - k + 1.0), size)
@@ -281,13 +298,13 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "remainder": lambda a, b: a - b * floor(_exact_quotient(a, b)),
     "fmod": lambda a, b: a - b * trunc(_exact_quotient(a, b)),
     "exp": exp,
-    "exp2": lambda x: exp(_LOG_TWO * x),
-    "exp10": lambda x: exp(math.log(10) * x),
+    "exp2": lambda x: power(x.graph.number(2.0), x),
+    "exp10": lambda x: power(x.graph.number(10.0), x),
     "expm1": _primitive(Op.EXPM1),
     "exprel": _exprel,
     "log": log,
-    "log2": lambda x: log(x) / _LOG_TWO,
-    "log10": lambda x: log(x) / math.log(10),
+    "log2": _keeping_whole(lambda x: log(x) / _LOG_TWO),
+    "log10": _keeping_whole(lambda x: log(x) / math.log(10)),
     "log1p": log1p,
     "logaddexp": logaddexp,
     "logaddexp2": lambda a, b: logaddexp(_LOG_TWO * a, _LOG_TWO * b) / _LOG_TWO,
@@ -320,7 +337,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "boxcox1p": lambda x, exponent: _boxcox(log1p(x), exponent),
     "gammaln": gammaln,
     "loggamma": lambda x: where(less(x, 0.0), math.nan, gammaln(x)),
-    "gamma": lambda x: _gamma_sign(x) * exp(gammaln(x)),
+    "gamma": _keeping_whole(lambda x: _gamma_sign(x) * exp(gammaln(x))),
     "binom": _binomial,
     "psi": _primitive(Op.DIGAMMA),
     "betaln": _betaln,

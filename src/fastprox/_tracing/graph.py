@@ -5,6 +5,7 @@ entries is then NumPy's work on arrays of slots, and `Graph.select` turns the re
 """
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,8 @@ MOST_STORED = 120_000_000
 _COMMUTATIVE = frozenset([Op.ADD, Op.MUL, Op.TIMES, Op.MAXIMUM, Op.MINIMUM, Op.EQUAL])
 _MIRRORED = {Op.EXPIT: Op.EXPIT_COMPLEMENT, Op.EXPIT_COMPLEMENT: Op.EXPIT}
 PRODUCTS = frozenset([Op.MUL, Op.TIMES])
+_STEPPED = frozenset([Op.CONSTANT, Op.FLOOR, Op.RINT, Op.SIGN, Op.LESS, Op.AT_MOST, Op.EQUAL])
+_is_stepped = attrgetter("is_stepped")
 
 
 class Node:
@@ -42,9 +45,11 @@ class Node:
         the further sizes of an operation on matrices.
     number : float or None
         Its value, if it is a constant of size 1.
+    is_stepped : bool
+        Whether it is a step function of the input, as a count is. A tie with such a value is no rare event.
     """
 
-    __slots__ = ("args", "detail", "graph", "index", "number", "op", "rows", "size")
+    __slots__ = ("args", "detail", "graph", "index", "is_stepped", "number", "op", "rows", "size")
 
     def __init__(self, graph: "Graph", op: Op, args: "tuple[Node, ...]", size: int, rows: int, detail: Any) -> None:
         self.graph = graph
@@ -55,6 +60,7 @@ class Node:
         self.rows = rows
         self.detail = detail
         self.number: float | None = None
+        self.is_stepped: bool = op in _STEPPED or (op is not Op.INPUT and all(map(_is_stepped, args)))
 
     def apply(self, op: Op, *others: Operand) -> "Node":
         return self.graph.apply(op, self, *others)
@@ -242,8 +248,9 @@ class Graph:
             return -b + a
         if op in _MIRRORED and is_negated(a):
             return a.args[1].apply(_MIRRORED[op], b)
-        if op is Op.DIV and (_is_ordinary(1.0 / b) if b.op is Op.CONSTANT else b.size < a.size):  # a product is faster
-            return (1.0 / b) * a
+        if op is Op.DIV and not (a.is_stepped and b.is_stepped):  # a product is faster, but 49 * (1 / 49) is below 1
+            has_reciprocal = _is_ordinary(1.0 / b) if b.op is Op.CONSTANT else b.size < a.size
+            return (1.0 / b) * a if has_reciprocal else None
         if op is Op.WHERE and a.number is not None:
             return b if a.number else c
         return None

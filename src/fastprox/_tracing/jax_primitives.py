@@ -291,10 +291,6 @@ def _quotient(a: Node, b: Node) -> Node:
     return a * elementwise.exp(-b.args[0]) if b.op is Op.EXP and b.size > 1 else elementwise.divide(a, b)
 
 
-def _integer_quotient(a: Any, b: Any) -> Any:
-    return np.trunc(a / b) if isinstance(a, Traced) or isinstance(b, Traced) else (a - np.fmod(a, b)) // b
-
-
 def _round(x: Any, *, rounding_method: Any) -> Any:
     return np.rint(x) if rounding_method.name == "TO_NEAREST_EVEN" else np.sign(x) * np.floor(abs(x) + 0.5)
 
@@ -327,7 +323,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "atanpi": lambda x: np.arctan(x) / np.pi,
     "atan2pi": lambda a, b: np.arctan2(a, b) / np.pi,
     "div": _stable(np.divide, _quotient),
-    "integer_div": _integer_quotient,
+    "integer_div": lambda a, b: (a - np.fmod(a, b)) // b,
     "rem": np.fmod,
     "neg": np.negative,
     "pow": _stable(np.power, stable.power),

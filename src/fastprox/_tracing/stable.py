@@ -138,7 +138,7 @@ def _data_and_shift(x: Node, depth: int) -> tuple[Node | None, Node]:
 
 
 def power(base: Node, exponent: Node) -> Node:
-    if exponent.number is None and is_positive(base):
+    if exponent.number is None and is_positive(base) and not (base.is_stepped and exponent.is_stepped):
         return elementwise.exp(exponent.apply(Op.TIMES, log(base)))
     return elementwise.power(base, exponent)
 
