@@ -1,9 +1,14 @@
 """Ties, infinities, NaNs in unused branches and far tails, where a simplified graph could part from the formula."""
 
+import operator
+
 import numpy as np
 import pytest
 from scipy import special
 from traces import value_and_gradient
+
+import fastprox as fp
+from fastprox._tracing._instructions import Op
 
 INF, NAN, LOG2 = np.inf, np.nan, np.log(2)
 ROWS = np.arange(40.0)
@@ -33,6 +38,7 @@ CASES = {
     "a count over a count": (lambda x: np.floor(np.floor(x) / np.floor(x[0])).sum(), [49.2, 98.5], 3, [0, 0]),
     "a rounded decimal": (lambda x: 1.0 * (np.round(x[0], 1) <= 0.3), [0.31], 1, [0]),
     "a whole power": (lambda x: np.floor(2 ** np.floor(x) + np.exp2(np.floor(x)))[0], [3.5], 16, [0]),
+    "a power near one": (lambda x: np.log(1 - (1 - 2.0**-44 * (x > 0)) ** 2)[0], [1], -43 * LOG2, [0]),
     "a whole root": (lambda x: np.floor(np.cbrt(np.floor(x))).sum(), ROWS**3 + 0.5, ROWS.sum(), None),
     "a whole logarithm": (lambda x: np.floor(np.log10(np.floor(x))).sum(), 10 ** ROWS[:16] + 0.5, 120, None),
     "a factorial": (lambda x: np.floor(special.gamma(np.ceil(x))).sum(), ROWS[:9] + 0.5, 46234, None),
@@ -99,6 +105,56 @@ def test_a_value_and_its_gradient_are_exact(name):
     np.testing.assert_allclose(values[0], value, rtol=1e-12)
     if gradient is not None:
         np.testing.assert_allclose(gradients[0], np.array(gradient, float), rtol=1e-12)
+
+
+def through_a_view(array, update, other):
+    update(array[1:], other)
+    return array
+
+
+# Truth values add up to at most one, and integers are cut off. Trial points can miss a trace that forgets either.
+TYPED = {
+    "append": lambda x: np.append(x > 0, True),
+    "insert": lambda x: np.insert(x > 0, 1, 2),
+    "pad": lambda x: np.pad(x > 0, 1, constant_values=2),
+    "block": lambda x: np.block([x > 0, x > 1]),
+    "r_": lambda x: np.r_["0,2", x > 0, x > 1],
+    "choose": lambda x: np.choose([0, 1, 0], [x > 0, x > 1]),
+    "along an axis": lambda x: np.apply_along_axis(lambda row: row > 0, 0, x),
+    "max": lambda x: np.max(x > 0),
+    "matmul": lambda x: (x > 0) @ (x > -1),
+    "dot": lambda x: np.dot([True, True, True], x > 0),
+    "einsum": lambda x: np.einsum("i,i,i", x > 0, x > -1, x < 9),
+    "kron": lambda x: np.kron(x > 0, x > 1),
+    "convolve": lambda x: np.convolve(x > 0, x > -1),
+    "a count": lambda x: (x > 0) @ np.arange(3),
+    "full": lambda x: np.full(2, x[0] > 0),
+    "full of integers": lambda x: np.full_like(np.arange(2), x[0]),
+    "joined as integers": lambda x: np.concatenate([x, x], dtype=int, casting="unsafe"),
+    "^=": lambda x: through_a_view(x > 0, operator.ixor, x[1:] > 1),
+    "//=": lambda x: through_a_view(x.copy(), operator.ifloordiv, 2),
+    "@=": lambda x: through_a_view(x.copy(), operator.imatmul, np.ones((2, 2))),
+    "piecewise": lambda x: np.piecewise(x, x < 0, [np.sin, 2]),
+}
+
+
+@pytest.mark.parametrize("name", TYPED)
+def test_a_result_has_numpy_s_type(name):
+    def function(x):
+        result = TYPED[name](x)
+        return np.sum(result + result)
+
+    points = np.random.default_rng(0).normal(0.5, 2, (20, 3))
+    np.testing.assert_allclose(value_and_gradient(function, points)[0], [function(x) for x in points])
+
+
+def test_a_stack_of_sides_shares_one_factorisation():
+    def function(x):
+        return np.sum(np.linalg.solve(x[:4].reshape(1, 1, 2, 2), x.reshape(4, 2, 5)) * ROWS.reshape(1, 4, 2, 5))
+
+    target = fp.Potential(function, dim=40)
+    assert target.potential(np.cos(ROWS)) == pytest.approx(function(np.cos(ROWS)))
+    assert np.sum(target.form.smooth.program.code[:, 0] == Op.ELIMINATE) == 2  # one of them is the gradient's
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 6, 17, 64, 75])

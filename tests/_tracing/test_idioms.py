@@ -396,6 +396,9 @@ MODELS = {
     "one-entry array": lambda x: x[None] @ COV @ x,
     "grids": lambda x: np.exp(np.linspace(x[0], x[1], N)) @ np.choose(GROUP, [x[2], x[3], Y]) + sorted(x)[1],
     "covariances": lambda x: np.cov(X * x, rowvar=False)[0].sum() + np.nanmax(GAPPY * x[0]) + np.inner(2, x)[1],
+    "weighted means": lambda x: np.average(X * x, 0, T) @ x + np.add.reduceat(X @ x, [0, 9, 4]).prod(),
+    "stacks": lambda x: np.sum(X[:6].reshape(6, 2, 2) @ x.reshape(1, 2, 2) @ np.kron(x[:2], x[:2]).reshape(1, 2, 2)),
+    "one triangle": lambda x: scipy.linalg.solve(COV + np.outer(x, x**2), x, assume_a="sym")[0],
     "numba": numba.njit(lambda x: x[0] ** 4 + x[1]),
     "constant": lambda x: 3,
 }

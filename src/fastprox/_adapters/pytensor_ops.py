@@ -60,12 +60,11 @@ def _set_or_add(node: Any, x: Any, y: Any, *indices: Any) -> Any:
         return _moving(slice(2))(node, x, y, *indices)
     x = traced(x)
     places = _places(node, x, plain(indices))
-    y = np.broadcast_to(traced(y), places.shape)
-    if getattr(node.op, "ignore_duplicates", False) or len(np.unique(places)) == places.size:
-        result = x.flatten()
-        result[places] = result[places] + y
-        return result.reshape(x.shape)
-    return x + reductions.scatter(y, places, x.size).reshape(x.shape)
+    if getattr(node.op, "ignore_duplicates", False):
+        entries = x.flatten()
+        entries[places] += y
+        return entries.reshape(x.shape)
+    return reductions.added_at(x, places, y)
 
 
 def _places(node: Any, x: Traced, indices: tuple[Any, ...]) -> Any:
@@ -135,15 +134,9 @@ def _reduce(node: Any, x: Traced) -> Any:
 
 
 def _solving(solve: Callable[[Any, Any, Any], Any]) -> Rule:
-    """Vectors that share one matrix become the columns of one system."""
-
     def rule(node: Any, a: Any, b: Any) -> Any:
         op = getattr(node.op, "core_op", node.op)
-        if op.b_ndim == 2:
-            return solve(op, a, b)
-        if a.size > a.shape[-1] ** 2:
-            return solve(op, a, b[..., None])[..., 0]
-        return solve(op, a.reshape(a.shape[-2:]), b.reshape(-1, b.shape[-1]).T).T.reshape(b.shape)
+        return solve(op, a, b) if op.b_ndim == 2 else solve(op, a, b[..., None])[..., 0]
 
     return rule
 
@@ -198,14 +191,13 @@ ON_STACKS: dict[str, Rule] = {
 
 RULES: dict[str, Rule] = {
     **ON_STACKS,
-    **dict.fromkeys(["DimShuffle", "Reshape", "JoinDims", "SplitDims", "Split", "Repeat"], _moving(slice(1))),
+    **dict.fromkeys(["DimShuffle", "Reshape", "JoinDims", "SplitDims", "Split", "Repeat", "ExtractDiag"], _moving(slice(1))),
     **dict.fromkeys(["Subtensor", "AdvancedSubtensor1", "AdvancedSubtensor"], _take),
     **dict.fromkeys(["FillDiagonal", "FillDiagonalOffset"], _moving(slice(2))),
     **dict.fromkeys(["IncSubtensor", "AdvancedIncSubtensor1", "AdvancedIncSubtensor"], _set_or_add),
     **dict.fromkeys(["TypeCastingOp", "DeepCopyOp", "SpecifyShape", "CpuContiguous", "Print"], _same),
     **dict.fromkeys(["ScalarFromTensor", "TensorFromScalar"], _same),
     **dict.fromkeys(["StructuredDot", "BatchedDot"], _dot),
-    "ExtractDiag": _moving(slice(1)),
     "Shape": lambda node, x: np.array(x.shape, np.int64),
     "Shape_i": lambda node, x: np.array(x.shape[node.op.i]),
     "Alloc": lambda node, x, *shape: np.broadcast_to(x, tuple(map(int, shape))),

@@ -3,7 +3,7 @@
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -203,7 +203,7 @@ class Traced:
     def __array_ufunc__(self, function: np.ufunc, method: str, *args: Any, out: Any = None, **options: Any) -> Any:
         name = function.__name__
         if method != "__call__":
-            result = call(("ufunc", method), getattr(function, method), (function, *args), options, skip=1)
+            result = handle(("ufunc", method), function, *args, **options)
         elif function.signature:
             result = call(("numpy", name), function, args, options)
         else:
@@ -242,6 +242,9 @@ class Traced:
     def __rmatmul__(self, other: Any) -> Any:
         return HANDLERS["numpy", "matmul"](other, self)
 
+    def __imatmul__(self, other: Any) -> Any:
+        return self.assign(self @ other)
+
     def __copy__(self) -> "Traced":
         return self.like(self.slots.copy())
 
@@ -254,8 +257,8 @@ class Traced:
     __pow__, __rpow__, __ipow__ = _operator("power"), _operator("power", True), _in_place("power")
     __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
     __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
-    __imul__, __imod__ = _in_place("multiply"), _in_place("remainder")
-    __iand__, __ior__ = _in_place("bitwise_and"), _in_place("bitwise_or")
+    __imul__, __ifloordiv__, __imod__ = map(_in_place, ["multiply", "floor_divide", "remainder"])
+    __iand__, __ior__, __ixor__ = map(_in_place, ["bitwise_and", "bitwise_or", "bitwise_xor"])
     __and__ = __rand__ = _operator("bitwise_and")
     __or__ = __ror__ = _operator("bitwise_or")
     __xor__ = __rxor__ = _operator("bitwise_xor")
@@ -389,13 +392,18 @@ def traced(value: Any) -> Traced:
     if holds_traced(value):
         if isinstance(value, np.ndarray) and not value.ndim:
             return traced(value.item())
-        parts = [traced(each) for each in value]
-        check_entries(sum(part.size for part in parts))
-        return Traced(np.array([part.slots for part in parts]), all(part.is_bool for part in parts))
+        return joined(np.array, value)
     array = numbers(value)
     if not array.size:
         return Traced(np.empty(array.shape, np.int64), array.dtype == bool)
     return Traced.of(graph.constant(array), array.shape, array.dtype == bool)
+
+
+def joined(function: Callable[[list[Slots]], Any], arrays: Iterable[Any]) -> Traced:
+    """What the function makes of the list of these arrays, whose entries it only moves."""
+    parts = [traced(each) for each in arrays]
+    check_entries(sum(part.size for part in parts))
+    return Traced(function([part.slots for part in parts]), all(part.is_bool for part in parts))
 
 
 def numbers(value: Any) -> NDArray[Any]:
@@ -446,7 +454,7 @@ def _constant_or_slots(value: Any) -> NDArray[Any]:
     return traced(value).slots if holds_traced(value) else numbers(value).astype(float, copy=False)
 
 
-def _is_bool(value: Any) -> bool:
+def holds_truth_values(value: Any) -> bool:
     if type(value) in _NUMBERS or type(value) is Traced:
         return getattr(value, "is_bool", False)
     return traced(value).is_bool if holds_traced(value) else np.asarray(value).dtype == bool
@@ -457,7 +465,7 @@ def ufunc(name: str, *operands: Any, on_constants: Callable[..., Any] | None = N
     if type(last) is _Selection:
         entries = [_spread(each, last.mask) for each in operands]
         return _Selection(ufunc(name, *entries, on_constants=on_constants), last.mask)
-    if name in elementwise.ON_TRUTH_VALUES and all(map(_is_bool, operands)):
+    if name in elementwise.ON_TRUTH_VALUES and all(map(holds_truth_values, operands)):
         return apply(elementwise.ON_TRUTH_VALUES[name], *operands, is_bool=True)
     if name in elementwise.FUNCTIONS:
         return apply(elementwise.FUNCTIONS[name], *operands)
@@ -466,12 +474,12 @@ def ufunc(name: str, *operands: Any, on_constants: Callable[..., Any] | None = N
     return (on_constants or getattr(np, name))(*plain(operands, _missing(name)))
 
 
-def call(key: Any, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], skip: int = 0) -> Any:
+def call(key: Any, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """The handler under this key. Without one, the `function` itself can still be applied to constants."""
     if key in HANDLERS:
         return handle(key, *args, **kwargs)
     reason = _missing(".".join(key))
-    return function(*plain(args[skip:], reason), **{name: plain(value, reason) for name, value in kwargs.items()})
+    return function(*plain(args, reason), **{name: plain(value, reason) for name, value in kwargs.items()})
 
 
 def handle(key: Any, /, *args: Any, out: Any = None, **options: Any) -> Any:

@@ -87,7 +87,10 @@ def _keeping_whole(function: Callable[..., Node]) -> Callable[..., Node]:
         if not result.is_stepped:
             return result
         whole = result.apply(Op.RINT)
-        return where(less(absolute(result - whole), _LOGARITHMS_ERROR * absolute(whole)), whole, result)
+        is_whole = less(absolute(result - whole), _LOGARITHMS_ERROR * absolute(whole))
+        for operand in operands:
+            is_whole = times(is_whole, equal(operand, floor(operand)))
+        return where(is_whole, whole, result)
 
     return rounded
 
@@ -276,7 +279,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "reciprocal": lambda x: 1.0 / x,
     "square": lambda x: x * x,
     "sqrt": sqrt,
-    "cbrt": lambda x: _signs(x) * power(absolute(x), x.graph.number(1 / 3)),
+    "cbrt": _keeping_whole(lambda x: _signs(x) * power(absolute(x), x.graph.number(1 / 3))),
     "power": power,
     "float_power": power,
     "hypot": _hypot,

@@ -14,6 +14,7 @@ from fastprox._tracing.array import (
     fillable,
     handles,
     holds_traced,
+    joined,
     plain,
     traced,
     ufunc,
@@ -53,9 +54,7 @@ def _moving(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _joining(function: Callable[..., Any]) -> Callable[..., Any]:
     def handler(arrays: Any, *args: Any, dtype: Any = None, **options: Any) -> Any:
-        parts = [traced(each) for each in arrays]
-        check_entries(sum(part.size for part in parts))
-        return _wrapped(function([part.slots for part in parts], *args, **options), all(p.is_bool for p in parts))
+        return asarray(joined(lambda slots: function(slots, *args, **options), arrays), dtype)
 
     return handler
 
@@ -112,7 +111,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> An
     """An array of floats may be filled with traced values later, so it is traced from the start."""
     if not holds_traced(fill_value) and np.asarray(fill_value, dtype).dtype != np.float64:
         return np.full(shape, fill_value, dtype)
-    return np.broadcast_to(traced(fill_value).astype(float), shape).copy()
+    return np.broadcast_to(asarray(fill_value, dtype), shape).copy()
 
 
 @handles("numpy", "full_like")
@@ -171,12 +170,13 @@ def _nan_to_num(x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = N
 
 @handles("numpy", "append")
 def _append(arr: Any, values: Any, axis: int | None = None) -> Traced:
-    return Traced(np.append(traced(arr).slots, traced(values).slots, axis))
+    return joined(lambda slots: np.append(slots[0], slots[1], axis), [arr, values])
 
 
 @handles("numpy", "insert")
 def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Traced:
-    return Traced(np.insert(traced(arr).slots, plain(obj), traced(values).slots, axis))
+    arr = traced(arr)
+    return arr.like(np.insert(arr.slots, plain(obj), asarray(values, arr.dtype).slots, axis))
 
 
 @handles("numpy", "block")
@@ -184,15 +184,19 @@ def _block(arrays: Any) -> Traced:
     def slots(nested: Any) -> Any:
         return [slots(each) for each in nested] if isinstance(nested, list) else traced(nested).slots
 
-    return Traced(np.block(slots(arrays)))
+    def is_bool(nested: Any) -> bool:
+        return all(map(is_bool, nested)) if isinstance(nested, list) else traced(nested).is_bool
+
+    return Traced(np.block(slots(arrays)), is_bool(arrays))
 
 
 @handles("numpy", "pad")
 def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Traced:
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         refuse(f"np.pad has no trace with mode={mode!r}. Use np.concatenate.")
-    options = {"constant_values": traced(constant_values).slots} if mode == "constant" else {}
-    return Traced(np.pad(traced(array).slots, pad_width, mode, **options))  # type: ignore[call-overload]
+    array = traced(array)
+    options = {"constant_values": asarray(constant_values, array.dtype).slots} if mode == "constant" else {}
+    return array.like(np.pad(array.slots, pad_width, mode, **options))  # type: ignore[call-overload]
 
 
 @handles("numpy", "fill_diagonal")
@@ -233,6 +237,7 @@ def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Traced:
 @handles("numpy", "piecewise")
 def _piecewise(x: Any, condlist: Any, funclist: Any) -> Traced:
     """Each function is applied to all of x. The last condition that holds wins."""
+    condlist = condlist if isinstance(condlist, list | tuple) or np.ndim(condlist) > np.ndim(x) else [condlist]
     pieces = [piece(x) if callable(piece) else piece for piece in funclist]
     count = len(condlist)
     return _select(condlist[::-1], pieces[:count][::-1], pieces[count] if len(pieces) > count else 0.0)
@@ -240,10 +245,13 @@ def _piecewise(x: Any, condlist: Any, funclist: Any) -> Traced:
 
 @handles("numpy", "apply_along_axis")
 def _apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **options: Any) -> Traced:
-    def on_slots(slots: Any) -> Any:
-        return traced(func1d(traced(arr).like(slots), *args, **options)).slots
+    results: list[Traced] = []
 
-    return Traced(np.apply_along_axis(on_slots, axis, traced(arr).slots))
+    def on_slots(slots: Any) -> Any:
+        results.append(traced(func1d(traced(arr).like(slots), *args, **options)))
+        return results[-1].slots
+
+    return Traced(np.apply_along_axis(on_slots, axis, traced(arr).slots), results[0].is_bool)
 
 
 @handles("numpy", "vander")
@@ -270,7 +278,7 @@ def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> An
 
 @handles("numpy", "choose")
 def _choose(a: Any, choices: Any) -> Traced:
-    return Traced(np.choose(plain(a), [traced(choice).slots for choice in choices]))
+    return joined(lambda slots: np.choose(plain(a), slots), choices)
 
 
 handles("numpy", "i0")(lambda x: ufunc("i0", x))

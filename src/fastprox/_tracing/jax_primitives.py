@@ -14,7 +14,7 @@ from scipy import special
 
 from fastprox._tracing import elementwise, linalg, reductions, stable
 from fastprox._tracing._instructions import Op
-from fastprox._tracing.array import Traced, apply, plain, traced
+from fastprox._tracing.array import Traced, apply, joined, plain, traced
 from fastprox._tracing.errors import check_entries, refuse
 from fastprox._tracing.graph import Node
 
@@ -26,8 +26,7 @@ def _slotwise(function: Callable[..., Any], *arrays: Any) -> Any:
     """A function that only moves entries."""
     if not any(isinstance(array, Traced) for array in arrays):
         return function(*arrays)
-    parts = [traced(array) for array in arrays]
-    return parts[0].like(function(*[part.slots for part in parts]))
+    return joined(lambda slots: function(*slots), arrays)
 
 
 def _stable(on_numbers: Callable[..., Any], on_nodes: Callable[..., Node], is_bool: bool = False) -> Callable[..., Any]:
@@ -140,8 +139,8 @@ def _put(x: Any, places: Any, updates: Any) -> Any:
 
 
 def _add_at(x: Any, places: Any, updates: Any) -> Any:
-    if isinstance(updates, Traced) and np.bincount(places, minlength=1).max() > 1:
-        return x + reductions.scatter(updates, places, x.size).reshape(x.shape)
+    if isinstance(x, Traced) or isinstance(updates, Traced):
+        return reductions.added_at(traced(x), places, updates)
     return _in_rounds(np.add)(x, places, updates)
 
 
@@ -213,24 +212,15 @@ def _sparse_dot(entries: Any, indices: Any, b: Any, *, dimension_numbers: Any, l
     is_real = (indices < shape).all(axis=1)
     rows, columns = indices[is_real].T[:: 1 if ours[0] else -1]
     b = np.moveaxis(b, theirs[0], 0)
-    width = math.prod(b.shape[1:])
-    terms = entries[is_real, None] * b.reshape(len(b), width)[columns]
-    places = rows[:, None].astype(np.int64) * width + np.arange(width)
-    return reductions.scatter(terms, places, shape[1 - ours[0]] * width).reshape(-1, *b.shape[1:])
+    matrix = b.reshape(len(b), math.prod(b.shape[1:]))
+    return linalg.sparse_product(rows, columns, entries[is_real], shape[1 - ours[0]], matrix).reshape(-1, *b.shape[1:])
 
 
 def _solve_triangular(a: Any, b: Any, *, left_side: bool, lower: bool, transpose_a: bool, unit_diagonal: bool) -> Any:
     if not left_side:
         options = {"lower": lower, "transpose_a": not transpose_a, "unit_diagonal": unit_diagonal}
         return _solve_triangular(a, b.swapaxes(-1, -2), left_side=True, **options).swapaxes(-1, -2)
-    a = _unrepeated(a)
-    if math.prod(a.shape[:-2]) > 1 or b.ndim == 2:
-        return linalg.solve_triangular(a, b, int(transpose_a), lower, unit_diagonal)
-    sides = np.moveaxis(b, -2, 0)  # one matrix serves the whole stack, so it is one system with many sides
-    solved = linalg.solve_triangular(
-        a[(0,) * (a.ndim - 2)], sides.reshape(len(sides), -1), int(transpose_a), lower, unit_diagonal
-    )
-    return np.moveaxis(solved.reshape(sides.shape), 0, -2)
+    return linalg.solve_triangular(_unrepeated(a), b, int(transpose_a), lower, unit_diagonal)
 
 
 def _solve(a: Any, b: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastprox._tracing import matrices
-from fastprox._tracing.array import GRAPH, Traced, depends_on_input, handles, numbers, plain, traced
+from fastprox._tracing.array import GRAPH, Traced, depends_on_input, handles, holds_truth_values, numbers, plain, traced
 from fastprox._tracing.errors import check_entries, check_size, refuse
 from fastprox._tracing.reductions import pairwise, scatter, total
 
@@ -23,8 +23,23 @@ def _operand(value: Any) -> Any:
     return traced(value) if depends_on_input(value) else numbers(plain(value)).astype(float, copy=False)
 
 
-@handles("numpy", "matmul")
-@handles("numpy.linalg", "matmul")
+def _handles_product(name: str, operands: slice = slice(2)) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """As `handles`. Where the operands are all truth values, NumPy's sum of their products is a logical or."""
+
+    def register(product: Callable[..., Any]) -> Callable[..., Any]:
+        @handles("numpy", name)
+        @handles("numpy.linalg", name)
+        def handler(*args: Any, **options: Any) -> Any:
+            result = product(*args, **options)
+            is_logical = len(args) > 1 and all(map(holds_truth_values, args[operands]))
+            return result.astype(bool) if is_logical else result
+
+        return product
+
+    return register
+
+
+@_handles_product("matmul")
 def matmul(a: Any, b: Any) -> Any:
     a, b = _operand(a), _operand(b)
     if not (isinstance(a, Traced) or isinstance(b, Traced)):
@@ -59,10 +74,10 @@ def _product(a: Any, b: Any) -> Traced:
         return _summed_products(a, b) if is_small else Traced(matrices.product(GRAPH.get(), a.slots, b.slots))
     if not isinstance(a, np.ndarray):
         entries = a.tocoo()
-        return _sparse_product(entries.row, entries.col, entries.data, n, b)
+        return sparse_product(entries.row, entries.col, entries.data, n, b)
     if np.count_nonzero(a) < _SPARSE * a.size:
         rows, columns = a.nonzero()
-        return _sparse_product(rows, columns, a[rows, columns], n, b)
+        return sparse_product(rows, columns, a[rows, columns], n, b)
     # A row of NaN, which `where` may drop later, would spoil the sum over rows that is this product's adjoint.
     if k == 1 or m > max(k, n) or not np.isfinite(a).all():
         return _summed_products(a, b)
@@ -76,7 +91,7 @@ def _summed_products(a: Any, b: Any) -> Traced:
     return sum((a[..., :, j, None] * b[..., None, j, :] for j in range(1, k)), a[..., :, :1] * b[..., :1, :])
 
 
-def _sparse_product(rows: Any, columns: Any, entries: Any, n: int, b: Traced) -> Traced:
+def sparse_product(rows: Any, columns: Any, entries: Any, n: int, b: Any) -> Traced:
     """The entries are taken a diagonal at a time, so that consecutive ones seldom add to the same row or column."""
     order = np.argsort(columns.astype(np.int64) - rows, kind="stable")
     m = b.shape[1]
@@ -94,7 +109,7 @@ def _each(function: Callable[..., Any], *stacks: Any) -> Any:
     return results.reshape(batch + results.shape[1:])
 
 
-@handles("numpy", "tensordot")
+@_handles_product("tensordot")
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = _operand(a), _operand(b)
     ours, theirs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else map(np.atleast_1d, axes)
@@ -108,7 +123,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     return matmul(a.reshape(math.prod(left), k), b.reshape(k, math.prod(right))).reshape(left + right)
 
 
-@handles("numpy", "dot")
+@_handles_product("dot")
 def _dot(a: Any, b: Any) -> Any:
     a, b = _operand(a), _operand(b)
     if not (a.ndim and b.ndim):
@@ -116,7 +131,7 @@ def _dot(a: Any, b: Any) -> Any:
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
-@handles("numpy", "einsum")
+@_handles_product("einsum", slice(1, None))
 def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Any:
     """The operands are multiplied from left to right, and each index is summed as soon as nothing later has it."""
     if not isinstance(subscripts, str):
@@ -172,14 +187,14 @@ def _contracted(a: Any, ours: str, b: Any, theirs: str, kept: str) -> tuple[Any,
     return _summed_except(a.reshape(a.shape + (1,) * len(right)) * b, labels, kept)
 
 
-@handles("numpy", "kron")
+@_handles_product("kron")
 def _kron(a: Any, b: Any) -> Traced:
     a, b = traced(a), traced(b)
     check_entries(a.size * b.size)
     return Traced(np.kron(a.slots, np.ones_like(b.slots))) * Traced(np.kron(np.ones_like(a.slots), b.slots))
 
 
-@handles("numpy", "convolve")
+@_handles_product("convolve")
 def _convolve(a: Any, v: Any, mode: str = "full") -> Traced:
     longer, shorter = sorted([_operand(a), _operand(v)], key=len, reverse=True)
     reach = len(shorter) - 1
@@ -187,7 +202,7 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Traced:
     return matmul(np.lib.stride_tricks.sliding_window_view(np.pad(longer, padding), len(shorter)), shorter[::-1])
 
 
-@handles("numpy", "correlate")
+@_handles_product("correlate")
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     return _convolve(a, v[::-1], mode) if len(a) >= len(v) else _convolve(v, a[::-1], mode)[::-1]
 
@@ -231,12 +246,12 @@ def block_diag(*arrs: Any) -> Any:
     return np.block([[a if a is b else np.zeros((len(a), b.shape[1])) for b in blocks] for a in blocks])
 
 
-handles("numpy", "inner")(lambda a, b: tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0))
-handles("numpy", "vdot")(lambda a, b: total(traced(a).ravel() * traced(b).ravel()))
+_handles_product("inner")(lambda a, b: tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0))
+_handles_product("vdot")(lambda a, b: total(traced(a).ravel() * traced(b).ravel()))
 handles("numpy", "outer")(lambda a, b: traced(a).reshape(-1, 1) * traced(b).ravel())
-handles("numpy", "vecdot")(lambda a, b, axis=-1: total(traced(a) * b, axis))
-handles("numpy", "matvec")(lambda a, b: matmul(a, traced(b)[..., None])[..., 0])
-handles("numpy", "vecmat")(lambda a, b: matmul(traced(a)[..., None, :], b)[..., 0, :])
+_handles_product("vecdot")(lambda a, b, axis=-1: total(traced(a) * b, axis))
+_handles_product("matvec")(lambda a, b: matmul(a, traced(b)[..., None])[..., 0])
+_handles_product("vecmat")(lambda a, b: matmul(traced(a)[..., None, :], b)[..., 0, :])
 handles("numpy", "trace")(lambda a, *args, **options: total(traced(a).diagonal(*args, **options), -1))
 
 
@@ -289,6 +304,10 @@ def _solved(solver: Callable[..., Any], a: Any, b: Any) -> Traced:
     b = traced(b)
     if b.ndim == 1:
         return _solved(solver, a, b[:, None])[..., 0]
+    if b.ndim > 2 and math.prod(np.shape(a)[:-2]) == 1:  # one matrix serves the stack, so it is one system
+        sides = np.moveaxis(b, -2, 0)
+        solved = _solved(solver, np.reshape(a, np.shape(a)[-2:]), sides.reshape(len(sides), math.prod(sides.shape[1:])))
+        return np.moveaxis(solved.reshape(sides.shape), 0, -2)[(None,) * (np.ndim(a) - b.ndim)]
     if not depends_on_input(a):
         return matmul(np.linalg.inv(plain(a)), b)
     if b.shape[-2] != _square(a).shape[-1]:

@@ -78,14 +78,13 @@ def _by_pairs(name: str, convert: type) -> Callable[..., Traced]:
     return lambda a, axis=None, dtype=None, **options: pairwise(name, traced(a).astype(convert), axis, **options)
 
 
-for _names, _ufunc, _kind in [
-    (["prod"], "multiply", float),
-    (["max", "amax"], "maximum", float),
-    (["min", "amin"], "minimum", float),
-    (["all"], "logical_and", bool),
-    (["any"], "logical_or", bool),
-]:
-    handles("numpy", *_names)(_by_pairs(_ufunc, _kind))
+handles("numpy", "prod")(_by_pairs("multiply", float))
+handles("numpy", "all")(_by_pairs("logical_and", bool))
+handles("numpy", "any")(_by_pairs("logical_or", bool))
+handles("numpy", "max", "amax")(partial(pairwise, "maximum"))
+handles("numpy", "min", "amin")(partial(pairwise, "minimum"))
+handles("numpy", "nanmax")(partial(pairwise, "fmax"))
+handles("numpy", "nanmin")(partial(pairwise, "fmin"))
 
 
 @handles("numpy", "mean")
@@ -120,10 +119,6 @@ def _nansum(a: Any, *args: Any, **options: Any) -> Traced:
 @handles("numpy", "nanmean")
 def _nanmean(a: Any, *args: Any, **options: Any) -> Traced:
     return _nansum(a, *args, **options) / total(~np.isnan(a), *args, **options)
-
-
-handles("numpy", "nanmax")(partial(pairwise, "fmax"))
-handles("numpy", "nanmin")(partial(pairwise, "fmin"))
 
 
 @handles("numpy", "ptp")
@@ -218,10 +213,20 @@ def accumulate(function: np.ufunc, a: Any, axis: int = 0, dtype: Any = None) -> 
 
 def scatter(values: Any, places: Any, size: int) -> Traced:
     """The vector of this size that has, at each place, the sum of the values with that place."""
-    values, places = traced(values), np.asarray(places, np.int64).ravel()
+    places = np.asarray(places, np.int64).ravel()
     if not places.size:
         return traced(np.zeros(size))
-    return Traced.of(GRAPH.get().scatter(values.node(), places, size), (size,))
+    return Traced.of(GRAPH.get().scatter(traced(values).node(), places, size), (size,))
+
+
+def added_at(a: Traced, places: Any, values: Any) -> Traced:
+    """The array with each value added at its flat place. Unless places repeat, no other entry is computed again."""
+    values = np.broadcast_to(traced(values), np.shape(places))
+    if len(np.unique(places)) < np.size(places):
+        return a + scatter(values, places, a.size).reshape(a.shape)
+    entries = a.flatten()
+    entries[places] = entries[places] + values
+    return entries.reshape(a.shape)
 
 
 @handles("numpy", "bincount")
@@ -235,7 +240,7 @@ def _at(function: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     if function.__name__ not in ("add", "subtract") or not isinstance(a, Traced):
         refuse("Only np.add.at has a trace, on an array such as np.zeros(shape, like=x). Or use np.bincount.")
     places = np.arange(a.size).reshape(a.shape)[plain(indices)]
-    a.assign(function(a, scatter(np.broadcast_to(traced(b), np.shape(places)), places, a.size).reshape(a.shape)))
+    a.assign(added_at(a, places, function(0.0, traced(b))))
 
 
 @handles("ufunc", "reduceat")

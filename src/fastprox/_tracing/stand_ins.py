@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastprox._tracing.array import Traced, depends_on_input, holds_traced, plain, traced
+from fastprox._tracing.array import Traced, depends_on_input, holds_traced, joined, plain, traced
 
 _SEQUENCES = frozenset([list, tuple, np.ndarray])
 
@@ -75,7 +75,8 @@ class _Joiner:
         if not holds_traced(key):
             return self.joiner[key]
         parts = [np.r_[each] if isinstance(each, slice) else each for each in (key if type(key) is tuple else [key])]
-        return Traced(self.joiner[tuple(each if isinstance(each, str) else traced(each).slots for each in parts)])
+        directives = [each for each in parts if isinstance(each, str)]
+        return joined(lambda slots: self.joiner[*directives, *slots], parts[len(directives) :])
 
 
 class _LikeFloat(type):
@@ -121,7 +122,8 @@ def _extreme(builtin: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> C
 
 def _sorted(terms: Any, **options: Any) -> Any:
     terms = list(terms)
-    return list(np.sort(traced(terms))) if depends_on_input(terms) and not options else sorted(terms, **options)
+    is_of_numbers = depends_on_input(terms) and not options and traced(terms).ndim == 1
+    return list(np.sort(traced(terms))) if is_of_numbers else sorted(terms, **options)
 
 
 BUILTINS = {
