@@ -234,6 +234,8 @@ def test_a_start_is_in_the_reported_variables(shapes):
     start[:, fit.names.index("below")] = -1
     with pytest.raises(ValueError, match="outside its variable's support"):
         fp.sample(target, start=start)
+    with pytest.raises(ValueError, match="Use priors in the model"):
+        fp.Composite(target, lower=0)
 
 
 def test_an_untransformed_model_is_an_ordinary_potential_in_float64(library):

@@ -8,6 +8,7 @@ import pytest
 import fastprox as fp
 from fastprox._tracing._instructions import Op
 from fastprox._tracing.jax_functions import _UNOPTIMISED
+from fastprox._tracing.jax_primitives import PRIMITIVES
 
 jax = pytest.importorskip("jax")
 sparse = pytest.importorskip("jax.experimental.sparse")
@@ -57,6 +58,13 @@ def functions(x):
     sums = [special.logsumexp(m, axis, keepdims=keep) for axis in (None, 1, (0, 2), -1) for keep in (False, True)]
     sums += [special.logsumexp(x, b=s), jax.nn.softmax(m, 1), jax.nn.log_softmax(m), jnp.logaddexp(x[:, None], p)]
     return weighed(*[f(x) for f in anywhere], *[f(p) for f in within_one], *pairs, *sums)
+
+
+def rewritten(x):
+    """Newer JAX gives these primitives of their own, or computes them from a float's bits."""
+    s = jnp.exp(x)
+    polynomials = [jnp.polyval(x[:3], x), jnp.polyval(DATA[0] / 99, x), jnp.polyval(x[:1], x)]
+    return weighed(*polynomials, jnp.log2(s), jnp.log10(s), special.gamma(s), special.beta(s, 2 * s), jnp.sinc(x))
 
 
 def logic(x):
@@ -182,6 +190,7 @@ def constants(x):
     [
         elementwise,
         functions,
+        rewritten,
         logic,
         structure,
         indexing,
@@ -199,6 +208,39 @@ def test_values_and_gradients_are_jax_s(function):
     target = fp.Potential.from_jax(function, dim=DIM)
     assert target.traced
     assert_is_jax_s(target, function)
+
+
+# Each has its operands, its value there, and its slope in the first.
+NEWER_PRIMITIVES = {
+    "polynomial": ([2, 1, 3, 5], 27, 23),
+    "fma": ([2, 3, 5], 11, 3),
+    "fmuladd": ([2, 3, 5], 11, 3),
+    "one_minus_square": ([1 - 2**-40], 2**-39 - 2**-80, 2**-39 - 2),
+    "log2": ([8], 3, 1 / np.log(256)),
+    "exp2m1": ([1e-20], 1e-20 * np.log(2), np.log(2)),
+    "log2p1": ([1e-20], 1e-20 / np.log(2), 1 / np.log(2)),
+    "sinpi": ([1 / 6], 1 / 2, np.pi * 0.75**0.5),
+    "cospi": ([1 / 3], 1 / 2, -np.pi * 0.75**0.5),
+    "tanpi": ([1 / 4], 1, 2 * np.pi),
+    "asinpi": ([1 / 2], 1 / 6, 0.75**-0.5 / np.pi),
+    "acospi": ([1 / 2], 1 / 3, -(0.75**-0.5) / np.pi),
+    "atanpi": ([1], 1 / 4, 0.5 / np.pi),
+    "atan2pi": ([1, -1], 3 / 4, -0.5 / np.pi),
+}
+
+
+@pytest.mark.parametrize("name", NEWER_PRIMITIVES)
+def test_a_primitive_of_newer_jax_has_its_value_and_slope(name):
+    """Where the installed JAX lacks the primitive, its rule is traced by itself."""
+    operands, value, slope = NEWER_PRIMITIVES[name]
+    if not hasattr(lax, name):
+        target = fp.Potential(lambda x: PRIMITIVES[name](*x), dim=len(operands))
+    elif name == "polynomial":
+        target = fp.Potential.from_jax(lambda x: lax.polynomial(x[0], list(x[1:])), dim=len(operands))
+    else:
+        target = fp.Potential.from_jax(lambda x: getattr(lax, name)(*x), dim=len(operands))
+    assert target.traced
+    np.testing.assert_allclose([target.potential(operands), target.gradient(operands)[0]], [value, slope], rtol=1e-13)
 
 
 def test_a_long_affine_scan_takes_a_few_instructions():

@@ -87,6 +87,7 @@ PLANE = fp.Gaussian([0, 0])
         (lambda: fp.evolve(fp.Gaussian([0, 0], np.ones((2, 2))), fp.LMC(1), steps=1), "not positive definite"),
         (lambda: fp.Product("cauchy", 2), "marginal is 'cauchy'.*'logistic'"),
         (lambda: fp.Product(PLANE, 2), "marginal has dimension 2"),
+        (lambda: fp.Product(fp.Composite(fp.Gaussian([0]), lower=1, upper=1), 2), "which is fixed"),
         (lambda: fp.Product("laplace", 0), "dim is 0"),
         (lambda: fp.Product("laplace", 2.5), "dim is 2.5"),
         (lambda: fp.Product("laplace", 10**13), "GB of memory"),

@@ -158,7 +158,8 @@ def _cholesky(node: Any, a: Traced) -> Traced:
 def _spline(node: Any, x: Traced) -> Any:
     """PyMC's Interpolated has a spline of straight pieces that is zero beyond its knots."""
     spline = node.op.spline
-    knots, heights = spline.get_knots(), spline.get_coeffs()
+    knots = spline.get_knots()
+    heights = spline.get_coeffs()
     if len(knots) != len(heights) or spline.ext != 1:
         lacking()
     x = x[..., None]
@@ -191,7 +192,9 @@ ON_STACKS: dict[str, Rule] = {
 
 RULES: dict[str, Rule] = {
     **ON_STACKS,
-    **dict.fromkeys(["DimShuffle", "Reshape", "JoinDims", "SplitDims", "Split", "Repeat", "ExtractDiag"], _moving(slice(1))),
+    **dict.fromkeys(
+        ["DimShuffle", "Reshape", "JoinDims", "SplitDims", "Split", "Repeat", "ExtractDiag"], _moving(slice(1))
+    ),
     **dict.fromkeys(["Subtensor", "AdvancedSubtensor1", "AdvancedSubtensor"], _take),
     **dict.fromkeys(["FillDiagonal", "FillDiagonalOffset"], _moving(slice(2))),
     **dict.fromkeys(["IncSubtensor", "AdvancedIncSubtensor1", "AdvancedIncSubtensor"], _set_or_add),

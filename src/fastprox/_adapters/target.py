@@ -142,9 +142,9 @@ class Model(Callback):
     def library_unconstrain(self, x: Array) -> Array:
         """The points u for rows x that hold the free variables alone."""
 
+    @abstractmethod
     def library_reported(self, points: Array) -> Array:
         """As `library_constrain`, for the few points of the check."""
-        return self.library_constrain(points)
 
     def check_gradient(self, program: Program, points: Array) -> None:
         """Raise `UntraceableError` if the library has a rule for a derivative that the trace does not follow."""

@@ -151,8 +151,8 @@ class _PyMCModel(Model):
 def _check_variables(model: Any) -> None:
     if not model.free_RVs:
         raise empty_error()
-    if discrete := model.discrete_value_vars:
-        raise discrete_error([model.values_to_rvs[value].name for value in discrete])
+    if model.discrete_value_vars:
+        raise discrete_error([model.values_to_rvs[value].name for value in model.discrete_value_vars])
     for value in model.value_vars:
         if value.dtype != "float64":
             raise ValueError(

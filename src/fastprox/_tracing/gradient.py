@@ -80,19 +80,15 @@ class _Adjoints:
 
 def _added(a: Node, b: Node) -> Node:
     """The sum, with any factor of size 1 that can be shared kept outside it."""
-    (scale, rest), (other_scale, other_rest) = split_scale(a), split_scale(b)
+    scale, rest = split_scale(a)
+    other_scale, other_rest = split_scale(b)
     if scale is None or other_scale is None:
         return a + b
     if scale is other_scale:
         return scale.apply(Op.TIMES, rest + other_rest)
-    if (
-        a.op is b.op is Op.MUL
-        and scale.number
-        and other_scale.number
-        and 1e-9 < abs(other_scale.number / scale.number) < 1e9
-    ):
-        return scale * (rest + other_scale.number / scale.number * other_rest)
-    return a + b
+    ratio = other_scale.number / scale.number if scale.number and other_scale.number else 0.0
+    is_moderate = 1e-9 < abs(ratio) < 1e9  # so that the product with it cannot overflow or underflow much sooner
+    return scale * (rest + ratio * other_rest) if a.op is b.op is Op.MUL and is_moderate else a + b
 
 
 def _chain(adjoint: Node, factors: tuple[Any, ...]) -> Node:

@@ -125,13 +125,16 @@ class Graph:
         key = op, args, size, rows, id(detail) if is_array else detail
         found = self._known.get(key)
         if found is None:
-            found = self._known[key] = Node(self, op, args, size, rows, detail)
-            self.nodes.append(found)
-            self.entries += rows
-            if found.index >= MOST_NODES or self.entries > MOST_ENTRIES:
-                check_size("operations", len(self.nodes), MOST_NODES)
-                check_size("entries in all its arrays", self.entries, MOST_ENTRIES)
+            found = self._known[key] = self._added(Node(self, op, args, size, rows, detail))
         return found
+
+    def _added(self, node: Node) -> Node:
+        self.nodes.append(node)
+        self.entries += node.rows
+        if node.index >= MOST_NODES or self.entries > MOST_ENTRIES:
+            check_size("operations", len(self.nodes), MOST_NODES)
+            check_size("entries in all its arrays", self.entries, MOST_ENTRIES)
+        return node
 
     def _stored(self, array: NDArray) -> NDArray:
         """The graph's one copy of it, which shares its key's memory, and which no caller can change."""
@@ -144,9 +147,10 @@ class Graph:
         return self._arrays[key]
 
     def number(self, value: float) -> Node:
-        found = self._known.get(value)
+        key = value if value == value else "NaN"
+        found = self._known.get(key)
         if found is None:
-            found = self._known[value] = self.node(Op.CONSTANT, (), 1, 1, np.array([value + 0.0]))
+            found = self._known[key] = self._added(Node(self, Op.CONSTANT, (), 1, 1, np.array([value + 0.0])))
             found.number = float(value) + 0.0  # minus zero has the same key, and must not stand for zero
         return found
 

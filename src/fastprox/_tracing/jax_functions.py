@@ -37,8 +37,9 @@ class JaxFunction:
         self._has_custom_rule = lowering.has_custom_rule
         return result
 
-    def value(self, point: Array) -> Array:
-        return self._value(point)
+    @cached_property
+    def value(self) -> Callable[[Array], Array]:
+        return self._compiled(self._evaluate)
 
     def check_gradient(self, program: Program, points: Array) -> None:
         """For the program of the last trace. Only a custom rule can make equal functions' gradients differ."""
@@ -56,10 +57,6 @@ class JaxFunction:
                     "A custom_jvp or custom_vjp rule in it is not the derivative of its function's body. Correct the "
                     "rule, or remove it and write a body that can be differentiated."
                 )
-
-    @cached_property
-    def _value(self) -> Callable[[Array], Array]:
-        return self._compiled(self._evaluate)
 
     def _evaluate(self, consts: list[Any], x: Any) -> Any:
         return _widened(self.closed.jaxpr, consts, x)[0]

@@ -100,7 +100,8 @@ class Idioms:
             return True
         if is_literal(source) or source not in self.makers:
             return False
-        mine, other = self.makers[source], makers[theirs]
+        mine = self.makers[source]
+        other = makers[theirs]
         if _kind(mine) != _kind(other):
             return False
         if "axes" in mine.params and found.setdefault("axes", mine.params["axes"]) != mine.params["axes"]:

@@ -63,7 +63,8 @@ def matmul(a: Any, b: Any) -> Any:
 
 def _product(a: Any, b: Any) -> Traced:
     """Of two matrices, of which at least one is traced."""
-    (n, k), m = a.shape, b.shape[1]
+    n, k = a.shape
+    m = b.shape[1]
     check_entries(n * m)
     if not n * k * m:
         return traced(np.zeros((n, m)))
@@ -118,7 +119,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     b = np.moveaxis(b, list(theirs), range(count))
     if a.shape[a.ndim - count :] != b.shape[:count]:
         raise ValueError("tensordot: the summed axes differ in length")
-    left, right = a.shape[: a.ndim - count], b.shape[count:]
+    left = a.shape[: a.ndim - count]
+    right = b.shape[count:]
     k = math.prod(b.shape[:count])
     return matmul(a.reshape(math.prod(left), k), b.reshape(k, math.prod(right))).reshape(left + right)
 
@@ -161,7 +163,8 @@ def _subscripts(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
 def _diagonals(array: Any, labels: str) -> tuple[Any, str]:
     for label in labels:
         while labels.count(label) > 1:
-            first, last = labels.index(label), labels.rindex(label)
+            first = labels.index(label)
+            last = labels.rindex(label)
             array = array.diagonal(0, first, last)
             labels = labels[:first] + labels[first + 1 : last] + labels[last + 1 :] + label
     return array, labels
@@ -236,7 +239,8 @@ def _pdist(X: Any, metric: str = "euclidean") -> Traced:
 
 @handles("scipy.linalg", "toeplitz")
 def _toeplitz(c: Any, r: Any = None) -> Traced:
-    column, row = traced(c), traced(c if r is None else r)
+    column = traced(c)
+    row = traced(c if r is None else r)
     return np.concatenate([row[:0:-1], column])[np.subtract.outer(range(len(column)), range(len(row))) + len(row) - 1]
 
 

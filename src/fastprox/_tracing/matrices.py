@@ -35,7 +35,8 @@ def _without_product(matrix: Array, vector: Node) -> Node:
 
 def product(graph: Graph, a: Slots, b: Slots) -> Slots:
     """Of an (n, k) and a (k, m) matrix."""
-    (n, k), m = a.shape, b.shape[1]
+    n, k = a.shape
+    m = b.shape[1]
     if k == 1:
         outer = graph.select(a.repeat(m)).apply(Op.TIMES, graph.select(np.tile(b[0], n)))
         return outer.slots(n * m).reshape(n, m)

@@ -222,9 +222,11 @@ class _Assembler:
         if op is Op.GATHER:
             table = self.indices.add(self._places(node.detail))
         elif op is Op.SCATTER:
-            table, width = self.indices.add(node.detail), node.size
+            table = self.indices.add(node.detail)
+            width = node.size
         elif op is Op.MATVEC or op is Op.VECMAT:
-            table, width = self.data.add(node.detail), node.detail.shape[1]
+            table = self.data.add(node.detail)
+            width = node.detail.shape[1]
         elif op > Op.RECURRENCE:
             table, width = node.detail
             a, b = _block(a), _block(b)

@@ -105,7 +105,8 @@ def _std(*args: Any, **options: Any) -> Traced:
 
 @handles("numpy", "average")
 def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Traced:
-    a, weights = traced(a), traced(1.0 if weights is None else weights)
+    a = traced(a)
+    weights = traced(1.0 if weights is None else weights)
     if weights.ndim == 1 < a.ndim:
         weights = weights.reshape(-1, *[1] * (a.ndim - 1 - axis % a.ndim))
     return mean(a * weights, axis, keepdims=keepdims) / mean(np.broadcast_to(weights, a.shape), axis, keepdims=keepdims)
@@ -245,7 +246,8 @@ def _at(function: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
 
 @handles("ufunc", "reduceat")
 def _reduceat(function: np.ufunc, a: Any, indices: Any, axis: int = 0) -> Traced:
-    rows, starts = traced(a).swapaxes(0, axis), list(plain(indices))
+    rows = traced(a).swapaxes(0, axis)
+    starts = list(plain(indices))
     stops = [max(stop, start + 1) for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True)]
     parts = [_reduce(function, rows[start:stop]) for start, stop in zip(starts, stops, strict=True)]
     return traced(parts).swapaxes(0, axis)

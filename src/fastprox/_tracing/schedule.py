@@ -97,7 +97,8 @@ def _count_uses(nodes: list[Node], outputs: list[tuple[Node, ...]]) -> list[int]
 
 
 def _instruction(node: Node, uses: list[int]) -> tuple[Op, tuple[Node, ...]]:
-    op, args = node.op, node.args
+    op = node.op
+    args = node.args
     if op is Op.SUM and args[0].op in PRODUCTS:  # a sum of products costs no more than a sum
         op = Op.DOT if args[0].op is Op.MUL else Op.TIMES_DOT
         args = args[0].args
@@ -108,7 +109,8 @@ def _instruction(node: Node, uses: list[int]) -> tuple[Op, tuple[Node, ...]]:
             if is_free and (node.op, product.op, place) in _FUSED and not _is_data(other):
                 fused = _FUSED[node.op, product.op, place]
                 if fused in _ON_DATA or not _is_data(product.args[0]):
-                    op, args = fused, (*product.args, other)
+                    op = fused
+                    args = (*product.args, other)
     if node.rows > 1 and op in _ON_DATA and _is_data(args[0]):
         op = _ON_DATA[op]
     return op, args

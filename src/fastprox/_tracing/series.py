@@ -20,7 +20,8 @@ def sort(a: Any, axis: int | None = -1, **hints: Any) -> Any:
         for gap in run >> np.arange(level + 1):
             low = np.arange(gap % run, len(rows) - gap)
             low = low[((low - gap % run) // gap % 2 == 0) & (low // (2 * run) == (low + gap) // (2 * run))]
-            first, second = rows[low], rows[low + gap]
+            first = rows[low]
+            second = rows[low + gap]
             is_swapped = (second < first) | np.isnan(first)
             rows[low] = np.where(is_swapped, second, first)
             rows[low + gap] = np.where(is_swapped, first, second)
@@ -31,7 +32,8 @@ def sort(a: Any, axis: int | None = -1, **hints: Any) -> Any:
 def _quantile(a: Any, q: Any, axis: int | None = None) -> Any:
     rows = sort(a, None) if axis is None else np.moveaxis(sort(a, axis), axis, 0)
     places = np.asarray(plain(q)) * (len(rows) - 1)
-    below, above = rows[np.floor(places).astype(int)], rows[np.ceil(places).astype(int)]
+    below = rows[np.floor(places).astype(int)]
+    above = rows[np.ceil(places).astype(int)]
     between = below + (above - below) * np.reshape(places % 1, np.shape(places) + (1,) * (rows.ndim - 1))
     return np.where(np.isnan(rows[-1]), np.nan, between)
 
@@ -57,8 +59,9 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Tr
 
 @handles("scipy.signal", "lfilter")
 def _lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
-    b, a = traced(b).ravel(), traced(a).ravel()
-    b, a = b / a[0], a / a[0]
+    a = traced(a).ravel()
+    b = traced(b).ravel() / a[0]
+    a = a / a[0]
     rows = traced(x).swapaxes(0, axis)
     count = len(rows)
     order = max(len(a), len(b)) - 1

@@ -12,7 +12,8 @@ _KEEPING_SIGN = VIEWS | QUOTIENTS_AND_PRODUCTS | {Op.SQRT, Op.SIGN, Op.SUM}
 
 def is_positive(node: Node, depth: int = _DEPTH, or_zero: bool = False) -> bool:
     """Whether every entry is known to be above zero, or else at least zero, unless it is NaN."""
-    op, args = node.op, node.args
+    op = node.op
+    args = node.args
     if op is Op.CONSTANT:
         return bool((node.detail >= 0 if or_zero else node.detail > 0).all())
     if op is Op.EXP or op in _SHARES:

@@ -59,7 +59,8 @@ def _tables(pandas: Any) -> tuple[type, type]:
 
         return type(base.__name__, (base,), {"dot": dot})
 
-    series, frame = dispatching(pandas.Series), dispatching(pandas.DataFrame)
+    series = dispatching(pandas.Series)
+    frame = dispatching(pandas.DataFrame)
     series._constructor = frame._constructor_sliced = property(lambda self: series)
     frame._constructor = series._constructor_expanddim = property(lambda self: frame)
     return series, frame

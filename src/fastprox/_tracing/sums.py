@@ -75,7 +75,8 @@ class _Parts:
         def of(arg: Node, factor: float = 1.0, rows: Slots = places) -> _Term:
             return _Term(arg.slots(node.size)[rows], factor * term.weight, term.scale)
 
-        op, args = node.op, node.args
+        op = node.op
+        args = node.args
         if op is Op.ADD or op is Op.SUB:
             return [of(args[0]), of(args[1], 1.0 if op is Op.ADD else -1.0)]
         if op is Op.SUM:

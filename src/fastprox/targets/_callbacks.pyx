@@ -67,8 +67,11 @@ cdef class PythonDensity(Density):
     cdef object function
 
     def __init__(self, function, Py_ssize_t dim):
-        self.function, self.dim = function, dim
-        self.scratch, self.cost, self.needs_python = 1, 1000 + 10 * dim, True
+        self.function = function
+        self.dim = dim
+        self.scratch = 1
+        self.cost = 1000 + 10 * dim
+        self.needs_python = True
 
     cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
         preset(query, self.dim)
@@ -89,7 +92,8 @@ cdef class PythonDensity(Density):
         for row, slot in enumerate(slots):
             store_lane(query.x, slot, points, row)
         value, gradient = self.function(x, query.value != NULL, query.gradient != NULL)
-        values, gradients = table_of(value), table_of(gradient)
+        values = table_of(value)
+        gradients = table_of(gradient)
         for row, slot in enumerate(slots):
             if query.value:
                 load_lane(query.value, slot, values, row)
@@ -130,8 +134,11 @@ cdef class CDensity(Density):
 
     def __init__(self, owner, uintptr_t function, uintptr_t user_data, Py_ssize_t dim):
         self.held.append(owner)
-        self.function, self.user_data, self.dim = <LogDensity>function, <void*>user_data, dim
-        self.scratch, self.cost = 2 * dim + 1, 20 + 10 * dim
+        self.function = <LogDensity>function
+        self.user_data = <void*>user_data
+        self.dim = dim
+        self.scratch = 2 * dim + 1
+        self.cost = 20 + 10 * dim
         if not isinstance(sys.unraisablehook, UnraisableHook):
             sys.unraisablehook = UnraisableHook(sys.unraisablehook)
 

@@ -42,7 +42,9 @@ cdef class Foreign(Density):
         check_size("scratch", target.scratch, 0, name)
         check_size("normals", target.normals, 0, name)
         self.held.append(capsule)
-        self.target, self.dim, self.cost = target[0], target.dim, 20 + 10 * target.dim
+        self.target = target[0]
+        self.dim = target.dim
+        self.cost = 20 + 10 * target.dim
         self.scratch = 1 + flat_scratch(2 * target.dim + 1 + target.scratch)
 
     def curvature(self):

@@ -10,7 +10,8 @@ cdef class Logistic(Density):
     """Independent standard logistic coordinates: V = sum of |x| + 2 log(1 + exp(-|x|))."""
 
     def __init__(self, Py_ssize_t dim):
-        self.dim, self.cost = dim, dim
+        self.dim = dim
+        self.cost = dim
 
     cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
         cdef Py_ssize_t g, d = self.dim
@@ -26,7 +27,8 @@ cdef class Repeated(Density):
     cdef Density marginal
 
     def __init__(self, Density marginal, Py_ssize_t dim):
-        self.marginal, self.dim = marginal, dim
+        self.marginal = marginal
+        self.dim = dim
         self.uses(marginal, 2, dim)
         self.scratch *= dim
 

@@ -13,7 +13,9 @@ cdef class Power(Density):
     cdef double power, precision
 
     def __init__(self, Py_ssize_t dim, double power, double scale):
-        self.dim, self.power, self.precision = dim, power, 1 / (scale * scale)
+        self.dim = dim
+        self.power = power
+        self.precision = 1 / (scale * scale)
         self.cost = 0.5 * dim + 3
 
     cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:

@@ -88,8 +88,9 @@ def check_constraints(constraints: Any, lower: Array, upper: Array, names: tuple
             for end, value, none in ((f"{name}.lb", part.lb, -np.inf), (f"{name}.ub", part.ub, np.inf))
         )
         rows: Any = range(count) if row_names in (None, tuple(map(str, range(count)))) else row_names
-        if (crossed := (low > high) | (low == np.inf) | (high == -np.inf)).any():
-            row = np.argmax(crossed)
+        is_empty = (low > high) | (low == np.inf) | (high == -np.inf)
+        if is_empty.any():
+            row = np.argmax(is_empty)
             raise ValueError(
                 f"{name} has lb = {low[row]:.15g} and ub = {high[row]:.15g} in row {rows[row]!r}, which is infeasible, "
                 "so the set is empty; pass lb <= ub, with lb = ub for an equality."
@@ -113,7 +114,8 @@ def _named_columns(A: Any, names: tuple[str, ...] = ()) -> tables.Labelled | Non
 
 def _matrix_by_name(name: str, A: Any, names: tuple[str, ...]) -> tuple[Any, tuple[str, ...] | None]:
     """A CSR matrix with a column for each of `names`, and any labels that its rows have."""
-    if (table := _named_columns(A, names)) is None:
+    table = _named_columns(A, names)
+    if table is None:
         return check_rows(name, A, len(names), None), None
     places = {label: place for place, label in enumerate(names)}
     for label in table.names:

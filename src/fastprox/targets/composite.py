@@ -97,17 +97,7 @@ class Composite(Target):
         upper: ArrayLike = np.inf,
         constraints: Any = None,
     ) -> None:
-        if check_target(smooth, "smooth").is_smooth and smooth.is_reparameterised and smooth.model is smooth:
-            raise ValueError(
-                f"smooth is {smooth!r}, but Composite takes only regressions with normal priors and no quantity but "
-                "their coefficients, in the logistic, probit, poisson or gaussian family and without censoring. Use "
-                "priors instead: laplace for an l1 term, or halfnorm for a lower bound."
-            )
-        if not smooth.is_smooth or smooth.is_reparameterised:
-            raise ValueError(
-                f"smooth is a {type(smooth).__name__} that already has a penalty or a constraint; "
-                "give all of them to one Composite around a smooth target."
-            )
+        _check_smooth(smooth)
         names = checks.names_to_match(smooth.labels, smooth.dim, l1 if l1_matrix is None else l1_matrix, lower, upper)
         low, high = _check_box(lower, upper, smooth.dim, names)
         weights, penalties = _check_penalty(l1, l1_matrix, smooth.dim, names)
@@ -194,7 +184,8 @@ class Composite(Target):
     @cached_property
     def _hull_signature(self) -> dict[str, Array]:
         """The map from the chains' coordinates, seen along a fixed direction. The whole of it may dwarf the draws."""
-        if not isinstance(hull := self.coordinates, AffineMap):
+        hull = self.coordinates
+        if not isinstance(hull, AffineMap):
             return {}
         probe = _probe(self.dim)
         # The added number makes a comparison of these absolute, since some are zero but for rounding.
@@ -217,7 +208,8 @@ class Composite(Target):
 
     def _rows_signature(self) -> Array:
         """Each row of the constraints at a fixed point, and their bounds."""
-        if (rows := self._polyhedron) is None:
+        rows = self._polyhedron
+        if rows is None:
             return np.empty(0)
         return np.concatenate([rows.matrix @ _probe(self.dim), rows.lower[self.dim :], rows.upper[self.dim :]])
 
@@ -271,11 +263,31 @@ def _probe(dim: int) -> Array:
     return 2 + np.sin(np.arange(dim))
 
 
+def _check_smooth(smooth: Target) -> None:
+    if not check_target(smooth, "smooth").is_smooth:
+        raise ValueError(
+            f"smooth is a {type(smooth).__name__} that already has a penalty or a constraint; "
+            "give all of them to one Composite around a smooth target."
+        )
+    if smooth.is_reparameterised and smooth.model is smooth:
+        raise ValueError(
+            f"smooth is {smooth!r}, but Composite takes only regressions with normal priors and no quantity but "
+            "their coefficients, in the logistic, probit, poisson or gaussian family and without censoring. Use "
+            "priors instead: laplace for an l1 term, or halfnorm for a lower bound."
+        )
+    if smooth.is_reparameterised:
+        raise ValueError(
+            f"smooth is {smooth!r}, whose chains move in other coordinates than it reports, as with a transformed or "
+            "deterministic variable. Use priors in the model instead: Laplace for an l1 term, or truncated for a bound."
+        )
+
+
 def _check_box(lower: ArrayLike, upper: ArrayLike, dim: int, names: Any) -> tuple[Array, Array]:
     low = checks.vector("lower", checks.by_name("lower", lower, names, default=-np.inf), dim, infinite=True)
     high = checks.vector("upper", checks.by_name("upper", upper, names, default=np.inf), dim, infinite=True)
-    if (crossed := (low > high) | (low == np.inf) | (high == -np.inf)).any():
-        index = np.argmax(crossed)
+    is_empty = (low > high) | (low == np.inf) | (high == -np.inf)
+    if is_empty.any():
+        index = np.argmax(is_empty)
         raise ValueError(
             f"lower is {low[index]:.15g} but upper is {high[index]:.15g} at index {index} ({names[index]!r}), so the "
             "set is empty; lower must be below upper in every coordinate, or equal to it to fix that coordinate."

@@ -83,7 +83,7 @@ class Potential(Target):
                 smooth = TracedFunction(program, convexity, smoothness)
             except UntraceableError as error:
                 reason = _IN_JAX if gives_jax_array(value, shape) else error
-                warn_untraced("value", reason, f"Each gradient will take {2 * smooth.dim} calls of it, on one thread")
+                _warn_untraced(reason, f"Each gradient will take {2 * smooth.dim} calls of it, on one thread")
         super().__init__(smooth.form(names))
 
     @staticmethod
@@ -113,11 +113,9 @@ class Potential(Target):
         try:
             smooth: Callback = TracedFunction(code.checked_program(), convexity, smoothness)
         except UntraceableError as error:
-            smooth = _JaxGradient(code, convexity, smoothness)
-            warn_untraced("value", error, code.cost)
-        target = Potential.__new__(Potential)
-        Target.__init__(target, smooth.form(names))
-        return target
+            smooth = _PythonFunctions(code.value_and_gradient, True, code.is_jitted, dim, convexity, smoothness)
+            _warn_untraced(error, code.cost)
+        return Potential._of(smooth.form(names))
 
     @staticmethod
     def from_log_density(
@@ -140,9 +138,7 @@ class Potential(Target):
         dim, convexity, smoothness, names
             As for `Potential`.
         """
-        target = Potential.__new__(Potential)
-        Target.__init__(target, _CFunction(function, dim, convexity, smoothness).form(names))
-        return target
+        return Potential._of(_CFunction(function, dim, convexity, smoothness).form(names))
 
 
 class Callback(Smooth):
@@ -177,9 +173,9 @@ class TracedFunction(Callback):
         return self.program.density
 
 
-def warn_untraced(name: str, error: Exception | str, cost: str) -> None:
+def _warn_untraced(error: Exception | str, cost: str) -> None:
     """For the public function that calls this one."""
-    warnings.warn(f"{name} cannot be traced. {error} {cost}, which is far slower than a trace.", stacklevel=3)
+    warnings.warn(f"value cannot be traced. {error} {cost}, which is far slower than a trace.", stacklevel=3)
 
 
 class _PythonFunctions(Callback):
@@ -192,16 +188,6 @@ class _PythonFunctions(Callback):
 
     def compile(self) -> Density:
         return python_density(self.value, self.gradient, self.dim, self.batched)
-
-
-class _JaxGradient(Callback):
-    def __init__(self, code: JaxCode, *curvature: Any) -> None:
-        super().__init__(code.dim, *curvature)
-        self.code = code
-        self.batched = code.is_jitted
-
-    def compile(self) -> Density:
-        return python_density(self.code.value_and_gradient, True, self.dim, self.batched)
 
 
 class _CFunction(Callback):

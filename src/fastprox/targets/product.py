@@ -89,8 +89,13 @@ class Product(Target):
     def __init__(self, marginal: str | Target, dim: int, *, loc: ArrayLike = 0, scale: ArrayLike = 1) -> None:
         name = checks.choice("marginal", marginal, _NAMED) if isinstance(marginal, str) else None
         law = _NAMED[name].target() if name else check_target(marginal, "marginal")
-        if law.dim != 1 or law.is_reparameterised or law.form.matrix_terms:
-            raise ValueError(f"marginal has dimension {law.dim}; pass a target of dimension 1, with at most a box.")
+        if law.dim != 1:
+            raise ValueError(f"marginal has dimension {law.dim}; pass a target of dimension 1.")
+        if law.is_reparameterised or law.form.matrix_terms:
+            raise ValueError(
+                f"marginal is {law!r}, which is fixed, transformed, or has constraints or an l1_matrix; pass a smooth "
+                "target, or a Composite of one with only l1, and lower below upper."
+            )
         dim = checks.count("dim", dim)
         checks.fits_in_memory(f"dim={dim}", 8.0 * dim, "lower dim")
         labels = checks.names_of(loc, scale)
@@ -156,7 +161,8 @@ class _Sum(Wrapper):
         return Diagonal(self.closed_form.hessian((x - self.loc) / self.scale).diagonal() / self.scale**2)
 
     def as_normal(self) -> NormalPotential | None:
-        if (normal := self.inner.as_normal()) is None:
+        normal = self.inner.as_normal()
+        if normal is None:
             return None
         return NormalPotential(self.loc + self.scale * normal.centre, Diagonal(self.scale**2 * normal.eigen[0]), "cov")
 

@@ -11,10 +11,13 @@ from fastprox._validation.checks import Array
 from fastprox.targets._callbacks import PythonDensity
 
 # A difference's step is this share of |x| + _SMALL. That balances its rounding error against its curvature's.
-_STEP, _SMALL = 2e-6, 0.1
+_STEP = 2e-6
+_SMALL = 0.1
 # A second difference above this, and above V's own rounding, means a step of over a hundredth of a standard deviation.
-_BEND, _ROUNDING = 1e-4, 1e-12
-_SHRINK, _MOST_SHRINKS = 0.01, 7  # which reaches the spacing of floats
+_BEND = 1e-4
+_ROUNDING = 1e-12
+_SHRINK = 0.01
+_MOST_SHRINKS = 7  # so many bring a step down to the spacing of floats
 
 
 def python_density(value: Any, gradient: Any, dim: int, vectorized: bool) -> Density:
@@ -86,7 +89,8 @@ class _Caller:
         if self.vectorized:
             self.rows = max(self.rows, len(x))
             rows = batch_rows(self.dim) or self.rows
-            if padding := -len(x) % rows:
+            padding = -len(x) % rows
+            if padding:
                 x = np.concatenate([x, np.broadcast_to(x[0], (padding, self.dim))])
             places = (slice(first, first + rows) for first in range(0, len(x), rows))
         values = np.empty((len(x), 1)) if value_wanted else None

@@ -1,7 +1,7 @@
 """What users see of any target. `Gaussian` is here too, since any target may turn out to be one."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -72,6 +72,13 @@ class Target:
 
     def __init__(self, form: NormalForm, **attributes: Any) -> None:
         self.__setstate__({"form": form, "dim": form.dim} | attributes)
+
+    @classmethod
+    def _of(cls, form: NormalForm, **attributes: Any) -> Self:
+        """One of this class, for a form that is already built and checked."""
+        target = cls.__new__(cls)
+        Target.__init__(target, form, **attributes)
+        return target
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({key: frozen(item) if isinstance(item, np.ndarray) else item for key, item in state.items()})
@@ -177,23 +184,19 @@ class Target:
     def mode(self) -> Array:
         """A minimiser of V. Raises `ConvergenceError` if the target is improper."""
         form, coordinates, _ = check_target(self).parameterise({})
-        return (
-            coordinates.leave(geometry.mode(form)[None])[0].clip(self.lower, self.upper)
-            if coordinates
-            else geometry.mode(form).copy()
-        )
+        mode = geometry.mode(form)
+        return coordinates.leave(mode[None])[0].clip(self.lower, self.upper) if coordinates else mode.copy()
 
     def as_gaussian(self) -> "Gaussian | None":
         """This target as a `Gaussian`, if it is exactly one."""
         if self.form.normal is None or self.is_reparameterised:
             return None
-        gaussian = Gaussian.__new__(Gaussian)
-        Target.__init__(gaussian, NormalForm(self.form.normal, labels=self.labels), normal=self.form.normal)
-        return gaussian
+        return Gaussian._of(NormalForm(self.form.normal, labels=self.labels), normal=self.form.normal)
 
     def as_product(self) -> list[Factor] | None:
         """This target's independent coordinates, grouped by law, if it is known to be a product."""
-        if (parts := self.form.separable) is None or self.is_reparameterised:
+        parts = self.form.separable
+        if parts is None or self.is_reparameterised:
             return None
         if self.form.terms is None:
             return [Factor(Target(NormalForm(parts.marginal)), np.arange(self.dim), parts.loc, parts.scale)]
@@ -313,8 +316,10 @@ def _symmetric(name: str, value: Any, dim: int, names: tuple[str, ...] | None) -
     unit = np.sqrt(abs(matrix.diagonal()))
     gaps = matrix - matrix.T
     rows, columns = gaps.nonzero()
-    if len(rows) and (uneven := abs(gaps[rows, columns]) > 1e-6 * unit[rows] * unit[columns]).any():
-        i, j = rows[uneven][0], columns[uneven][0]
+    is_uneven = len(rows) and abs(gaps[rows, columns]) > 1e-6 * unit[rows] * unit[columns]
+    if np.any(is_uneven):
+        i = rows[is_uneven][0]
+        j = columns[is_uneven][0]
         raise ValueError(
             f"{name} is {matrix[i, j]:g} in row {i}, column {j}, but {matrix[j, i]:g} across the diagonal; "
             "it must be symmetric."
@@ -330,6 +335,7 @@ def _aligned(name: str, value: Any, names: tuple[str, ...] | None) -> Array:
     """Both axes of a labelled matrix in the order of `names`."""
     value = checks.by_name(name, value, names)
     array = checks.floats(name, value)
-    if array.ndim == 2 and (rows := getattr(value, "rows", None)) is not None:
+    rows = getattr(value, "rows", None)
+    if array.ndim == 2 and rows is not None:
         return checks.floats(name, checks.by_name(name, tables.Labelled(rows, array), names).columns)
     return array
