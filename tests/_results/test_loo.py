@@ -10,7 +10,7 @@ from family_tables import FAMILIES, table_for
 from scipy import stats
 
 import fastprox as fp
-from fastprox.regression._psis import leave_one_out
+from fastprox.regression._psis import BATCHES, leave_one_out, log_means
 from fastprox.regression.loo import loo
 
 
@@ -43,6 +43,20 @@ def test_smoothing_agrees_with_arviz_on_light_and_heavy_tails(count):
     found = leave_one_out(np.sort(terms.T.copy()), most)
     np.testing.assert_allclose(found[[0, 2]], by_arviz(terms), rtol=1e-6, atol=1e-8)
     np.testing.assert_allclose(found[1], np.logaddexp.reduce(terms) - np.log(count), atol=1e-10)
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize("size", [1, 3, 20])
+def test_likelihoods_are_averaged_in_batches_without_underflow(size):
+    logs = np.random.default_rng(size).normal(-1e4, 3, (5, size * BATCHES))
+    logs[1, 2] = -np.inf
+    logs[3] = -np.inf
+    logs[4, 5] = np.nan
+    means, shares = log_means(logs)
+    expected = np.logaddexp.reduce(logs[:3], axis=1) - np.log(size * BATCHES)
+    np.testing.assert_allclose(means, [*expected, -np.inf, np.nan], rtol=1e-14)
+    ratios = np.exp(logs[:3] - expected[:, None]).reshape(3, size, BATCHES)
+    np.testing.assert_allclose(shares[:, :3], ratios.mean(axis=1).T, rtol=1e-9)
 
 
 @pytest.mark.filterwarnings("ignore::fastprox.ReliabilityWarning")

@@ -3,6 +3,7 @@
 import pickle
 import signal
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -18,8 +19,9 @@ from regressions import fitted, model_of, table
 from scipy import special, stats
 
 import fastprox as fp
-from fastprox.regression import prediction
+from fastprox.regression import population, prediction
 from fastprox.regression._sums import add_products, place, set_product
+from fastprox.regression.families.catalogue import family_of
 from fastprox.regression.population import _normal_mean, population_mean
 
 DATA = table(120, 10).assign(arm=lambda t: np.array(["placebo", "low", "high"])[t.h], ward=lambda t: t.g % 4)
@@ -456,6 +458,60 @@ def test_chances_near_underflow_do_not_refine_the_rule_without_end():
     assert len(calls) < 1000
 
 
+@pytest.mark.checked
+@pytest.mark.parametrize(("family", "parameters"), [("logistic", 0), ("poisson", 0), ("lognormal", 1), ("ordinal", 2)])
+@pytest.mark.parametrize("widest", [0.3, 2])
+def test_a_mean_is_interpolated_over_rows_whose_spreads_differ(family, parameters, widest, monkeypatch):
+    rng = np.random.default_rng(0)
+    law = family_of(family, None)
+    eta = rng.uniform(-2, 2, (1203, 16)).T
+    spread = rng.uniform(0, widest, (1203, 16)).T
+    parameters = np.sort(rng.uniform(0.5, 2, (16, parameters)))
+    expected = _normal_mean(lambda each: law.mean(each, parameters), eta, spread)
+    sizes = []
+    monkeypatch.setattr(population, "_normal_mean", lambda *given: sizes.append(given[1].size) or _normal_mean(*given))
+    assert_allclose(population_mean(law, eta, spread, parameters, 0), expected, rtol=1e-7)
+    assert max(sizes) < eta.size / 2
+
+
+@pytest.mark.parametrize("family", ["gaussian", "logistic", "poisson", "ordinal"])
+@pytest.mark.parametrize(
+    ("terms", "groups"),
+    [
+        ("z + s(x, k=4) + (1 | g)", True),
+        ("z + x + (1 | g)", "average"),
+        ("z * x", True),
+        ("z + (x | g)", True),
+        ("x + I(z - z.mean())", True),
+        ("x + offset(x * z)", True),
+    ],
+)
+def test_a_contrast_of_many_values_equals_their_predictions_one_by_one(family, terms, groups):
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=150), "z": rng.normal(size=150), "g": np.arange(150) % 5, "h": np.arange(150) % 2}
+    data["y"] = rng.integers(3 if family == "ordinal" else 2, size=150)
+    fit = fp.sample(fp.Regression(f"y ~ {terms}", data, family=family), ess=400, rng=0)
+    values = np.linspace(-3, 3, 140)
+    options = {"by": "h", "groups": groups, "draws": 16}
+    found = np.asarray(fit.contrast("x", values=values, **options)).reshape(16, 139, -1)
+    scenarios = fit._scenarios("test", None, groups, 16, 0, 1)
+    sums = scenarios.averaging("h", None)[0]
+    means = [scenarios.means(scenarios.rows("x", np.full(150, x)), sums).reshape(16, -1) for x in values[[0, 60, 139]]]
+    assert_allclose(found[:, [59, 138]], np.stack(means[1:], 1) - means[0][:, None], rtol=1e-6, atol=1e-7)
+
+
+def test_a_contrast_of_many_levels_passes_over_the_rows_only_a_few_times(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=600), "g": np.arange(600) % 300, "y": rng.normal(size=600) + np.arange(600) % 3}
+    fit = fp.sample(fp.Regression("y ~ x + (1 | g)", data), ess=400, rng=0)
+    rows = []
+    predict = prediction.predict
+    monkeypatch.setattr(prediction, "predict", lambda *given: rows.append(len(given[2])) or predict(*given))
+    effects = fit["Intercept|g"]
+    assert_allclose(fit.contrast("g"), effects[..., 1:] - effects[..., :1], atol=1e-12)
+    assert sum(rows) < 10 * 600
+
+
 def test_too_many_averages_are_refused_before_any_is_made(fit):
     new = {"arm": "low", "dose": 1, "cell": np.arange(10_000)}
     with pytest.raises(fp.TooLargeError, match="100000 values"):
@@ -479,8 +535,9 @@ def test_ctrl_c_does_not_wait_for_the_threads_to_pass_over_all_rows(fit, monkeyp
 
     def watched(rows, lanes, variances, first_draw):
         reached.append(rows.first)
-        if first_draw == 0 and reached[0] < rows.first < 500:
+        if first_draw == 0 and rows.first == 0:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.1)  # so that the main thread wakes long before the last tile
         return tile(rows, lanes, variances, first_draw)
 
     monkeypatch.setattr(prediction.Rows, "tile", watched)

@@ -1,3 +1,5 @@
 from numpy.typing import NDArray
 
-def exp_of_series(coefficients: NDArray, x: NDArray, centre: NDArray, scale: NDArray, most: float) -> NDArray: ...
+def exp_of_series(
+    coefficients: NDArray, lengths: NDArray, x: NDArray, y: NDArray, centres: NDArray, scales: NDArray, most: float
+) -> NDArray: ...

@@ -1,3 +1,6 @@
 from fastprox._validation.checks import Array
 
+BATCHES: int
+
+def log_means(logs: Array) -> tuple[Array, Array]: ...
 def leave_one_out(log_likelihood: Array, most: int) -> Array: ...

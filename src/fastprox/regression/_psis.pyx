@@ -1,6 +1,7 @@
-"""Pareto-smoothed importance sampling (Vehtari and others, 2024), for leaving out one row at a time.
+"""Each row's likelihood averaged over draws: plainly, or as if the row had been left out.
 
-A draw's raw weight is one over the row's likelihood. Weights are kept relative to the largest.
+The latter is by Pareto-smoothed importance sampling (Vehtari and others, 2024). A draw's raw weight is one over the
+row's likelihood, and weights are kept relative to the largest.
 """
 from libc cimport math
 from libc.float cimport DBL_EPSILON, DBL_MIN
@@ -10,26 +11,64 @@ import numpy as np
 from fastprox._diagnostics._lanes cimport load, positions, total
 from fastprox._native.memory cimport aligned
 from fastprox._native.simd.functions cimport exp, expm1, log
-from fastprox._native.simd.lanes cimport LANES, fill, keep, larger, less, mask, smaller, splat, vec
+from fastprox._native.simd.lanes cimport LANES, equal, fill, fma, keep, larger, less, mask, smaller, splat, vec, where
 
 
 cdef extern from "elementary.h" nogil:
     void decay "fp_decay_batch"(vec* out, const vec* x, int n)
-    void log1p_batch "fp_log1p_batch"(vec* out, const vec* x, int n)
 
 
 cdef enum:
     BATCH = 4  # vectors in flight, so that one's multiplications fill the others' waits
+    SHARES = 16  # the batches of draws whose scatter gives a mean's error; they fill pairs of vectors
+    FACTORS = 8  # multiplied before a logarithm is taken
     FEWEST = 5  # a tail needs this many weights to be fitted
     GRID = 30  # Zhang and Stephens's grid has this many points, plus the root of the tail's length
     PRIOR_WEIGHT = 10  # the shape is shrunk to 1/2 as by this many more weights
 
 
-cdef struct Tail:  # arrays padded with zeros to whole batches
+BATCHES = SHARES
+
+
+cdef struct Tail:  # arrays padded with zeros to whole vectors
     double* excess  # each weight less the cutoff, in increasing order
     double* log_weight
     double* grid
     Py_ssize_t length
+
+
+def log_means(const double[:, ::1] logs):
+    """From (row, draw) logarithms, the log of each row's mean, and the (batch, row) means as multiples of that.
+
+    Draw d is in batch d % BATCHES, and the batches must be equally large.
+    """
+    cdef Py_ssize_t rows = logs.shape[0], count = logs.shape[1], row, pair, k
+    if not count or count % SHARES:
+        raise ValueError("the draws do not fill whole batches")
+    result = np.empty((1 + SHARES, rows))
+    cdef double[:, ::1] found = result
+    cdef vec x[2]
+    cdef vec e[2]
+    cdef vec sums[SHARES]
+    cdef double greatest, origin, whole
+    with nogil:
+        for row in range(rows):
+            greatest = maximum(&logs[row, 0], count)
+            origin = greatest if math.isfinite(greatest) else 0
+            fill(sums, 0, SHARES // LANES)
+            for pair in range(count // (2 * LANES)):
+                for k in range(2):
+                    x[k] = load(&logs[row, (2 * pair + k) * LANES]) - origin
+                decay(e, x, 2)
+                for k in range(2):
+                    sums[(2 * pair + k) % (SHARES // LANES)] += where(equal(x[k], x[k]), e[k], x[k])  # NaN stays NaN
+            whole = 0
+            for k in range(SHARES // LANES):
+                whole += total(sums[k])
+            found[0, row] = greatest + math.log(whole / count)
+            for k in range(SHARES):
+                found[1 + k, row] = (<double*>sums)[k] * (SHARES / whole)
+    return result[0], result[1:]
 
 
 def leave_one_out(const double[:, ::1] log_likelihood, Py_ssize_t most):
@@ -39,7 +78,7 @@ def leave_one_out(const double[:, ::1] log_likelihood, Py_ssize_t most):
     The tail is those that lie strictly below the last of them.
     """
     cdef Py_ssize_t row, i, count = log_likelihood.shape[1]
-    cdef Py_ssize_t room = ((most + GRID) // (BATCH * LANES) + 1) * BATCH * LANES
+    cdef Py_ssize_t room = ((most + GRID) // LANES + 1) * LANES
     result = np.empty((4, log_likelihood.shape[0]))
     cdef double[:, ::1] found = result
     buffer = np.empty(3 * room + 8)
@@ -50,11 +89,13 @@ def leave_one_out(const double[:, ::1] log_likelihood, Py_ssize_t most):
     with nogil:
         for row in range(log_likelihood.shape[0]):
             terms = &log_likelihood[row, 0]
-            least, greatest = terms[0], maximum(terms, count)
+            least = terms[0]
+            greatest = maximum(terms, count)
             found[3, row] = greatest - least
             found[1, row] = greatest + math.log(decay_sum(terms, count, greatest) / count)
             if least == -math.INFINITY:
-                found[0, row], found[2, row] = least, math.INFINITY
+                found[0, row] = least
+                found[2, row] = math.INFINITY
                 continue
             log_cutoff = max(least - terms[most], math.log(DBL_MIN))
             cutoff = math.exp(log_cutoff)
@@ -107,10 +148,10 @@ cdef double fit_pareto(Tail* tail, double* scale) noexcept nogil:
     for j in range(points):
         b = grid_point(tail, j, points)
         shape = mean_log1p(tail, -b)
-        tail.grid[j] = n * (math.log(-b / shape) - shape - 1)
+        tail.grid[j] = n * (math.log(-b / shape) - shape - 1) if math.fabs(shape) > 1e-10 else math.NAN
         best = math.fmax(best, tail.grid[j])
     for j in range(points):
-        if tail.grid[j] > best - 40:  # this also skips the NaN that b = 0 gives
+        if tail.grid[j] > best - 40:  # this also skips the NaN of a b that rounds to zero
             weight = math.exp(tail.grid[j] - best)
             weights += weight
             weighted += weight * grid_point(tail, j, points)
@@ -126,17 +167,18 @@ cdef inline double grid_point(const Tail* tail, Py_ssize_t j, Py_ssize_t points)
 
 
 cdef double mean_log1p(const Tail* tail, double factor) noexcept nogil:
-    cdef vec x[BATCH]
-    cdef vec logs[BATCH]
-    cdef vec sums = splat(0)
-    cdef Py_ssize_t i, k
+    """The mean of log(1 + factor excess). Terms are multiplied first, unless their product could overflow."""
+    cdef Py_ssize_t vectors = (tail.length + LANES - 1) // LANES, first = 0, i
+    cdef Py_ssize_t depth = FACTORS if factor * tail.excess[tail.length - 1] < 1e30 else 1
+    cdef vec product, sums = splat(0)
     if not math.isfinite(factor):
         return math.NAN
-    for i in range((tail.length + BATCH * LANES - 1) // (BATCH * LANES)):
-        for k in range(BATCH):
-            x[k] = factor * (<const vec*>tail.excess)[i * BATCH + k]
-        log1p_batch(logs, x, BATCH)
-        sums += (logs[0] + logs[1]) + (logs[2] + logs[3])
+    while first < vectors:
+        product = splat(1)
+        for i in range(first, min(first + depth, vectors)):
+            product *= fma(splat(factor), (<const vec*>tail.excess)[i], splat(1))
+        sums += log(product)
+        first += depth
     return total(sums) / tail.length
 
 

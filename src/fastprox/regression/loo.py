@@ -14,15 +14,14 @@ from fastprox.errors import ReliabilityWarning
 from fastprox.regression._psis import leave_one_out
 from fastprox.regression.families.response import LEFT
 from fastprox.regression.model import Index, Model
-from fastprox.regression.scores import by_chunks, equal_rows, likelihoods
+from fastprox.regression.scores import CHUNK_ENTRIES, by_chunks, equal_rows, likelihoods
 
 # Beyond this Pareto k, no practical number of draws gives a reliable estimate (Vehtari and others, 2024).
 LARGEST_K = 0.7
 _EQUAL = 1e-8  # log weights this close are as good as equal, whatever shape their differences have
 _FEWEST_DRAWS = 25  # a fifth of the draws may form the tail, and a fit to it needs five
 _MOST_ADVISED = 20  # with more unreliable rows than this, ten folds cost much less than a refit for each
-_CHUNK_ENTRIES = 2**17  # 1 MB of log likelihoods on each thread
-_FEWEST_ROWS = 8  # in a chunk, which reads the draws of every coefficient
+_FEWEST_ROWS = 8, 64  # a chunk reads the draws of every coefficient, so between these it has a row for each
 _MOST_ROWS = 512
 # Two outcomes are the same if they differ by this share of their size, or of their range if that is less. A copy in
 # single precision is that close.
@@ -266,7 +265,7 @@ def loo(model: Model, draws: Array, threads: int | None) -> Loo:
     most = math.ceil(min(count / 5, 3 * math.sqrt(count / _efficiency(draws))))
     distinct, kind = equal_rows(model.data)
     data = model.data.take(distinct) if len(distinct) < len(kind) else model.data
-    width = min(max(_CHUNK_ENTRIES // count, _FEWEST_ROWS), _MOST_ROWS)
+    width = int(np.clip(CHUNK_ENTRIES // count, np.clip(model.coefficients.stop, *_FEWEST_ROWS), _MOST_ROWS))
 
     def estimate(terms: Array) -> Array:
         terms.partition(most, axis=1)

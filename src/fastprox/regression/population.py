@@ -25,10 +25,12 @@ _SETTLED = 1e-4
 _MOST_HALVINGS = 8  # these resolve a logistic curve under an sd of 200
 _TINY = 1e-200  # smaller means need no digits; near underflow they would never settle
 _ROUNDING = 1e-13
-# A series has settled if its last terms are this small. It is worth trying with this many rows for each of its points.
-_DEGREES = (16, 32, 64)
-_LAST_TERMS = 1e-8
-_ROWS_PER_POINT = 2
+# A series has settled if its last terms are under LAST_TERMS, and it then drops those under _NEGLIGIBLE_TERM.
+LAST_TERMS = 1e-8
+_NEGLIGIBLE_TERM = 1e-9
+_FIRST_DEGREE = 16  # in eta; that in the sd is half as much
+_MOST_DEGREE = 128
+_VALUES_PER_POINT = 2  # a series is worth trying if it stands for this many values for each of its points
 _POINTS = 256  # of the quasi-random rule, whose error in a chance is then about 0.001
 
 
@@ -54,19 +56,15 @@ def products(layout: Layout, data: Data) -> Array:
     return whole[:, :1] if (whole == whole[:, :1]).all() else whole
 
 
-def has_one_spread(layout: Layout, data: Data) -> bool:
-    """Whether there are effects to average over, and they have the same law in every row's only predictor."""
-    values = [each.values for each in data.groupings if each.is_averaged]
-    return layout.predictors * len(data.columns) == 1 and bool(values) and not np.ptp(np.hstack(values), axis=0).any()
-
-
 def population_mean(family: BaseFamily, eta: Array, spread: Array, parameters: Array, first: int) -> Array:
     """The family's mean, averaged over independent normal laws for the predictors, with means eta and sds `spread`."""
     mean: Callable[[Array], Array] = partial(family.mean, parameters=parameters)
     if eta.ndim == 2:
-        averaged = partial(_normal_mean, mean, spread=spread)
-        is_costly = spread.shape[1] == 1 and not _is_linear(mean, eta[:, :1], spread)
-        return _interpolated(averaged, eta) if is_costly else averaged(eta)
+        if _is_linear(mean, eta[:, :1], spread.max(axis=1, keepdims=True)) or len(eta) % LANES:
+            return _normal_mean(mean, eta, spread)
+        # Without parameters, all draws have the same function of eta and the sd, and can share its series.
+        is_shared = not parameters.size and spread.shape[1] > 1
+        return _interpolated(mean, eta, spread, is_shared)
     if family.has_predictor_per_level:
         return _quasi_random_mean(mean, eta, spread, first)
     for own in np.eye(eta.shape[1]):
@@ -118,37 +116,56 @@ def _is_linear(function: Callable[[Array], Array], eta: Array, spread: Array) ->
     return bool((np.isfinite(bend) & (bend <= _ROUNDING * (abs(low) + abs(high)))).all())
 
 
-def _interpolated(function: Callable[[Array], Array], eta: Array) -> Array:
-    """A costly function that each draw applies to all rows alike, from its logarithm at a few Chebyshev points.
+def _interpolated(function: Callable[[Array], Array], eta: Array, spread: Array, is_shared: bool) -> Array:
+    """`_normal_mean`, from its logarithm on a grid of Chebyshev points for each draw, or on one that `is_shared`.
 
-    It is applied to every row if they are few, or if its series does not settle.
+    It is found for every row instead if they are few, or if its series does not settle.
     """
-    draws, rows = eta.shape
-    if rows < _ROWS_PER_POINT * (_DEGREES[0] + 1) or draws % (2 * LANES):
-        return function(eta)
-    least = eta.min(axis=1)
-    radius = (eta.max(axis=1) - least) / 2
-    centre = least + radius
-    for degree in _DEGREES:
-        points = chebyshev.chebpts2(degree + 1)  # these include the ends, where a monotone mean is greatest
-        values = function((centre + radius * points[:, None]).T)
-        with np.errstate(divide="ignore"):
-            coefficients = _transform(degree) @ np.log(values.T)
-        if (abs(coefficients[..., -2:, :]) < _LAST_TERMS).all():
-            scale = 1 / np.where(radius > 0, radius, 1)
-            most = 0 if values.max() <= 1 else np.inf  # so that a chance stays one
-            by_level = coefficients.reshape(-1, degree + 1, draws)
-            found = [exp_of_series(each, eta.T, centre, scale, most) for each in by_level]
-            return (np.stack(found) if values.ndim == 3 else found[0]).T
-        if rows < _ROWS_PER_POINT * 2 * degree:
+    axis = None if is_shared else 1
+    least = np.reshape([eta.min(axis), spread.min(axis)], (2, -1))
+    radii = (np.reshape([eta.max(axis), spread.max(axis)], (2, -1)) - least) / 2
+    centres = least + radii
+    degrees = np.array([_FIRST_DEGREE, _FIRST_DEGREE // 2 if spread.shape[1] > 1 else 0])
+    degrees *= 2 if is_shared else 1  # the ranges of all draws together are wider
+    while degrees.max() <= _MOST_DEGREE and _VALUES_PER_POINT * np.prod(degrees + 1) * least.shape[1] <= eta.size:
+        points = np.reshape(np.meshgrid(*map(chebyshev_points, degrees)), (2, -1, 1))
+        values = _normal_mean(function, *(centres[:, None] + radii[:, None] * points).mT)
+        if not ((values > 0) & (values < np.inf)).all():
             break
-    return function(eta)
+        logs = np.log(values.T).reshape(-1, degrees[1] + 1, degrees[0] + 1, len(values))
+        in_eta = chebyshev_transform(degrees[0]) @ logs
+        series = (chebyshev_transform(degrees[1]) @ in_eta.swapaxes(1, 2)).swapaxes(1, 2)
+        last_terms = np.array([abs(series[:, :, -2:]).max(), abs(series[:, -2:]).max()])
+        is_rough = (last_terms > LAST_TERMS) & (degrees > 0)
+        if not is_rough.any():
+            most = 0 if values.max() <= 1 else np.inf  # so that a chance stays one
+            found = _evaluated(series, eta, spread if degrees[1] else eta, centres, radii, most)
+            return (np.stack(found) if values.ndim == 3 else found[0]).T
+        degrees[is_rough] *= 2
+    return _normal_mean(function, eta, spread)
+
+
+def _evaluated(series: Array, x: Array, y: Array, centres: Array, radii: Array, most: float) -> list[Array]:
+    """For each label, `exp_of_series` without negligible terms. `series` is (labels, terms in y, terms in x, draws)."""
+    is_needed = abs(series).max(axis=(0, 3)) > _NEGLIGIBLE_TERM
+    lengths = (is_needed * np.arange(1, series.shape[2] + 1)).max(axis=1)
+    lengths = lengths[: 1 + np.flatnonzero(lengths).max(initial=0)]
+    series = np.broadcast_to(series, (*series.shape[:3], len(x)))[:, : len(lengths)]
+    scales = 1 / np.where(radii > 0, radii, 1)
+    centres, scales = np.broadcast_to([centres, scales], (2, 2, len(x))).copy()
+    x, y = (np.ascontiguousarray(each.T) for each in (x, y))
+    return [exp_of_series(each, lengths, x, y, centres, scales, most) for each in series]
+
+
+def chebyshev_points(degree: int) -> Array:
+    """They include the ends, where a monotone mean is greatest."""
+    return np.cos(np.linspace(np.pi, 0, degree + 1))
 
 
 @cache
-def _transform(degree: int) -> Array:
+def chebyshev_transform(degree: int) -> Array:
     """From a function's values at the Chebyshev points to its series."""
-    return np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts2(degree + 1), degree)).astype(float)
+    return np.linalg.inv(chebyshev.chebvander(chebyshev_points(degree), degree)).astype(float)
 
 
 def _density(z: float) -> float:

@@ -19,7 +19,7 @@ from fastprox.regression.cells import cells_of
 from fastprox.regression.families.response import Response
 from fastprox.regression.families.special import special
 from fastprox.regression.model import Data, Index, Layout, Outcome
-from fastprox.regression.population import covariances, has_one_spread, population_mean, products
+from fastprox.regression.population import covariances, population_mean, products
 from fastprox.regression.prior_sampling import scaled_effects
 
 # A tile and its temporaries fit in the second-level cache, and take long enough to hide Python's overhead.
@@ -30,7 +30,8 @@ _BAND = 96
 # A task holds the effects of all unseen levels under its draws, so beyond this many levels it takes fewer draws.
 _MANY_UNSEEN = 2**13
 _NARROW_BAND = 16
-_WIDER = 8  # for an average over groups that is interpolated, which has a fixed cost in each tile
+# An average over groups is interpolated, at a fixed cost for each tile and draw. So its tiles are larger, and narrow.
+_WIDER = 8
 _FEWEST_TO_MERGE = 256  # with fewer draws, finding equal rows costs more than it saves
 
 
@@ -75,14 +76,21 @@ def predict(
     link: bool = False,
     weights: Weights | None = None,
     threads: int | None = None,
+    shift: Array | None = None,
 ) -> Array:
-    """Each row's mean outcome, or with `link` its linear predictor. Labels add a last axis."""
+    """Each row's mean outcome, or with `link` its linear predictor. Labels add a last axis.
+
+    A mean may have a `shift` for each draw, which is added to the only predictor of every row.
+    """
     family = layout.family
 
     def mean(tile: Tile) -> Array:
+        eta = tile.eta
+        if shift is not None:
+            eta += shift[tile.first_draw :, None][: len(eta)]
         if tile.spread is None:
-            return family.mean(tile.eta, tile.parameters)
-        return population_mean(family, tile.eta, tile.spread, tile.parameters, tile.first_draw)
+            return family.mean(eta, tile.parameters)
+        return population_mean(family, eta, tile.spread, tile.parameters, tile.first_draw)
 
     def predictor(tile: Tile) -> Array:
         if data.splits:
@@ -104,13 +112,13 @@ def simulate(
 ) -> Array:
     """A new outcome for each row. With `weights`, labels add a last axis, and each counts as 1 in its own place.
 
-    Each tile has a generator of its own, so the threads do not matter.
+    Each tile has a generator of its own, so the threads do not matter. SFC64 is the fastest of NumPy's.
     """
     entropy = rng.integers(2**63, size=2).tolist()
     depth = 0 if weights is None else data.response.levels
 
     def outcomes(tile: Tile) -> Array:
-        generator = np.random.default_rng([*entropy, tile.first_draw, tile.first_row])
+        generator = np.random.Generator(np.random.SFC64([*entropy, tile.first_draw, tile.first_row]))
         eta = tile.eta if tile.spread is None else tile.eta + tile.spread * generator.standard_normal(tile.eta.shape)
         y = layout.family.draw(tile.response, eta, tile.parameters, generator)
         return y[..., None] == np.arange(depth) if depth else outcome.reported(layout.family, y)
@@ -162,7 +170,7 @@ class Rows:
             for copy in range(layout.predictors)
             for formula, columns in enumerate(data.columns)
         ]
-        self.products = products(layout, data)
+        self.products = products(layout, data) if is_averaged.any() else None
 
     def tile(self, lanes: Array, variances: Array | None = None, first_draw: int = 0) -> Tile:
         """`variances` is the draws' `covariances`, for rows whose effects are averaged over."""
@@ -176,7 +184,10 @@ class Rows:
             if offset is not None:
                 out += offset[:, None]
             add_products(out, lanes, *effects)
-        spread = None if variances is None else _by_draw(np.sqrt((self.products @ variances).clip(0)))
+        spread = None
+        if variances is not None and self.products is not None:
+            squares = self.products @ variances
+            spread = _by_draw(np.sqrt(np.abs(squares, out=squares), out=squares))  # rounding can leave one below zero
         parameters = lanes[self.layout.parameters].T
         return Tile(self.data.response, _by_draw(eta), spread, parameters, first_draw, self.first)
 
@@ -226,16 +237,19 @@ def _tabulate(
     if merges and count >= _FEWEST_TO_MERGE and (found := cells_of(data)):
         data = data.take(found[0])
         cell = found[1]
-    size = _TILE_ENTRIES * (_WIDER if has_one_spread(layout, data) else 1)
-    entries = size // max(depth, layout.predictors * len(data.columns))
-    band = _NARROW_BAND if sum(len(each.unseen_seeds) for each in data.groupings) > _MANY_UNSEEN else _BAND
-    height = max(1, min(count, band * max(1, size // (band * max(len(data), layout.dim)))))
+    predictors = layout.predictors * len(data.columns)
+    is_interpolated = predictors == 1 and any(each.is_averaged for each in data.groupings)
+    entries = _TILE_ENTRIES * (_WIDER if is_interpolated else 1) // max(depth, predictors)
+    has_many_unseen = sum(len(each.unseen_seeds) for each in data.groupings) > _MANY_UNSEEN
+    band = _NARROW_BAND if has_many_unseen or is_interpolated else _BAND
+    height = max(1, min(count, band * max(1, entries // (band * max(len(data), layout.dim)))))
     width = max(1, entries // height)
     effects = layout.effects_of(data)
     tiles = [Rows(layout, data, slice(left, left + width), effects) for left in range(0, len(data), width)]
     sums = _sums_by_tile(Entries.of(item, cell, values), width, len(tiles))
     table = np.empty((count, items, depth or 1))
     stop = threading.Event()
+    latest = threading.local()  # were a thread to free a tile before making the next, the system would take its memory
 
     def fill(first: int) -> None:
         some = draws[np.divmod(np.arange(first, min(first + height, count)), draws.shape[1])]
@@ -247,8 +261,8 @@ def _tabulate(
             for rows, own in zip(tiles, sums, strict=True):
                 if stop.is_set():
                     return
-                # A tile is kept until the next is made, or the allocator would give its memory back to the system.
-                found = statistic(rows.tile(lanes, variances, first))
+                latest.tile = rows.tile(lanes, variances, first)
+                latest.found = found = statistic(latest.tile)
                 for level, part in enumerate(found.T if depth else [found.T]):
                     if totals is None:
                         place(out[level], np.ascontiguousarray(part, float), own.rows, own.columns)

@@ -160,9 +160,9 @@ class Refitter:
 
 
 def row_terms(model: Model, draws: Array, row: int) -> Array:
-    """One row's log likelihood at (chain, draw, dim) draws, in whole batches."""
-    terms = log_likelihood(model, draws, model.data.take([row]), 1).ravel()
-    return terms[: len(terms) // scores.BATCHES * scores.BATCHES]
+    """One row's log likelihood at (chain, draw, dim) draws, in batches."""
+    terms = log_likelihood(model, draws, model.data.take([row]), 1)[..., 0]
+    return scores.in_batches(terms, terms.size)
 
 
 def _spread(terms: Array) -> float:

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +19,14 @@ from fastprox.regression import prediction
 from fastprox.regression.estimates import Estimates, Label, crossed
 from fastprox.regression.families.response import Response
 from fastprox.regression.formula.levels import combinations_of, factorize
+from fastprox.regression.formula.sides import Groups
 from fastprox.regression.formula.specification import Column, Specification, per_row
 from fastprox.regression.formula.table import Table
 from fastprox.regression.model import Data
 from fastprox.regression.prediction import Weights
+from fastprox.regression.shifts import FEWEST_SHIFTS, interpolated_averages
 
-Groups = list[str] | Literal["average"] | None  # as `Specification.rows` takes them
+_STACKED_ROWS = 2**14  # copies of a small table are stacked up to this, since building any rows takes a millisecond
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +88,16 @@ class Scenarios:
         given = Table("values", {name: pd.Categorical(exact) if exact.dtype == object else exact.array})[name]
         draws = self.draws[..., 0].size
         layout = self.specification.layout
-        entries = 2.0 * draws * len(given) * weights.items * (layout.data.response.levels or 1)
+        entries = 5.0 * draws * len(given) * weights.items * (layout.data.response.levels or 1)
         what = f"{draws} draws of {weights.items} averages at each of {len(given)} values"
         checks.fits_in_memory(what, entries, "pass fewer draws or values, or a by with fewer levels")
+        most = max(_STACKED_ROWS // self.table.rows, 1)
+        with suppress(ValueError):  # a term may read other rows; and an error must name its own value and row
+            if len(given) > max(most, FEWEST_SHIFTS) and (found := self._by_shifts(name, given, weights)) is not None:
+                return found
+            if most > 1:
+                parts = [self._stacked(name, given[at : at + most], weights) for at in range(0, len(given), most)]
+                return np.concatenate(parts, axis=2)
         means = []
         for at, value in enumerate(values):
             try:
@@ -96,6 +106,35 @@ class Scenarios:
                 raise type(error)(f"With {name!r} set to {value!r:.60} in every row: {error}") from None
             means.append(self.means(rows, weights))
         return np.stack(means, axis=2)
+
+    def _copies(self, count: int, name: str, given: Any) -> Data:
+        """The table's first `count` rows, once for each of the `given` values of a column."""
+        others = [each for each in self.specification.sides.reads(self.groups) if each != name]
+        value, row = np.divmod(np.arange(len(given) * count), count)
+        return replace(self, table=self.table.take(others, row)).rows(name, given[value])
+
+    def _stacked(self, name: str, given: Any, weights: Weights) -> Array:
+        item = (weights.item + weights.items * np.arange(len(given))[:, None]).ravel()
+        sums = Weights(item, np.tile(weights.values, len(given)), weights.items * len(given))
+        means = self.means(self._copies(self.table.rows, name, given), sums)
+        return means.reshape(*means.shape[:2], len(given), weights.items, *means.shape[3:])
+
+    def _by_shifts(self, name: str, given: Any, weights: Weights) -> Array | None:
+        """It serves a column whose value adds the same to every row's predictor, so that one row tells how much."""
+        layout = self.specification.layout
+        if layout.predictors * len(layout.data.columns) > 1 or not self.specification.sides.is_additive(name):
+            return None
+        draws = self.draws[..., 0].size
+        eta = prediction.predict(layout, self.draws, self._copies(1, name, given), True, None, self.threads)
+        eta = eta.reshape(draws, -1)
+        rows = self._copies(self.table.rows, name, given[:1])
+
+        def averages(shift: Array) -> Array:
+            return prediction.predict(layout, self.draws, rows, False, weights, self.threads, shift).reshape(draws, -1)
+
+        found = interpolated_averages(averages, eta - eta[:, :1])
+        labels = [layout.data.response.levels] * layout.family.has_levels
+        return None if found is None else found.reshape(*self.draws.shape[:2], len(given), weights.items, *labels)
 
     def averaging(self, by: Any, weights: Any) -> tuple[Weights, list[Label]]:
         """The weights that average the rows within each level of `by`, and those levels."""

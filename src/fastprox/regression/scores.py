@@ -10,19 +10,19 @@ import numpy as np
 
 from fastprox._native.threads import parallel_map
 from fastprox._validation.checks import Array, Mask
+from fastprox.regression._psis import BATCHES, log_means
 from fastprox.regression.cells import cells_of
 from fastprox.regression.families.special import log_expit, special
 from fastprox.regression.model import Curve, Data, Index, Model
 from fastprox.regression.prediction import Rows, lanes_of, weighted_logs
 from fastprox.regression.prior_sampling import scaled_effects
 
-BATCHES = 16  # errors come from the scatter of this many runs of draws, which allows for their correlation
 PRECISE = 0.03  # a term with a smaller error is not worth more work
 # The variance of elpd is about p_loo over the number of draws, however many the rows. So many rows take fewer draws.
 _SCORED_DRAWS = 256, 2048
 _DRAWS_PER_QUANTITY = 32
 _CHEAP_ENTRIES = 2**17  # this many log likelihoods take less time than the quickest fit
-_CHUNK_ENTRIES = 2**17  # 1 MB of log likelihoods on each thread
+CHUNK_ENTRIES = 2**17  # 1 MB of log likelihoods on each thread
 # The nodes about a row's predictor lie at every scale between these multiples of its new effects' sd.
 _NEAREST = 1e-4
 _FARTHEST = 10
@@ -36,17 +36,6 @@ class Mean(NamedTuple):
     log: Array
     shares: Array
 
-    @classmethod
-    def of(cls, logs: Array) -> "Mean":
-        """From (row, draw) logarithms, which it overwrites."""
-        largest = logs.max(axis=1)
-        with np.errstate(all="ignore"):
-            logs -= np.where(np.isfinite(largest), largest, 0)[:, None]
-            runs = np.exp(logs, out=logs).reshape(len(logs), BATCHES, -1)
-            batches = np.einsum("ibk->ib", runs).T / runs.shape[2]  # `mean` is slow along so short an axis
-            mean = batches.mean(axis=0)
-            return cls(largest + np.log(mean), batches / mean)
-
     @property
     def errors(self) -> Array:
         return _error(self.shares)
@@ -59,12 +48,21 @@ def _error(shares: Array) -> Array:
     return shares.std(axis=0, ddof=1) / math.sqrt(BATCHES)
 
 
+def in_batches(draws: Array, count: int) -> Array:
+    """Up to `count` of the (chain, draw, ...) draws, evenly spaced, and dealt so that draw d is in batch d % BATCHES.
+
+    Each batch is one run of them, so the scatter of the batches' means allows for their correlation.
+    """
+    total = draws.shape[0] * draws.shape[1]
+    count = min(total, count) // BATCHES * BATCHES
+    places = np.arange(count).reshape(BATCHES, -1).T.ravel() * total // count
+    return draws[np.divmod(places, draws.shape[1])]
+
+
 def thinned(draws: Array, rows: int, share: float = 1) -> Array:
-    """That share of as many (chain, draw, dim) draws as so many rows need, evenly spaced and in whole batches."""
-    total = draws[..., 0].size
-    wanted = int(share * np.clip(max(_CHEAP_ENTRIES / rows, _DRAWS_PER_QUANTITY * draws.shape[2]), *_SCORED_DRAWS))
-    count = min(total, wanted) // BATCHES * BATCHES
-    return draws[np.divmod(np.arange(count) * total // count, draws.shape[1])]
+    """That share of as many (chain, draw, dim) draws as so many rows need, `in_batches`."""
+    wanted = np.clip(max(_CHEAP_ENTRIES / rows, _DRAWS_PER_QUANTITY * draws.shape[2]), *_SCORED_DRAWS)
+    return in_batches(draws, int(share * wanted))
 
 
 def equal_rows(data: Data) -> tuple[Index, Index]:
@@ -103,7 +101,7 @@ def mean_likelihoods(model: Model, points: Array, data: Data, threads: int | Non
 
 
 def _means(logs: Logs, rows: int, draws: int, threads: int | None) -> Mean:
-    parts = by_chunks(Mean.of, logs, rows, _CHUNK_ENTRIES // draws, threads)
+    parts = by_chunks(log_means, logs, rows, CHUNK_ENTRIES // draws, threads)
     return Mean(*map(np.hstack, zip(*parts, strict=True)))
 
 
@@ -133,7 +131,7 @@ def held_out(model: Model, points: Array, data: Data, fitted: Array, rng: np.ran
     rows = np.flatnonzero(is_new & ~(found.errors <= PRECISE))
     if len(rows):
         integrand = partial(_integrand, model, model.extended(points), fitted, unseen, _stratified(len(points), 2, rng))
-        better = _means(lambda some: integrand(data.take(rows[some])).T, len(rows), len(points), threads)
+        better = _means(lambda some: integrand(data.take(rows[some])).T.copy(), len(rows), len(points), threads)
         found.log[rows] = better.log
         found.shares[:, rows] = better.shares
     return found
@@ -155,8 +153,8 @@ def _places(model: Model, number: int, levels: Mask) -> Index:
 def _stratified(count: int, columns: int, rng: np.random.Generator) -> Array:
     """(count, columns) uniform numbers. In each batch, a column is an even grid with a random shift and order."""
     size = count // BATCHES
-    grid = (np.arange(size)[:, None] + rng.random((BATCHES, 1, columns))) / size
-    return rng.permuted(grid, axis=1).reshape(count, columns)
+    grid = (np.arange(size)[:, None, None] + rng.random((BATCHES, columns))) / size
+    return rng.permuted(grid, axis=0).reshape(count, columns)
 
 
 def _integrand(model: Model, points: Array, fitted: Array, unseen: dict[int, Mask], nodes: Array, data: Data) -> Array:
@@ -198,7 +196,7 @@ def bridge(lower: Array, upper: Array) -> tuple[float, float]:
     from scipy.optimize import brentq
 
     def sides(ratio: float) -> tuple[Mean, Mean]:
-        return Mean.of(log_expit(lower - ratio)[None]), Mean.of(log_expit(ratio - upper)[None])
+        return Mean(*log_means(log_expit(lower - ratio)[None])), Mean(*log_means(log_expit(ratio - upper)[None]))
 
     def imbalance(ratio: float) -> float:
         rising, falling = sides(ratio)

@@ -162,10 +162,13 @@ class Ordinal(Labels):
         return [Law("norm", -self.typical(response)[0], 5)] * (response.levels - 1)
 
     def mean(self, eta: Array, parameters: Array) -> Array:
-        edges = _edges(parameters)[:, None]
-        above = edges[..., 1:] - eta[..., None]
-        below = eta[..., None] - edges[..., :-1]
-        return elementwise.expit(above) * elementwise.expit(below) * -np.expm1(-np.diff(edges))
+        edges = np.ascontiguousarray(_edges(parameters).T)[:, None]
+        above = edges[1:-1] - eta.T  # labels come first, so that each one's chances lie in memory as eta does
+        chances = np.ones((len(above) + 1, *above.shape[1:]))
+        chances[:-1] = elementwise.expit(above)
+        chances[1:] *= elementwise.expit(-above)
+        chances *= -np.expm1(edges[:-1] - edges[1:])
+        return chances.T
 
     def log_probability(self, response: Response, eta: Array, parameters: Array) -> Array:
         edges = _edges(parameters)

@@ -28,7 +28,7 @@ class Response:
     further_offsets: Array | None = None
 
     def take(self, rows: Any) -> Self:
-        return replace(self, **{name: column[rows] for name, column in vars(self).items() if np.ndim(column)})
+        return type(self)(*(each[rows] if isinstance(each, np.ndarray) else each for each in vars(self).values()))
 
     def merged(self, cell: Any, averages: bool) -> Self:
         """One row for each cell, with its rows' total weight. They must share all else that it does not average.

@@ -11,7 +11,7 @@ from fastprox._validation import checks
 from fastprox.regression.families.family import BaseFamily
 from fastprox.regression.families.response import Response
 from fastprox.regression.formula.evaluation import Factor
-from fastprox.regression.formula.groups import groups_of
+from fastprox.regression.formula.groups import Group, groups_of
 from fastprox.regression.formula.smooths import Smooth
 from fastprox.regression.formula.syntax import Syntax, parse
 from fastprox.regression.formula.table import Table
@@ -19,6 +19,9 @@ from fastprox.regression.formula.terms import FormulaTerms, offset_of
 from fastprox.regression.given_priors import Terms
 from fastprox.regression.model import Data, Grouping
 from fastprox.regression.naming import GroupLabels
+
+# Whose effects count: those of the groupings that are named, their average over new levels, or with None all.
+Groups = Collection[str] | Literal["average"] | None
 
 
 class RightHandSides:
@@ -54,20 +57,14 @@ class RightHandSides:
         groupings = curves + [(number, grouping) for number, _, grouping in fitted]
         return self.data(matrices, response, groupings, is_dense=bool(groupings)), matrices
 
-    def of(
-        self,
-        table: Table,
-        response: Response,
-        entropy: Sequence[int],
-        groups: Collection[str] | Literal["average"] | None,
-    ) -> Data:
+    def of(self, table: Table, response: Response, entropy: Sequence[int], groups: Groups) -> Data:
         """New rows. The effects of their unseen levels are seeded by `entropy`, and differently in each formula."""
         response = self._with_offsets(response, table)
         matrices = [terms.of(table) for terms in self.terms]
         groupings: list[tuple[int, Grouping]] = []
         groupings += [(number, curve) for number, smooth in self.smooths for curve in smooth.of(table)]
         for number, group in self.groups:
-            if groups is None or (groups != "average" and group.name in groups):
+            if _counts(group, groups):
                 groupings.append((number, group.of(table, [*entropy, number] if number else entropy)))
             else:
                 groupings.append((number, group.without_levels(table, groups == "average")))
@@ -95,11 +92,11 @@ class RightHandSides:
         by = [smooth.by for _, smooth in self.smooths if smooth.by is not None]
         return [*self.terms, *by, *(terms for _, group in self.groups for terms, _ in group.parts)]
 
-    def reads(self, groups: Collection[str] | Literal["average"] | None = None) -> list[str]:
+    def reads(self, groups: Groups = None) -> list[str]:
         """The columns that `of` needs, given these `groups`."""
         terms = [*self.terms, *(smooth.by for _, smooth in self.smooths if smooth.by is not None)]
         for _, group in self.groups:
-            if groups is None or groups == "average" or group.name in groups:
+            if groups == "average" or _counts(group, groups):
                 terms += [each for each, _ in group.parts]
         factors = [factor for each in terms for factor in each.factors.values()]
         factors += [smooth.factor for _, smooth in self.smooths]
@@ -107,12 +104,27 @@ class RightHandSides:
         names = [name for factor in factors for name in factor.expression.reads]
         return list(dict.fromkeys(names + self.grouped_by(groups)))
 
-    def grouped_by(self, groups: Collection[str] | Literal["average"] | None) -> list[str]:
+    def grouped_by(self, groups: Groups) -> list[str]:
         """The columns whose levels have effects of their own, given these `groups`."""
-        counted = [
-            group for _, group in self.groups if groups is None or (groups != "average" and group.name in groups)
-        ]
-        return [name for group in counted for name in group.factors]
+        return [name for _, group in self.groups if _counts(group, groups) for name in group.factors]
+
+    def is_additive(self, name: str) -> bool:
+        """Whether nothing reads this column together with another, and it is in no varying slope."""
+        products = [term for terms in self.terms for term in terms.terms]
+        products += [(factor.expression,) for each in self.offsets for factor in each]
+        products += [(each.factor.expression, *(each.by.terms[0] if each.by else ())) for _, each in self.smooths]
+        together = [{column for factor in term for column in factor.reads} for term in products]
+        for _, group in self.groups:
+            slopes = {
+                column
+                for terms, _ in group.parts
+                for each in terms.factors.values()
+                for column in each.expression.reads
+            }
+            if name in slopes:
+                return False
+            together.append({*group.factors, *slopes})
+        return all(columns == {name} for columns in together if name in columns)
 
     @property
     def columns(self) -> list[str]:
@@ -133,6 +145,10 @@ class RightHandSides:
             for term, names in terms.columns_by_term.items()
         }
         return Terms(columns, self.terms[0].names[self.terms[0].has_intercept :])
+
+
+def _counts(group: Group, groups: Groups) -> bool:
+    return groups is None or (groups != "average" and group.name in groups)
 
 
 def check_formulas(parameters: Any) -> Mapping[str, str]:

@@ -1,14 +1,14 @@
 """A formula's model without its rows: all that is needed to predict for a new table."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastprox.regression.formula.levels import factorize
 from fastprox.regression.formula.outcome import OutcomeReader
-from fastprox.regression.formula.sides import RightHandSides
+from fastprox.regression.formula.sides import Groups, RightHandSides
 from fastprox.regression.formula.table import Table, is_time, kind_of, time_as_number
 from fastprox.regression.inputs import check_same_rows, checked_response
 from fastprox.regression.model import Data, Layout, Outcome
@@ -59,13 +59,10 @@ class Specification:
         rng: np.random.Generator,
         options: Mapping[str, Any],
         *,
-        groups: Collection[str] | Literal["average"] | None = None,
+        groups: Groups = None,
         outcomes: bool = False,
     ) -> Data:
-        """The table's rows, with the per-row `options` that the caller needs. Those that are None are as fitted.
-
-        `groups` names the groupings whose effects count, and None stands for all.
-        """
+        """The table's rows, with the per-row `options` that the caller needs. Those that are None are as fitted."""
         given = {name: value for name, value in options.items() if value is not None}
         for name in options.keys() & self.options.keys() - given.keys():
             given[name] = self.options[name]

@@ -4,6 +4,7 @@ import copy
 import datetime
 import decimal
 import numbers
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -80,6 +81,14 @@ class Table:
         """The same table with this converted column."""
         table = object.__new__(type(self))
         vars(table).update(vars(self), _columns=self._columns | {name: column}, changed=self.changed | {name})
+        return table
+
+    def take(self, names: Iterable[str], rows: Any) -> Self:
+        """These columns in the rows at these positions. It is not the fitted table, even if this one is."""
+        table = object.__new__(type(self))
+        vars(table).update(vars(self), _columns={name: self[name][rows] for name in names})
+        table.rows = len(rows)
+        table.is_fitted = False
         return table
 
     def lacks(self, name: str) -> ColumnError:
