@@ -252,3 +252,10 @@ def test_chains_that_are_slow_to_leave_their_start_are_bracketed():
     unmoved = (1 - 1.36**-10) ** curve.times
     assert (curve.upper >= unmoved).all()
     assert 0.6 * np.argmax(unmoved < 0.25) < curve.mixing_time(0.25).low <= curve.mixing_time(0.25).high < math.inf
+
+
+@pytest.mark.parametrize("sampler", [fp.MALA(1e-4), fp.Proximal(1e-4), fp.LMC(1e-4)], ids=["mala", "proximal", "lmc"])
+@pytest.mark.parametrize("chains", [1, 7])
+def test_too_few_chains_to_compare_are_not_estimated_to_have_mixed(sampler, chains):
+    curve = coupled(normal(3), sampler, start=[5, 5, 5], chains=chains, steps=20)
+    assert curve.mixing_time(0.25).estimate == math.inf

@@ -76,6 +76,7 @@ def test_a_dict_gives_each_size_its_own_tuning_and_reference():
     [
         (isotropic, [], 0.25, "sizes"),
         (isotropic, [4], 0.6, "eps"),
+        (fp.Gaussian([0]), [4], 0.25, "problem.*pass a function"),
         (lambda size: size, [4], 0.25, "problem"),
         (lambda size: {"target": None, "sampler": None}, [4], 0.25, "problem.*start"),
         (lambda size: {"target": None, "sampler": None, "start": None, "eps": 0.1}, [4], 0.25, "problem.*eps"),

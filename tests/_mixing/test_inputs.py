@@ -6,7 +6,7 @@ import pytest
 
 import fastprox as fp
 from fastprox._mixing.from_draws import _checked_draws
-from fastprox._mixing.from_fit import spaced_draws
+from fastprox._mixing.given import reference_points
 from fastprox.diagnostics import mixing_from_draws, tv_lower
 
 NORMAL = fp.Gaussian(pd.Series([0.0, 5.0], ["a", "b"]))
@@ -74,7 +74,7 @@ def test_the_draws_taken_from_a_fit_are_nearly_independent(fit):
     def correlation(draws):
         return np.corrcoef(draws[:-1, 0], draws[1:, 0])[0, 1]
 
-    spaced = spaced_draws(fit, None, NORMAL)
+    spaced = reference_points(fit, None, NORMAL)
     assert len(spaced) > 500
     assert correlation(spaced) < 0.05 + 5 / np.sqrt(len(spaced)) < correlation(fit.draws[0])
 

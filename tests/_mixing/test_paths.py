@@ -35,13 +35,13 @@ def log_normaliser_by_quadrature(form, reach=12, cells=1200):
 @pytest.mark.parametrize("start", [[1.5, -1], fp.Gaussian([1, 0], [0.1, 0.2])], ids=["point", "law"])
 @pytest.mark.parametrize("sampler", [fp.Proximal(0.05), fp.LMC(0.02)], ids=["proximal", "lmc"])
 @pytest.mark.parametrize("name", ["logistic", "product"])
-def test_weights_have_mean_one(name, sampler, start, monkeypatch):
+def test_weights_have_mean_one(name, sampler, start):
     """That is all that the bound needs. The uneven times make the kernels serve stretches of several steps."""
-    monkeypatch.setattr(PathBound, "_capped", lambda self, logs: np.exp(logs - self.log_normaliser))
     problem = make_problem(SMOOTH[name], sampler, start, None, "target")
     bound = PathBound(problem, 1024, np.random.default_rng(0), Runner("", 1, False, None))
     bound.log_normaliser = log_normaliser_by_quadrature(problem.plan.frame.form, cells=300)
-    *_, weights = bound._weights(bound._pilot(np.array([*range(12), 14, 17, 20, 25, 30, 40, 50, 60])), 4000)
+    *_, logs = bound._log_weights(bound._pilot(np.array([*range(12), 14, 17, 20, 25, 30, 40, 50, 60])), 4000)
+    weights = np.exp(logs - bound.log_normaliser)
     assert_means(weights, 1)
     with pytest.raises(AssertionError):
         assert_means(weights, 1.1)

@@ -1,5 +1,7 @@
 """Confidence limits: on total variation from meeting times, and on a mean."""
 
+import math
+
 import numpy as np
 
 # `lower_limit_of_mean` tries each of these stakes. The best is near 1 if the values are all equal, and near 0.05 if
@@ -29,6 +31,11 @@ def deviations(risk: float, count: int) -> float:
     from scipy.special import stdtrit
 
     return float(-stdtrit(count - 1, risk))
+
+
+def dkw_margin(count: int, risk: float) -> float:
+    """How far the empirical distribution function of `count` draws strays, except with probability `risk`."""
+    return math.sqrt(math.log(2 / risk) / (2 * count))
 
 
 def share_not_met(meetings: np.ndarray, times: np.ndarray, risk: float) -> np.ndarray:

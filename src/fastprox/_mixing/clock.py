@@ -3,8 +3,6 @@
 import functools
 import math
 from dataclasses import replace
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,28 +11,17 @@ from fastprox._mixing.simulator import Simulator
 from fastprox._validation.checks import Array
 
 
-class Stretch(NamedTuple):
-    """So many steps of one `size`, from the time `begins`."""
-
-    begins: float
-    size: float
-    steps: int
-
-
 class TimedSimulator(Simulator):
     """After `observe_at`, its step k is at the k-th of those times."""
 
     def observe_at(self, times: Array) -> None:
         """`times` increase from 0."""
         self._plan = functools.cache(lambda size: self.plan.using(step_size=size))
-        self._schedule = []
-        for now, end in pairwise(times.tolist()):
-            steps = math.ceil((end - now) / self.plan.transition.step_size)
-            self._schedule.append(Stretch(now, (end - now) / steps, steps))
+        self._times = times.tolist()
 
     def advance_to(self, chains: Chains, step: int) -> Chains:
-        for stretch in self._schedule[chains.step : step]:
-            moved = self._across(chains, stretch)
+        while chains.step < step:
+            moved = self._across(chains, self._times[chains.step], self._times[chains.step + 1])
             # A pair that met on the way counts as meeting at this step.
             tally = np.array(moved.tally)
             met = np.where(np.isinf(tally[:, MET]), math.inf, chains.step + 1)
@@ -42,10 +29,13 @@ class TimedSimulator(Simulator):
             chains = replace(moved, step=chains.step + 1, tally=tally)
         return chains
 
-    def _across(self, chains: Chains, stretch: Stretch) -> Chains:
-        plan = self._plan(stretch.size)
+    def _across(self, chains: Chains, now: float, end: float) -> Chains:
+        """From one time to the next, in the fewest equal steps that are no longer than the plan's."""
+        steps = math.ceil((end - now) / self.plan.transition.step_size)
+        size = (end - now) / steps
+        plan = self._plan(size)
         # The kernel reads the time off the count of its own steps.
-        timed = replace(chains.moved_to(chains.positions), step=int(min(stretch.begins / stretch.size, 2**52)))
-        moved = self.runner.pacer(plan).advance(timed, stretch.steps)
+        timed = replace(chains.moved_to(chains.positions), step=int(min(now / size, 2**52)))
+        moved = self.runner.pacer(plan).advance(timed, steps)
         plan.transition.check_chains(moved)
         return moved

@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 
 from fastprox._engine.chains import Chains
-from fastprox._mixing.discriminant import FEWEST, Discriminant, Gap, has_settled, share_risk
-from fastprox._mixing.features import Features, Standardiser, with_statistics
+from fastprox._mixing.bands import dkw_margin
+from fastprox._mixing.discriminant import FEWEST, Discriminant, Gap, share_risk
+from fastprox._mixing.features import Features, Statistic, with_statistics
 from fastprox._mixing.reference import Reference, design_size
 from fastprox._mixing.simulator import Simulator, time_grid
-from fastprox._mixing.two_samples import Statistic, dkw_margin
 from fastprox._validation.checks import Array
 from fastprox.targets import Gaussian
 
@@ -50,19 +50,13 @@ class Comparison:
         self.unmoved: list[float] = []
 
         simulator.bar.restart("design chains")
-        standardiser = Standardiser(reference.design)
-        history = []
-        chains = simulator.fresh(design_size(simulator.chains))
-        for time in time_grid(int(times[-1])).tolist():
-            chains = simulator.advance_to(chains, time)
-            history.append(standardiser.moments(chains.positions))
-            if has_settled(history):
-                break
-        self.horizon = int(_HORIZON * chains.step)
+        grid = time_grid(int(times[-1]))
+        looks = (chains.positions for chains in simulator.at_each(grid, design_size(simulator.chains)))
+        self.features = Features(reference.design, looks, self.frame.form, simulator.runner.threads)
+        self.horizon = int(_HORIZON * grid[self.features.looks_taken - 1])
         self.early = int(np.searchsorted(times, self.horizon, "right"))
         self.risks = share_risk((1 - _UNMOVED_SHARE) * risk, len(times), self.early)
 
-        self.features = Features(standardiser, history, self.frame.form, simulator.runner.threads)
         batches = itertools.chain([reference.design, reference.partners], reference.extra)
         design, *rows = (self._describe(Chains.begin(batch, simulator.rng)) for batch in batches)
         self.discriminant = Discriminant(design, np.concatenate(rows)) if len(reference.partners) >= FEWEST else None
@@ -75,7 +69,7 @@ class Comparison:
     def look(self, chains: Chains) -> None:
         if not self.gaps:
             self.starts = chains.positions
-        gap = Gap(0.0, 1.0, 0.0)
+        gap = Gap(1.0, 1.0, 0.0)  # too few chains to learn from give no sign that they have mixed
         if self.discriminant is not None and len(chains) >= FEWEST:
             self.latest = self._describe(chains)
             gap = self.discriminant.gap(self.latest, self.risks[len(self.gaps)])

@@ -219,8 +219,9 @@ def cutoff(
     >>> [round(ratio.high, 2) for ratio in family.ratios]
     [0.4, 0.17]
     """
+    if not callable(problem):
+        raise TypeError(f"problem is {problem!r:.60}; pass a function from a size to (target, sampler, start).")
     eps = window_level(eps)
-    generator = checks.generator(rng)
     values = np.asarray(list(sizes) if isinstance(sizes, Iterable) else sizes)
     if values.ndim != 1 or not values.size or values.dtype.kind not in "iuf":
         raise ValueError(f"sizes is {sizes!r:.60}; pass one or more numbers, such as [10, 100, 1000].")
@@ -230,7 +231,7 @@ def cutoff(
         "chains": chains,
         "steps": steps,
         "confidence": confidence,
-        "rng": generator,
+        "rng": checks.generator(rng),
         "threads": threads,
         "progress": progress,
         "executor": executor,

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprox._mixing.features import Moments
 from fastprox._validation.checks import Array
 
 # Each fold is counted with a set learned on all the folds before it, so that seven eighths of the draws count.
@@ -22,7 +21,6 @@ _HOEFFDING_SHARE = 0.8
 
 # This share of the risk goes to the times at which the design chains still differ from the reference.
 _EARLY_SHARE = 0.9
-_CALM_LOOKS = 4  # the design chains stop once they have looked like the reference this many times in a row
 # Below the first level the learned set is mostly noise, and the estimate falls short. Between the two the
 # distance already decays at about its final rate.
 _TAIL = 0.05, 0.3
@@ -127,10 +125,6 @@ def _binomial_gap(hits: Array, sizes: Array, risk: float) -> float:
     return float(least - betainccinv(hits[1] + 1, sizes[1] - hits[1], risk / 2))
 
 
-def has_settled(history: Sequence[Moments]) -> bool:
-    return len(history) > _CALM_LOOKS and not any(moments.differ for moments in history[-_CALM_LOOKS:])
-
-
 def share_risk(risk: float, looks: int, early: int) -> Array:
     """Each look's chance of error. Most goes to the first `early` ones."""
     shares = np.full(looks, (1 - _EARLY_SHARE) / looks)
@@ -147,9 +141,9 @@ def falling_estimate(times: np.ndarray, gaps: Sequence[Gap]) -> Array:
     """The nearest curve that never rises, with an exponential tail. `gaps` may stop short of the last of `times`."""
     from scipy.optimize import isotonic_regression
 
-    estimate, errors = np.zeros((2, len(times)))
-    estimate[: len(gaps)] = isotonic_regression([gap.estimate for gap in gaps], increasing=False).x
-    errors[: len(gaps)] = [gap.error for gap in gaps]
+    unexamined = (0, len(times) - len(gaps))
+    estimate = np.pad(isotonic_regression([gap.estimate for gap in gaps], increasing=False).x, unexamined)
+    errors = np.pad([gap.error for gap in gaps], unexamined)
     fitted = np.flatnonzero((_TAIL[0] <= estimate) & (estimate <= _TAIL[1]))
     if len(fitted) >= 3 and fitted[-1] + 1 < len(gaps):
         last = fitted[-1]

@@ -22,7 +22,8 @@ def held_out_kl(sample: Array, reference: Array, risk: float, error: float) -> t
     """
     learned = [rows[: round(_LEARNED * len(rows))] for rows in (sample, reference)]
     weights, offset = _log_ratio(*learned)
-    ours, theirs = sample @ weights + offset, reference @ weights + offset
+    ours = sample @ weights + offset
+    theirs = reference @ weights + offset
     first, second = map(len, learned)
     # The learning draws are repeated to the held-out size, since the best cap depends on that.
     rehearsal = np.resize(ours[:first], len(ours) - first), np.resize(theirs[:second], len(theirs) - second)

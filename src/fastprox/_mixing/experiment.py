@@ -3,25 +3,27 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastprox._engine.chains import Chains
 from fastprox._mixing.bands import lagged_upper, share_not_met
 from fastprox._mixing.comparison import Comparison
 from fastprox._mixing.curve import Mixing
 from fastprox._mixing.discriminant import falling_estimate, never_rising
+from fastprox._mixing.features import Statistic
 from fastprox._mixing.paths.bound import PathBound, has_path_bound
 from fastprox._mixing.problem import Problem
 from fastprox._mixing.reference import (
+    UNMIXED,
     Reference,
-    exact_reference,
+    known_reference,
+    leaders_error,
     long_run_reference,
     mala_simulator,
     measured_reference,
 )
 from fastprox._mixing.simulator import EVERY_STEP, SHORT_RUN, Pairs, Simulator, time_grid
-from fastprox._mixing.two_samples import Statistic
+from fastprox._results import Fit
 from fastprox._validation.checks import Array
-from fastprox.theory._premises import is_refuted, why_not_log_concave
 
 # The path bound gets this share of the upper end's risk, and the pairs the rest. Its margin hardly depends on the
 # share.
@@ -29,6 +31,7 @@ _PATH_SHARE = 0.25
 _USEFUL = 0.7  # a path bound that stays above this cannot even show when the usual window opens
 _SHARP = 0.2  # a bound that stays above this cannot show when that window closes
 _PATH_HORIZON = 1.6  # the path bound has levelled off by this multiple of the comparison's horizon
+_NO_DRAWS = Reference(np.zeros((0, 0)), np.zeros((0, 0)))
 
 
 @dataclass
@@ -37,14 +40,10 @@ class Experiment:
 
     Attributes
     ----------
-    independent : bool
-        The reference is exact or the user's, rather than the ends of long chains.
     reached : int
         How many of `times` the chains have been examined at.
     lag : int or None
         The lead in steps that one chain of each pair has, if there are no stationary draws to couple with.
-    reference_error : float
-        If the reference is the ends of MALA chains, an estimate from above of its distance to the target.
     path_risk : float
         The part of the upper end's risk that the path bound has.
     """
@@ -55,14 +54,12 @@ class Experiment:
     confidence: float
     statistics: dict[str, Statistic]
     notes: list[str]
-    reference: Reference | None
-    independent: bool
+    reference: Reference = _NO_DRAWS
     times: np.ndarray = field(default_factory=lambda: np.zeros(1, dtype=np.int64))
     reached: int = 0
     comparison: Comparison | None = None
     pairs: Pairs | None = None
     lag: int | None = None
-    reference_error: float = 0.0
     path_risk: float = 0.0
     more_meetings: Array = field(default_factory=lambda: np.zeros(0))
     path_limits: list[float] = field(default_factory=list)
@@ -72,37 +69,39 @@ class Experiment:
         """Each end's share of the chance of error."""
         return (1 - self.confidence) / 2
 
-    def run(self) -> None:
-        problem = self.problem
-        simulator = self.simulator
-        if self.reference is None:
-            self.reference = exact_reference(problem, simulator.chains, simulator.rng)
-            self.independent = self.reference is not None
-        if problem.monotone:
-            self._run_pairs()
+    def run(self, given: ArrayLike | Fit | None) -> None:
+        known = known_reference(self.problem, given, self.simulator)
+        if self.problem.monotone:
+            self._run_pairs(known)
         else:
-            self._run_biased_chains()
-        assert self.reference is not None
-        frame = problem.plan.frame
-        if frame.prepared.log_concave is None:  # the reference may lie where no probe has been
-            points = frame.leave(Chains.begin(self.reference.design, np.random.default_rng(0)))
-            problem = self.problem = problem.tested_at(points)
-        if has_path_bound(problem):
-            self.path_risk = self.risk * (_PATH_SHARE if problem.monotone else 1)
+            self._run_biased_chains(known)
+        self.problem = self.problem.tested_at(self.reference.design)
+        if has_path_bound(self.problem):
+            self.path_risk = self.risk * (_PATH_SHARE if self.problem.monotone else 1)
             self._run_paths()
 
-    def _run_pairs(self) -> None:
+    def _run_to_reference(self) -> int:
+        """Take the ends of long chains as the reference, and return the steps that the pairs need."""
+        lengths = self.simulator.lag_and_length(self.steps)
+        last = self.steps or lengths.steps
+        if not lengths.met and (self.problem.against == "target" or self.problem.keeps_target):
+            # The ends of this chain would be no reference, since it has not mixed by then. MALA's may have.
+            mala = mala_simulator(self.simulator)
+            mala_lengths = mala.lag_and_length(self.steps and max(self.steps, SHORT_RUN))
+            if mala_lengths.met:
+                self.reference = measured_reference(mala, mala_lengths, self.risk)
+                return last
+        self.reference = long_run_reference(self.simulator, lengths.lag, last)
+        self.lag = self.reference.steps
+        return last
+
+    def _run_pairs(self, known: Reference | None) -> None:
         simulator = self.simulator
-        if self.reference is None:
-            lengths = simulator.lag_and_length(self.steps)
-            last = self.steps or lengths.steps
-            if not lengths.met and (self.problem.against == "target" or self.problem.keeps_target):
-                # The ends of this chain would be no reference, since it has not mixed by then.
-                self.reference = self._mala_reference(self.steps and max(self.steps, SHORT_RUN), even_if_unmixed=False)
-            if self.reference is None:
-                self.reference, self.lag = long_run_reference(simulator, lengths.lag, last)
+        if known is None:
+            last = self._run_to_reference()
         else:
-            last = self.steps or simulator.length(self.reference.design)
+            self.reference = known
+            last = self.steps or simulator.length(known.design)
         self.times = time_grid(last)
         self.comparison = comparison = Comparison(simulator, self.reference, self.statistics, self.times, self.risk)
         simulator.bar.restart("coupled pairs")
@@ -117,45 +116,30 @@ class Experiment:
         if self.steps is not None:
             self.reached = len(self.times)
 
-    def _run_biased_chains(self) -> None:
+    def _run_biased_chains(self, known: Reference | None) -> None:
         simulator = self.simulator
-        if self.reference is None:
-            self.reference = self._mala_reference(None, even_if_unmixed=True)
-        assert self.reference is not None
+        if known is None:
+            mala = mala_simulator(simulator)
+            known = measured_reference(mala, mala.lag_and_length(None), self.risk)
+        self.reference = known
         self.times = time_grid(self.steps or simulator.lag_and_length(None).lag, EVERY_STEP)
         self.comparison = Comparison(simulator, self.reference, self.statistics, self.times, self.risk)
         simulator.bar.restart("chains", int(self.times[-1]))
-        chains = simulator.fresh(simulator.chains)
-        for time in self.times.tolist():
-            chains = simulator.advance_to(chains, time)
+        for chains in simulator.at_each(self.times, simulator.chains):
             self.comparison.look(chains)
             self.reached += 1
 
-    def _mala_reference(self, steps: int | None, *, even_if_unmixed: bool) -> Reference | None:
-        """The ends of long MALA chains from the mode, if a pilot of up to `steps` shows that those mix."""
-        simulator = mala_simulator(self.simulator)
-        lengths = simulator.lag_and_length(steps)
-        if not (lengths.met or even_if_unmixed):
-            return None
-        reference, lag, self.reference_error = measured_reference(simulator, lengths, self.risk)
-        self.notes.append(
-            f"The reference is the ends of {simulator.chains:,} MALA chains of {lag:,} steps. Their own estimated "
-            f"distance to the target, at most {self.reference_error:.2g}, widens the band; independent "
-            "draws passed as reference= would avoid that."
-        )
-        return reference
-
     def _run_paths(self) -> None:
-        assert self.reference is not None and self.comparison is not None
+        assert self.comparison is not None
         simulator = self.simulator
         monotone = self.problem.monotone
         times = self.times[self.times <= _PATH_HORIZON * self.comparison.horizon] if monotone else self.times
-        error = self.reference_error + self._lag_error()
+        error = self.reference.error + self._lag_error()
         bound = PathBound(self.problem, simulator.chains, simulator.rng, simulator.runner, error)
         floor = bound.prepare(times, self.reference.design, levels_off=monotone)
         if floor < _USEFUL:
-            for limit in bound.limits(self.reference.partners, self.path_risk):
-                self.path_limits.append(limit)
+            for limits in bound.limits(self.reference.partners, self.path_risk):
+                self.path_limits.append(limits.tv)
         else:
             # The pairs get the path bound's share of the risk. That is valid, since they had no part in this decision.
             self.path_risk = 0.0
@@ -168,7 +152,7 @@ class Experiment:
         That narrows the margin where the pairs set the upper end.
         """
         simulator = self.simulator
-        more = None if self.pairs is None else exact_reference(self.problem, simulator.chains, simulator.rng)
+        more = None if self.pairs is None else known_reference(self.problem, None, simulator)
         if more is not None:
             simulator.bar.restart("more pairs")
             self.more_meetings = Pairs(simulator, more.partners, lagged=False).run(self.times[: self.reached])
@@ -178,7 +162,7 @@ class Experiment:
         times = self.times[: max(self.reached, 1)]
         lower, estimate = self._lower_and_estimate(times)
         upper = self._upper(times)
-        notes = [*self.notes, *self._notes(times, finished)]
+        notes = [*self.notes, *self.reference.notes, *self._notes(times, finished)]
         contradicted = bool(np.any(lower > upper))
         if contradicted:
             upper = np.ones(len(times))
@@ -187,13 +171,13 @@ class Experiment:
                 "Unless that is chance, the chain does not keep the target: check the gradient, the oracle and "
                 "any reference."
             )
-        elif is_refuted(problem.plan.frame.prepared) and not self.independent:
+        elif problem.is_refuted and not self.reference.independent:
             upper = np.ones(len(times))
             notes.append(
                 "The upper end is withdrawn, since chains from one start agree whether or not they have found every "
                 "mode. Pass independent draws from the target as reference=."
             )
-        draws = self.reference.partners if self.reference is not None and self._lag_error() <= _SHARP else None
+        draws = self.reference.partners if self._lag_error() <= UNMIXED else None
         return Mixing(
             times=times * problem.step_size if problem.continuous else times,
             lower=lower,
@@ -201,7 +185,7 @@ class Experiment:
             estimate=np.clip(estimate, lower, upper),
             method="coupling",
             against=problem.against,
-            certified=self.independent and problem.has_built_in_moves and problem.log_concave and not contradicted,
+            certified=self.reference.independent and not problem.doubts and not contradicted,
             confidence=self.confidence,
             bias=0.0 if problem.keeps_target else None,
             sampler=problem.plan.sampler,
@@ -215,10 +199,9 @@ class Experiment:
         if self.comparison is None or not self.reached:
             return np.zeros(1), np.ones(1)
         gaps = self.comparison.gaps[: len(times)]
-        found, unmoved = np.zeros((2, len(times)))
-        found[: len(gaps)] = [gap.lower for gap in gaps]
-        unmoved[: len(gaps)] = self.comparison.unmoved[: len(gaps)]
-        found -= self.reference_error
+        unexamined = (0, len(times) - len(gaps))
+        found = np.pad([gap.lower for gap in gaps], unexamined) - self.reference.error
+        unmoved = np.pad(self.comparison.unmoved[: len(gaps)], unexamined)
         if not self.problem.monotone:
             return np.maximum(found, unmoved), np.array([gap.estimate for gap in gaps])
         estimate = falling_estimate(times, gaps)
@@ -229,14 +212,14 @@ class Experiment:
             # Chains become their own reference at the lag, mixed or not. So unless the pairs show that they had
             # mixed by then, the estimate is held at its value halfway there.
             halfway = estimate[min(int(np.searchsorted(times, self.lag // 2)), len(times) - 1)]
-            estimate = np.maximum(estimate, halfway) if error > _SHARP else estimate
+            estimate = np.maximum(estimate, halfway) if error > UNMIXED else estimate
         return never_rising(np.maximum(found, unmoved)), estimate
 
     def _lag_error(self) -> float:
         """If the reference is the pairs' own leading chains, an estimate from above of its distance to their limit."""
         if self.pairs is None or self.lag is None:
             return 0.0
-        return float(lagged_upper(self.pairs.meetings, self.lag, np.array([self.lag]), self.risk)[0])
+        return leaders_error(self.pairs.meetings, self.lag, self.risk)
 
     def _upper(self, times: np.ndarray) -> Array:
         upper = np.ones(len(times))
@@ -249,7 +232,7 @@ class Experiment:
         coupled = (
             share_not_met(meetings, times, risk) if self.lag is None else lagged_upper(meetings, self.lag, times, risk)
         )
-        return np.minimum.accumulate(np.minimum(upper, coupled + self.reference_error))
+        return np.minimum.accumulate(np.minimum(upper, coupled + self.reference.error))
 
     def _notes(self, times: np.ndarray, finished: bool) -> list[str]:
         problem = self.problem
@@ -270,11 +253,7 @@ class Experiment:
                 f"At least {unmoved[-1]:.0%} of such chains reject every one of their first {times[-1]:,} "
                 "moves. Start nearer the mode, lower step_size, or use Proximal(), which never sticks."
             )
-        if not problem.has_built_in_moves:
-            notes.append("Nothing here can vouch for an oracle from outside; the upper end assumes that it is exact.")
-        if not problem.log_concave:
-            cause = why_not_log_concave(problem.plan.frame.prepared)
-            notes.append(f"The target is {cause}, so nothing is certified: every chain may have missed a mode.")
+        notes += problem.doubts
         if problem.discretised:
             notes.append("This describes the discretised chain of fine Metropolis steps, not the diffusion.")
         return notes

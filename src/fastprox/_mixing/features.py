@@ -1,18 +1,18 @@
 """A few dozen functions of a point, in whose span the log ratio of the chains' law to the target nearly lies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fastprox._form.form import NormalForm
-from fastprox._mixing.two_samples import Statistic
 from fastprox._native.points import evaluate_points
 from fastprox._native.threads import parallel_map
 from fastprox._numerics.krylov import principal_axes
 from fastprox._validation.checks import Array
 
+Statistic = Callable[[np.ndarray], ArrayLike]
 # Single precision is enough, since a feature only has to be the same function for both samples.
 Singles = NDArray[np.float32]
 
@@ -24,6 +24,7 @@ _FARTHEST = 1e4  # points are clipped at this many deviations, so that fourth po
 # reference's own error is the same at every time, so a false alarm would never end.
 _NOISE_DEVIATIONS = 4.0
 
+_CALM_LOOKS = 4  # the design chains stop once they have looked like the reference this many times in a row
 _MOST_DIRECTIONS = 3  # the mean and the spread each get this many, since every feature costs some accuracy
 _MOST_BANDS = 6
 _BAND_RATIO = 2.0  # the variances of neighbouring bands differ by this factor, unless that needs too many bands
@@ -127,19 +128,24 @@ def _leading_axes(scaled: Singles) -> Array:
 
 
 class Features:
-    """The functions of a point that the discriminant combines, chosen from the `history` of some chains' moments.
+    """The functions of a point that the discriminant combines.
 
-    Neither those chains nor the standardiser's draws may then be counted in a test.
+    They are chosen from `design` draws of the reference, and from the positions of some chains at successive `looks`,
+    of which only the first `looks_taken` are needed. Neither the draws nor the chains may then be counted in a test.
 
     With z the standardised point, the features are V, sums of |z|, z^2 and z^4, and for each direction w
     in which the chains' mean was off, w . z, (w . z)^2, w . z^2, w . z^3 and w . grad V. Where the variances
     of the target differ, z^2 and the first direction are also summed over bands of similar variance.
     """
 
-    def __init__(
-        self, standardiser: Standardiser, history: Sequence[Moments], form: NormalForm | None, threads: int
-    ) -> None:
-        self.standardiser = standardiser
+    def __init__(self, design: Array, looks: Iterable[Array], form: NormalForm | None, threads: int) -> None:
+        self.standardiser = standardiser = Standardiser(design)
+        history = []
+        for positions in looks:
+            history.append(standardiser.moments(positions))
+            if len(history) > _CALM_LOOKS and not any(moments.differ for moments in history[-_CALM_LOOKS:]):
+                break
+        self.looks_taken = len(history)
         self.threads = threads
         self.density = None if form is None else form.compile()
         self.at_once = form is not None and form.smooth.is_callback  # a user's function sees all the points together
@@ -183,6 +189,31 @@ class Features:
         # Walls and kinks lie along the coordinates, so these two sums are not rotated.
         squares = squares if z is scaled else scaled * scaled
         return np.column_stack([*parts, np.abs(scaled).sum(axis=1), np.einsum("ij,ij->i", squares, squares)])
+
+
+def checked_statistics(statistics: Mapping[str, Statistic] | None) -> dict[str, Statistic]:
+    """Wrap the user's test functions so that they get a copy and their results are checked."""
+    if statistics is None:
+        return {}
+    if not isinstance(statistics, Mapping) or not all(map(callable, statistics.values())):
+        raise TypeError(
+            f"statistics is {statistics!r}; pass a dict of functions, such as {{'first': lambda x: x[:, 0]}}."
+        )
+
+    def wrap(name: str, function: Statistic) -> Statistic:
+        def checked(x: np.ndarray) -> np.ndarray:
+            values = np.asarray(function(x.copy()), dtype=float)
+            if values.shape != (len(x),) or np.isnan(values).any():
+                found = "NaN" if values.shape == (len(x),) else f"shape {values.shape}"
+                raise ValueError(
+                    f"statistics[{name!r}] returned {found} for points of shape {x.shape}; "
+                    "return one number for each point."
+                )
+            return values
+
+        return checked
+
+    return {str(name): wrap(name, function) for name, function in statistics.items()}
 
 
 def with_statistics(features: Array, statistics: Mapping[str, Statistic], x: Array) -> Array:

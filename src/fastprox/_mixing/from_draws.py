@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprox._mixing.curve import Mixing
-from fastprox._mixing.discriminant import Discriminant, has_settled, share_risk
-from fastprox._mixing.features import Features, Standardiser, with_statistics
-from fastprox._mixing.reference import checked_reference, design_size
+from fastprox._mixing.discriminant import Discriminant, share_risk
+from fastprox._mixing.features import Features, Statistic, checked_statistics, with_statistics
+from fastprox._mixing.given import checked_reference
+from fastprox._mixing.reference import design_size
 from fastprox._mixing.simulator import EVERY_STEP, time_grid
-from fastprox._mixing.two_samples import Statistic, checked_statistics
 from fastprox._native.threads import serial_blas, thread_count
 from fastprox._results import Fit
 from fastprox._validation import checks
@@ -19,7 +19,7 @@ from fastprox.targets.prepared import prepare
 from fastprox.targets.target import Target, check_target
 from fastprox.theory._premises import why_not_log_concave, with_convexity_tested
 
-_FEWEST_CHAINS = 16
+_FEWEST_CHAINS = 16  # this many leave two for design, and one for the discriminant's first fold
 _ORDER_POINTS = 4096  # the order along an axis is judged at this many points, and in this many of their coordinates
 _ORDER_COORDINATES = 64
 _ORDERED = 8.0  # an axis has an order once that shows at this many standard errors, which leaves room for shared points
@@ -94,20 +94,16 @@ def mixing_from_draws(
         return x
 
     with serial_blas():
-        standardiser = Standardiser(design)
-        history = []
-        for time in time_grid(int(times[-1])).tolist():
-            history.append(standardiser.moments(at(design_chains, time)))
-            if has_settled(history):
-                break
         form = target.form if target is not None and not target.is_reparameterised else None
-        features = Features(standardiser, history, form, thread_count(threads))
+        grid = time_grid(int(times[-1]))
+        features = Features(design, (at(design_chains, time) for time in grid), form, thread_count(threads))
 
         def describe(x: Array) -> Array:
             return with_statistics(features(x), functions, x) if functions else features(x)
 
         discriminant = Discriminant(describe(design), describe(points))
-        risks = share_risk(1 - confidence, len(times), int(np.searchsorted(times, time, "right")))
+        early = int(np.searchsorted(times, grid[features.looks_taken - 1], "right"))
+        risks = share_risk(1 - confidence, len(times), early)
         gaps = [discriminant.gap(describe(at(counted, time)), risk) for time, risk in zip(times, risks, strict=True)]
 
     lower = np.array([gap.lower for gap in gaps])

@@ -11,15 +11,14 @@ from fastprox._inference.runner import Runner
 from fastprox._mixing.curve import Mixing
 from fastprox._mixing.exact import MOST_BLOCKS, exact_curve
 from fastprox._mixing.experiment import Experiment
+from fastprox._mixing.features import Statistic, checked_statistics
 from fastprox._mixing.problem import make_problem
-from fastprox._mixing.reference import checked_reference, given_reference
 from fastprox._mixing.simulator import Simulator
-from fastprox._mixing.two_samples import Statistic, checked_statistics
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.tuning import Tuning
 from fastprox._results import Fit
 from fastprox._validation import checks
-from fastprox._validation.checks import Seed, level
+from fastprox._validation.checks import Seed
 from fastprox.samplers import Sampler
 from fastprox.targets import Target
 from fastprox.theory._laws import OutOfReach
@@ -102,10 +101,11 @@ def mixing(
     True
     """
     method = checks.choice("method", method, ("auto", "exact", "coupling"))
-    confidence = level("confidence", confidence)
+    confidence = checks.level("confidence", confidence)
     chains = None if chains is None else checks.count("chains", chains)
     steps = None if steps is None else checks.count("steps", steps)
     functions = checked_statistics(statistics)
+    generator = checks.generator(rng)
     runner = Runner("mixing", threads, progress, executor)
     problem = make_problem(target, sampler, start, tuning, against)
     notes = []
@@ -122,18 +122,11 @@ def mixing(
                 notes.append(f"There is no exact answer: {reason}.")
 
     problem = replace(problem, simulated=True)
-    generator = checks.generator(rng)
     simulator = Simulator(problem.plan, problem.start, chains, generator, runner)
-    given = None
-    independent = False
-    if reference is not None:
-        draws, independent, note = checked_reference(reference, target.dim, target.labels, target)
-        given = given_reference(problem, draws, simulator.chains, generator)
-        notes.append(note)
-    experiment = Experiment(problem, simulator, steps, confidence, functions, notes, given, independent)
+    experiment = Experiment(problem, simulator, steps, confidence, functions, notes)
     with runner.bar, serial_blas():
         try:
-            experiment.run()
+            experiment.run(reference)
             return experiment.result(finished=True)
         except BaseException as stop:
             if wants_result(stop):

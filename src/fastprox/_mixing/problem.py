@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastprox._engine.chains import Chains
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.start import begin, check_start, points_of
 from fastprox._mixing.guarantees import Guarantees, find_guarantees
@@ -20,7 +21,7 @@ from fastprox.targets.prepared import Prepared, prepare
 from fastprox.targets.target import Target, check_target
 from fastprox.theory._exact import exact_laws
 from fastprox.theory._laws import ExactLaws, OutOfReach, Process, Start
-from fastprox.theory._premises import false_constant, why_not_log_concave, with_convexity_tested
+from fastprox.theory._premises import false_constant, is_refuted, why_not_log_concave, with_convexity_tested
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +72,33 @@ class Problem:
         """Whether a chain is standing in for the diffusion."""
         return self.simulated and self.continuous and self.plan.frame.inner.as_gaussian() is None
 
+    @property
+    def is_refuted(self) -> bool:
+        """Whether a test found that V is not convex, so that chains from one start may all miss a mode."""
+        return is_refuted(self.plan.frame.prepared)
+
+    @property
+    def doubts(self) -> list[str]:
+        """A note for each reason why no simulation of this problem can be certified."""
+        notes = []
+        if not self.has_built_in_moves:
+            notes.append(
+                "Nothing here can vouch for an oracle from outside, so nothing is certified. An upper end assumes "
+                "that it is exact."
+            )
+        if not self.log_concave:
+            cause = why_not_log_concave(self.plan.frame.prepared)
+            notes.append(f"The target is {cause}, so nothing is certified: every chain may have missed a mode.")
+        return notes
+
+    def reported(self, points: Array) -> Array:
+        """Points in the chain's coordinates, taken to the user's."""
+        return self.plan.frame.leave(Chains.begin(points, np.random.default_rng(0)))
+
     def tested_at(self, points: Array) -> "Problem":
-        """With what a further test of convexity finds at these points, in the user's coordinates."""
-        frame = replace(self.plan.frame, prepared=with_convexity_tested(self.plan.frame.prepared, points))
+        """With what a further test of convexity finds at these points of the chain, where no probe may have been."""
+        frame = self.plan.frame
+        frame = replace(frame, prepared=with_convexity_tested(frame.prepared, self.reported(points)))
         return replace(self, plan=replace(self.plan, frame=frame))
 
     def laws(self, most_blocks: int) -> ExactLaws:
@@ -89,8 +114,8 @@ class Problem:
             return str(reason)
         if not self.monotone:
             return "LMC's bounds are on the distance to its own limit, which against='limit' measures"
-        if problem := false_constant(self.plan.frame.target, points_of(self.start)):
-            return problem
+        if reason := false_constant(self.plan.frame.target, points_of(self.start)):
+            return reason
         known = find_guarantees(self.plan.frame.inner, process, self.step_size, start, laws, draws)
         return known if isinstance(known, str) else replace(known, discretised=self.discretised)
 

@@ -1,7 +1,6 @@
 """Draws from the law that chains are compared with."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,35 +8,48 @@ from numpy.typing import ArrayLike
 
 from fastprox._inference.plan import Plan
 from fastprox._mixing.bands import lagged_upper
-from fastprox._mixing.from_fit import spaced_draws
+from fastprox._mixing.given import checked_reference
 from fastprox._mixing.problem import Problem, default_start
 from fastprox._mixing.simulator import Lengths, Pairs, Simulator, time_grid
-from fastprox._mixing.two_samples import as_independent_points
 from fastprox._numerics.tuning import Tuning
 from fastprox._results import Fit
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.samplers import MALA
 from fastprox.samplers.mala import MALATransition
-from fastprox.targets.target import NoExactDraws, Target
+from fastprox.targets.target import NoExactDraws
 
+UNMIXED = 0.2  # a reference that may be this far from its law, in total variation, stands in for nothing
 _MOST_DESIGN = 2048  # with more design draws than this, the statistics would hardly be chosen better
-_FEWEST_DRAWS = 16
 # Exact draws are cheap. With this many more batches, the reference adds only a tenth to the lower end's margin.
 _EXTRA_BATCHES = 3
-_CORRELATED = 6.0  # successive draws count as correlated once that shows at this many standard errors
 
 
 class Reference(NamedTuple):
-    """Independent draws in the chain's own coordinates.
+    """Draws in the chain's own coordinates.
 
-    `design` guides choices, and so is tested against nothing. `partners` are coupled with the chains,
-    and `extra` batches only sharpen the lower end and the estimate.
+    Attributes
+    ----------
+    design, partners, extra
+        `design` guides choices, and so is tested against nothing. `partners` are coupled with the chains,
+        and `extra` batches only sharpen the lower end and the estimate.
+    independent : bool
+        They are exact or are the user's independent draws, so that a band can be certified.
+    steps : int
+        If they are the ends of chains, the length of those.
+    error : float
+        If that was measured, an estimate from above of the total variation from those ends to their limit.
+    notes : tuple of str
+        What a result should say of them.
     """
 
     design: Array
     partners: Array
-    extra: Iterator[Array]
+    extra: Iterable[Array] = ()
+    independent: bool = False
+    steps: int = 0
+    error: float = 0.0
+    notes: tuple[str, ...] = ()
 
 
 def design_size(count: int) -> int:
@@ -45,48 +57,21 @@ def design_size(count: int) -> int:
     return min(max(2, count // 8), _MOST_DESIGN)
 
 
-class GivenDraws(NamedTuple):
-    """The user's reference, whether it may be taken as `independent`, and a `note` that says so."""
-
-    draws: Array
-    independent: bool
-    note: str
-
-
-def checked_reference(
-    points: ArrayLike | Fit, dim: int, labels: tuple[str, ...] | None, target: Target | None
-) -> GivenDraws:
-    if isinstance(points, Fit):
-        draws = spaced_draws(points, labels, target)
-    else:
-        draws = as_independent_points("reference", checks.by_name("reference", points, labels))
-    if draws.shape[1] != dim or len(draws) < _FEWEST_DRAWS:
-        raise ValueError(f"reference has shape {draws.shape}; pass at least {_FEWEST_DRAWS} rows of length {dim}.")
-    if isinstance(points, Fit):
-        note = (
-            f"The reference is {len(draws):,} of your fit's draws, far enough apart to be nearly independent, so "
-            "nothing is certified. A fit with a larger ess= gives more."
-        )
-        return GivenDraws(draws, False, note)
-    if _has_correlated_rows(draws):
-        note = (
-            "Successive rows of your reference are correlated, so nothing is certified. Pass independent draws, "
-            "such as the last state of each of many chains, or else the Fit itself."
-        )
-        return GivenDraws(draws, False, note)
-    return GivenDraws(draws, True, "Everything rests on your reference being independent draws from the target.")
+def known_reference(problem: Problem, given: ArrayLike | Fit | None, simulator: Simulator) -> Reference | None:
+    """The user's draws, or else exact ones, or None if chains must be run to get any."""
+    if given is not None:
+        return _given_reference(problem, given, simulator.chains, simulator.rng)
+    draw = _exact_source(problem, simulator.rng)
+    if draw is None:
+        return None
+    design = draw(design_size(4 * simulator.chains))
+    partners = draw(simulator.chains)
+    return Reference(design, partners, (draw(simulator.chains) for _ in range(_EXTRA_BATCHES)), independent=True)
 
 
-def _has_correlated_rows(draws: Array) -> bool:
-    # Signs about the median have no tails, so that their correlation has the same error under any law.
-    signs = draws > np.median(draws, axis=0)
-    agreements = (signs[1:] == signs[:-1])[:, signs.any(axis=0)]
-    excess = agreements.mean(axis=1) - 0.5 if agreements.size else np.zeros(1)
-    return bool(abs(excess.mean()) > _CORRELATED * excess.std() / math.sqrt(len(excess)) + 1 / len(draws))
-
-
-def given_reference(problem: Problem, draws: Array, chains: int, rng: np.random.Generator) -> Reference:
+def _given_reference(problem: Problem, given: ArrayLike | Fit, chains: int, rng: np.random.Generator) -> Reference:
     target = problem.plan.frame.target
+    draws, independent, note = checked_reference(given, target.dim, target.labels, target)
     if problem.plan.sampler.biased and problem.against == "limit":
         raise ValueError(
             "reference holds draws from the target, but against='limit' compares this biased chain with "
@@ -98,22 +83,15 @@ def given_reference(problem: Problem, draws: Array, chains: int, rng: np.random.
     draws = problem.plan.frame.enter(draws[rng.permutation(len(draws))])
     held = design_size(len(draws))
     design, partners, extra = np.split(np.ascontiguousarray(draws), [held, held + chains])
-    return Reference(design, partners, iter([extra] if len(extra) else []))
+    return Reference(design, partners, [extra] if len(extra) else [], independent, notes=(note,))
 
 
-def exact_reference(problem: Problem, chains: int, rng: np.random.Generator) -> Reference | None:
-    draw = _exact_source(problem, rng)
-    if draw is None:
-        return None
-    return Reference(draw(design_size(4 * chains)), draw(chains), (draw(chains) for _ in range(_EXTRA_BATCHES)))
-
-
-def long_run_reference(simulator: Simulator, lag: int, longest: int) -> tuple[Reference, int]:
-    """The ends of independent chains of `lag` to `longest` steps, and the length that they took."""
+def long_run_reference(simulator: Simulator, lag: int, longest: int) -> Reference:
+    """The ends of independent chains of `lag` to `longest` steps."""
     simulator.bar.restart("reference chains", lag)
     held = design_size(simulator.chains)
     ends = simulator.leaders(held + simulator.chains, lag, max(lag, longest))
-    return Reference(ends.positions[:held], ends.positions[held:], iter([])), ends.step
+    return Reference(ends.positions[:held], ends.positions[held:], steps=ends.step)
 
 
 def mala_simulator(like: Simulator) -> Simulator:
@@ -123,11 +101,22 @@ def mala_simulator(like: Simulator) -> Simulator:
     return Simulator(plan, default_start(frame.prepared), like.chains, like.rng, like.runner)
 
 
-def measured_reference(simulator: Simulator, lengths: Lengths, risk: float) -> tuple[Reference, int, float]:
-    """As `long_run_reference`, with an estimate from above of the total variation from those ends to their limit."""
-    reference, lag = long_run_reference(simulator, lengths.lag, lengths.steps)
+def measured_reference(simulator: Simulator, lengths: Lengths, risk: float) -> Reference:
+    """As `long_run_reference`, with the error that lagged pairs show."""
+    reference = long_run_reference(simulator, lengths.lag, lengths.steps)
     meetings = Pairs(simulator, reference.partners, lagged=True).run(time_grid(lengths.steps))
-    return reference, lag, float(lagged_upper(meetings, lag, np.array([lag]), risk)[0])
+    error = leaders_error(meetings, reference.steps, risk)
+    note = (
+        f"The reference is the ends of {simulator.chains:,} {type(simulator.plan.sampler).__name__} chains of "
+        f"{reference.steps:,} steps. Their own estimated distance to the target, at most {error:.2g}, widens the "
+        "ends, and none is certified; independent draws passed as reference= would avoid that."
+    )
+    return reference._replace(error=error, notes=(note,))
+
+
+def leaders_error(meetings: Array, lag: int, risk: float) -> float:
+    """An estimate from above of the total variation between the leading chains of lagged pairs and their limit."""
+    return float(lagged_upper(meetings, lag, np.array([lag]), risk)[0])
 
 
 def _exact_source(problem: Problem, rng: np.random.Generator) -> Callable[[int], Array] | None:

@@ -1,6 +1,7 @@
 """Independent chains and coupled pairs of one plan, run on the engine."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,8 +28,8 @@ _WORK = 2e10
 _STEP_WORK = 1e8  # by default there are fewer chains if one step of them all would take more nanoseconds than this
 _FEWEST_CHAINS = 1024  # the estimate then has a standard error of 0.02
 _MOST_CHAINS = 4096  # the estimate then has a standard error of 0.01
-_FEWEST_STEPS = 1024
-_MOST_STEPS = 2**17
+_FEWEST_STEPS = 1024  # the budget of a costly target
+_MOST_STEPS = 2**17  # the budget of a cheap one
 _WORTH_DROPPING = 0.2  # the share of pairs that must have met before the rest are repacked
 SHORT_RUN = 256  # a run has this many steps if the pilot shows that the pairs of no affordable run would meet
 _PATIENCE = 8  # the slowest of many pairs may take this many times the slowest of the pilot
@@ -91,6 +92,13 @@ class Simulator:
             chains = self.pacer.advance(chains, step - chains.step)
         self.plan.transition.check_chains(chains)
         return chains
+
+    def at_each(self, steps: np.ndarray, count: int) -> Iterator[Chains]:
+        """The same independent chains after each of these numbers of steps. They run only as far as they are asked."""
+        chains = self.fresh(count)
+        for step in steps.tolist():
+            chains = self.advance_to(chains, step)
+            yield chains
 
     def leaders(self, count: int, lag: int, longest: int) -> Chains:
         """Independent chains after `lag` steps, which doubles up to `longest` while any is still at its start."""

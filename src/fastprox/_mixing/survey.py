@@ -1,7 +1,7 @@
 """Everything that `distances` simulates, put together into estimates and their two ends."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,21 +17,15 @@ from fastprox._mixing.divergence import held_out_kl, kl_from_moments, kl_from_tv
 from fastprox._mixing.ends import Distances, Ends
 from fastprox._mixing.paths.bound import PathBound, has_path_bound
 from fastprox._mixing.problem import Problem
-from fastprox._mixing.reference import (
-    Reference,
-    checked_reference,
-    exact_reference,
-    given_reference,
-    mala_simulator,
-    measured_reference,
-)
+from fastprox._mixing.reference import UNMIXED, Reference, known_reference, mala_simulator, measured_reference
 from fastprox._mixing.simulator import Pairs, Simulator, time_grid
 from fastprox._mixing.transport import GapLimit, SynchronousPairs, decorrelating_rotation, lmc_bias, moment_gap
 from fastprox._results import Fit
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
 from fastprox.targets import Gaussian
-from fastprox.theory._premises import false_constant, is_refuted, why_not_log_concave
+from fastprox.theory._laws import Measures
+from fastprox.theory._premises import false_constant
 from fastprox.theory.poincare import FEWEST_DRAWS
 
 _LARGEST = (1.0, math.inf, math.inf, math.inf, math.inf)  # what each column of a `Table` can be at most
@@ -43,18 +37,12 @@ _WAYPOINTS = 16
 _CLOCK_ERROR = 0.02
 _REPACKS = 4  # pairs that have met are dropped up to this many times between two measurements
 _PATH_HORIZON = 2.0  # the paths' bounds have levelled off by this multiple of the comparison's horizon
-_UNMIXED = 0.2  # a reference that may be this far from the target supports no end
 _FINER = 4  # a step this many times smaller suits tails that are that much steeper, at that much more cost
 _SATURATED = 3.0  # above this KL the two samples hardly overlap, and the statistic reads far too low
 _ROUNDING = 1e-13  # pairs cannot show a distance below this share of the length of their points
 
 
-class Table(NamedTuple):
-    tv: Array
-    kl: Array
-    wasserstein: Array
-    chi2: Array
-    poincare: Array
+Table = Measures[Array]  # each has an entry for each time
 
 
 def simulated_distances(
@@ -70,8 +58,7 @@ def simulated_distances(
         cure = "this chain's limit is not known to be the target, so pass a time by which it has settled"
         checks.require("times", times, times < math.inf, cure)
     survey = Survey(problem, np.unique(times[times < math.inf]), chains, confidence, rng, runner)
-    survey.find_reference(reference)
-    survey.run()
+    survey.run(reference)
     return survey.result(times)
 
 
@@ -117,8 +104,6 @@ class Survey:
         self.estimate = Table(*np.zeros((len(_LARGEST), len(self.times))))
         self.upper = Table(*np.outer(_LARGEST, np.ones(len(self.times))))
         self.from_moments = np.zeros(len(self.times))
-        self.independent = False
-        self.error = 0.0
         self.notes: list[str] = []
 
     def _check_size(self, last: float) -> None:
@@ -134,27 +119,6 @@ class Survey:
                 f"{', or inf for the stationary law' if problem.keeps_target else ''}."
             )
 
-    def find_reference(self, given: ArrayLike | Fit | None) -> None:
-        problem = self.problem
-        simulator = self.plain
-        target = problem.plan.frame.target
-        if given is not None:
-            draws, self.independent, note = checked_reference(given, target.dim, target.labels, target)
-            self.reference = given_reference(problem, draws, simulator.chains, simulator.rng)
-            self.notes.append(note)
-        elif (exact := exact_reference(problem, simulator.chains, simulator.rng)) is not None:
-            self.reference = exact
-            self.independent = True
-        else:
-            self.reference = self._long_run()
-        if problem.plan.frame.prepared.log_concave is None:  # the reference may lie where no probe has been
-            problem = self.problem = problem.tested_at(self._reported(self.reference.design))
-        if not problem.log_concave:
-            cause = why_not_log_concave(problem.plan.frame.prepared)
-            self.notes.append(f"The target is {cause}, so nothing is certified: every chain may have missed a mode.")
-        if is_refuted(problem.plan.frame.prepared) and not self.independent:
-            self.error = 1.0
-
     def _long_run(self) -> Reference:
         """The ends of the first kind of chain whose pairs show that it mixes, or else of the last kind."""
         usual = mala_simulator(self.plain)
@@ -165,20 +129,19 @@ class Survey:
         for simulator in simulators:
             lengths = simulator.lag_and_length(None)
             if lengths.met or simulator is simulators[-1]:
-                reference, lag, self.error = measured_reference(simulator, lengths, self.risk)
-                if self.error <= _UNMIXED:
+                reference = measured_reference(simulator, lengths, self.risk)
+                if reference.error <= UNMIXED:
                     break
-        self.notes.append(
-            f"The reference is the ends of {simulator.chains:,} {type(simulator.plan.sampler).__name__} chains of "
-            f"{lag:,} steps, whose own total variation is estimated to be at most {self.error:.2g}. So no end is "
-            "certified; independent draws passed as reference= would change that."
-        )
         return reference
 
-    def run(self) -> None:
+    def run(self, given: ArrayLike | Fit | None) -> None:
+        self.reference = known_reference(self.problem, given, self.plain) or self._long_run()
+        self.problem = self.problem.tested_at(self.reference.design)
+        self.error = 1.0 if self.problem.is_refuted and not self.reference.independent else self.reference.error
+        self.notes += [*self.reference.notes, *self.problem.doubts]
         self._look_for_rejections()
         self._run_synchronous_pairs()
-        if self.error <= _UNMIXED and self.problem.monotone:
+        if self.error <= UNMIXED and self.problem.monotone:
             self._run_meeting_pairs()
         self._run_paths()
         if self.problem.monotone:
@@ -203,10 +166,10 @@ class Survey:
         partners = self.reference.partners
         is_compared = np.isin(self.times, self.compared)
         self.comparison = Comparison(simulator, self.reference, {}, self.steps[is_compared], self.risk)
-        self.axes = decorrelating_rotation(self._reported(self.reference.design))
+        self.axes = decorrelating_rotation(self.problem.reported(self.reference.design))
         self.target_value = frame.form.evaluate(partners)[0].mean()
         limit = GapLimit(self.gap_risk)
-        draws = self._reported(partners)
+        draws = self.problem.reported(partners)
         self.rounding = _ROUNDING * math.sqrt(np.einsum("ij,ij->", draws, draws) / len(draws))
         simulator.bar.restart("synchronous pairs")
         pairs = SynchronousPairs(simulator, partners)
@@ -236,7 +199,8 @@ class Survey:
         start = self.problem.start
         if index == 0 and not (isinstance(start, Gaussian) and start.variances.all()):
             lower.kl[index] = math.inf  # the law has mass on a set that the target gives none
-        elif comparison.discriminant is not None:
+        else:
+            assert comparison.discriminant is not None
             rows = comparison.discriminant.standardised(comparison.latest)
             least, estimate.kl[index] = held_out_kl(rows, comparison.discriminant.reference.rows, risk, self.error)
             lower.kl[index] = max(lower.kl[index], least)
@@ -272,7 +236,7 @@ class Survey:
         problem = self.problem
         simulator = self.simulator
         # No backward kernel respects a wall, so some weights are zero and their logs have no mean.
-        if self.error > _UNMIXED or not has_path_bound(problem) or problem.plan.frame.form.has_walls:
+        if self.error > UNMIXED or not has_path_bound(problem) or problem.plan.frame.form.has_walls:
             return
         last = int(self.steps[-1])
         if problem.monotone:
@@ -282,12 +246,11 @@ class Survey:
         bound.prepare(grid, self.reference.design, levels_off=False)
         # Later times than the paths reach take their last value, since the distances never rise.
         needed = np.minimum(self.steps, last)
-        for step, (tv, kl, mean) in bound.limits_with_kl(self.reference.partners, np.unique(needed), self.risk / 2):
+        for step, tv, kl, mean in bound.limits(self.reference.partners, self.risk / 2, np.unique(needed)):
             at = needed == step
             self.upper.tv[at] = np.minimum(self.upper.tv[at], tv)
             self.upper.kl[at] = kl
-            if math.isfinite(mean):
-                self.from_moments[at] = np.minimum(self.from_moments[at], mean)
+            self.from_moments[at] = np.minimum(self.from_moments[at], mean)
 
     def _apply_theory(self) -> None:
         """A Wasserstein distance bounds every later one, and every later KL. It takes a convex V."""
@@ -327,7 +290,7 @@ class Survey:
         estimate = self._at(self.estimate, times)
         upper.poincare[times == math.inf] = math.inf
         if (times == math.inf).any():
-            estimate.poincare[times == math.inf] = _poincare_estimate(self._reported(self.reference.partners))
+            estimate.poincare[times == math.inf] = _poincare_estimate(self.problem.reported(self.reference.partners))
         trusted = self._withdraw_unsupported(lower, upper)
         with np.errstate(over="ignore"):
             lower.chi2[...] = np.expm1(lower.kl)
@@ -337,22 +300,16 @@ class Survey:
                 f"Fine Metropolis moves stand in for the diffusion, so no end is certified. Each allows for an error "
                 f"of {_CLOCK_ERROR:.0%} in time."
             )
-        if not problem.has_built_in_moves:
-            self.notes.append("Nothing here can vouch for an oracle from outside, so no end is certified.")
-        sure = trusted and self.independent and problem.has_built_in_moves and problem.log_concave
-        sure = sure and not problem.discretised
-        below = Ends(times, *lower, {name: sure and name != "wasserstein" for name in Table._fields})
-        above = Ends(times, *upper, {name: sure and name not in ("kl", "wasserstein") for name in Table._fields})
-        tv, kl, wasserstein, chi2, poincare = map(np.asarray, map(np.clip, estimate, lower, upper))
+        sure = trusted and self.reference.independent and not problem.doubts and not problem.discretised
+        below = Ends(times, *lower, {name: sure and name != "wasserstein" for name in Measures._fields})
+        above = Ends(times, *upper, {name: sure and name not in ("kl", "wasserstein") for name in Measures._fields})
+        values = Table(*map(np.asarray, map(np.clip, estimate, lower, upper)))
         sampler = problem.plan.sampler
-        notes = tuple(self.notes)
-        return Distances(
-            times, tv, kl, wasserstein, chi2, poincare, sampler, "coupling", self.confidence, notes, (below, above)
-        )
+        return Distances(times, *values, sampler, "coupling", self.confidence, tuple(self.notes), (below, above))
 
     def _withdraw_unsupported(self, lower: Table, upper: Table) -> bool:
         """Widen the ends that the evidence is against, and say whether all of them stood."""
-        if self.error > _UNMIXED:
+        if self.error > UNMIXED:
             for low in lower:
                 low[low < math.inf] = 0
             self.notes.append(
@@ -374,9 +331,6 @@ class Survey:
         """The entries at these times, and zeros at an infinite one."""
         places = np.searchsorted(self.times, times)
         return Table(*(np.array(np.append(column, 0)[places]) for column in table))
-
-    def _reported(self, points: Array) -> Array:
-        return self.problem.plan.frame.leave(Chains.begin(points, np.random.default_rng(0)))
 
 
 def _poincare_estimate(points: Array) -> float:

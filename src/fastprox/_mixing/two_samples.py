@@ -1,17 +1,17 @@
 """A lower confidence bound on the total variation between the laws behind two samples."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprox._mixing.from_fit import spaced_draws
+from fastprox._mixing.bands import dkw_margin
+from fastprox._mixing.features import Statistic, checked_statistics
+from fastprox._mixing.given import as_independent_points, reference_points
 from fastprox._results import Fit
 from fastprox._validation import checks
-from fastprox._validation.checks import level
 
-Statistic = Callable[[np.ndarray], ArrayLike]
+_FEWEST_TO_FIT = 64  # a quarter of fewer draws than this would fit only noise
 
 
 def tv_lower(
@@ -57,19 +57,14 @@ def tv_lower(
     >>> tv_lower(1.3 * rng.normal(size=(4000, 10)), reference) > 0.3
     True
     """
-    labels = checks.names_of(points)
-    if isinstance(reference, Fit):
-        reference = spaced_draws(reference, labels, None)
-    else:
-        reference = checks.by_name("reference", reference, labels)
     first = as_independent_points("points", points)
-    second = as_independent_points("reference", reference)
+    second = reference_points(reference, checks.names_of(points), None)
     if first.shape[1] != second.shape[1]:
         raise ValueError(
             f"points has {first.shape[1]} coordinates but reference has {second.shape[1]}; "
             "pass draws of the same quantities."
         )
-    risk = 1 - level("confidence", confidence)
+    risk = 1 - checks.level("confidence", confidence)
     fixed: list[Statistic] = [*checked_statistics(statistics).values()]
     if first.shape[1] > 1:
         fixed += [lambda x: x.sum(axis=1), lambda x: np.einsum("ij,ij->i", x, x)]
@@ -77,7 +72,7 @@ def tv_lower(
         list(zip(first.T, second.T, strict=True)),
         [(np.asarray(function(first)), np.asarray(function(second))) for function in fixed],
     ]
-    if min(len(first), len(second)) >= 64:
+    if min(len(first), len(second)) >= _FEWEST_TO_FIT:
         rest = [np.delete(sample, np.s_[::4], axis=0) for sample in (first, second)]
         families.append([(f(rest[0]), f(rest[1])) for f in _fitted_statistics(first[::4], second[::4])])
     families = [family for family in families if family]
@@ -91,11 +86,6 @@ def tv_lower(
     return best
 
 
-def dkw_margin(count: int, risk: float) -> float:
-    """How far the empirical distribution function of `count` draws strays, except with probability `risk`."""
-    return math.sqrt(math.log(2 / risk) / (2 * count))
-
-
 def kolmogorov_distance(values: np.ndarray, sorted_reference: np.ndarray) -> float:
     """The largest gap between two empirical distribution functions. Ties are allowed."""
     values = np.sort(values)
@@ -103,42 +93,6 @@ def kolmogorov_distance(values: np.ndarray, sorted_reference: np.ndarray) -> flo
     above = steps[1:] - np.searchsorted(sorted_reference, values, "right") / len(sorted_reference)
     below = np.searchsorted(sorted_reference, values, "left") / len(sorted_reference) - steps[:-1]
     return float(max(above.max(), below.max()))
-
-
-def as_independent_points(name: str, points: ArrayLike) -> np.ndarray:
-    """Check a sample of independent draws, and give it shape (count, dim)."""
-    array = checks.finite(name, checks.floats(name, points, copy=False))
-    if array.ndim not in (1, 2) or array.size == 0:
-        raise ValueError(
-            f"{name} has shape {array.shape}; pass independent draws of shape (count, dim). "
-            "From an array of shape (chain, draw, dim), take one draw of each chain: draws[:, -1]."
-        )
-    return array.reshape(len(array), -1)
-
-
-def checked_statistics(statistics: Mapping[str, Statistic] | None) -> dict[str, Statistic]:
-    """Wrap the user's test functions so that they get a copy and their results are checked."""
-    if statistics is None:
-        return {}
-    if not isinstance(statistics, Mapping) or not all(map(callable, statistics.values())):
-        raise TypeError(
-            f"statistics is {statistics!r}; pass a dict of functions, such as {{'first': lambda x: x[:, 0]}}."
-        )
-
-    def wrap(name: str, function: Statistic) -> Statistic:
-        def checked(x: np.ndarray) -> np.ndarray:
-            values = np.asarray(function(x.copy()), dtype=float)
-            if values.shape != (len(x),) or np.isnan(values).any():
-                found = "NaN" if values.shape == (len(x),) else f"shape {values.shape}"
-                raise ValueError(
-                    f"statistics[{name!r}] returned {found} for points of shape {x.shape}; "
-                    "return one number for each point."
-                )
-            return values
-
-        return checked
-
-    return {str(name): wrap(name, function) for name, function in statistics.items()}
 
 
 def _fitted_statistics(first: np.ndarray, second: np.ndarray) -> Iterator[Callable[[np.ndarray], np.ndarray]]:

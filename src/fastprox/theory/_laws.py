@@ -1,24 +1,25 @@
 """What every family of exactly computed laws starts from, and what it offers."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 Process = Literal["langevin", "lmc", "proximal"]
+Value = TypeVar("Value", float, np.ndarray)
 
 
 class OutOfReach(ValueError):
     """The exact law does not exist in computable form, or cannot be resolved with bounded work."""
 
 
-class Measures(NamedTuple):
+class Measures(NamedTuple, Generic[Value]):
     """Distances from one law to the target, and the Poincare constant of that law."""
 
-    tv: float
-    kl: float
-    wasserstein: float
-    chi2: float
-    poincare: float
+    tv: Value
+    kl: Value
+    wasserstein: Value
+    chi2: Value
+    poincare: Value
 
 
 class ExactLaws(Protocol):

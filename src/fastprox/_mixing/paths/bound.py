@@ -51,11 +51,13 @@ _MOST_MARGINALS = 16  # integrating each marginal of a product takes a few hundr
 _RISE = 50.0  # a convex V has negligible mass where it has risen by more than this
 # Ratios are capped at this multiple of the usual one, which loses a little of their mean and most of their variance.
 _CAP = 30.0
+_LARGEST_LOG = 1e100  # a log weight of this size is as good as infinite, and its square could overflow
 
 
 class PathLimits(NamedTuple):
     """Upper limits at one time. That on KL is the `mean` of -log W, which is unbounded, and an asymptotic margin."""
 
+    time: int
     tv: float
     kl: float
     mean: float
@@ -120,7 +122,7 @@ class PathBound:
                 if not math.isfinite(self.log_normaliser):
                     return 1.0
                 snapshots = self._pilot(times)
-                trial = np.array([1 - weights.mean() for weights in self._weights(snapshots, _TRIAL_PATHS)])
+                trial = np.array([1 - self._capped(logs).mean() for logs in self._log_weights(snapshots, _TRIAL_PATHS)])
             except np.linalg.LinAlgError:  # the pilot chains have no spread, or have overflowed
                 return 1.0
         self.snapshots = snapshots
@@ -129,31 +131,25 @@ class PathBound:
             self.snapshots = self.snapshots[: needed + needed // 8 + 1]
         return float(trial.min())
 
-    def limits(self, draws: Array, risk: float) -> Iterator[float]:
-        """An upper limit at the time of each snapshot; all hold at once. `draws` are further ones from the target."""
-        risk = self._begin(draws, risk) / len(self.snapshots)
-        for weights in self._weights(self.snapshots, self.chains):
-            yield 1 - lower_limit_of_mean(weights, risk)
+    def limits(self, draws: Array, risk: float, wanted: np.ndarray | None = None) -> Iterator[PathLimits]:
+        """Limits at the time of each snapshot, or only the `wanted` ones; all hold at once.
 
-    def limits_with_kl(self, draws: Array, times: np.ndarray, risk: float) -> Iterator[tuple[int, PathLimits]]:
-        """As `limits`, at some of the snapshots' times. There are none if no model could be fitted."""
+        `draws` are further ones from the target. There are no limits if no model could be fitted.
+        """
         if not self.snapshots:
             return
-        risk = self._begin(draws, risk) / len(times)
-        for snapshot, logs in zip(self.snapshots, self._log_weights(self.snapshots, self.chains), strict=True):
-            if snapshot.time in times:
-                kl = margin = math.inf
-                if np.isfinite(logs).all():
-                    kl = max(self.log_normaliser - logs.mean(), 0)
-                    margin = deviations(risk, len(logs)) * logs.std() / math.sqrt(len(logs))
-                yield snapshot.time, PathLimits(1 - lower_limit_of_mean(self._capped(logs), risk), kl + margin, kl)
-
-    def _begin(self, draws: Array, risk: float) -> float:
-        """Bound the normaliser, and return what is left of the risk."""
         share = _NORMALISER_SHARE if self.known is None else 0
         self.log_normaliser = self._log_normaliser(draws, share * risk)
+        risk = (1 - share) * risk / len(self.snapshots if wanted is None else wanted)
         self.runner.bar.restart("weighted paths", self.snapshots[-1].time)
-        return (1 - share) * risk
+        for snapshot, logs in zip(self.snapshots, self._log_weights(self.snapshots, self.chains), strict=True):
+            if wanted is None or snapshot.time in wanted:
+                mean = margin = math.inf
+                if (abs(logs) < _LARGEST_LOG).all():
+                    mean = max(self.log_normaliser - logs.mean(), 0)
+                    margin = deviations(risk, len(logs)) * logs.std() / math.sqrt(len(logs))
+                tv = 1 - lower_limit_of_mean(self._capped(logs), risk)
+                yield PathLimits(snapshot.time, tv, mean + margin, mean)
 
     def _log_normaliser(self, draws: Array, risk: float) -> float:
         if self.known is not None:
@@ -177,10 +173,6 @@ class PathBound:
             chains = engine.advance(chains, time - chains.step)
             snapshots.append(self.dynamics.snapshot(time, chains.positions, snapshots[-1], self.rng))
         return snapshots
-
-    def _weights(self, snapshots: Sequence[Snapshot], count: int) -> Iterator[Array]:
-        """min(W, 1) for each of `count` new paths, at the time of each snapshot."""
-        return map(self._capped, self._log_weights(snapshots, count))
 
     def _log_weights(self, snapshots: Sequence[Snapshot], count: int) -> Iterator[Array]:
         """log(W Z), where Z is the normaliser."""
@@ -207,7 +199,7 @@ class PathBound:
             yield chains.value[:, 0] - at_end
 
     def _capped(self, log_weights: Array) -> Array:
-        """A weight that is not a finite number counts as zero, which can only raise the bound."""
+        """min(W, 1). A weight that is not a finite number counts as zero, which can only raise the bound."""
         finite = np.where(np.isfinite(log_weights), log_weights, -np.inf)
         return np.exp(np.minimum(finite - self.log_normaliser, 0))
 
