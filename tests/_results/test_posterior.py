@@ -30,7 +30,7 @@ def test_the_panels_show_the_density_and_traces_of_the_chosen_coordinates():
 
 
 def test_many_coordinates_and_chains_give_a_small_figure_that_says_so():
-    figure = plot_posterior(autoregression(64, 5, 0, 1500), range(1500))
+    figure = plot_posterior(autoregression(64, 5, 0, 1500), list(map(str, range(1500))))
     assert titles(figure) == list("01234567")
     assert len(figure.axes[1].lines) == 4
     assert "first 8 of 1,500" in figure.get_suptitle()

@@ -3,6 +3,7 @@
 import math
 import textwrap
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -136,7 +137,7 @@ class Mixing:
         brackets = [self._crossing(eps), *([self.window(eps)] if eps < 0.5 else [])]
         columns = [[f"in {self._unit}, at eps = {eps:g}", *names], [self._quality, *(found.ends for found in brackets)]]
         if self.method != "exact":
-            columns.append(["estimate", *map(estimate_of, brackets)])
+            columns.append(["estimate", *map(_estimate_of, brackets)])
         notes = [*self.notes, self._note_on_bias(eps)]
         if self.method == "coupling" and self._monotone and eps < self.upper[-1] < 1:
             notes.append(
@@ -147,7 +148,7 @@ class Mixing:
         if not self.certified:
             notes.append(TILDE)
         theory_columns, theory_notes = self._theory(eps)
-        rows = [list(row) for row in zip(*columns, *theory_columns, strict=True)]
+        rows = zip(*columns, *theory_columns, strict=True)
         subject = "" if self.sampler is None else f": {self.sampler}"
         return report(f"Total variation to {self._goal}{subject}", rows, [*notes, *theory_notes])
 
@@ -275,10 +276,10 @@ def theory_text(value: float, certified: bool) -> str:
     return f"<= {math.ceil(value / unit - 1e-9) * unit:.10g}"
 
 
-def estimate_of(bracket: Bracket) -> str:
+def _estimate_of(bracket: Bracket) -> str:
     return "none" if bracket.estimate is None else as_text(bracket.estimate, 3)
 
 
-def report(title: str, rows: list[list[str]], notes: list[str]) -> str:
+def report(title: str, rows: Iterable[Iterable[str]], notes: list[str]) -> str:
     remarks = [textwrap.fill(note, 100, initial_indent="- ", subsequent_indent="  ") for note in notes if note]
-    return "\n".join([title, "", table_text(rows), "", *remarks])
+    return "\n".join([title, "", table_text(list(map(list, rows))), "", *remarks])

@@ -83,14 +83,14 @@ def distances(
     generator = checks.generator(rng)
     runner = Runner("distances", threads, progress, executor)
     problem = make_problem(target, sampler, start, None, "target")
-    moments = checks.floats("times", times)
-    checks.require("times", moments, moments >= 0, "pass numbers from 0 up")
+    wanted = checks.floats("times", times)
+    checks.require("times", wanted, wanted >= 0, "pass numbers from 0 up")
     if not problem.continuous:
-        checks.require("times", moments, moments == np.floor(moments), "a chain counts steps, so pass whole numbers")
+        checks.require("times", wanted, wanted == np.floor(wanted), "a chain counts steps, so pass whole numbers")
     if method == "exact":
         if reference is not None or chains is not None:
             raise ValueError("reference and chains serve method='coupling'; pass that too, or leave them out.")
-        return exact_distances(problem, moments)
+        return exact_distances(problem, wanted)
     with runner.bar, serial_blas():
         problem = replace(problem, simulated=True)
-        return simulated_distances(problem, moments, chains, confidence, reference, generator, runner)
+        return simulated_distances(problem, wanted, chains, confidence, reference, generator, runner)

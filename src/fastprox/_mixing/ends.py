@@ -87,9 +87,7 @@ class Distances:
         title = "Exact distances" if self._ends is None else "Estimated distances"
         key = f"An end after ~ is not certified. The others hold together with {100 * self.confidence:g}% confidence."
         notes = [] if self._ends is None else [key, *self.notes]
-        return report(
-            f"{title} to the target: {self.sampler}", [list(row) for row in zip(*columns, strict=True)], notes
-        )
+        return report(f"{title} to the target: {self.sampler}", zip(*columns, strict=True), notes)
 
     @property
     def _exact_ends(self) -> Ends:

@@ -16,8 +16,8 @@ _INTERVALS = 128  # this many times give a smooth picture; mixing times do not d
 _LAST_LEVEL = 0.005  # the distance at which a curve of automatic length ends
 
 
-def exact_distances(problem: Problem, moments: Array) -> Distances:
-    distinct, places = np.unique(moments.ravel(), return_inverse=True)
+def exact_distances(problem: Problem, times: Array) -> Distances:
+    distinct, places = np.unique(times.ravel(), return_inverse=True)
     try:
         laws = problem.laws(MOST_BLOCKS)
         table = np.reshape([laws.measures(time) for time in distinct.tolist()], (-1, len(Measures._fields)))
@@ -26,8 +26,8 @@ def exact_distances(problem: Problem, moments: Array) -> Distances:
             f"There is no exact law for {problem.plan.frame.target!r} under {problem.plan.sampler}: {reason}. "
             "Pass method='coupling' for estimates between two ends."
         ) from None
-    tv, kl, wasserstein, chi2, poincare = (column[places].reshape(moments.shape) for column in table.T)
-    return Distances(moments, tv, kl, wasserstein, chi2, poincare, problem.plan.sampler)
+    values = Measures(*(column[places].reshape(times.shape) for column in table.T))
+    return Distances(times, *values, problem.plan.sampler)
 
 
 def exact_curve(problem: Problem, steps: int | None, most_blocks: int) -> Mixing:

@@ -70,7 +70,8 @@ class Guarantees:
         poincare = self.poincare.high
         estimates = []
         remarks = []
-        if (crude := self.mixing_time(1 - eps)) < time:
+        crude = self.mixing_time(1 - eps)
+        if crude < time:
             time = crude
             remarks.append(
                 f"The measured time to level {1 - eps:g} has no upper end below the theory's own, so the theory's "

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastprox._mixing.guarantees import Window
+from fastprox._results.style import TEXT, new_figure
 from fastprox.theory._crossing import interpolated_time
 from fastprox.theory.bracket import Bracket
 
@@ -128,7 +129,8 @@ def plot_windows(
 
     def draw(name: str, values: Sequence[float | None], **style: Any) -> None:
         points = np.array(values, dtype=float)[order]
-        if lacking := ", ".join(map(_number, places[np.isinf(points)])):
+        if np.isinf(points).any():
+            lacking = ", ".join(map(_number, places[np.isinf(points)]))
             name += ": none" if np.isinf(points).all() else f" (none at {lacking})"
         heights.extend(points)
         ax.plot(places, points, label=name, **style)
@@ -205,12 +207,10 @@ def _last_time(band: Band, mixing_time: Bracket) -> float:
 
 
 def _canvas(ax: "Axes | None", x_label: str, y_label: str) -> "tuple[Figure, Axes]":
-    from matplotlib import pyplot
-
     if ax is None:
-        _, ax = pyplot.subplots(figsize=(7, 4), layout="constrained")
-    ax.set_xlabel(x_label, parse_math=False, usetex=False)
-    ax.set_ylabel(y_label, parse_math=False, usetex=False)
+        _, (ax,) = new_figure(7, 4)
+    ax.set_xlabel(x_label, **TEXT)
+    ax.set_ylabel(y_label, **TEXT)
     ax.spines[["top", "right"]].set_visible(False)
     return ax.figure.figure, ax
 
@@ -229,7 +229,7 @@ def _legend(ax: "Axes", title: str | None = None) -> None:
         return
     legend = ax.legend(title=title, frameon=False, fontsize="small", title_fontsize="small")
     for text in (*legend.get_texts(), legend.get_title()):
-        text.set(parse_math=False, usetex=False)
+        text.set(**TEXT)
     if layout := ax.figure.figure.get_layout_engine():  # what is clear depends on the size of the axes
         layout.execute(ax.figure.figure)
     bottom, top = ax.get_ylim()

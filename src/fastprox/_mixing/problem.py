@@ -114,8 +114,8 @@ class Problem:
             return str(reason)
         if not self.monotone:
             return "LMC's bounds are on the distance to its own limit, which against='limit' measures"
-        if reason := false_constant(self.plan.frame.target, points_of(self.start)):
-            return reason
+        if refutation := false_constant(self.plan.frame.target, points_of(self.start)):
+            return refutation
         known = find_guarantees(self.plan.frame.inner, process, self.step_size, start, laws, draws)
         return known if isinstance(known, str) else replace(known, discretised=self.discretised)
 

@@ -68,9 +68,7 @@ def get_curve(whole: Record, group: str) -> dict[str, Any]:
     times = record.array("times", None, dtype=np.int64 if is_whole else np.float64, finite=True)
     lower, upper, estimate = (record.array(name, len(times), finite=True) for name in _CURVES)
     require((np.diff(times) > 0).all(), "times do not increase")
-    require(
-        (np.diff([0 * lower, lower, estimate, upper, 0 * upper + 1], axis=0) >= 0).all(), "the band is out of order"
-    )
+    require(np.all((lower >= 0) & (lower <= estimate) & (estimate <= upper) & (upper <= 1)), "the band is out of order")
     notes = record.get("notes", list)
     pairs = record.get("exact_times", list)
     require(all(isinstance(note, str) for note in notes), "notes are not text")
@@ -83,11 +81,11 @@ def get_curve(whole: Record, group: str) -> dict[str, Any]:
         "sampler": None if record.get("sampler", dict, None) is None else get_sampler(record),
         "_guarantees": _get_guarantees(record),
         "_laws": _get_laws(record),
-        "_exact_times": dict(numbers("exact_times", pair, 2) for pair in pairs),
+        "_exact_times": dict(_numbers("exact_times", pair, 2) for pair in pairs),
     }
 
 
-def numbers(name: str, values: Any, length: int) -> tuple[Any, ...]:
+def _numbers(name: str, values: Any, length: int) -> tuple[Any, ...]:
     """A list of `length` numbers, none of them negative."""
     fits = isinstance(values, list) and len(values) == length
     require(fits and all(type(value) in (int, float) and value >= 0 for value in values), f"{name} is {values!r:.40}")
@@ -108,7 +106,7 @@ def _get_guarantees(record: Record) -> Guarantees | str:
 
     def bracket(name: str) -> Bracket:
         values = record.get(f"theory/{name}", list)
-        return Bracket(*(numbers(name, values[:2], 2) if values[2:] == [None] else numbers(name, values, 3)))
+        return Bracket(*(_numbers(name, values[:2], 2) if values[2:] == [None] else _numbers(name, values, 3)))
 
     start_poincare = checks.positive("start_poincare", record.get("theory/start_poincare", float, int), zero=True)
     discretised = record.get("theory/discretised", bool, default=False)

@@ -102,7 +102,8 @@ class Fit(Result):
 
     def _notes(self) -> list[str]:
         """What a reader of any summary of these draws should know."""
-        notes = [f"{caption}."] if (caption := self._state.source.caption) else []
+        caption = self._state.source.caption
+        notes = [f"{caption}."] if caption else []
         if not self.converged:
             notes.append(f"This fit has not converged: {self._state.shortfall}.")
         if self.biased:

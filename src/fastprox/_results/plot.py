@@ -6,12 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from fastprox._diagnostics.names import short_names
 from fastprox._results.patterns import matches
 from fastprox._results.style import TEXT, new_figure
-from fastprox._validation.checks import as_named_draws
+from fastprox._validation.checks import Array
 from fastprox._validation.variables import Variable
 
 if TYPE_CHECKING:
@@ -21,13 +20,13 @@ if TYPE_CHECKING:
 _DEFAULT_ROWS = 8
 _LEAST_LEADING = 4  # the first coordinates keep this many rows, however many others are featured
 _MOST_ROWS = 60
-_TRACES = 4
-_TRACE_POINTS = 2000
+_TRACES = 4  # more lines than this would hide one another
+_TRACE_POINTS = 2000  # this is more than a panel has pixels across
 
 
 def plot_posterior(
-    draws: ArrayLike,
-    names: Iterable[object],
+    draws: Array,
+    names: Sequence[str],
     *,
     coordinates: Iterable[int | str] | int | str | None = None,
     variables: Sequence[Variable] = (),
@@ -38,20 +37,18 @@ def plot_posterior(
     The density is a histogram of all chains, so that bounds and kinks stay sharp. The traces are
     those of the first four chains, over the band that holds 90% of all chains when there are many.
     """
-    array, labels = as_named_draws(draws, names)
-    rows = _default_rows(len(labels), featured) if coordinates is None else _rows(coordinates, labels, variables)
-    titles = short_names(labels[row] for row in rows)
+    rows = _default_rows(len(names), featured) if coordinates is None else _rows(coordinates, names, variables)
+    titles = short_names(names[row] for row in rows)
     figure, panels = new_figure(9, 0.8 + 1.35 * len(rows), len(rows), 2, width_ratios=(2, 3))
     for row, title, left, right in zip(rows, titles, panels[::2], panels[1::2], strict=True):
-        values = array[:, :, row].astype(np.float64)
-        values[~np.isfinite(values)] = np.nan
+        values = np.where(np.isfinite(draws[:, :, row]), draws[:, :, row], np.nan)
         left.set_title(title, loc="left", fontsize="medium", **TEXT)
         _draw_density(left, values)
         _draw_traces(right, values)
-    panels[-1].set_xlabel("draw" if array.shape[1] > 1 else "chain")
-    if coordinates is None and len(rows) < len(labels):
+    panels[-1].set_xlabel("draw" if draws.shape[1] > 1 else "chain")
+    if coordinates is None and len(rows) < len(names):
         which = f"The first {len(rows)}" if rows[-1] < len(rows) else len(rows)
-        figure.suptitle(f"{which} of {len(labels):,} coordinates; choose others with coordinates=", fontsize="medium")
+        figure.suptitle(f"{which} of {len(names):,} coordinates; choose others with coordinates=", fontsize="medium")
     return figure
 
 
@@ -62,7 +59,7 @@ def _default_rows(dim: int, featured: Sequence[int]) -> list[int]:
     return sorted([*wanted, *further][: max(len(wanted), _DEFAULT_ROWS)])
 
 
-def _rows(coordinates: Any, names: tuple[str, ...], variables: Sequence[Variable]) -> list[int]:
+def _rows(coordinates: Any, names: Sequence[str], variables: Sequence[Variable]) -> list[int]:
     many = isinstance(coordinates, Iterable) and not isinstance(coordinates, str)
     rows = []
     for wanted in coordinates if many else [coordinates]:
@@ -82,14 +79,14 @@ def _rows(coordinates: Any, names: tuple[str, ...], variables: Sequence[Variable
     return list(dict.fromkeys(rows))
 
 
-def _draw_density(axes: Axes, values: NDArray[np.float64]) -> None:
+def _draw_density(axes: Axes, values: Array) -> None:
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
     axes.locator_params(axis="x", nbins=4)
     axes.ticklabel_format(axis="x", useOffset=False)
     finite = values[~np.isnan(values)]
-    if lost := values.size - finite.size:
-        axes.set_title(f"{lost:,} not finite", loc="right", fontsize="small", color="C3")
+    if finite.size < values.size:
+        axes.set_title(f"{values.size - finite.size:,} not finite", loc="right", fontsize="small", color="C3")
     if finite.size == 0:
         return
     bins = int(np.clip(np.sqrt(finite.size) / 2, 5, 60))
@@ -100,7 +97,7 @@ def _draw_density(axes: Axes, values: NDArray[np.float64]) -> None:
         axes.stairs(np.histogram(finite, edges, density=True)[0], edges, fill=True, alpha=0.7)
 
 
-def _draw_traces(axes: Axes, values: NDArray[np.float64]) -> None:
+def _draw_traces(axes: Axes, values: Array) -> None:
     axes.locator_params(axis="x", integer=True)
     axes.ticklabel_format(axis="y", useOffset=False)
     chains, length = values.shape

@@ -1,12 +1,6 @@
 """The file that results are saved in.
 
-It is an uncompressed zip, which ``numpy.load`` also opens. Each array is a member ``NAME.npy`` of
-booleans or real numbers in C order. The member ``header.json`` holds::
-
-    {"format": "fastprox", "version": 1, "arrays": [NAME, ...], "header": {...}}
-
-with ``NaN`` and ``Infinity`` spelled as Python's json module does. Nothing is pickled, and every
-member is covered by its CRC-32.
+docs/format.md describes this container: a zip of NumPy arrays and a JSON header, with nothing pickled.
 """
 
 import json
@@ -29,7 +23,7 @@ FORMAT = "fastprox"
 VERSION = 1
 
 _HEADER = "header.json"
-_CHUNK_BYTES = 1 << 20  # written at a time, so that draws with spare room are never copied whole
+_CHUNK_BYTES = 1 << 20  # this many are written at a time, so that draws with spare room are never copied whole
 # zipfile, json and NumPy's parser of headers report damage as any of these. RuntimeError covers unknown zip features.
 _DAMAGE = (
     zipfile.BadZipFile,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fastprox._numerics.tuning import Tuning
 from fastprox._state.run_state import RunState
-from fastprox._storage import archive as _archive
+from fastprox._storage import archive
 from fastprox._storage.format import from_record, to_record, tuning_fields
 from fastprox._storage.lock import locked
 from fastprox._storage.record import Path, check_path, reading
@@ -23,8 +23,9 @@ from fastprox.samplers.base import Sampler, saved_fields
 from fastprox.targets import Gaussian, Target
 
 FIRST = 0.2  # seconds until the first write
-SOONEST, LATEST = 1.0, 900.0  # seconds between writes
-SHARE = 1 / 40  # of the time that goes on writing
+SOONEST = 1.0  # the fewest seconds between writes
+LATEST = 900.0  # the most, unless a write takes over a tenth of that
+SHARE = 1 / 40  # the share of the time that goes on writing
 _GUESSED_SPEED = 5e8  # bytes a second, until a write has been large enough to time
 _ENOUGH_TO_TIME = 2**24  # bytes whose writing takes longer than the latency of a disk
 # For each file whose script is being run again: the latest call's result, the next call, and the file's identity.
@@ -74,7 +75,7 @@ class Checkpoint:
 
     def __init__(self, path: Path, call: dict[str, Any]) -> None:
         self.shown = repr(check_path("checkpoint", path))
-        self.path = _archive.check_writable("checkpoint", path)
+        self.path = archive.check_writable("checkpoint", path)
         self.destination: pathlib.Path | None = self.path
         self.asked = {name: value for name, value in call.items() if name not in ("earlier", "version")}
         self.call = {"id": uuid.uuid4().hex} | call
@@ -102,15 +103,19 @@ class Checkpoint:
     def write_last(self, state: RunState, stop: BaseException, *, failed: bool) -> None:
         """Save as `stop` ends the run, unless it is a write that has just `failed`. Nothing here may hide `stop`."""
         note = f"checkpoint {self.shown} could not be brought up to date; any earlier one there is whole."
+        if failed:
+            stop.add_note(note)
+            return
         try:
-            stop.add_note(note) if failed else self.write(state)
+            self.write(state)
         except Exception as error:
             stop.add_note(f"{note} ({error!r})")
 
     def pick_up(self, target: Target, replaces: RunState | None = None) -> RunState | None:
         """This call's work so far. A file from any other call is refused, unless it only holds `replaces`."""
         _REPEATED.pop(self.path, None)
-        if (found := _read(self.path)) is None:
+        found = _read(self.path)
+        if found is None:
             return None
         stored = found.source.call or {}
         calls = [*stored.get("earlier", []), stored]

@@ -50,8 +50,8 @@ def to_record(state: RunState) -> Record:
         record.put(
             variables=[each._asdict() | {"axes": list(map(_axis_fields, each.axes))} for each in state.variables]
         )
-    if (description := state.source.description) is not None:
-        record.put(model=description)
+    if state.source.description is not None:
+        record.put(model=state.source.description)
     record.put(fixed=list(state.fixed), unvaried=list(state.unvaried), goal=asdict(state.goal))
     record.put_arrays(batches=np.reshape(state.batches.done, (-1, len(chains), 4 * len(state.names))))
     return record

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastprox._storage import archive as _archive
+from fastprox._storage import archive
 from fastprox._version import __version__
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -33,7 +33,7 @@ class Record:
         self.arrays.update({prefix + name: array for name, array in arrays.items() if array is not None})
 
     def write(self, path: Path) -> None:
-        _archive.write(check_path("path", path), self.header, self.arrays)
+        archive.write(check_path("path", path), self.header, self.arrays)
 
     def get(self, name: str, *types: type | None, default: Any = ...) -> Any:
         """A header field of exactly one of these types; None admits null. With a `default`, it may be absent."""
@@ -78,10 +78,10 @@ def check_path(name: str, path: Any) -> str:
 @contextmanager
 def reading(path: Path, record: Record | None = None) -> Iterator[Record]:
     """The file's record, unless that is given. A field that is refused inside the block becomes an `ArchiveError`."""
-    record = record or Record(*_archive.read(check_path("path", path)))
+    record = record or Record(*archive.read(check_path("path", path)))
     try:
         yield record
     except (ValueError, OverflowError) as error:
-        raise _archive.ArchiveError(
+        raise archive.ArchiveError(
             f"path {os.fspath(path)!r} does not hold a valid fastprox result ({error}); pass a file that save wrote."
         ) from error

@@ -1,6 +1,7 @@
 """What the bounds take and return: numbers, arrays, and brackets read at the end that keeps a bound true."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeAlias
@@ -15,13 +16,20 @@ from fastprox.theory.bracket import Bracket
 Values: TypeAlias = ArrayLike | Bracket
 End: TypeAlias = Literal["low", "high"]
 _Parameters = ParamSpec("_Parameters")
+_OPTIONS = ("process", "step_size", "smoothness", "sharp")  # every other argument of a bound may be an array
 
 
 def elementwise(function: Callable[_Parameters, Any]) -> Callable[_Parameters, Any]:
-    """Return a number if no argument is an array. Infinity times zero bounds nothing, so NaN becomes infinity."""
+    """Check that the arguments broadcast, and return a number if none is an array.
+
+    Infinity times zero bounds nothing, so NaN becomes infinity.
+    """
+    names = list(inspect.signature(function).parameters)
 
     @functools.wraps(function)
     def bound(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:
+        given: dict[str, Any] = dict(zip(names, args, strict=False)) | kwargs
+        _check_shapes({name: given[name] for name in names if name not in _OPTIONS and given.get(name) is not None})
         with np.errstate(all="ignore"):
             result = np.asarray(function(*args, **kwargs))
         if result.dtype.kind == "f":
@@ -56,7 +64,8 @@ def overlapping(tv: Values) -> Array:
     return array
 
 
-def check_shapes(**arrays: Array) -> None:
+def _check_shapes(values: dict[str, Values]) -> None:
+    arrays = {name: _at_end(name, value, "low")[0] for name, value in values.items()}
     try:
         np.broadcast_shapes(*(array.shape for array in arrays.values()))
     except ValueError:

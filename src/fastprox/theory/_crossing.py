@@ -38,9 +38,11 @@ def _first_hit(distance: Callable[[float], float], eps: float, guess: float, dis
 
     if distance(0) <= eps:
         return 0
-    early, late = 0.0, max(1, math.ceil(guess)) if discrete else guess
+    early = 0.0
+    late = max(1, math.ceil(guess)) if discrete else guess
     while distance(late) > eps:
-        early, late = late, 2 * late
+        early = late
+        late *= 2
         if late > 2**20 * max(guess, discrete):
             raise OutOfReach(f"eps is {eps:g}, below the accuracy of the computed law; pass a larger eps")
     # In continuous time, halving goes on only until the distance is smooth enough for Brent's method.

@@ -36,7 +36,7 @@ def gaussian_laws(target: Gaussian, process: Process, step_size: float, start: S
         return GaussianLaws(process, step_size, variances, mean, spread)
     # LMC's limit has a pole where a variance is half the step, so the bins must narrow towards it.
     pole = step_size / 2 if process == "lmc" else 0.0
-    return GaussianLaws(process, step_size, *merge_spectrum(variances, mean, spread, pole))
+    return GaussianLaws(process, step_size, *_merge_spectrum(variances, mean, spread, pole))
 
 
 def exact_laws(target: Target, process: Process, step_size: float, start: Start, most_blocks: int) -> ExactLaws:
@@ -56,12 +56,10 @@ def exact_laws(target: Target, process: Process, step_size: float, start: Start,
         raise OutOfReach("the start has correlated coordinates, so the law is not a product")
     tables = []
     for _, coordinates, loc, scale in factors:
-        mean = (start.mean[coordinates] - loc) / scale
-        variance = start.spread[coordinates] / scale**2
         # Equal standardised starts must not be told apart by the rounding of loc and scale.
-        mean = _round_mantissa(mean)
-        variance = _round_mantissa(variance)
-        table, (counts,) = group_coordinates([scale, mean, variance])
+        mean = _round_mantissa((start.mean[coordinates] - loc) / scale)
+        variance = _round_mantissa(start.spread[coordinates] / scale**2)
+        table, (counts,) = _group_coordinates([scale, mean, variance])
         tables.append((table, counts))
     count = sum(len(copies) for _, copies in tables)
     if count > most_blocks:
@@ -85,7 +83,7 @@ def _round_mantissa(values: np.ndarray) -> np.ndarray:
     return np.ldexp(np.rint(mantissa * 2.0**40), exponent - 40)
 
 
-def group_coordinates(keys: list[np.ndarray], *amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _group_coordinates(keys: list[np.ndarray], *amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Merge coordinates that agree in every key.
 
     Returns the distinct keys, shape (keys, groups), and the totals, shape (1 + amounts, groups): the
@@ -102,7 +100,7 @@ def group_coordinates(keys: list[np.ndarray], *amounts: np.ndarray) -> tuple[np.
     return merge_runs(table[:, order], totals[:, order])
 
 
-def merge_spectrum(
+def _merge_spectrum(
     variances: np.ndarray, mean: np.ndarray, spread: np.ndarray, pole: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Variances, lengths of the mean, starting variances and counts that have the same distances to the target.
@@ -118,17 +116,17 @@ def merge_spectrum(
     level = spread[0] - slope * variances[0]
     many = np.count_nonzero(variances[1:] > variances[:-1]) >= _MOST_KEPT
     if not many or (spread.any() and not np.allclose(spread, level + slope * variances, rtol=1e-12, atol=0)):
-        (variances, spread), (counts, squares) = group_coordinates([variances, spread], squares)
+        (variances, spread), (counts, squares) = _group_coordinates([variances, spread], squares)
         return variances, np.sqrt(squares), spread, counts
-    plain, counts = gauss_rule(variances - pole, np.ones(len(variances)))
-    weighted, squares = gauss_rule(variances - pole, squares)
+    plain, counts = _gauss_rule(variances - pole, np.ones(len(variances)))
+    weighted, squares = _gauss_rule(variances - pole, squares)
     # The two extremes have no weight, but they decide the Poincare constant and whether chi-squared is finite.
     variances = np.concatenate([plain + pole, weighted + pole, variances[[0, -1]]])
     mean = np.concatenate([0 * plain, np.sqrt(squares), [0, 0]])
     return variances, mean, np.maximum(level + slope * variances, 0), np.concatenate([counts, 0 * weighted, [0, 0]])
 
 
-def gauss_rule(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _gauss_rule(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and positive weights that stand in for these, given positive `values` in increasing order.
 
     Each bin gets the Gauss rule of its own weights, from Stieltjes's recurrence for their orthogonal polynomials.

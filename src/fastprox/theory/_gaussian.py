@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastprox.theory._laws import Measures, Process
+from fastprox.theory._laws import ExactLaws, Measures, Process
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
 _TOLERANCE = 1e-11  # the error allowed in total variation, relative to Le Cam's bound on it
@@ -144,7 +144,7 @@ class GaussianPair:
         return total
 
 
-class GaussianLaws:
+class GaussianLaws(ExactLaws):
     """The laws in the eigenbasis of the centred target.
 
     `spread` is the covariance of the start in that basis: a vector if it is diagonal, else a matrix. An entry

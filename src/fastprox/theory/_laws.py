@@ -6,6 +6,7 @@ import numpy as np
 
 Process = Literal["langevin", "lmc", "proximal"]
 Value = TypeVar("Value", float, np.ndarray)
+LMC_SPREADS = "LMC spreads far beyond the target at this step_size; take a smaller one"
 
 
 class OutOfReach(ValueError):
@@ -30,10 +31,11 @@ class ExactLaws(Protocol):
     time_scale: float
 
     def tv(self, time: float, other: float | None = None) -> float:
-        """Total variation from the law at `time` to the target, or to the law at time `other`."""
+        """Total variation from the law at `time` to the target or, for LMC, to the law at time `other`."""
 
     def speed(self, step: int) -> float:
-        """An upper bound on the total variation between the laws at `step` and ``step + 1``."""
+        """An upper bound on the total variation between the laws of LMC at `step` and ``step + 1``."""
+        return 1.01 * self.tv(step, step + 1) + 1e-9  # the margins cover a grid's error
 
     def measures(self, time: float) -> Measures:
         """Every distance from the law at `time` to the target."""

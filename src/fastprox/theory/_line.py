@@ -41,7 +41,8 @@ class Line:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.lower, self.upper = float(target.lower[0]), float(target.upper[0])
+        self.lower = float(target.lower[0])
+        self.upper = float(target.upper[0])
         self.mode = float(target.mode()[0])
         self.floor = float(target.potential(np.array([self.mode])))
         left, right = self.span(0.5)
@@ -72,9 +73,11 @@ class Line:
             return end
         sign = math.copysign(1, end - self.mode)
         room = abs(end - self.mode)
-        near, far = 0.0, min(1.0, room)
+        near = 0.0
+        far = min(1.0, room)
         while far < room and inside(self.mode + sign * far):
-            near, far = far, min(2 * far, room)
+            near = far
+            far = min(2 * far, room)
             if far > 1e150:
                 raise ValueError(
                     "target has a potential that does not grow in one direction, so it is no probability "
@@ -92,7 +95,8 @@ class Line:
 
     def cells(self, left: float, right: float, spacing: float, marks: Iterable[float] = ()) -> Cells:
         """Cover [left, right], cut to the support, with a face at each kink and each of `marks`."""
-        left, right = max(left, self.lower), min(right, self.upper)
+        left = max(left, self.lower)
+        right = min(right, self.upper)
         if not right - left < _MOST_CELLS * spacing:
             raise OutOfReach(
                 f"a grid from {left:.6g} to {right:.6g} at spacing {spacing:.3g} is too large; "

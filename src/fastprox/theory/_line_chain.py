@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprox.theory._laws import OutOfReach, Process
+from fastprox.theory._laws import LMC_SPREADS, OutOfReach, Process
 from fastprox.theory._line import Cells, Line, jump_rates
 
 _MOST_WORK = 2e10  # using this many matrix entries takes about half a minute
@@ -19,7 +19,7 @@ _CACHED_VALUES = 1 << 21
 
 Matrix = Any  # scipy.sparse.csr_array, which is imported on use
 
-REACH = 12.0  # beyond this many standard deviations, a normal density is below 1e-31
+_REACH = 12.0  # beyond this many standard deviations, a normal density is below 1e-31
 _NEGLIGIBLE = 1e-34  # smaller entries are dropped, to keep a product banded
 _MOST_ENTRIES = 30_000_000  # a transition matrix this large takes about 1 GB, with the temporaries
 
@@ -40,19 +40,21 @@ def base_cells(dynamics: LineProcess, horizon: float) -> Cells:
     sd = math.sqrt(variance)
     spacing = min(line.scale / 8, sd / 2 if sd else math.inf)
     left, right = line.span(45 + 6 * math.sqrt(float(line.potential(mean))) + float(line.potential(mean)))
-    margin = REACH * (sd + (math.sqrt(2 * step_size) if process == "lmc" else 0))
+    margin = _REACH * (sd + (math.sqrt(2 * step_size) if process == "lmc" else 0))
     if process == "lmc":
         # LMC's own limit is wider than the target.
         left, right = line.span(1.5 * float(max(line.potential(left), line.potential(right))))
     if margin:
-        left, right = min(left, mean - margin), max(right, mean + margin)
+        left = min(left, mean - margin)
+        right = max(right, mean + margin)
     if process != "langevin":
         return line.cells(left, right, min(spacing, math.sqrt(step_size) / 1.5))
     drift = abs(float(line.slope(mean)))
     spacing = min(spacing, 0.5 / drift if drift else math.inf)
     if horizon < math.inf:
-        reach = REACH * math.sqrt(2 * horizon) + drift * horizon
-        left, right = max(left, mean - reach), min(right, mean + reach)
+        reach = _REACH * math.sqrt(2 * horizon) + drift * horizon
+        left = max(left, mean - reach)
+        right = min(right, mean + reach)
         spacing = min(spacing, math.sqrt(horizon) / 12)
     return line.cells(left, right, spacing, marks=[] if sd else [mean])
 
@@ -118,7 +120,7 @@ class LineChain:
             if rest:
                 masses = masses @ langevin_rows(*self.rates, rest)
         if self.dynamics.process == "lmc" and max(masses[0], masses[-1]) > 1e-13:
-            raise OutOfReach("LMC spreads far beyond the target at this step_size; take a smaller one")
+            raise OutOfReach(LMC_SPREADS)
         return masses
 
     def _after(self, ticks: int) -> np.ndarray:
@@ -135,7 +137,7 @@ class LineChain:
         for order in reversed(range(len(powers))):
             while ticks - done >= 1 << order:
                 masses = masses @ powers[order]
-                done = done + (1 << order)
+                done += 1 << order
                 masses[masses < 1e-200] = 0
         if len(self.known) * count > _CACHED_VALUES:
             del self.known[list(self.known)[1]]
@@ -149,7 +151,7 @@ def gaussian_rows(
     """Row i is proportional to weights x N(means[i], variance) on `points`, and peaks near ``peaks[i]``."""
     from scipy.sparse import csr_array
 
-    reach = REACH * math.sqrt(variance)
+    reach = _REACH * math.sqrt(variance)
     firsts = np.searchsorted(points, peaks - reach)
     width = max(1, int((np.searchsorted(points, peaks + reach) - firsts).max()))
     if width * len(means) > _MOST_ENTRIES:
@@ -194,7 +196,7 @@ def proximal_rows(line: Line, cells: Cells, step_size: float, origins: np.ndarra
     root = math.sqrt(step_size)
     centres = cells.centres
     spacing = min(root / 2, 4 * float(cells.widths.max()))
-    noisy = np.arange(origins.min() - REACH * root, origins.max() + REACH * root, spacing)
+    noisy = np.arange(origins.min() - _REACH * root, origins.max() + _REACH * root, spacing)
     forward = gaussian_rows(origins, step_size, noisy, np.zeros(len(noisy)), origins)
     potential = np.minimum(line.potential(centres), 1e300)
     # The oracle's density peaks at the prox point, the x with x + h V'(x) = y.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprox.theory._laws import Measures, OutOfReach, Process
+from fastprox.theory._laws import ExactLaws, Measures, OutOfReach, Process
 from fastprox.theory._line import STENCIL, Cells, Line, inverse_gap, jump_rates
 from fastprox.theory._line_chain import LineChain, LineProcess, base_cells
 
@@ -197,7 +197,7 @@ class EqualCoordinates(NamedTuple):
     dynamics: LineProcess
 
 
-class ProductLaws:
+class ProductLaws(ExactLaws):
     """Each value is computed on grids of halving spacing and extrapolated, until two answers agree."""
 
     basis = "the law of each coordinate on a grid, refined until the answer stops changing"
@@ -229,9 +229,6 @@ class ProductLaws:
             return [product_tv(factors)]
 
         return min(1.0, float(_extrapolate(at, [_TOLERANCE])[0]))
-
-    def speed(self, step: int) -> float:
-        return 1.01 * self.tv(step, step + 1) + 1e-9
 
     def measures(self, time: float) -> Measures:
         def at(level: int) -> list[float]:

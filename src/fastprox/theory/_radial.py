@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from fastprox._native.threads import serial_blas
-from fastprox.theory._laws import Measures, OutOfReach, Process
+from fastprox.theory._laws import ExactLaws, Measures, OutOfReach, Process
 from fastprox.theory._radial_chain import RadialChain
 from fastprox.theory._radius import RadialLaw, Radius, nodes_of
 
@@ -17,7 +17,7 @@ _FREE = 1e-10  # until V is this large where the law lies, the diffusion is Brow
 _RELAXATIONS = 60  # after this many times the variance of a coordinate, the law no longer changes
 
 
-class RadialLaws:
+class RadialLaws(ExactLaws):
     """Every law is rotation-invariant, so each distance is that between two laws of the radius."""
 
     basis = "the law of the distance from the centre, on a grid"
@@ -35,12 +35,9 @@ class RadialLaws:
     def tv(self, time: float, other: float | None = None) -> float:
         if time == 0:
             return 1.0
-        if other is None or (other == math.inf and self.process != "lmc"):
-            return 0.0 if time == math.inf and self.process != "lmc" else self._law(time).tv()
-        return self._chain.tv_between(time, other)
-
-    def speed(self, step: int) -> float:
-        return 1.01 * self.tv(step, step + 1) + 1e-9
+        if other is not None:
+            return self._chain.tv_between(time, other)
+        return 0.0 if time == math.inf and self.process != "lmc" else self._law(time).tv()
 
     def measures(self, time: float) -> Measures:
         if time == 0:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprox.theory._laws import OutOfReach, Process
+from fastprox.theory._laws import LMC_SPREADS, OutOfReach, Process
 from fastprox.theory._radius import ORDER, RadialLaw, Radius, nodes_of, positive_part
 
 LogKernel = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -68,7 +68,8 @@ class Masses(NamedTuple):
     def over(self, first: int, end: int) -> np.ndarray:
         """The masses of another range of panels."""
         masses = np.zeros((end - first) * ORDER)
-        low, high = max(first, self.first), min(end, self.end)
+        low = max(first, self.first)
+        high = min(end, self.end)
         if low < high:
             own = self.masses[(low - self.first) * ORDER : (high - self.first) * ORDER]
             masses[(low - first) * ORDER : (high - first) * ORDER] = own
@@ -150,7 +151,8 @@ def _first_true(test: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high:
     while (low < high).any():
         middle = (low + high) // 2
         holds = test(middle) | (low == high)
-        low, high = np.where(holds, low, middle + 1), np.where(holds, middle, high)
+        low = np.where(holds, low, middle + 1)
+        high = np.where(holds, middle, high)
     return low
 
 
@@ -211,7 +213,7 @@ class RadialChain:
                 law = kernel.push(law)
             done += 1
             if self.process == "lmc" and law.end == len(self.edges) - 1 and law.masses[-1] > 1e-13:
-                raise OutOfReach("LMC spreads far beyond the target at this step_size; take a smaller one")
+                raise OutOfReach(LMC_SPREADS)
             if done % self._stride == 0:
                 self.known[done] = law
                 if self._work() + done * _STEP_WORK > allowed:
@@ -249,7 +251,7 @@ class RadialChain:
             r = math.sqrt(float(self._drifted(r)) ** 2 + noise)
             top = max(top, r)
             if top > 1e3 * self.target.span[1]:
-                raise OutOfReach("LMC spreads far beyond the target at this step_size; take a smaller one")
+                raise OutOfReach(LMC_SPREADS)
         typical = math.sqrt(self.target.moment(2))
         margin = 1.5 * (self.target.span[1] - typical) + 10 * math.sqrt(2 * self.step_size)
         return max(top, typical) + margin

@@ -27,16 +27,7 @@ import numpy as np
 
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
-from fastprox.theory._arguments import (
-    End,
-    Values,
-    amounts,
-    check_shapes,
-    elementwise,
-    holds_brackets,
-    levels,
-    overlapping,
-)
+from fastprox.theory._arguments import End, Values, amounts, elementwise, holds_brackets, levels, overlapping
 from fastprox.theory._laws import Process
 
 
@@ -110,7 +101,6 @@ def kl_bound(
     distance = amounts("wasserstein", wasserstein, "high")
     times = _times(process, time, "low")
     rate = _log_sobolev_rate(process, step, smoothness, log_sobolev, convexity)
-    check_shapes(wasserstein=distance, time=times, **{_given(log_sobolev): rate})
     smoothing = np.minimum(times, _smoothing_time(process, rate))
     decay = np.where(times > smoothing, np.exp(-rate * (times - smoothing)), 1)
     return np.where(distance == 0, 0, _first_kl(process, step, distance, sharp) / smoothing * decay)
@@ -156,7 +146,6 @@ def mixing_time_bound(
     distance = amounts("wasserstein", wasserstein, "high")
     level = levels(eps)
     rate = _log_sobolev_rate(process, step, smoothness, log_sobolev, convexity)
-    check_shapes(wasserstein=distance, eps=level, **{_given(log_sobolev): rate})
     plain = _first_kl(process, step, distance, sharp) / (2 * level) / level
     smoothing = _smoothing_time(process, rate)
     return _whole(process, np.where(plain > smoothing, smoothing + np.log(plain / smoothing) / rate, plain))
@@ -193,7 +182,6 @@ def local_poincare_bound(
     step = _step(process, step_size, smoothness)
     start = amounts("start_poincare", start_poincare, "high")
     times = _times(process, time, "high")
-    check_shapes(start_poincare=start, time=times)
     return start + 2 * step * times
 
 
@@ -233,7 +221,6 @@ def chi2_bound(
     start = amounts("chi2", chi2, "high")
     times = _times(process, time, "low")
     constant = amounts("poincare", poincare, "high", zero=False)
-    check_shapes(chi2=start, time=times, poincare=constant)
     return start * np.exp(-_rate(process, step, constant) * times)
 
 
@@ -272,7 +259,6 @@ def mixing_time_from_kl(
     start = amounts("kl", kl, "high")
     level = levels(eps)
     constant = amounts("poincare", poincare, "high", zero=False)
-    check_shapes(kl=start, eps=level, poincare=constant)
     return _whole(process, _relaxation(process, step, constant) * (1 + start) / level)
 
 
@@ -317,7 +303,6 @@ def log_sobolev_bound(
     start = amounts("kl", kl, "high")
     times = _times(process, time, "low")
     rate = _log_sobolev_rate(process, step, smoothness, log_sobolev, convexity, required=True)
-    check_shapes(kl=start, time=times, **{_given(log_sobolev): rate})
     return start * np.where(times > 0, np.exp(-rate * times), 1)
 
 
@@ -356,7 +341,6 @@ def mixing_time_from_log_sobolev(
     start = amounts("kl", kl, "high")
     level = levels(eps)
     rate = _log_sobolev_rate(process, step, smoothness, log_sobolev, convexity, required=True)
-    check_shapes(kl=start, eps=level, **{_given(log_sobolev): rate})
     excess = np.log(start / 2) - 2 * np.log(level)
     return _whole(process, np.where(excess > 0, excess / rate, 0))
 
@@ -382,7 +366,6 @@ def transport_variance_bound(chi2: Values, poincare: Values) -> Any:
     """
     divergence = amounts("chi2", chi2, "high")
     constant = amounts("poincare", poincare, "high")
-    check_shapes(chi2=divergence, poincare=constant)
     return np.sqrt(2 * constant * divergence)
 
 
@@ -408,7 +391,6 @@ def wasserstein_bound(tv: Values, poincare: Values, other_poincare: Values) -> A
     distance = overlapping(tv)
     first = amounts("poincare", poincare, "high")
     second = amounts("other_poincare", other_poincare, "high")
-    check_shapes(tv=distance, poincare=first, other_poincare=second)
     return (np.sqrt(first) + np.sqrt(second)) * np.sqrt(2 * distance / (1 - distance))
 
 
@@ -435,7 +417,6 @@ def starting_distance_bound(distance: Values, dim: Values, convexity: Values) ->
     dims = amounts("dim", dim, "high", zero=False)
     checks.require("dim", dims, dims == np.floor(dims), "pass a whole number")
     curvature = amounts("convexity", convexity, "low", zero=False)
-    check_shapes(distance=to_mode, dim=dims, convexity=curvature)
     return to_mode + np.sqrt(dims / curvature)
 
 
@@ -484,7 +465,6 @@ def window_bound(
     opening = amounts("time", time, "high")
     level = levels(eps, window=True)
     start = amounts("start_poincare", start_poincare, "high")
-    check_shapes(poincare=constant, time=opening, eps=level, start_poincare=start)
     tau = _relaxation(process, step, constant)
     if not sharp:
         return 3 / level * (tau + np.sqrt(tau * start / step) + np.sqrt(tau * opening))
@@ -528,7 +508,6 @@ def cutoff_ratio(
     time = amounts("mixing_time", mixing_time, "low")
     constant = amounts("poincare", poincare, "high", zero=False)
     start = amounts("start_poincare", start_poincare, "high")
-    check_shapes(mixing_time=time, poincare=constant, start_poincare=start)
     tau = _relaxation(process, step, constant)
     ratio = time / (tau + np.sqrt(tau * start / step))
     return np.where(np.isnan(ratio), 0, ratio)
@@ -614,10 +593,6 @@ def _log_sobolev_rate(
     checks.require("convexity", curvature, curvature <= smoothness, f"it cannot exceed smoothness = {smoothness:g}")
     contraction = np.maximum(abs(1 - step * curvature), abs(1 - step * smoothness))
     return _rate(process, step, 2 * step / (1 - contraction**2))
-
-
-def _given(log_sobolev: Values | None) -> str:
-    return "convexity" if log_sobolev is None else "log_sobolev"
 
 
 def _smoothing_time(process: str, rate: Array) -> Array:
