@@ -230,3 +230,43 @@ def test_the_result_does_not_depend_on_threads_or_executor(process):
 def test_a_request_that_cannot_be_met_is_refused(options, error, message):
     with pytest.raises(error, match=message):
         fp.distances(NORMAL, fp.LMC(0.1), start=FAR, **{"times": [1], "method": "coupling"} | options)
+
+
+# Each has what confines a standard normal to a plane, a start in that plane whose KL is 1, and a start on a line.
+PLANES = {
+    "a fixed coordinate": (
+        {"lower": [0, -np.inf, -np.inf], "upper": [0, np.inf, np.inf]},
+        fp.Gaussian([0, 1, 1], [0, 1, 1]),
+        fp.Gaussian([0, 1, 1], [0, 0, 1]),
+    ),
+    "an equality": (
+        {"constraints": fp.Constraint([1, 1, 1], 0, 0)},
+        fp.Gaussian([1, -1, 0], np.eye(3) - 1 / 3),
+        fp.Gaussian([1, -1, 0], np.outer([1, -1, 0], [1, -1, 0])),
+    ),
+}
+
+
+@pytest.mark.parametrize("plane", PLANES)
+@pytest.mark.parametrize("sampler", [fp.MALA(0.5), fp.Proximal(0.5)], ids=["mala", "proximal"])
+def test_kl_is_infinite_only_from_a_start_that_is_flatter_than_the_target(plane, sampler):
+    options, spread, flat = PLANES[plane]
+    target = fp.Composite(fp.Gaussian(np.zeros(3)), **options)
+    found = simulated(target, sampler, spread, [0, 3])
+    assert 0.3 < found.lower.kl[0] <= 1 and found.lower.kl[1] <= 1
+    assert simulated(target, sampler, flat, [0]).lower.kl == math.inf
+
+
+@pytest.mark.parametrize(
+    "options", [{"lower": 1, "upper": 1}, {"constraints": fp.Constraint([[1, 1], [1, -1]], [2, 0], [2, 0])}]
+)
+def test_a_target_that_is_one_point_is_refused(options):
+    problem = {"target": fp.Composite(fp.Gaussian([0, 0]), **options), "sampler": fp.Proximal(), "start": None}
+    with pytest.raises(ValueError, match="single point"):
+        fp.distances(**problem, times=[1])
+    with pytest.raises(ValueError, match="single point"):
+        fp.mixing(**problem)
+
+
+def test_the_stationary_law_is_at_a_distance_of_plus_zero():
+    assert "-0" not in fp.distances(NORMAL, fp.Langevin(), start=FAR, times=[math.inf]).summary()

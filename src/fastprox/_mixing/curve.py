@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastprox._diagnostics._table import as_text as table_text
-from fastprox._mixing.guarantees import Guarantees, Window
+from fastprox._mixing.guarantees import Guarantees, WindowBound
 from fastprox._mixing.plot import Band, plot_mixing
 from fastprox._mixing.saving import SAVED_LEVELS, can_save, put_curve
 from fastprox._storage.record import Path, Record
@@ -255,9 +255,9 @@ class Mixing:
         )
         return [column, ["theory, estimated", *(as_text(value, 3) for value in values)]], notes
 
-    def _theory_window(self, eps: float) -> Window:
+    def _theory_window(self, eps: float) -> WindowBound:
         if isinstance(self._guarantees, str):
-            return Window(math.inf, False, (f"No window bound is shown: {self._guarantees}.",))
+            return WindowBound.missing(self._guarantees)
         return self._guarantees.window(eps, self._crossing(1 - eps))
 
     def _cutoff_ratio(self, eps: float) -> Bracket:

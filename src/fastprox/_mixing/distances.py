@@ -11,7 +11,7 @@ from fastprox._mixing.discriminant import FEWEST
 from fastprox._mixing.ends import Distances
 from fastprox._mixing.exact import exact_distances
 from fastprox._mixing.problem import make_problem
-from fastprox._mixing.survey import simulated_distances
+from fastprox._mixing.simulated_distances import simulated_distances
 from fastprox._native.threads import serial_blas
 from fastprox._results import Fit
 from fastprox._validation import checks

@@ -28,12 +28,16 @@ _UNKNOWN = (
 )
 
 
-class Window(NamedTuple):
+class WindowBound(NamedTuple):
     """The value of the window's formula. It is a bound only if `certified`, and `remarks` say what went into it."""
 
     value: float
     certified: bool
     remarks: tuple[str, ...]
+
+    @classmethod
+    def missing(cls, reason: str) -> "WindowBound":
+        return cls(math.inf, False, (f"No window bound is shown: {reason}.",))
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Guarantees:
             return math.inf
         return theory.mixing_time_bound(self.wasserstein.high, eps, sharp=True, **self.options)
 
-    def window(self, eps: float, opening: Bracket) -> Window:
+    def window(self, eps: float, opening: Bracket) -> WindowBound:
         """From the upper ends of the Poincare constant and of `opening`, the mixing time at level ``1 - eps``."""
         time = opening.high
         poincare = self.poincare.high
@@ -89,11 +93,11 @@ class Guarantees:
             )
         if math.inf in (time, poincare):
             cure = f"the upper end never fell to {1 - eps:g}; pass more steps= or chains="
-            return Window(math.inf, False, (f"No window bound is shown: {cure if time == math.inf else _UNKNOWN}.",))
+            return WindowBound.missing(cure if time == math.inf else _UNKNOWN)
         if estimates:
             remarks.append(f"The theory's window is an estimate, and no bound: {'; '.join(estimates)}.")
         value = theory.window_bound(poincare, time, eps, start_poincare=self.start_poincare, sharp=True, **self.options)
-        return Window(float(value), not estimates, tuple(remarks))
+        return WindowBound(float(value), not estimates, tuple(remarks))
 
     def cutoff_ratio(self, mixing_time: Bracket) -> Bracket:
         def ratio(time: float, poincare: float) -> float:

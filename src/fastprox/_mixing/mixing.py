@@ -10,9 +10,9 @@ from fastprox._inference.loop import wants_result
 from fastprox._inference.runner import Runner
 from fastprox._mixing.curve import Mixing
 from fastprox._mixing.exact import MOST_BLOCKS, exact_curve
-from fastprox._mixing.experiment import Experiment
 from fastprox._mixing.features import Statistic, checked_statistics
 from fastprox._mixing.problem import make_problem
+from fastprox._mixing.simulated_curve import CurveSimulation
 from fastprox._mixing.simulator import Simulator
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.tuning import Tuning
@@ -123,12 +123,12 @@ def mixing(
 
     problem = replace(problem, simulated=True)
     simulator = Simulator(problem.plan, problem.start, chains, generator, runner)
-    experiment = Experiment(problem, simulator, steps, confidence, functions, notes)
+    simulation = CurveSimulation(problem, simulator, steps, confidence, functions, notes)
     with runner.bar, serial_blas():
         try:
-            experiment.run(reference)
-            return experiment.result(finished=True)
+            simulation.run(reference)
+            return simulation.result(finished=True)
         except BaseException as stop:
             if wants_result(stop):
-                stop.result = experiment.result(finished=False)  # type: ignore[attr-defined]
+                stop.result = simulation.result(finished=False)  # type: ignore[attr-defined]
             raise

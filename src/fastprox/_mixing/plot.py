@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastprox._mixing.guarantees import Window
+from fastprox._mixing.guarantees import WindowBound
 from fastprox._results.style import TEXT, new_figure
 from fastprox.theory._crossing import interpolated_time
 from fastprox.theory.bracket import Bracket
@@ -116,7 +116,7 @@ def plot_windows(
     sizes: Sequence[float],
     mixing_times: Sequence[Bracket],
     windows: Sequence[Bracket],
-    theory: Sequence[Window],
+    theory: Sequence[WindowBound],
     eps: float,
     unit: str,
     ax: "Axes | None",

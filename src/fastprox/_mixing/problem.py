@@ -73,6 +73,12 @@ class Problem:
         return self.simulated and self.continuous and self.plan.frame.inner.as_gaussian() is None
 
     @property
+    def is_singular(self) -> bool:
+        """Whether the start lies in fewer dimensions than the target, which may itself lie in a plane."""
+        rank = np.count_nonzero(self.start.variances) if isinstance(self.start, Gaussian) else 0
+        return bool(rank < self.plan.frame.form.dim)
+
+    @property
     def is_refuted(self) -> bool:
         """Whether a test found that V is not convex, so that chains from one start may all miss a mode."""
         return is_refuted(self.plan.frame.prepared)
@@ -153,12 +159,21 @@ def default_start(prepared: Prepared) -> Array:
     return np.clip(prepared.coordinates.leave(anchor), target.lower, target.upper) if prepared.coordinates else anchor
 
 
+def _is_a_point(prepared: Prepared) -> bool:
+    """The chains of such a target have one coordinate, from 0 to 1, that moves nothing."""
+    if prepared.coordinates is None or prepared.form.dim > 1:
+        return False
+    return np.array_equal(*prepared.coordinates.leave(np.array([[0.0], [1.0]])))
+
+
 def make_problem(target: Target, sampler: Sampler, start: Any, tuning: Tuning | None, against: str) -> Problem:
     checks.choice("against", against, ("target", "limit"))
     origin, _ = check_start(check_target(target), start, None, 1)
     if isinstance(origin, Gaussian) and not origin.variances.any():
         origin, _ = check_start(target, origin.mean, None, 1)
     prepared = with_convexity_tested(prepare(target).defined_at(points_of(origin)), points_of(origin))
+    if _is_a_point(prepared):
+        raise ValueError("target is a single point, so a chain has nothing to mix; widen a bound or a constraint.")
     plan = make_plan(prepared, sampler, tuning)
     if plan.frame.form.own_oracle is not None and plan.transition.trusted:  # its answers will be called certified
         plan.transition.verify(geometry.mode(plan.frame.form)[None])

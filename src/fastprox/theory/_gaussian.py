@@ -69,7 +69,7 @@ class GaussianPair:
             return 1.0
         scale = self.tv_bound()
         if scale < 1e-100 or not self.excess.any():
-            return math.erf(math.sqrt(-self.log_affinity))
+            return math.erf(math.sqrt(abs(self.log_affinity)))
         if self.counts.tolist() == [1]:
             single = self._tv_on_the_line()
             if single > 1e-4:

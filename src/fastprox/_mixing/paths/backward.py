@@ -22,12 +22,12 @@ from fastprox._validation.checks import Array
 
 _NUDGE = 1e-4  # differences of gradients are taken over this share of a standard deviation
 
-_POOLED = 0.25  # a shortfall is averaged over the times within this share of its own
-# A shortfall of fewer standard errors than this is taken as zero, which is its true value at stationarity.
+_POOLED = 0.25  # a deficit is averaged over the times within this share of its own
+# A deficit of fewer standard errors than this is taken as zero, which is its true value at stationarity.
 _SIGNIFICANT = 2.0
 
 
-def times(matrix: Array, x: Array) -> Array:
+def multiply(matrix: Array, x: Array) -> Array:
     """The matrix applied to x, or to each of its rows."""
     return x * matrix[:, 0, 0] if matrix.shape[1] == 1 else x @ matrix[0].T
 
@@ -48,7 +48,7 @@ class Linearisation(NamedTuple):
     slope: Array
 
     def at(self, x: Array) -> Array:
-        return self.gradient + times(self.slope, x - self.centre)
+        return self.gradient + multiply(self.slope, x - self.centre)
 
     def halfway_to(self, other: "Linearisation") -> "Linearisation":
         centre = (self.centre + other.centre) / 2
@@ -85,7 +85,7 @@ def _slope(offsets: Array, changes: Array, dense: bool) -> Array:
     return (slope + slope.T)[None] / 2
 
 
-class Shortfall(NamedTuple):
+class Deficit(NamedTuple):
     """How much of the residual e of grad V the chains' own score still lacks.
 
     If their density is a Gaussian times exp(-(1 - c) x the residual of V), Stein's identity gives
@@ -97,18 +97,19 @@ class Shortfall(NamedTuple):
     size: float
 
 
-def measure_shortfall(
+def measure_deficit(
     fit: Linearisation, x: Array, gradient: Array, gradient_at: Callable[[Array], Array], rng: np.random.Generator
-) -> Shortfall:
+) -> Deficit:
     linear = fit.at(x)
     residual = gradient - linear
     size = np.einsum("ij,ij->", residual, residual) / len(x)
     if size <= 1e-16 * np.einsum("ij,ij->", gradient, gradient) / len(x):
-        return Shortfall(0.0, 0.0, 0.0)
+        return Deficit(0.0, 0.0, 0.0)
     # The divergence is estimated from random signs, by Hutchinson's method.
     length = _NUDGE * x.std(axis=0).min()
     nudge = length * (2.0 * rng.integers(2, size=x.shape, dtype=np.int8) - 1)
-    divergence = np.einsum("ij,ij->i", gradient_at(x + nudge) - gradient - times(fit.slope, nudge), nudge) / length**2
+    change = gradient_at(x + nudge) - gradient - multiply(fit.slope, nudge)
+    divergence = np.einsum("ij,ij->i", change, nudge) / length**2
     # The Gaussian part of the score is uncorrelated with the residual, and including it cancels most of the noise.
     offsets = x - fit.centre
     if fit.slope.shape[1] == 1:
@@ -116,7 +117,7 @@ def measure_shortfall(
     else:
         score = offsets @ np.linalg.inv(offsets.T @ offsets / len(x))
     terms = np.einsum("ij,ij->i", residual, residual + score) - divergence
-    return Shortfall(float(terms.mean()), float(terms.var() / len(x)), float(size))
+    return Deficit(float(terms.mean()), float(terms.var() / len(x)), float(size))
 
 
 class Snapshot(NamedTuple):
@@ -125,7 +126,7 @@ class Snapshot(NamedTuple):
     time: int
     fit: Linearisation
     noisy: Linearisation | None
-    shortfall: Shortfall
+    deficit: Deficit
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,38 +146,38 @@ class Dynamics:
         gradient = self.gradient(x)
         fit = linearise(x, gradient, self.dense, earlier and earlier.fit)
         # Differences of gradients would miss a kink or a wall.
-        shortfall = measure_shortfall(fit, x, gradient, self.gradient, rng) if self.smooth else Shortfall(0.0, 0.0, 0.0)
+        deficit = measure_deficit(fit, x, gradient, self.gradient, rng) if self.smooth else Deficit(0.0, 0.0, 0.0)
         noisy = None
-        if self.oracle is not None and shortfall.size:
+        if self.oracle is not None and deficit.size:
             y = x + np.sqrt(self.step_size) * rng.standard_normal(x.shape)
             noisy = linearise(y, self.gradient(y), self.dense, earlier and earlier.noisy)
-        return Snapshot(time, fit, noisy, shortfall)
+        return Snapshot(time, fit, noisy, deficit)
 
 
 def weighted_kernels(dynamics: Dynamics, snapshots: Sequence[Snapshot], covariance: Array) -> Iterator[Kernel]:
     """One kernel for each stretch between two snapshots. The first snapshot and `covariance` are those of the start."""
     build = _lmc_kernel if dynamics.oracle is None else _proximal_kernel
     mean = snapshots[0].fit.centre
-    for (before, after), shortfalls in zip(pairwise(snapshots), pairwise(_pooled_shortfalls(snapshots)), strict=True):
-        kernel, mean, covariance = build(dynamics, before, after, shortfalls, mean, covariance)
+    for (before, after), deficits in zip(pairwise(snapshots), pairwise(_pooled_deficits(snapshots)), strict=True):
+        kernel, mean, covariance = build(dynamics, before, after, deficits, mean, covariance)
         yield kernel
 
 
-def _pooled_shortfalls(snapshots: Sequence[Snapshot]) -> list[float]:
+def _pooled_deficits(snapshots: Sequence[Snapshot]) -> list[float]:
     steps = np.array([snapshot.time for snapshot in snapshots])
     near = np.abs(steps - steps[:, None]) <= _POOLED * steps[:, None]
-    excess, variance, size = (near @ np.array([snapshot.shortfall for snapshot in snapshots])).T
+    excess, variance, size = (near @ np.array([snapshot.deficit for snapshot in snapshots])).T
     # The same chains are seen at each time, so their errors are taken not to average out.
     noise = _SIGNIFICANT**2 * variance * near.sum(axis=1)
-    shortfalls = np.where(excess**2 > noise, (excess**2 - noise) / np.maximum(excess * size, 1e-300), 0)
-    return np.where(excess > 0, np.minimum(shortfalls, 1), 0).tolist()
+    deficits = np.where(excess**2 > noise, (excess**2 - noise) / np.maximum(excess * size, 1e-300), 0)
+    return np.where(excess > 0, np.minimum(deficits, 1), 0).tolist()
 
 
 def _proximal_kernel(
     dynamics: Dynamics,
     before: Snapshot,
     after: Snapshot,
-    shortfalls: tuple[float, float],
+    deficits: tuple[float, float],
     mean: Array,
     covariance: Array,
 ) -> tuple[Kernel, Array, Array]:
@@ -191,7 +192,7 @@ def _proximal_kernel(
         after.time - before.time,
         mean,
         covariance,
-        lambda mean: mean - h * times(pull, fit.at(mean)),
+        lambda mean: mean - h * multiply(pull, fit.at(mean)),
         lambda covariance: pull @ (covariance + h * identity) @ pull + h * pull,
     )
     noisy_precision = np.linalg.inv(midway + h * identity)
@@ -203,13 +204,13 @@ def _proximal_kernel(
     else:
         kept = midway @ noisy_precision
         stretch = oracle_root @ power(h * kept, -0.5)
-        lacking = None if before.noisy is None else -shortfalls[0] * h * pull
+        lacking = None if before.noisy is None else -deficits[0] * h * pull
         transport = _combination(stretch, pull - stretch @ kept, lacking, before.noisy, means[len(means) // 2 - 1])
 
     spread = np.linalg.inv(noisy_precision + pull / h)  # the covariance of y given x'
     whiten = power(spread, -0.5)
     root = whiten @ spread
-    backward = _combination(whiten, -root / h, -np.mean(shortfalls) * root, after.fit, means[len(means) // 2])
+    backward = _combination(whiten, -root / h, -np.mean(deficits) * root, after.fit, means[len(means) // 2])
     kernel = WeightedProximal(dynamics.density, dynamics.oracle, h, before.time, means, transport, backward, from_point)
     return kernel, means[-1], covariance
 
@@ -218,7 +219,7 @@ def _lmc_kernel(
     dynamics: Dynamics,
     before: Snapshot,
     after: Snapshot,
-    shortfalls: tuple[float, float],
+    deficits: tuple[float, float],
     mean: Array,
     covariance: Array,
 ) -> tuple[Kernel, Array, Array]:
@@ -239,7 +240,7 @@ def _lmc_kernel(
         whiten = power(spread, -0.5)
         root = whiten @ spread
         # Backwards in time the drift is grad V + 2 x the score, whose residual part is (2 c - 1) e.
-        residual = (0.5 - np.mean(shortfalls)) * root if after.shortfall.size else None
+        residual = (0.5 - np.mean(deficits)) * root if after.deficit.size else None
         backward = _combination(whiten, -root @ drift / (2 * h), residual, after.fit, means[len(means) // 2])
     return WeightedLMC(dynamics.density, h, before.time, means, backward), means[-1], covariance
 

@@ -19,13 +19,13 @@ from fastprox._form.quadratic import NormalPotential
 from fastprox._inference.runner import Runner
 from fastprox._mixing.bands import deviations, lower_limit_of_mean
 from fastprox._mixing.paths.backward import (
+    Deficit,
     Dynamics,
     Linearisation,
-    Shortfall,
     Snapshot,
     linearise,
+    multiply,
     power,
-    times,
     weighted_kernels,
 )
 from fastprox._mixing.problem import Problem
@@ -167,7 +167,7 @@ class PathBound:
             snapshots = [first._replace(fit=first.fit._replace(centre=mean, gradient=first.fit.at(mean)))]
         else:
             gradient = self.dynamics.gradient(chains.positions)[0]
-            snapshots = [Snapshot(0, Linearisation(mean, gradient, self._covariance()), None, Shortfall(0.0, 0.0, 0.0))]
+            snapshots = [Snapshot(0, Linearisation(mean, gradient, self._covariance()), None, Deficit(0.0, 0.0, 0.0))]
         for time in times[1:].tolist():
             self.runner.bar.update(time - chains.step)
             chains = engine.advance(chains, time - chains.step)
@@ -270,12 +270,12 @@ def log_normaliser_limit(
     """
     design_values, gradients = form.evaluate(design)
     fit = linearise(design, gradients, dense)
-    mean = fit.centre - times(power(fit.slope, -1), fit.gradient)
+    mean = fit.centre - multiply(power(fit.slope, -1), fit.gradient)
     root = power(fit.slope, 0.5)
     constant = np.linalg.slogdet(root)[1].sum() - form.dim * math.log(2 * math.pi) / 2
 
     def log_ratios(x: Array, values: Array) -> Array:
-        return values + constant - np.sum(times(root, x - mean) ** 2, axis=1) / 2
+        return values + constant - np.sum(multiply(root, x - mean) ** 2, axis=1) / 2
 
     of_design = log_ratios(design, design_values)
     usual = float(np.quantile(of_design, 0.75))

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprox._mixing.bands import lagged_upper, share_not_met
-from fastprox._mixing.comparison import Comparison
 from fastprox._mixing.curve import Mixing
 from fastprox._mixing.discriminant import falling_estimate, never_rising
 from fastprox._mixing.features import Statistic
+from fastprox._mixing.monitor import Monitor
 from fastprox._mixing.paths.bound import PathBound, has_path_bound
 from fastprox._mixing.problem import Problem
 from fastprox._mixing.reference import (
@@ -30,12 +30,12 @@ from fastprox._validation.checks import Array
 _PATH_SHARE = 0.25
 _USEFUL = 0.7  # a path bound that stays above this cannot even show when the usual window opens
 _SHARP = 0.2  # a bound that stays above this cannot show when that window closes
-_PATH_HORIZON = 1.6  # the path bound has levelled off by this multiple of the comparison's horizon
+_PATH_HORIZON = 1.6  # the path bound has levelled off by this multiple of the monitor's horizon
 _NO_DRAWS = Reference(np.zeros((0, 0)), np.zeros((0, 0)))
 
 
 @dataclass
-class Experiment:
+class CurveSimulation:
     """`run` fills in the fields that have defaults, and `result` makes a valid band of them at any moment.
 
     Attributes
@@ -57,7 +57,7 @@ class Experiment:
     reference: Reference = _NO_DRAWS
     times: np.ndarray = field(default_factory=lambda: np.zeros(1, dtype=np.int64))
     reached: int = 0
-    comparison: Comparison | None = None
+    monitor: Monitor | None = None
     pairs: Pairs | None = None
     lag: int | None = None
     path_risk: float = 0.0
@@ -103,15 +103,15 @@ class Experiment:
             self.reference = known
             last = self.steps or simulator.length(known.design)
         self.times = time_grid(last)
-        self.comparison = comparison = Comparison(simulator, self.reference, self.statistics, self.times, self.risk)
+        self.monitor = monitor = Monitor(simulator, self.reference, self.statistics, self.times, self.risk)
         simulator.bar.restart("coupled pairs")
         self.pairs = pairs = Pairs(simulator, self.reference.partners, lagged=self.lag is not None)
         for index, time in enumerate(self.times.tolist()):
             pairs.advance_to(time)
-            if not comparison.is_done:
-                comparison.look(pairs.fresh)
+            if not monitor.is_done:
+                monitor.look(pairs.fresh)
             self.reached = index + 1
-            if comparison.is_done and not pairs.drop_met():
+            if monitor.is_done and not pairs.drop_met():
                 break
         if self.steps is not None:
             self.reached = len(self.times)
@@ -123,17 +123,17 @@ class Experiment:
             known = measured_reference(mala, mala.lag_and_length(None), self.risk)
         self.reference = known
         self.times = time_grid(self.steps or simulator.lag_and_length(None).lag, EVERY_STEP)
-        self.comparison = Comparison(simulator, self.reference, self.statistics, self.times, self.risk)
+        self.monitor = Monitor(simulator, self.reference, self.statistics, self.times, self.risk)
         simulator.bar.restart("chains", int(self.times[-1]))
         for chains in simulator.at_each(self.times, simulator.chains):
-            self.comparison.look(chains)
+            self.monitor.look(chains)
             self.reached += 1
 
     def _run_paths(self) -> None:
-        assert self.comparison is not None
+        assert self.monitor is not None
         simulator = self.simulator
         monotone = self.problem.monotone
-        times = self.times[self.times <= _PATH_HORIZON * self.comparison.horizon] if monotone else self.times
+        times = self.times[self.times <= _PATH_HORIZON * self.monitor.horizon] if monotone else self.times
         error = self.reference.error + self._lag_error()
         bound = PathBound(self.problem, simulator.chains, simulator.rng, simulator.runner, error)
         floor = bound.prepare(times, self.reference.design, levels_off=monotone)
@@ -196,12 +196,12 @@ class Experiment:
         )
 
     def _lower_and_estimate(self, times: np.ndarray) -> tuple[Array, Array]:
-        if self.comparison is None or not self.reached:
+        if self.monitor is None or not self.reached:
             return np.zeros(1), np.ones(1)
-        gaps = self.comparison.gaps[: len(times)]
+        gaps = self.monitor.gaps[: len(times)]
         unexamined = (0, len(times) - len(gaps))
         found = np.pad([gap.lower for gap in gaps], unexamined) - self.reference.error
-        unmoved = np.pad(self.comparison.unmoved[: len(gaps)], unexamined)
+        unmoved = np.pad(self.monitor.unmoved[: len(gaps)], unexamined)
         if not self.problem.monotone:
             return np.maximum(found, unmoved), np.array([gap.estimate for gap in gaps])
         estimate = falling_estimate(times, gaps)
@@ -247,7 +247,7 @@ class Experiment:
                 f"against the upper end.{pilot} To go on, pass steps={4 * max(last, 0 if self.steps else budget)} or "
                 "more, or use a faster chain: a larger step_size, or a tuning= from sample()."
             )
-        unmoved = self.comparison.unmoved if self.comparison is not None else []
+        unmoved = self.monitor.unmoved if self.monitor is not None else []
         if len(unmoved) == len(times) > 1 and unmoved[-1] > 0:
             notes.append(
                 f"At least {unmoved[-1]:.0%} of such chains reject every one of their first {times[-1]:,} "

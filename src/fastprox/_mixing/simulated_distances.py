@@ -11,10 +11,10 @@ from fastprox._engine.chains import Chains
 from fastprox._inference.runner import Runner
 from fastprox._mixing.bands import share_not_met
 from fastprox._mixing.clock import TimedSimulator
-from fastprox._mixing.comparison import Comparison
 from fastprox._mixing.discriminant import never_rising
 from fastprox._mixing.divergence import held_out_kl, kl_from_moments, kl_from_tv
 from fastprox._mixing.ends import Distances, Ends
+from fastprox._mixing.monitor import Monitor
 from fastprox._mixing.paths.bound import PathBound, has_path_bound
 from fastprox._mixing.problem import Problem
 from fastprox._mixing.reference import UNMIXED, Reference, known_reference, mala_simulator, measured_reference
@@ -36,7 +36,7 @@ _WAYPOINTS = 16
 # Langevin's fine moves keep time to within about 1%, so the ends are read this share of the time later and earlier.
 _CLOCK_ERROR = 0.02
 _REPACKS = 4  # pairs that have met are dropped up to this many times between two measurements
-_PATH_HORIZON = 2.0  # the paths' bounds have levelled off by this multiple of the comparison's horizon
+_PATH_HORIZON = 2.0  # the paths' bounds have levelled off by this multiple of the monitor's horizon
 _FINER = 4  # a step this many times smaller suits tails that are that much steeper, at that much more cost
 _SATURATED = 3.0  # above this KL the two samples hardly overlap, and the statistic reads far too low
 _ROUNDING = 1e-13  # pairs cannot show a distance below this share of the length of their points
@@ -57,12 +57,12 @@ def simulated_distances(
     if not problem.keeps_target:
         cure = "this chain's limit is not known to be the target, so pass a time by which it has settled"
         checks.require("times", times, times < math.inf, cure)
-    survey = Survey(problem, np.unique(times[times < math.inf]), chains, confidence, rng, runner)
-    survey.run(reference)
-    return survey.result(times)
+    simulation = DistanceSimulation(problem, np.unique(times[times < math.inf]), chains, confidence, rng, runner)
+    simulation.run(reference)
+    return simulation.result(times)
 
 
-class Survey:
+class DistanceSimulation:
     """Simulates a chain up to the last of the `wanted` times.
 
     Attributes
@@ -149,8 +149,7 @@ class Survey:
 
     def _look_for_rejections(self) -> None:
         """A chain that can reject its first move can reject them all, so the start keeps some mass for ever."""
-        start = self.problem.start
-        if self.problem.plan.transition.process is not None or (isinstance(start, Gaussian) and start.variances.all()):
+        if self.problem.plan.transition.process is not None or not self.problem.is_singular:
             return
         chains = self.simulator.fresh(self.simulator.chains)
         if (self.simulator.advance_to(chains, 1).positions == chains.positions).all(axis=1).any():
@@ -165,7 +164,7 @@ class Survey:
         frame = simulator.plan.frame
         partners = self.reference.partners
         is_compared = np.isin(self.times, self.compared)
-        self.comparison = Comparison(simulator, self.reference, {}, self.steps[is_compared], self.risk)
+        self.monitor = Monitor(simulator, self.reference, {}, self.steps[is_compared], self.risk)
         self.axes = decorrelating_rotation(self.problem.reported(self.reference.design))
         self.target_value = frame.form.evaluate(partners)[0].mean()
         limit = GapLimit(self.gap_risk)
@@ -189,20 +188,19 @@ class Survey:
 
     def _compare(self, index: int, chains: Chains, x: Array, y: Array) -> None:
         """Fill in the lower ends and the estimates. `x` is the chains and `y` is from the target, both as reported."""
-        comparison = self.comparison
+        monitor = self.monitor
         risk = self.risk / len(self.compared)
         lower = self.lower
         estimate = self.estimate
-        comparison.look(chains)
-        lower.tv[index] = max(comparison.gaps[-1].lower - self.error, comparison.unmoved[-1])
-        estimate.tv[index] = comparison.gaps[-1].estimate
-        start = self.problem.start
-        if index == 0 and not (isinstance(start, Gaussian) and start.variances.all()):
+        monitor.look(chains)
+        lower.tv[index] = max(monitor.gaps[-1].lower - self.error, monitor.unmoved[-1])
+        estimate.tv[index] = monitor.gaps[-1].estimate
+        if index == 0 and self.problem.is_singular:
             lower.kl[index] = math.inf  # the law has mass on a set that the target gives none
         else:
-            assert comparison.discriminant is not None
-            rows = comparison.discriminant.standardised(comparison.latest)
-            least, estimate.kl[index] = held_out_kl(rows, comparison.discriminant.reference.rows, risk, self.error)
+            assert monitor.discriminant is not None
+            rows = monitor.discriminant.standardised(monitor.latest)
+            least, estimate.kl[index] = held_out_kl(rows, monitor.discriminant.reference.rows, risk, self.error)
             lower.kl[index] = max(lower.kl[index], least)
         estimate.poincare[index] = _poincare_estimate(x)
         if self.axes is not None:
@@ -240,7 +238,7 @@ class Survey:
             return
         last = int(self.steps[-1])
         if problem.monotone:
-            last = min(last, int(_PATH_HORIZON * self.comparison.horizon))
+            last = min(last, int(_PATH_HORIZON * self.monitor.horizon))
         grid = np.union1d(time_grid(last), self.steps[self.steps <= last])
         bound = PathBound(problem, simulator.chains, simulator.rng, simulator.runner, self.error)
         bound.prepare(grid, self.reference.design, levels_off=False)

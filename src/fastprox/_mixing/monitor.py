@@ -18,7 +18,7 @@ _UNMOVED_SHARE = 0.05  # the test for chains that never move needs only this sma
 _HORIZON = 1.25
 
 
-class Comparison:
+class Monitor:
     """Compares the chains with the reference at each of `times` in turn. `risk` is its chance of any error at all.
 
     Attributes
