@@ -14,10 +14,11 @@ from fastprox._numerics.operators import Diagonal, Sparse
 from fastprox._prepare import geometry
 from fastprox.regression import joint
 from fastprox.regression.families.family import Weights
+from fastprox.regression.reparameterisation import factored
 from fastprox.targets.prepared import prepare
 
 pytestmark = pytest.mark.simd
-DATA = table(130).assign(block=np.arange(130) % 65, column=np.arange(130) % 66)
+DATA = table(130).assign(block=np.arange(130) % 65, column=np.arange(130) % 66, most=np.arange(130) % 100)
 PRIORS = {
     "coefficients": stats.t(4, 0.1, 2),
     "sd": stats.halfnorm(0, 1.5),
@@ -120,6 +121,7 @@ MODELS = {
     "priors at zero, far below": ("categorical", "1 + (I(-age) | h)", {"priors": {"sd": stats.expon(0, 5)}}),
     "two sets": ("gamma", "x + (x | g) + (0 + dose + age | g)", {}),
     "a row a level": ("gaussian", "x + (1 | h) + (1 | age)", {"priors": {"x": stats.halfnorm()}}),
+    "three scales alike": ("gaussian", "x + (1 | most) + (1 | age)", {}),
     "no coefficient": ("gaussian", "0 + (1 | g)", {}),
     "many crossed levels": ("poisson", "x + (x | block) + (1 | column)", {}),
     "only cutpoints": ("ordinal", "1", {}),
@@ -138,7 +140,25 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_the_change_of_variables_is_exact(name):
     family, terms, options = MODELS[name]
+    assert_exact(model_of(family, terms, DATA, **options))
+
+
+@pytest.mark.parametrize("last", [0, -1])
+@pytest.mark.parametrize(
+    "name", ["categorical", "ordinal", "nested", "three crossed", "no coefficient", "bounded", "heavy tails"]
+)
+def test_the_change_of_variables_is_exact_with_a_factor(name, last, monkeypatch):
+    monkeypatch.setattr(factored, "counts_to_try", lambda model: [last % len(model.blocks) + 1])
+    monkeypatch.setattr(
+        factored, "map_errors", lambda _, pilot: np.full(3, 0 if pilot.coordinates.laws.factor else 1e9)
+    )
+    family, terms, options = MODELS[name]
     model = model_of(family, terms, DATA, **options)
+    assert prepare(model).form.smooth.pilot.coordinates.laws.factor is not None
+    assert_exact(model)
+
+
+def assert_exact(model):
     points, steps = near_the_mode(model), 1e-5 * np.eye(model.dim)
     values, gradients = prepare(model).form.evaluate(points)
     reported = prepare(model).coordinates.leave(points)

@@ -20,6 +20,7 @@ MODELS = {
     "crossed": lambda: model_of("poisson", "x + (1 | g) + (1 | h) + (1 | dose)"),
     "centred": lambda: model_of("logistic", "age * dose + (age | g)"),
     "elliptic": lambda: model_of("gaussian", "(age | g)", priors={"sd": stats.expon()}),
+    "factored": lambda: model_of("gaussian", "x + I(g**2) + (x | g)", table(300, 4, noise=0.1)),
     "bounded": lambda: model_of("ordinal", "x + dose", priors={"x": stats.halfnorm()}),
     "many levels": lambda: model_of("gamma", "x + (1 | g/room) + (1 | w)", table(300, 60)),
     "smooths": lambda: model_of("poisson", "s(x, by=dose) + s(age) + (1 | g) + (1 | h)"),

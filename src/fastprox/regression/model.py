@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -58,6 +59,12 @@ class Grouping:
         """Each column's root mean square, or one for a column of zeros."""
         sizes = np.sqrt(np.mean(self.values**2, axis=0))
         return np.where(sizes > 0, sizes, 1)
+
+    def parents_in(self, outer: "Grouping") -> Index | None:
+        """The level of `outer` within which each of these levels lies, or None if this is not nested in it."""
+        parents = np.zeros(self.levels, np.intp)
+        parents[self.level] = outer.level
+        return parents if (parents[self.level] == outer.level).all() else None
 
     def spare_levels(self, flat_coefficients: int) -> int:
         """How many levels tell of the sd. One goes to any flat coefficient that the effects can stand in for."""
@@ -253,6 +260,11 @@ class Layout:
         parts = list(map(slice, edges, edges[1:]))
         levels = [each.levels for each in groupings]
         return tuple(map(EffectsBlock, parts, parts[len(groupings) :], levels, firsts))
+
+    @cached_property
+    def components(self) -> list[int]:
+        """The edges of the groupings' covariances among the variance components, which any dispersion leads."""
+        return list(accumulate((block.q**2 for block in self.blocks), initial=int(bool(self.family.dispersion_power))))
 
     @property
     def sds(self) -> list[int]:

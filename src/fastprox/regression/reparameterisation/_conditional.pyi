@@ -1,3 +1,6 @@
+import numpy as np
+from numpy.typing import NDArray
+
 from fastprox._native.linear import Linear
 from fastprox._validation.checks import Array
 from fastprox.regression.reparameterisation._transform import Stage
@@ -5,9 +8,21 @@ from fastprox.regression.reparameterisation._transform import Stage
 class Precisions(Stage):
     def __init__(self, previous: Stage, variances: Linear) -> None: ...
 
-class Coefficients(Stage):
+class Independent(Stage):
     def __init__(
-        self, previous: Stage, basis: Linear, weights: int, prior: Array, pull: Array, lower: Array
+        self, previous: Stage, basis: Linear, lower: Array, weights: int, prior: Array, pull: Array
+    ) -> None: ...
+
+class Factored(Stage):
+    def __init__(
+        self,
+        previous: Stage,
+        basis: Linear,
+        lower: Array,
+        entries: Linear,
+        pattern: NDArray[np.bool_],
+        covariances: list[tuple[int, int]],
+        effects: int,
     ) -> None: ...
 
 class Corrected(Linear):

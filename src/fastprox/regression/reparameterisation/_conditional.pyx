@@ -1,4 +1,6 @@
 """Stages that make coefficients and effects from standard normals, by their approximate laws given the scales."""
+import numpy as np
+
 from libc.math cimport isinf, sqrt
 
 from fastprox._native.linear cimport Linear
@@ -47,62 +49,241 @@ cdef class Precisions(Stage):
 
 
 cdef class Coefficients(Stage):
-    """The start of x is basis(v), and v comes from the start of u.
+    """The start of x is basis(v). A subclass makes the first `free` entries of v from those of u.
 
-    At the reference fit each of the first entries of v is standard normal, and the prior gives a share `prior`
-    of its precision. The data give the rest, times shared[weights + k], and `pull` on it. The remaining
-    entries are outer ones: as they are, or log(1 + exp(outer)) for a coefficient whose `lower` bound is finite.
+    The rest are outer ones: as they are, or log(1 + exp(outer)) for a coefficient whose `lower` bound is finite.
     """
 
     cdef Linear basis
-    cdef Py_ssize_t free, weights
-    cdef const double* prior
-    cdef const double* pull
+    cdef Py_ssize_t free
     cdef const double* lower
 
-    def __init__(self, Stage previous, Linear basis, Py_ssize_t weights, prior, pull, lower):
+    def __init__(self, Stage previous, Linear basis, lower, Py_ssize_t tape, Py_ssize_t scratch):
         self.basis = basis
-        self.weights = weights
-        self.free = len(prior)
-        self.prior = self.hold(prior, self.free)
-        self.pull = self.hold(pull, self.free)
-        self.lower = self.hold(lower, basis.dim - self.free)
-        self.cost = basis.cost + 2 * basis.dim
-        self.follow(previous, basis.dim, basis.dim + basis.scratch)
+        self.free = basis.dim - len(lower)
+        self.lower = self.hold(lower, len(lower))
+        self.cost += basis.cost + 2 * basis.dim
+        self.follow(previous, len(lower) + tape, basis.dim + max(basis.scratch, scratch))
 
     cdef void forward(self, const Point* point, vec* tape, vec* value, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t k
+        cdef Py_ssize_t k, count = self.basis.dim - self.free
         cdef vec* v = take(&scratch, self.basis.dim)
-        cdef vec weight, decay
-        for k in range(self.free):
-            weight = point.shared[self.weights + k]
-            tape[k] = splat(1) / root(self.prior[k] + (1 - self.prior[k]) * weight)
-            v[k] = tape[k] * fma(tape[k], self.pull[k] * (weight - 1), point.u[k])
-        for k in range(self.free, self.basis.dim):
-            if isinf(self.lower[k - self.free]):
-                v[k], tape[k] = point.outer[k], splat(1)
+        cdef vec* slope = take(&tape, count)
+        cdef const vec* outer = point.outer + self.free
+        cdef vec decay
+        for k in range(count):
+            if isinf(self.lower[k]):
+                v[self.free + k] = outer[k]
+                slope[k] = splat(1)
                 continue
-            decay = exp(-magnitude(point.outer[k]))
-            v[k] = larger(point.outer[k], splat(0)) + log1p(decay)
-            tape[k] = where(less(point.outer[k], splat(0)), decay, splat(1)) / (1 + decay)
+            decay = exp(-magnitude(outer[k]))
+            v[self.free + k] = larger(outer[k], splat(0)) + log1p(decay)
+            slope[k] = where(less(outer[k], splat(0)), decay, splat(1)) / (1 + decay)
         if value:
-            value[0] -= sum_logs(tape, self.basis.dim, 1)
+            value[0] -= sum_logs(slope, count, 1)
+        self.draw(point, v, tape, value, scratch)
         self.basis.forward(1, v, point.x, scratch)
 
     cdef void backward(self, const Point* point, vec* tape, const Point* gradient, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t k
+        cdef Py_ssize_t k, count = self.basis.dim - self.free
         cdef vec* in_v = take(&scratch, self.basis.dim)
-        cdef vec variance, mean, in_precision
+        cdef const vec* slope = take(&tape, count)
         self.basis.backward(1, gradient.x, in_v, scratch)
+        self.differentiate(point, tape, gradient, in_v, scratch)
+        for k in range(count):
+            gradient.outer[self.free + k] = in_v[self.free + k] * slope[k] - (1 - slope[k])
+
+    cdef void draw(self, const Point* point, vec* v, vec* tape, vec* value, vec* scratch) noexcept nogil:
+        """Write the free entries of v, given the others."""
+
+    cdef void differentiate(self, const Point* point, const vec* tape, const Point* gradient, vec* in_v,
+                            vec* scratch) noexcept nogil:
+        """From the gradient in the free entries of v, write that in u, and add to those in what `draw` read."""
+
+
+cdef class Independent(Coefficients):
+    """At the reference fit each free entry of v is standard normal.
+
+    The prior gives a share `prior` of its precision. The data give the rest, times shared[weights + k], and
+    `pull` on it.
+    """
+
+    cdef Py_ssize_t weights
+    cdef const double* prior
+    cdef const double* pull
+
+    def __init__(self, Stage previous, Linear basis, lower, Py_ssize_t weights, prior, pull):
+        super().__init__(previous, basis, lower, len(prior), 0)
+        self.weights = weights
+        self.prior = self.hold(prior, self.free)
+        self.pull = self.hold(pull, self.free)
+
+    cdef void draw(self, const Point* point, vec* v, vec* sd, vec* value, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef vec weight
         for k in range(self.free):
-            variance = tape[k] * tape[k]
+            weight = point.shared[self.weights + k]
+            sd[k] = splat(1) / root(self.prior[k] + (1 - self.prior[k]) * weight)
+            v[k] = sd[k] * fma(sd[k], self.pull[k] * (weight - 1), point.u[k])
+        if value:
+            value[0] -= sum_logs(sd, self.free, 1)
+
+    cdef void differentiate(self, const Point* point, const vec* sd, const Point* gradient, vec* in_v,
+                            vec* scratch) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef vec variance, mean, in_precision
+        for k in range(self.free):
+            variance = sd[k] * sd[k]
             mean = variance * self.pull[k] * (point.shared[self.weights + k] - 1)
-            in_precision = 0.5 - in_v[k] * (0.5 * tape[k] * point.u[k] + mean)
-            gradient.u[k] = tape[k] * in_v[k]
+            in_precision = 0.5 - in_v[k] * (0.5 * sd[k] * point.u[k] + mean)
+            gradient.u[k] = sd[k] * in_v[k]
             gradient.shared[self.weights + k] += variance * ((1 - self.prior[k]) * in_precision
                                                              + self.pull[k] * in_v[k])
-        for k in range(self.free, self.basis.dim):
-            gradient.outer[k] = in_v[k] * tape[k] - (1 - tape[k])
+
+
+cdef class Factored(Coefficients):
+    """The free entries of v together with the first groupings' effects, which go to x[effects:].
+
+    With z = (1, the outer entries of v, its free ones, those effects), their potential is z^T P z / 2. Each point
+    factors its own P as R^T R, with R lower triangular, and solves R z = u for the entries that are not given.
+
+    `pattern` marks the entries of R, and `entries` gives those of P, row by row. It reads the start of `shared`, but
+    with the inverse of each covariance that `covariances` lists, as its place there and its side.
+    The tape holds what it read, then R with its diagonal inverted, then z.
+    """
+
+    cdef Linear entries
+    cdef Py_ssize_t size, given, effects, groupings
+    cdef const Py_ssize_t* covariances
+    cdef const Py_ssize_t* starts
+    cdef const Py_ssize_t* columns
+    cdef const Py_ssize_t* places  # of each entry of the square, among those that are marked
+
+    def __init__(self, Stage previous, Linear basis, lower, Linear entries, pattern, covariances, Py_ssize_t effects):
+        lengths = pattern.sum(axis=1)
+        self.entries = entries
+        self.size = len(pattern)
+        self.given = 1 + len(lower)
+        self.effects = effects
+        self.groupings = len(covariances)
+        self.covariances = self.hold_indices(covariances, 2 * self.groupings)
+        self.starts = self.hold_indices(np.append(0, lengths.cumsum()), self.size + 1)
+        self.columns = self.hold_indices(pattern.nonzero()[1], entries.rows)
+        self.places = self.hold_indices(pattern.cumsum() - 1, pattern.size)
+        self.cost = entries.cost + 0.1 * lengths @ lengths
+        super().__init__(previous, basis, lower, entries.dim + entries.rows + self.size,
+                         self.size + entries.rows + 2 * entries.dim + entries.scratch)
+
+    cdef const Py_ssize_t* hold_indices(self, numbers, Py_ssize_t length) except? NULL:
+        return <const Py_ssize_t*>self.hold(np.ascontiguousarray(numbers, np.intp).view(float), length)
+
+    cdef inline Py_ssize_t source(self, Py_ssize_t j) noexcept nogil:
+        """The entry of u that makes z[j]."""
+        return j - self.given if j <= self.basis.dim else j - 1 - self.basis.dim + self.effects
+
+    cdef void draw(self, const Point* point, vec* v, vec* tape, vec* value, vec* scratch) noexcept nogil:
+        cdef Py_ssize_t j, at, q, diagonal
+        cdef vec* weights = take(&tape, self.entries.dim)
+        cdef vec* factor = take(&tape, self.entries.rows)
+        cdef vec* z = take(&tape, self.size)
+        cdef vec total, product = splat(1)
+        copy(weights, point.shared, self.entries.dim)
+        for j in range(self.groupings):
+            at = self.covariances[2 * j]
+            q = self.covariances[2 * j + 1]
+            inverse_factor(q, weights + at, scratch)
+            gram(q, scratch, weights + at)
+        self.entries.forward(1, weights, factor, scratch)
+        for j in reversed(range(self.given, self.size)):
+            self.eliminate(j, factor)
+        z[0] = splat(1)
+        copy(z + 1, v + self.free, self.given - 1)
+        for j in range(self.given, self.size):
+            diagonal = self.starts[j + 1] - 1
+            total = point.u[self.source(j)]
+            for at in range(self.starts[j], diagonal):
+                total = fma(-factor[at], z[self.columns[at]], total)
+            z[j] = total * factor[diagonal]
+            product = product * factor[diagonal]
+            if value and (j % FACTORS == 0 or j == self.size - 1):
+                value[0] -= log(product)
+                product = splat(1)
+        copy(v, z + self.given, self.free)
+        copy(point.x + self.effects, z + 1 + self.basis.dim, self.size - 1 - self.basis.dim)
+
+    cdef void eliminate(self, Py_ssize_t j, vec* factor) noexcept nogil:
+        """Turn row j of P into that of R, and take its square from the earlier rows."""
+        cdef Py_ssize_t a, b, count = self.starts[j + 1] - self.starts[j] - 1
+        cdef const Py_ssize_t* columns = self.columns + self.starts[j]
+        cdef const Py_ssize_t* places
+        cdef vec* row = factor + self.starts[j]
+        cdef vec entry, inverse = splat(1) / root(row[count])
+        row[count] = inverse
+        for a in range(count):
+            entry = row[a] * inverse
+            row[a] = entry
+            places = self.places + columns[a] * self.size
+            for b in range(a + 1):
+                factor[places[columns[b]]] = fma(-entry, row[b], factor[places[columns[b]]])
+
+    cdef void differentiate(self, const Point* point, const vec* tape, const Point* gradient, vec* in_v,
+                            vec* scratch) noexcept nogil:
+        cdef Py_ssize_t j, at, q, diagonal
+        cdef const vec* weights = tape
+        cdef const vec* factor = weights + self.entries.dim
+        cdef const vec* z = factor + self.entries.rows
+        cdef vec* in_z = take(&scratch, self.size)
+        cdef vec* in_factor = take(&scratch, self.entries.rows)
+        cdef vec* in_weights = take(&scratch, self.entries.dim)
+        cdef vec in_u
+        in_z[0] = splat(0)
+        copy(in_z + 1, in_v + self.free, self.given - 1)
+        copy(in_z + self.given, in_v, self.free)
+        copy(in_z + 1 + self.basis.dim, gradient.x + self.effects, self.size - 1 - self.basis.dim)
+        for j in reversed(range(self.given, self.size)):
+            diagonal = self.starts[j + 1] - 1
+            in_u = factor[diagonal] * in_z[j]
+            gradient.u[self.source(j)] = in_u
+            in_factor[diagonal] = fma(-in_u, z[j], factor[diagonal])
+            for at in range(self.starts[j], diagonal):
+                in_z[self.columns[at]] -= in_u * factor[at]
+                in_factor[at] = -in_u * z[self.columns[at]]
+        copy(in_v + self.free, in_z + 1, self.given - 1)
+        fill(in_factor, 0, self.starts[self.given])
+        for j in range(self.given, self.size):
+            self.undo_elimination(j, factor, in_factor)
+        self.entries.backward(1, in_factor, in_weights, scratch)
+        for j in range(self.groupings):
+            at = self.covariances[2 * j]
+            q = self.covariances[2 * j + 1]
+            sandwich(q, weights + at, in_weights + at, scratch)
+            for at in range(at, at + q * q):
+                in_weights[at] = -in_weights[at]
+        for j in range(self.entries.dim):
+            gradient.shared[j] += in_weights[j]
+
+    cdef void undo_elimination(self, Py_ssize_t j, const vec* factor, vec* gradient) noexcept nogil:
+        """Turn the gradient in row j of R into that in row j of P, given those in the earlier rows of P."""
+        cdef Py_ssize_t a, b, count = self.starts[j + 1] - self.starts[j] - 1
+        cdef const Py_ssize_t* columns = self.columns + self.starts[j]
+        cdef const Py_ssize_t* places
+        cdef const vec* row = factor + self.starts[j]
+        cdef vec* in_row = gradient + self.starts[j]
+        cdef vec total, own, earlier
+        for a in range(count):
+            places = self.places + columns[a] * self.size
+            own = row[a]
+            total = splat(0)
+            for b in range(a + 1):
+                earlier = gradient[places[columns[b]]]
+                total = fma(earlier, row[b], total)
+                in_row[b] = fma(-earlier, own, in_row[b])
+            in_row[a] -= total
+        total = in_row[count]
+        for a in range(count):
+            in_row[a] = in_row[a] * row[count]
+            total = fma(-in_row[a], row[a], total)
+        in_row[count] = 0.5 * row[count] * total
 
 
 cdef vec sum_logs(const vec* numbers, Py_ssize_t count, Py_ssize_t stride) noexcept nogil:
@@ -224,7 +405,8 @@ cdef class Effects(Stage):
             u = u + q
             c = c + q
             b = b + q
-            information, inverse = information + q * q, inverse + q * q
+            information = information + q * q
+            inverse = inverse + q * q
 
     cdef vec differentiate(self, const vec* u, vec weight, const vec* c, const vec* inverse, const vec* in_b,
                            vec* in_u, vec* in_c, vec* in_precision, vec* scratch) noexcept nogil:
@@ -265,7 +447,8 @@ cdef class Effects(Stage):
             in_b = in_b + q
             in_u = in_u + q
             in_c = in_c + q
-            information, inverse = information + q * q, inverse + q * q
+            information = information + q * q
+            inverse = inverse + q * q
         return in_weight
 
 

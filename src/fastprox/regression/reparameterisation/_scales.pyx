@@ -77,27 +77,28 @@ cdef class Marginals(Stage):
 cdef class Polar(Stage):
     """Rewrite, in place, the log of two sds' root sum of squares and the log of their ratio as their own logs.
 
-    The Jacobian is one. Where most levels have a single row, the data fix little but the first of those.
+    The sd at `ratio` is its numerator. The Jacobian is one. Where most levels have a single row, or a single level of
+    a nested grouping, the data fix little but that sum.
     """
 
-    cdef Py_ssize_t noise, sd
+    cdef Py_ssize_t length, ratio
 
-    def __init__(self, Stage previous, Py_ssize_t noise, Py_ssize_t sd):
-        self.noise = noise
-        self.sd = sd
+    def __init__(self, Stage previous, Py_ssize_t length, Py_ssize_t ratio):
+        self.length = length
+        self.ratio = ratio
         self.cost = 5
         self.follow(previous, 1, 0)
 
     cdef void forward(self, const Point* point, vec* share, vec* value, vec* scratch) noexcept nogil:
         cdef vec* u = point.outer
-        cdef vec ratio = exp(2 * u[self.sd])
-        share[0] = ratio / (1 + ratio)
-        u[self.noise] -= 0.5 * log1p(ratio)
-        u[self.sd] += u[self.noise]
+        cdef vec square = exp(2 * u[self.ratio])
+        share[0] = square / (1 + square)
+        u[self.length] -= 0.5 * log1p(square)
+        u[self.ratio] += u[self.length]
 
     cdef void backward(self, const Point* point, vec* share, const Point* gradient, vec* scratch) noexcept nogil:
-        gradient.outer[self.noise] += gradient.outer[self.sd]
-        gradient.outer[self.sd] -= share[0] * gradient.outer[self.noise]
+        gradient.outer[self.length] += gradient.outer[self.ratio]
+        gradient.outer[self.ratio] -= share[0] * gradient.outer[self.length]
 
 
 cdef class Ceiling(Stage):

@@ -88,13 +88,25 @@ class Approximation:
         return np.concatenate([np.arange(self.parts[at].start, self.parts[at].stop) for at in groupings])
 
     def by_grouping(self, groupings: Sequence[int], rows: Array) -> dict[int, Array]:
-        edges = np.cumsum([self.parts[at].stop - self.parts[at].start for at in groupings])
+        edges = np.cumsum([self.parts[at].stop - self.parts[at].start for at in groupings], dtype=np.intp)
         return dict(zip(groupings, np.split(rows, edges)[:-1], strict=True))
 
     def move_to(self, x: Array) -> None:
         """Centre the laws on x, which has the same scales and is near enough to share the curvature."""
         self.x = x
         self.z = self.model.priors.standardised(x)
+
+    @property
+    def prior_slope(self) -> Array:
+        """The priors' gradient in the whitened coefficients."""
+        return self.problem.prior.adjoint(self.stiffness * self.z)
+
+    @cached_property
+    def followed(self) -> Array:
+        """The matrix from x to the whitened coefficients that effects follow. They do not follow a loose one."""
+        matrix = self.problem.contract.array.copy()
+        matrix[:, self.problem.position[self.problem.loose]] = 0
+        return matrix
 
     def coefficient_law(self, widths: Array) -> tuple[CoefficientLaw, Array]:
         """The coefficients' law, and its rows of `relative_variances`.
@@ -105,16 +117,18 @@ class Approximation:
         centre = self.x[: problem.expand.shape[0]].copy()
         if problem.anchor is not None:
             centre[self.model.parameters] = centre[problem.position[-1]]
-        pull = problem.prior.adjoint(self.stiffness * self.z)
+        pull = self.prior_slope
         if not problem.is_dense:
             scale = (self.marginal.array + self.prior_precision) ** -0.5
             scaled = Sparse(problem.expand.array.multiply(scale).tocsr())
             rows = self.relative_variances(self.marginal.array * scale**2, {}, 1)
             return CoefficientLaw(scaled, centre, self.prior_precision * scale**2, pull * scale), rows
-        root = self._root @ self._axes()
+        root = self._root
+        groupings = range(len(self.parts))
+        root = root @ self.axes(root.T @ self.marginal.array @ root, self.by_grouping(groupings, self.response @ root))
         data = np.einsum("jk,jk->k", root, self.marginal.array @ root)
         prior = np.einsum("jk,jk->k", root, self.prior_precision @ root).clip(0, 1)
-        responses = {index: self.response[part] @ root for index, part in enumerate(self.parts)}
+        responses = self.by_grouping(groupings, self.response @ root)
         basis = problem.expand.array @ root
         if len(widths):
             outer = problem.position[problem.outer]
@@ -140,17 +154,16 @@ class Approximation:
             columns[:, at] = widths[at] * (np.arange(len(columns)) == outer[at])
         return columns
 
-    def _axes(self) -> Array:
-        """Turn the whitened coefficients so that those whose variance depends on uncertain scales stand apart."""
-        noise = self._root.T @ self.marginal.array @ self._root
+    def axes(self, precision: Array, responses: dict[int, Array]) -> Array:
+        """Turn some whitened estimates so that those whose variance depends on uncertain scales stand apart.
+
+        The data give them this `precision`, and `responses[t]` is how grouping t's effects answer each.
+        """
         rows = len(self.model.data)
-        sensitivity = noise / rows
-        counts = [block.levels for block in self.model.blocks]
-        curves = len(self.model.data.curves)
-        counts[:curves] = [_KNOWN_BENDS] * curves
-        for count, part, precision in zip(counts, self.parts, self.precisions, strict=True):
-            response = self.response[part] @ self._root
-            sensitivity += response.T @ times_each_level(precision, response) * (1 / count - 1 / rows)
+        sensitivity = precision / rows
+        for index, response in responses.items():
+            count = _KNOWN_BENDS if index < len(self.model.data.curves) else self.model.blocks[index].levels
+            sensitivity += response.T @ times_each_level(self.precisions[index], response) * (1 / count - 1 / rows)
         return np.linalg.eigh(sensitivity)[1]
 
     def relative_variances(self, precision: Array, responses: dict[int, Array], pooled: int) -> Array:

@@ -10,10 +10,11 @@ from fastprox._validation.checks import Array
 from fastprox.regression.model import Index
 from fastprox.regression.reparameterisation.approximation import Approximation
 from fastprox.regression.reparameterisation.coordinates import ConditionalLaws, EffectLaw, GroupingLaw, to_slots
+from fastprox.regression.reparameterisation.factored import factored_law
 from fastprox.regression.reparameterisation.solvers import compact, dense, diagonal_blocks, times_each_level
 
 # A crossed grouping of up to this many levels is turned, which takes a solve for each level and their square in each
-# gradient. With many more, that costs as much as the leaps that it saves.
+# gradient. With many more, that costs as much as the leaps that it saves. No one turn suits several effects a level.
 _MOST_TURNED = 64
 
 
@@ -30,14 +31,18 @@ class GroupingInformation(NamedTuple):
     variance: Array
 
 
-def conditional_laws(fit: Approximation, widths: Array) -> ConditionalLaws:
+def conditional_laws(fit: Approximation, widths: Array, factored: int) -> ConditionalLaws:
+    """The first `factored` groupings are drawn together with the coefficients, and the rest one after another."""
     coefficients, variances = fit.coefficient_law(widths)
-    groupings = []
-    for index, block in enumerate(fit.model.blocks):
+    factor = None
+    if factored:
+        factor, variances = factored_law(fit, coefficients, factored)
+    groupings = [GroupingLaw(())] * factored
+    for index, block in list(enumerate(fit.model.blocks))[factored:]:
         is_curve = index < len(fit.model.data.curves)
         parents = {} if is_curve else _nested_in(fit, index)
         is_crossed = len(parents) < len(fit.parts) - index - 1
-        if is_curve or (is_crossed and block.levels <= _MOST_TURNED):
+        if is_curve or (is_crossed and block.q == 1 and block.levels <= _MOST_TURNED):
             grouping, variance = _turned_law(fit, index, [0, block.levels] if is_curve else [0, 1, block.levels])
         elif is_crossed:
             grouping, variance = _crossed_law(fit, index, _integrate_nested(fit, index, parents))
@@ -46,9 +51,8 @@ def conditional_laws(fit: Approximation, widths: Array) -> ConditionalLaws:
             grouping = GroupingLaw((_effect_law(fit, index, fit.x[block.effects], information, mixed, earlier),))
         groupings.append(grouping)
         variances = np.vstack([variances, variance])
-    return ConditionalLaws(
-        coefficients, tuple(groupings), Dense(np.ascontiguousarray(variances[:, 1:])), variances[:, 0].copy()
-    )
+    factors = Dense(np.ascontiguousarray(variances[:, 1:]))
+    return ConditionalLaws(coefficients, tuple(groupings), factors, variances[:, 0].copy(), factor)
 
 
 def _effect_law(
@@ -66,11 +70,9 @@ def _effect_law(
     `low_rank` is a pair of factors that is added to `earlier`. `contrasts` are further slots that `earlier` reads.
     """
     model = fit.model
-    contract = fit.problem.contract
     before = np.append(fit.x[: model.blocks[index].effects.start], [] if contrasts is None else contrasts)
     matrix: Any = np.zeros((len(mixed), model.population))
-    matrix[:, : contract.shape[1]] = -contract.adjoint(mixed)
-    matrix[:, fit.problem.position[fit.problem.loose]] = 0  # effects do not follow a heavy-tailed coefficient
+    matrix[:, : fit.followed.shape[1]] = -mixed @ fit.followed
     if isinstance(earlier, np.ndarray):
         matrix = np.hstack([matrix, -earlier])
     elif earlier is not None:
@@ -127,13 +129,8 @@ def _turned_law(fit: Approximation, index: int, edges: list[int]) -> tuple[Group
 def _nested_in(fit: Approximation, index: int) -> dict[int, Index]:
     """For each later grouping whose every level lies within one level of this one, those outer levels."""
     groupings = fit.problem.joint.data.groupings
-    parents = {}
-    for later in range(index + 1, len(groupings)):
-        parent = np.zeros(groupings[later].levels, np.intp)
-        parent[groupings[later].level] = groupings[index].level
-        if (parent[groupings[later].level] == groupings[index].level).all():
-            parents[later] = parent
-    return parents
+    found = {later: groupings[later].parents_in(groupings[index]) for later in range(index + 1, len(groupings))}
+    return {later: parents for later, parents in found.items() if parents is not None}
 
 
 def _integrate_nested(fit: Approximation, index: int, parents: dict[int, Index]) -> GroupingInformation:

@@ -5,11 +5,13 @@ on, each entry has the same place as the entry of x that it makes.
 """
 
 import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastprox._native.density import Density
 from fastprox._native.linear import Linear
@@ -23,12 +25,27 @@ from fastprox.regression.reparameterisation.marginals import Marginals
 
 
 class CoefficientLaw(NamedTuple):
-    """The coefficients' law given the scales. `_conditional.Coefficients` explains the fields."""
+    """The coefficients' law given the scales. `_conditional.Independent` explains the fields."""
 
     basis: Operator
     centre: Array
     prior: Array
     pull: Array
+
+
+class FactoredLaw(NamedTuple):
+    """The law of `_conditional.Factored`. Its entries of P are `matrix` times what it reads, plus `shift`."""
+
+    pattern: NDArray[np.bool_]
+    matrix: Operator
+    shift: Array
+
+    def sweeps(self, given: int) -> list[Index]:
+        """The entries of z after the `given` ones, counted from there, in sets that depend only on earlier sets."""
+        depths = np.zeros(len(self.pattern) - given, np.intp)
+        for at, row in enumerate(self.pattern[given:, given:]):
+            depths[at] = depths[row].max() + 1
+        return [np.flatnonzero(depths == depth) for depth in np.unique(depths)]
 
 
 class EffectLaw(NamedTuple):
@@ -58,6 +75,12 @@ class GroupingLaw(NamedTuple):
     pivot: int | None = None
     rotation: Array | None = None
 
+    def with_slots(self, block: EffectsBlock, x: Array) -> Array:
+        """The rows x, with this grouping's effects overwritten by what its parts draw."""
+        slots = to_slots(x[:, block.effects].T, block.levels, self.pivot).T
+        x[:, block.effects] = slots if self.rotation is None else slots @ self.rotation
+        return x
+
 
 def to_slots(effects: Array, levels: int, pivot: int | None) -> Array:
     """Undo `_conditional.Reflection` on each column of a (levels q, columns) array."""
@@ -73,12 +96,16 @@ def to_slots(effects: Array, levels: int, pivot: int | None) -> Array:
 
 
 class ConditionalLaws(NamedTuple):
-    """`variances` and `constant` give the relative variance of each free coefficient, then of each `EffectLaw`."""
+    """`variances` and `constant` give the relative variance of each free coefficient, then of each `EffectLaw`.
+
+    A `factor` draws the coefficients, by relative variances of its own, and the groupings whose laws have no parts.
+    """
 
     coefficients: CoefficientLaw
     groupings: tuple[GroupingLaw, ...]
     variances: Operator
     constant: Array
+    factor: FactoredLaw | None
 
 
 class Centring(NamedTuple):
@@ -124,8 +151,8 @@ class Chart(NamedTuple):
         The entries of x that are outer coefficients, since they are bounded or have heavy tails, and their units.
     centrings : tuple
         One for each grouping, or None.
-    is_polar : bool
-        The noise and the last quantity of the population, an sd, have polar coordinates.
+    polar : (pairs, 2) array
+        The places of scales that have polar coordinates, as `_scales.Polar` takes them in turn.
     """
 
     anchor: int | None
@@ -133,7 +160,7 @@ class Chart(NamedTuple):
     outer: Index
     widths: Array
     centrings: tuple[Centring | None, ...]
-    is_polar: bool
+    polar: Index
 
     def ceilings(self, model: Model) -> dict[int, float]:
         """For each entry of u that makes a quantity with an upper bound, the value at which it would pass that."""
@@ -157,10 +184,9 @@ class Chart(NamedTuple):
             for at, ceiling in self.ceilings(model).items():
                 column = outer[:, at - model.population]
                 column -= np.log(-np.expm1(column - ceiling))
-            noise = len(self.outer)
-            if self.is_polar:
-                outer[:, -1] -= outer[:, noise]
-                outer[:, noise] += np.logaddexp(0, 2 * outer[:, -1]) / 2
+            for length, ratio in self.polar[::-1] - model.population:
+                outer[:, ratio] -= outer[:, length]
+                outer[:, length] += np.logaddexp(0, 2 * outer[:, ratio]) / 2
         return outer
 
 
@@ -207,15 +233,15 @@ class Conditional(Coordinates):
         start = model.parameters.start
         power = model.family.dispersion_power
         stage = self.marginals.compile(self.outer.start, self.mixing)
-        if chart.is_polar:
-            stage = _scales.Polar(stage, start, model.population - 1)
+        for length, ratio in chart.polar:
+            stage = _scales.Polar(stage, length, ratio)
         for at, ceiling in chart.ceilings(model).items():
             stage = _scales.Ceiling(stage, at, ceiling)
         if power:
             stage = _scales.Dispersion(stage, start, start, model.lower[start], power)
         for at in model.unordered[bool(power) :]:
             stage = _scales.Parameter(stage, at, *_origin_and_unit(model, at))
-        components = list(itertools.accumulate((block.q**2 for block in model.blocks), initial=int(bool(power))))
+        components = model.components
         for block, centring, component in zip(model.blocks, chart.centrings, components, strict=False):
             at = block.scales.start
             lower = model.lower[block.scales][: block.q]
@@ -227,10 +253,18 @@ class Conditional(Coordinates):
         stage = _conditional.Precisions(stage, laws.variances.compile(laws.constant))
         basis, centre, prior, pull = laws.coefficients
         lower = model.lower[chart.outer]
-        stage = _conditional.Coefficients(stage, basis.compile(centre), components[-1], prior, pull, lower)
+        if laws.factor is None:
+            stage = _conditional.Independent(stage, basis.compile(centre), lower, components[-1], prior, pull)
+            weights = itertools.count(components[-1] + len(prior))
+        else:
+            pattern, matrix, shift = laws.factor
+            count = sum(not law.parts for law in laws.groupings)
+            covariances = [(at, block.q) for at, block in zip(components, model.blocks[:count], strict=False)]
+            factor = matrix.compile(shift), pattern, covariances, model.population
+            stage = _conditional.Factored(stage, basis.compile(centre), lower, *factor)
+            weights = itertools.count(matrix.shape[1])
         if chart.anchor is not None:
             stage = _scales.Cutpoints(stage, start + 1, start, model.upper[model.parameters], chart.anchor)
-        weights = itertools.count(components[-1] + len(prior))
         for block, component, (parts, pivot, rotation) in zip(model.blocks, components, laws.groupings, strict=False):
             kind = _conditional.SingleEffects if block.q == 1 else _conditional.Effects
             for part in parts:
@@ -243,20 +277,15 @@ class Conditional(Coordinates):
         return stage
 
     def enter(self, x: Array) -> Array:
-        """Given the outer entries, each stage is affine in its own, so `leave` shows how to invert it."""
+        """Given the outer entries, the map is affine and triangular, so `leave` shows how to invert it."""
         points = np.reshape(x, (-1, self.model.dim))
         u = np.zeros(points.shape)
-        free = self.outer.start
         u[:, self.outer] = self.marginals.enter(self.chart.enter(self.model, points))
         u = self.unmixed(u)
-        if free:
+        for places, read in self._sweeps():
             at_zero = self.leave(u)
-            u[:, :free] = 1
-            per_unit = self._along_basis(self.leave(u) - at_zero)
-            u[:, :free] = self._along_basis(points - at_zero) / per_unit
-        for block, law in zip(self.model.blocks, self.laws.groupings, strict=True):
-            for part in law.parts:
-                self._enter_levels(u, points, block, law, part)
+            u[:, places] = 1
+            u[:, places] = read(points - at_zero)[:, places] / read(self.leave(u) - at_zero)[:, places]
         return u.reshape(np.shape(x))
 
     def unmixed(self, v: Array) -> Array:
@@ -266,29 +295,26 @@ class Conditional(Coordinates):
             u[:, self.outer] = v[:, self.outer] @ np.linalg.inv(self.mixing).T
         return u
 
-    def _enter_levels(self, u: Array, x: Array, block: EffectsBlock, law: GroupingLaw, part: EffectLaw) -> None:
-        """Fill in u for one part's levels, whose q by q systems are separate."""
-        count, start = part.matrix.shape
-        own = slice(start, start + count)
-        shape = (len(u), count // block.q, block.q)
-
-        def slots(x: Array) -> Array:
-            rows = to_slots(x[:, block.effects].T, block.levels, law.pivot).T
-            rows = rows if law.rotation is None else rows @ law.rotation
-            return rows[:, start - block.effects.start :][:, :count].reshape(shape)
-
-        at_zero = slots(self.leave(u))
-        columns = []
-        for unit in np.eye(block.q):
-            u[:, own] = np.tile(unit, shape[1])
-            columns.append(slots(self.leave(u)) - at_zero)
-        u[:, own] = np.linalg.solve(np.stack(columns, axis=-1), (slots(x) - at_zero)[..., None]).reshape(len(u), -1)
+    def _sweeps(self) -> Iterator[tuple[Index, Callable[[Array], Array]]]:
+        """Sets of entries of u, in order. Each has a linear function of x, in which those move only their own."""
+        free = self.outer.start
+        if self.laws.factor is not None:
+            places = np.delete(np.arange(self.model.dim), self.outer)
+            for some in self.laws.factor.sweeps(1 + len(self.chart.outer)):
+                yield places[some], self._along_basis
+        elif free:
+            yield np.arange(free), self._along_basis
+        for block, law in zip(self.model.blocks, self.laws.groupings, strict=True):
+            for count, start in (part.matrix.shape for part in law.parts):
+                for effect in reversed(range(block.q)):
+                    yield np.arange(start + effect, start + count, block.q), partial(law.with_slots, block)
 
     def _along_basis(self, move: Array) -> Array:
-        """The free entries of v that move the coefficients so."""
-        return self._square_basis.solve(move[:, self.chart.position])[:, : self.outer.start]
+        """A move in x, with its coefficients overwritten by the move in v that makes them."""
+        move[:, : len(self.chart.position)] = self._square_basis.solve(move[:, self.chart.position])
+        return move
 
-    @property
+    @cached_property
     def _square_basis(self) -> Operator:
         return operator_of(self.laws.coefficients.basis.array[self.chart.position]).simplified()
 
@@ -325,13 +351,13 @@ def _enter_parameters(model: Model, x: Array) -> Array:
 def _enter_covariance(block: EffectsBlock, covariance: Array, lower: Array) -> Array:
     """The log sds, then for each pair (a, b) the inverse tanh of their correlation given the effects before a."""
     rest = covariance
-    partial = np.empty_like(covariance)
+    correlations = np.empty_like(covariance)
     for a in range(block.q - 1):
         sd = np.sqrt(np.einsum("nbb->nb", rest))
-        partial[:, a] = rest[:, a] / sd / sd[:, a, None]
+        correlations[:, a] = rest[:, a] / sd / sd[:, a, None]
         rest = rest - rest[:, :, a, None] * rest[:, None, a] / rest[:, a, a, None, None]
     log_sds = np.log(np.sqrt(np.einsum("naa->na", covariance)) - lower)
-    return np.column_stack([log_sds, *(np.arctanh(partial[:, a, b]) for a, b in block.pairs)])
+    return np.column_stack([log_sds, *(np.arctanh(correlations[:, a, b]) for a, b in block.pairs)])
 
 
 def _jacobian_powers(block: EffectsBlock) -> Array:

@@ -8,14 +8,16 @@ The priors' kinks are rounded off, since a mode often lies on one, where the cur
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fastprox._validation.checks import Array
 from fastprox.regression.joint import Joint, Smoothed, normal_offsets
-from fastprox.regression.model import EffectsBlock, Model
+from fastprox.regression.model import EffectsBlock, Index, Model
 from fastprox.regression.priors import Law
-from fastprox.regression.reparameterisation import modes, propriety
+from fastprox.regression.reparameterisation import factored, modes, propriety
+from fastprox.regression.reparameterisation.approximation import Approximation
 from fastprox.regression.reparameterisation.conditionals import conditional_laws
 from fastprox.regression.reparameterisation.coordinates import Centring, Chart, Conditional
 from fastprox.regression.reparameterisation.least_squares import WeightedLeastSquares
@@ -43,11 +45,37 @@ _LOOSE = 7
 # With fewer rows to a level than this, an intercept's sd is hard to tell from the noise. With two rows, the differences
 # within levels fix the noise.
 _FEW_ROWS = 1.5
+_FEW_INNER = 1.7  # likewise for the levels of a nested grouping, which are less even
 # An sd has a wide range if, at the normal quantile _UPPER, it is over _WIDE times its mode.
 _UPPER = 1.5
 _WIDE = 5
 # A first guess stays this share of its range below an upper bound, where its coordinate is not yet flat.
 _MARGIN = 0.1
+
+
+class Round(NamedTuple):
+    """What a round found. `potential` is that of the pilot's u, and `fit_scales` explains `distance`."""
+
+    approximation: Approximation
+    pilot: Pilot
+    potential: Smoothed
+    distance: float
+
+    def log_mass(self) -> float:
+        """Laplace's estimate of the log mass of this mode."""
+        volume = self.pilot.coordinates.log_volume - np.linalg.slogdet(self.pilot.curvature)[1] / 2
+        return volume - self.potential.values(self.pilot.centre[None])[0]
+
+    def with_marginals(self) -> Pilot:
+        """The pilot, with maps that make each outer coordinate nearly standard normal."""
+        pilot = self.pilot
+        outer = pilot.coordinates.outer
+        centre = pilot.centre.copy()
+        unit = np.sqrt(np.diag(pilot.curvature))
+        marginals = Marginals.fitted(self.potential, centre, outer, 1 / unit)
+        centre[outer] = 0
+        coordinates = replace(pilot.coordinates, marginals=marginals)
+        return Pilot(coordinates, pilot.squares, centre, pilot.curvature / unit / unit[:, None])
 
 
 def fit_pilot(joint: Joint) -> Pilot:
@@ -69,47 +97,71 @@ def _fit(problem: WeightedLeastSquares) -> Pilot:
     """Fit by Laplace's method, move to the heaviest mode, refine by variational rounds, and fit the marginal maps."""
     joint = problem.joint
     model = problem.model
-    x, widths = _first_guess(problem)
+    first, widths = _first_guess(problem)
     pairs = zip(model.blocks, joint.data.groupings, strict=True)
     centrings = tuple(_centring(model, block, grouping.values) for block, grouping in pairs)
     outer = problem.position[problem.outer]
-    chart = Chart(problem.anchor, problem.position, outer, widths, centrings, _is_polar(joint))
+    chart = Chart(problem.anchor, problem.position, outer, widths, centrings, _polar_pairs(joint))
     is_refined = bool(model.blocks) and not model.family.is_squares
     # Variational rounds need only a rough start. But a fit that shows vanishing noise, or is weighed, must settle.
     is_rough = is_refined and model.family.is_log_concave and not (model.family.noise_can_vanish or model.data.curves)
-    pilot, potential = _laplace_fit(problem, chart, x, checks_propriety=True, is_rough=is_rough)
-    starts = _starts_in_other_modes(problem, pilot.point, x)
-    if starts and is_rough:
-        pilot, potential = _laplace_fit(problem, chart, pilot.point)
-        starts = _starts_in_other_modes(problem, pilot.point, x)
-    propriety.check_tails(problem, pilot.point)
-    propriety.check_noise_is_told_apart(model, pilot.point)
-    fits = [(pilot, potential)]
-    starts += _starts_from_other_rows(joint, pilot.point)
-    fits += [_laplace_fit(problem, chart, start) for start in starts]
-    if not model.family.is_log_concave:
-        best = max(fits, key=lambda fit: _log_mass(*fit))[0]
-        fits += [_laplace_fit(problem, chart, start) for start in modes.starts_heeding_one_row(joint, best)]
-    if len(fits) > 1:
-        pilot, potential = fits[modes.heaviest_mode([each for each, _ in fits], [_log_mass(*fit) for fit in fits])]
-    other_modes = tuple(other.point for other, _ in fits if other is not pilot)
-    propriety.check_noise_is_held(joint, potential.density, pilot.centre)
-    x = pilot.point
-    spread = potential.offsets
-    offsets = potential.offsets
+    found, other_modes = _heaviest_fit(problem, chart, first, is_rough)
+    propriety.check_noise_is_held(found.pilot, found.potential.density)
+    spread = offsets = found.potential.offsets
     if is_refined:
         offsets = normal_offsets(model.dim, model.population)
         for _ in range(_VARIATIONAL_ROUNDS):
-            spread = pilot.coordinates.leave(pilot.centre + offsets) - x
-            pilot, potential, distance = _round(problem, chart, x, x, spread, offsets)
-            x = pilot.point
-            if distance < 1:
+            x = found.pilot.point
+            spread = found.pilot.coordinates.leave(found.pilot.centre + offsets) - x
+            found = _round(fit_given_scales(problem, x, spread), chart, x, offsets)
+            if found.distance < 1:
                 break
-    pilot = _with_marginals(pilot, potential)
+    x = found.pilot.point
+    pilot = found.with_marginals()
     upper = _with_upper_sds(pilot)
     if upper is not None:
-        pilot = _with_marginals(*_round(problem, chart, upper, x, spread, offsets)[:2])
+        found = _round(fit_given_scales(problem, upper, spread), chart, x, offsets)
+        pilot = found.with_marginals()
+    if model.blocks:
+        pilot = _with_factor(pilot, found, x)
     return replace(pilot, other_modes=other_modes)
+
+
+def _with_factor(pilot: Pilot, found: Round, guess: Array) -> Pilot:
+    """The pilot, or one whose first groupings are drawn together with the coefficients if that is far better."""
+    fit = found.approximation
+    errors = factored.map_errors(fit.problem.joint, pilot)
+    for count in factored.counts_to_try(fit.model):
+        if factored.repays(fit, count, errors[count - 1]):
+            other = _round(fit, pilot.coordinates.chart, guess, found.potential.offsets, count).with_marginals()
+            left = factored.map_errors(fit.problem.joint, other)
+            if left[count - 1] < errors[count - 1] / 2:
+                pilot = other
+                errors = left
+    return pilot
+
+
+def _heaviest_fit(
+    problem: WeightedLeastSquares, chart: Chart, first: Array, is_rough: bool
+) -> tuple[Round, tuple[Array, ...]]:
+    """The fit of the heaviest mode that is found from the `first` guess or elsewhere, and the other fits' points."""
+    joint = problem.joint
+    model = problem.model
+    found = _laplace_fit(problem, chart, first, checks_propriety=True, is_rough=is_rough)
+    starts = _starts_in_other_modes(problem, found.pilot.point, first)
+    if starts and is_rough:
+        found = _laplace_fit(problem, chart, found.pilot.point)
+        starts = _starts_in_other_modes(problem, found.pilot.point, first)
+    propriety.check_tails(problem, found.pilot.point)
+    propriety.check_noise_is_told_apart(model, found.pilot.point)
+    starts += _starts_from_other_rows(joint, found.pilot.point)
+    fits = [found, *(_laplace_fit(problem, chart, start) for start in starts)]
+    if not model.family.is_log_concave:
+        best = max(fits, key=Round.log_mass).pilot
+        fits += [_laplace_fit(problem, chart, start) for start in modes.starts_heeding_one_row(joint, best)]
+    if len(fits) > 1:
+        found = fits[modes.heaviest_mode([fit.pilot for fit in fits], [fit.log_mass() for fit in fits])]
+    return found, tuple(fit.pilot.point for fit in fits if fit is not found)
 
 
 def _starts_in_other_modes(problem: WeightedLeastSquares, x: Array, first: Array) -> list[Array]:
@@ -178,67 +230,40 @@ def _check_size(model: Model) -> None:
 
 def _laplace_fit(
     problem: WeightedLeastSquares, chart: Chart, x: Array, checks_propriety: bool = False, is_rough: bool = False
-) -> tuple[Pilot, Smoothed]:
-    """Rounds from the (dim,) point x until the scales settle. It returns the last pilot, and the potential of its u."""
+) -> Round:
+    """The last of the rounds that go from the (dim,) point x until the scales settle."""
     none = np.zeros((1, len(x)))
     masses = []
     for round_ in range(_ROUNDS):
-        pilot, potential, distance = _round(problem, chart, x, x, none, none, checks_propriety and round_ == 0)
-        x = pilot.point
+        found = _round(fit_given_scales(problem, x, none, checks_propriety and round_ == 0), chart, x, none)
+        x = found.pilot.point
         propriety.check_noise(problem.joint, x)
-        if distance < (np.inf if is_rough else 1):
+        if found.distance < (np.inf if is_rough else 1):
             break
         if problem.model.data.curves:
             # Curves that can stand in for one another may pass a wave back and forth for ever.
-            masses.append(_log_mass(pilot, potential))
-            if round_ >= _CIRCLING and abs(masses[-1] - max(masses[:-1])) < len(pilot.curvature) / 2:
+            masses.append(found.log_mass())
+            if round_ >= _CIRCLING and abs(masses[-1] - max(masses[:-1])) < len(found.pilot.curvature) / 2:
                 break
-    propriety.check_finite(*potential.evaluate(pilot.centre[None]))
-    return pilot, potential
+    propriety.check_finite(*found.potential.evaluate(found.pilot.centre[None]))
+    return found
 
 
-def _log_mass(pilot: Pilot, potential: Smoothed) -> float:
-    """Laplace's estimate of the log mass of the mode that this pilot found."""
-    volume = pilot.coordinates.log_volume - np.linalg.slogdet(pilot.curvature)[1] / 2
-    return volume - potential.values(pilot.centre[None])[0]
+def _round(fit: Approximation, chart: Chart, guess: Array, offsets: Array, count: int = 0) -> Round:
+    """Build the laws from the `fit`, with `count` groupings factored, and seek the scales from those of `guess`.
 
-
-def _round(
-    problem: WeightedLeastSquares,
-    chart: Chart,
-    x: Array,
-    guess: Array,
-    spread: Array,
-    offsets: Array,
-    checks_propriety: bool = False,
-) -> tuple[Pilot, Smoothed, float]:
-    """Build the laws at x's scales, and seek the mode from those of `guess`. `fit_scales` tells how far that is.
-
-    The potentials are averaged over the same few points, which are `spread` in x and `offsets` in u.
+    The potential is averaged over the rows of `offsets`, which are moves in u.
     """
-    joint = problem.joint
-    model = problem.model
-    x, approximation = fit_given_scales(problem, x, spread, checks_propriety)
+    model = fit.model
     outer = chart.enter(model, guess[None])[0]
-    squares = problem.squares(x)
-    laws = conditional_laws(approximation, chart.widths)
+    squares = fit.problem.squares(fit.x)
+    laws = conditional_laws(fit, chart.widths, count)
     coordinates = Conditional(model, chart, laws, Marginals.identity(len(outer)))
     start = np.zeros(model.dim)
     start[coordinates.outer] = outer
-    potential = Smoothed(coordinates.density(joint.compile(squares, rounded=True)), offsets)
+    potential = Smoothed(coordinates.density(fit.problem.joint.compile(squares, rounded=True)), offsets)
     centre, curvature, distance = fit_scales(potential, start, coordinates.outer, len(chart.widths))
-    return Pilot(coordinates, squares, centre, curvature), potential, distance
-
-
-def _with_marginals(pilot: Pilot, potential: Smoothed) -> Pilot:
-    """The same pilot, with maps that make each outer coordinate nearly standard normal."""
-    outer = pilot.coordinates.outer
-    centre = pilot.centre.copy()
-    unit = np.sqrt(np.diag(pilot.curvature))
-    marginals = Marginals.fitted(potential, centre, outer, 1 / unit)
-    centre[outer] = 0
-    coordinates = replace(pilot.coordinates, marginals=marginals)
-    return Pilot(coordinates, pilot.squares, centre, pilot.curvature / unit / unit[:, None])
+    return Round(fit, Pilot(coordinates, squares, centre, curvature), potential, distance)
 
 
 def _with_upper_sds(pilot: Pilot) -> Array | None:
@@ -250,9 +275,11 @@ def _with_upper_sds(pilot: Pilot) -> Array | None:
     sds = coordinates.model.sds
     if not sds:
         return None
-    points = np.tile(pilot.centre, (2, 1))
-    points[1, sds] = _UPPER
-    centre, upper = coordinates.leave(points)
+    points = np.tile(pilot.centre, (3, 1))
+    points[1:, sds] = _UPPER
+    points[2, coordinates.chart.polar[:, 1]] = -_UPPER  # a ratio of two sds raises one of them as it falls
+    centre, upper, other = coordinates.leave(points)
+    upper[sds] = np.maximum(upper[sds], other[sds])
     return upper if (upper[sds] > _WIDE * centre[sds]).any() else None
 
 
@@ -291,14 +318,26 @@ def _suits_centring(law: Law | None) -> bool:
     return spread >= _NARROW * centre
 
 
-def _is_polar(joint: Joint) -> bool:
-    """Whether the last grouping's varying intercept can hardly be told from the noise."""
+def _polar_pairs(joint: Joint) -> Index:
+    """The places of the scales that can hardly be told apart, as rows of `Chart.polar`.
+
+    They are those of a varying intercept and of the noise, or of the next grouping's if that is nested in it.
+    """
     model = joint.model
-    if not (model.blocks and model.family.is_squares and model.family.dispersion_power):
-        return False
-    grouping = joint.data.groupings[-1]
-    is_intercept = grouping.values.shape[1] == 1 and (grouping.values == 1).all()
-    return bool(is_intercept and joint.likelihood.a.sum() < _FEW_ROWS * grouping.levels)
+    groupings = joint.data.groupings
+    is_intercept = [
+        block.q == 1 and (each.values == 1).all() for each, block in zip(groupings, model.blocks, strict=True)
+    ]
+    pairs = []
+    has_noise = model.family.is_squares and model.family.dispersion_power
+    if groupings and has_noise and is_intercept[-1] and joint.likelihood.a.sum() < _FEW_ROWS * groupings[-1].levels:
+        pairs.append((model.parameters.start, model.population - 1))
+    for at in reversed(range(len(groupings) - 1)):
+        outer, inner = groupings[at : at + 2]
+        is_alike = is_intercept[at] and is_intercept[at + 1] and inner.levels < _FEW_INNER * outer.levels
+        if is_alike and inner.parents_in(outer) is not None:
+            pairs.append((model.blocks[at + 1].scales.start, model.blocks[at].scales.start))
+    return np.array(pairs, np.intp).reshape(-1, 2)
 
 
 def _first_coefficients(problem: WeightedLeastSquares, prior_weight: float) -> tuple[Array, Array]:

@@ -46,9 +46,12 @@ class _GivenScales(_Fit):
 
 
 def fit_given_scales(
-    problem: WeightedLeastSquares, x: Array, spread: Array, checks_propriety: bool
-) -> tuple[Array, Approximation]:
-    """The mode of the free coefficients and the effects, and the normal approximation near it."""
+    problem: WeightedLeastSquares, x: Array, spread: Array, checks_propriety: bool = False
+) -> Approximation:
+    """The normal approximation about the mode of the free coefficients and the effects, sought from x.
+
+    The potential is averaged over the rows of `spread`, which are moves in x.
+    """
     model = problem.model
     has_other_check = model.family.is_squares or model.family.is_traced
     may_be_unbounded = checks_propriety and not has_other_check and model.priors.flat[problem.position].any()
@@ -63,7 +66,7 @@ def fit_given_scales(
     if may_be_unbounded:
         propriety.check_direction(problem, x, search.approximation.step)
     search.approximation.move_to(x)
-    return x, search.approximation
+    return search.approximation
 
 
 class _Scales(_Fit):

@@ -103,7 +103,7 @@ def _filled(own: Any, path: str, arrays: Mapping[str, NDArray]) -> Any:
         return _floats(arrays[path]).reshape(own.shape)
     if path.endswith("/pivot"):  # the one whole number that rounding can change
         return int(arrays[path].item())
-    if not np.array_equal(arrays[path], np.ravel(own)):
+    if not np.array_equal(arrays[path], np.atleast_1d(own)):
         raise ValueError(path)
     return own
 

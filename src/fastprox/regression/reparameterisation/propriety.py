@@ -18,6 +18,7 @@ from fastprox.regression.model import Data, Model
 from fastprox.regression.priors import Kind, Law
 from fastprox.regression.reparameterisation.exact_fits import spare_rows
 from fastprox.regression.reparameterisation.least_squares import WeightedLeastSquares
+from fastprox.regression.reparameterisation.pilot import Pilot
 
 # Columns of unit length are collinear if a singular value is below this. A quartic in calendar years has 1e-11.
 _COLLINEAR = 1e-13
@@ -267,20 +268,23 @@ def check_noise(joint: Joint, x: Array) -> None:
         raise _vanishing_noise(model, is_improper=is_exact and not _prior_stops_noise(joint.model))
 
 
-def check_noise_is_held(joint: Joint, density: Density, centre: Array) -> None:
+def check_noise_is_held(pilot: Pilot, density: Density) -> None:
     """With one residual to spare, an exact fit leaves the potential of the log noise flat, so the pilot stays put.
 
     The noise is shrunk alone, and then with every grouping's scale. Under a prior whose density at zero is positive,
     a proper posterior's potential rises at least as fast as the log noise falls.
     """
-    model = joint.model
-    power = joint.model.family.dispersion_power
+    coordinates = pilot.coordinates
+    model = coordinates.model
     if not model.family.noise_can_vanish:
         return
-    points = np.tile(centre, (3, 1))
-    points[1:, model.parameters.start] -= 2 * _SHRINKAGE / power
-    for block in model.blocks:
-        points[2, block.scales][: block.q] -= _SHRINKAGE
+    factors = np.ones((2, model.population))
+    factors[:, model.parameters.start] = np.exp(-2 * _SHRINKAGE / model.family.dispersion_power)
+    factors[1, model.sds] = np.exp(-_SHRINKAGE)
+    lower = np.nan_to_num(model.lower, neginf=0)
+    shrunk = lower + factors * (pilot.point[: model.population] - lower)
+    points = np.tile(pilot.centre, (3, 1))
+    points[1:, coordinates.outer] = coordinates.chart.enter(model, shrunk)
     values = evaluate_points(density, points, True, False)[0]
     rise = np.fmin(values[1], values[2]) - values[0]
     if rise < _SHRINKAGE / 4:

@@ -1,0 +1,83 @@
+"""Groupings whose sds the data hardly fix. The false-alarm level is that of `laws`."""
+
+import numpy as np
+import pytest
+from laws import Quadrature
+from regressions import fitted
+from scipy import stats
+
+import fastprox as fp
+from fastprox.regression.reparameterisation import factored
+from fastprox.targets.prepared import prepare
+
+MOST_GRADIENTS = 150_000  # a fit whose map suits it takes some 30,000, and one with a funnel millions
+
+
+def sites(count, people, rows, seed=0):
+    """People are nested in sites, of which `z` describes each. `near` differs from it only a little within a site."""
+    rng = np.random.default_rng(seed)
+    person = np.arange(rows) % people
+    site = np.append(np.arange(count), rng.integers(count, size=people - count))[person]
+    x, noise, jitter = rng.normal(size=(3, rows))
+    z = rng.normal(size=count)[site]
+    y = x + z + rng.normal(0, 0.3, count)[site] + 0.05 * noise
+    data = {"site": site, "person": person, "day": rng.integers(6, size=rows), "x": x, "z": z}
+    return data | {"near": z + 0.002 * jitter, "y": y, "count": rng.poisson(20 * np.exp(y / 2))}
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "shape"),
+    [
+        ("y ~ x + near + (1 | site)", "gaussian", (2, 2, 300)),
+        ("y ~ x + near + (1 | site) + (1 | person)", "gaussian", (3, 600, 1500)),
+        ("y ~ x * z + (x | site)", "gaussian", (5, 5, 1000)),
+        ("y ~ x + z + (x | site) + (1 | day)", "gaussian", (5, 5, 140)),
+        ("y ~ x + (x | day) + (1 | person)", "gaussian", (1, 30, 140)),
+        ("count ~ x * z + (x | site) + (1 | day)", "poisson", (3, 3, 200)),
+    ],
+)
+def test_few_sites_leave_no_funnel(formula, family, shape):
+    fit = fitted(fp.Regression(formula, sites(*shape), family=family))
+    assert fit.converged
+    assert fit.stats.gradients < MOST_GRADIENTS
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 16), (14, 15, 30)])
+def test_the_sds_of_sites_and_their_people_follow_quadrature(shape):
+    data = sites(*shape)
+    priors = {"coefficients": stats.norm(0, 5), "sd": stats.expon()}
+    model = fp.Regression("y ~ x + near + (1 | site) + (1 | person)", data, noise_scale=0.05, priors=priors)
+    assert fitted(model).stats.gradients < MOST_GRADIENTS
+    draws = fitted(model, chains=4096, draws=8).draws[:, -1, 3:5]
+    design = np.column_stack([np.ones(len(data["y"])), data["x"], data["near"]])
+    fixed = 25 * design @ design.T + 0.05**2 * np.eye(len(design))
+    by_site, by_person = (1.0 * (data[name] == data[name][:, None]) for name in ("site", "person"))
+
+    def law(jacobian):
+        def potential(logs):
+            """The outcomes are normal given the sds. Along each row of the grid, their covariance has fixed axes."""
+            inverse = np.linalg.inv(np.linalg.cholesky(fixed + np.exp(2 * logs[:, :1, :1]) * by_site))
+            values, axes = np.linalg.eigh(inverse @ by_person @ inverse.mT)
+            variances = 1 + np.exp(2 * logs[..., 1:]) * values[:, None]
+            terms = ((inverse @ data["y"])[:, None] @ axes) ** 2 / variances + np.log(variances)
+            volume = np.linalg.slogdet(inverse)[1][:, None]
+            return terms.sum(axis=-1) / 2 - volume + (np.exp(logs) - jacobian * logs).sum(axis=-1)
+
+        return Quadrature(potential, [-18, -18], [3, 3])
+
+    law(1).assert_fits(np.log(draws))
+    with pytest.raises(AssertionError):
+        law(0).assert_fits(np.log(draws))
+
+
+def test_a_factor_of_all_the_groupings_is_a_gaussian_models_conditional_law():
+    model = fp.Regression("y ~ x * z + (x | site) + (1 | day)", sites(4, 4, 100), priors={"coefficients": stats.norm()})
+    assert factored.map_errors(model._joint, prepare(model).form.smooth.pilot)[-1] < 1e-6
+
+
+def test_a_factor_that_rounding_blurs_is_not_used():
+    data = sites(6, 200, 3000)
+    data["y"] = data["x"] + np.sin(data["site"]) + np.cos(data["person"]) + 1e-5 * data["y"] * np.sin(np.arange(3000))
+    form = prepare(fp.Regression("y ~ x + z + (x | site) + (1 | person)", data, priors={"x": stats.halfnorm()})).form
+    points = 1 + 1e-9 * np.random.default_rng(0).normal(size=(16, form.dim))
+    assert np.ptp(form.evaluate(points)[0]) < 0.1
