@@ -6,7 +6,7 @@ from fastprox._native.streams cimport normals, uniform
 from fastprox._native.watch cimport OK
 from fastprox.samplers.moves._adjusted cimport AdjustedKernel, Move, settle
 from fastprox._engine.kernel cimport Block, evaluate, follows
-from fastprox.samplers.moves._momenta cimport Leaps, MomentumCoupling
+from fastprox.samplers.moves._momenta cimport Leaps, MomentumCoupling, angle_of, kick_after
 from fastprox._form._remainder cimport Remainder
 from fastprox.samplers.moves._walls cimport Walls
 from fastprox._native.simd.functions cimport exp, sincos
@@ -14,6 +14,9 @@ from fastprox._native.simd.lanes cimport copy, dot, equal, flags, fma, less, mag
 
 # A leap of length e is unstable where e^2 curvature > 4. With the limit at 5, no leap on N(0, I) counts as too steep.
 cdef double STEEP = 5
+# Equal kicks integrate the force by the trapezoid rule, whose error lies at the ends of the path. Ends that are shorter
+# by this share of a leap cancel most of it. Two leaps gain nothing by that.
+cdef double TRIM = 1.0 / 6
 
 
 cdef class Hamiltonian(AdjustedKernel):
@@ -47,18 +50,18 @@ cdef class Hamiltonian(AdjustedKernel):
         self.walls = walls
         self.rotates = rotates
         self.short = Move(density, None, drift=0, sd=0)
-        self.uses(density, 3 * self.dim + 8, 1)
+        self.uses(density, 3 * self.dim + 10, 1)
         self.cost += self.dim
         if walls is not None:
-            self.uses(walls, 3 * self.dim + 7, 1)
+            self.uses(walls, 3 * self.dim + 9, 1)
         self.leap_cost = self.cost
         self.cost = self.dim
         self.uses(self.short, 0, 1.0 / period)
         if coupling is not None:
-            self.uses(coupling, 3 * self.dim + 8, 1)
+            self.uses(coupling, 3 * self.dim + 10, 1)
         if remainder is not None:
             self.remainder = self.short.remainder = remainder
-            self.uses(remainder, 4 * self.dim + 8, 1 + 1.0 / period)
+            self.uses(remainder, 4 * self.dim + 10, 1 + 1.0 / period)
         self.move_cost = self.cost
         self.set_path(step_size, leaps)
 
@@ -92,8 +95,8 @@ cdef class Hamiltonian(AdjustedKernel):
         cdef vec* p = take(&scratch, groups * d)
         cdef vec* gradient = take(&scratch, groups * d)
         cdef vec* e = take(&scratch, groups)
-        cdef vec* sine = take(&scratch, groups)
-        cdef vec* cosine = take(&scratch, groups)
+        cdef vec* sine = take(&scratch, 2 * groups)
+        cdef vec* cosine = take(&scratch, 2 * groups)
         cdef vec* value = take(&scratch, groups)
         cdef vec* log_ratio = take(&scratch, groups)
         cdef vec* kinetic = take(&scratch, groups)
@@ -101,11 +104,12 @@ cdef class Hamiltonian(AdjustedKernel):
         cdef mask accepted
         cdef Py_ssize_t leaps = self.leaps
         cdef bint couples = block.coupled and self.coupling is not None
-        cdef Leaps path
         cdef int status
 
         if self.varies and block.step % 8 == 3:
             leaps *= 32 if block.step % 64 == 35 else 4
+        cdef Leaps path = Leaps(leaps, self.rotates, TRIM if self.rotates and leaps > 2 else 0, e, sine, cosine)
+        cdef double step_size = self.step_size * (leaps / (leaps - 2 * path.trim))
         for g in range(groups):
             if follows(block, g):
                 copy(p + g * d, p + (g - 1) * d, d)
@@ -113,29 +117,30 @@ cdef class Hamiltonian(AdjustedKernel):
             else:
                 normals(block.streams + g, p + g * d, d)
                 # Jitter breaks periodic paths, and the rare small step frees a chain from a stiff tail.
-                e[g] = self.step_size * (0.6 + 0.8 * uniform(block.streams + g))
+                e[g] = step_size * (0.6 + 0.8 * uniform(block.streams + g))
                 e[g] = where(less(uniform(block.streams + g), splat(0.05)), 0.25 * e[g], e[g])
                 if flags(~equal(block.tally[g].log_step, splat(0))):
                     e[g] *= exp(block.tally[g].log_step)
                 if self.walls is not None:  # Bounces are followed lane by lane, so padding lanes stay where they are.
                     e[g] = where(block.live[g], e[g], splat(0))
             if self.rotates:
-                sincos(e[g], sine + g, cosine + g)
+                sincos(e[g], sine + 2 * g, cosine + 2 * g)
+            if path.trim:
+                sincos((1 - path.trim) * e[g], sine + 2 * g + 1, cosine + 2 * g + 1)
         if couples:
-            path = Leaps(leaps, self.rotates, e, sine, cosine)
             self.coupling.couple(block, &path, p, scratch)
         for g in range(groups):
             log_ratio[g] = 0.5 * dot(p + g * d, p + g * d, d)
             block.tally[g].kinetic = log_ratio[g]
             steep[g] = words(0)
         copy(u, block.x, groups * d)
-        self.kick(groups, 0.5, e, u, block.gradient, p, steep, log_ratio)
+        self.kick(groups, kick_after(&path, 0), e, u, block.gradient, p, steep, log_ratio)
         for leap in range(leaps):
-            self.drift(groups, e, sine, cosine, u, p, scratch)
+            self.drift(groups, &path, leap, u, p, scratch)
             status = evaluate(self.density, block, u, value if leap == leaps - 1 else NULL, gradient, scratch)
             if status:
                 return status
-            self.kick(groups, 0.5 if leap == leaps - 1 else 1, e, u, gradient, p, steep, log_ratio)
+            self.kick(groups, kick_after(&path, leap + 1), e, u, gradient, p, steep, log_ratio)
         if couples:
             self.coupling.merge(block, u, value, gradient)
         for g in range(groups):
@@ -175,21 +180,23 @@ cdef class Hamiltonian(AdjustedKernel):
             for j in range(g * d, g * d + d):
                 p[j] = fma(backward, fma(solved, u[j], gradient[j]), p[j])
 
-    cdef void drift(self, Py_ssize_t groups, const vec* e, const vec* sine, const vec* cosine, vec* u, vec* p,
+    cdef void drift(self, Py_ssize_t groups, const Leaps* path, Py_ssize_t leap, vec* u, vec* p,
                     vec* scratch) noexcept nogil:
         cdef Py_ssize_t g, j, d = self.dim
         cdef vec s, c
         if self.walls is not None:
-            self.walls.drift(groups, u, p, e, scratch)
+            self.walls.drift(groups, u, p, path.step, scratch)
             return
         for g in range(groups):
             if self.rotates:
-                s, c = sine[g], cosine[g]
+                s = path.sine[angle_of(path, leap, g)]
+                c = path.cosine[angle_of(path, leap, g)]
                 for j in range(g * d, g * d + d):
                     u[j], p[j] = fma(p[j], s, u[j] * c), fma(-u[j], s, p[j] * c)
             else:
+                s = path.step[g]
                 for j in range(g * d, g * d + d):
-                    u[j] = fma(e[g], p[j], u[j])
+                    u[j] = fma(s, p[j], u[j])
 
 
 cdef inline mask too_steep(Py_ssize_t dim, vec e, const vec* u, const vec* gradient) noexcept nogil:

@@ -36,7 +36,7 @@ _SETTLED = 0.45  # warm-up may end once a window changes the log of no scale by 
 _NEARLY_NORMAL = 0.05  # after so small a change, chains that began from the first whitening were as good as stationary
 _RUNAWAY, _LATE_WINDOW = 1e6, 256  # chains that are this many first sds out in so long a window have run off
 # On log-gamma laws, 5 v^(1/4) leaps keep the 0.1% tail's correlation time under 2, where v is the variance of the kick.
-_TAIL_LEAPS, _MOST_TAIL_LEAPS = 5, 4
+_TAIL_LEAPS, _MOST_TAIL_LEAPS = 5, 3
 _WALLED_LEAPS = 48  # a whitened law that needs more has steep walls; the most skewed benchmark posterior takes half
 
 

@@ -39,7 +39,7 @@ cdef class MomentumCoupling(Compiled):
                 self.shift_for_quadratic(block, leaps, g, shift, scratch)
             else:
                 x, gradient = block.x + (g - 1) * d, block.gradient + (g - 1) * d
-                weight = leaps.cosine[g] / leaps.sine[g] if leaps.rotates else 1 / leaps.step[g]
+                weight = leaps.cosine[2 * g] / leaps.sine[2 * g] if leaps.rotates else 1 / leaps.step[g]
                 for j in range(d):
                     apart, force = x[j] - x[d + j], gradient[j] - gradient[d + j]
                     shift[j] = weight * apart - 0.5 * leaps.step[g] * (force - apart if leaps.rotates else force)
@@ -53,12 +53,10 @@ cdef class MomentumCoupling(Compiled):
     cdef void shift_for_quadratic(self, const Block* block, const Leaps* leaps, Py_ssize_t g, vec* shift,
                                   vec* scratch) noexcept nogil:
         """Along each axis the end is a x + b p, and the leaps are run on (1, 0) and (0, 1) to find a and b."""
-        cdef Py_ssize_t j, d = self.dim
+        cdef Py_ssize_t j, leap, d = self.dim
         cdef vec* apart = scratch if self.axes else shift
         cdef Product enter = transposed(self.axes, d, d), leave = row_major(self.axes, d, d)
-        cdef vec sine = leaps.sine[g] if leaps.rotates else leaps.step[g]
-        cdef vec cosine = leaps.cosine[g] if leaps.rotates else splat(1)
-        cdef vec turn = -sine if leaps.rotates else splat(0)
+        cdef vec sine = leaps.step[g], cosine = splat(1), turn = splat(0)
         cdef vec a, b, a_speed, b_speed, kick
         for j in range(d):
             shift[j] = block.x[(g - 1) * d + j] - block.x[g * d + j]
@@ -68,9 +66,13 @@ cdef class MomentumCoupling(Compiled):
             kick = -leaps.step[g] * (self.curvatures[j] - leaps.rotates)
             a = splat(1)
             b = splat(0)
-            a_speed = 0.5 * kick
+            a_speed = kick_after(leaps, 0) * kick
             b_speed = splat(1)
-            for _ in range(leaps.count):
+            for leap in range(leaps.count):
+                if leaps.rotates:
+                    sine = leaps.sine[angle_of(leaps, leap, g)]
+                    cosine = leaps.cosine[angle_of(leaps, leap, g)]
+                    turn = -sine
                 a, a_speed = fma(sine, a_speed, cosine * a), fma(turn, a, cosine * a_speed)
                 b, b_speed = fma(sine, b_speed, cosine * b), fma(turn, b, cosine * b_speed)
                 a_speed, b_speed = fma(kick, a, a_speed), fma(kick, b, b_speed)
