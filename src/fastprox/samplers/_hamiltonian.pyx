@@ -17,6 +17,10 @@ cdef double STEEP = 5
 # Equal kicks integrate the force by the trapezoid rule, whose error lies at the ends of the path. Ends that are shorter
 # by this share of a leap cancel most of it. Two leaps gain nothing by that.
 cdef double TRIM = 1.0 / 6
+# Jitter breaks periodic paths, but a path that misses its quarter turn leaves the squares correlated. A law that a few
+# rotations can cross is nearly N(0, I), and needs less of it.
+cdef double JITTER = 0.4, NEARLY_NORMAL_JITTER = 0.25
+cdef Py_ssize_t FEW_LEAPS = 3
 
 
 cdef class Hamiltonian(AdjustedKernel):
@@ -110,14 +114,15 @@ cdef class Hamiltonian(AdjustedKernel):
             leaps *= 32 if block.step % 64 == 35 else 4
         cdef Leaps path = Leaps(leaps, self.rotates, TRIM if self.rotates and leaps > 2 else 0, e, sine, cosine)
         cdef double step_size = self.step_size * (leaps / (leaps - 2 * path.trim))
+        cdef double jitter = NEARLY_NORMAL_JITTER if self.rotates and leaps <= FEW_LEAPS else JITTER
         for g in range(groups):
             if follows(block, g):
                 copy(p + g * d, p + (g - 1) * d, d)
                 e[g] = e[g - 1]
             else:
                 normals(block.streams + g, p + g * d, d)
-                # Jitter breaks periodic paths, and the rare small step frees a chain from a stiff tail.
-                e[g] = step_size * (0.6 + 0.8 * uniform(block.streams + g))
+                e[g] = step_size * (1 - jitter + 2 * jitter * uniform(block.streams + g))
+                # The rare small step frees a chain from a stiff tail.
                 e[g] = where(less(uniform(block.streams + g), splat(0.05)), 0.25 * e[g], e[g])
                 if flags(~equal(block.tally[g].log_step, splat(0))):
                     e[g] *= exp(block.tally[g].log_step)

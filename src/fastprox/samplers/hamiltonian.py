@@ -33,7 +33,10 @@ class Hamiltonian(Sampler):
 
         p -= e/2 (grad V(u) - u);  rotate (u, p) by the angle e;  p -= e/2 (grad V(u) - u)
 
-    Without a tuning, in a box or with `step_size` above pi / 2, it is the leapfrog step, reflected at
+    With up to three such leaps, the uniform is on (0.75, 1.25). With three or more, the first and last kicks and
+    rotations are shorter by e/6, and e is longer to make up the path.
+
+    Without a tuning, in a box or with `step_size` above pi / 2, a leap is the leapfrog step, reflected at
     the walls. With a tuning, a gradient too steep for a stable leap reflects p like a wall.
     Under a `guided` tuning a cheaper gradient steers the leaps; the accept step keeps the chain exact.
     Under a `subsampled` one the accept step reads only a few random rows, and is still exact.

@@ -35,7 +35,8 @@ _PATH, _SHORTEST_PATH = 1.1 * math.pi / 2, 0.02
 _SETTLED = 0.45  # warm-up may end once a window changes the log of no scale by more than this
 _NEARLY_NORMAL = 0.05  # after so small a change, chains that began from the first whitening were as good as stationary
 _RUNAWAY, _LATE_WINDOW = 1e6, 256  # chains that are this many first sds out in so long a window have run off
-# On log-gamma laws, 5 v^(1/4) leaps keep the 0.1% tail's correlation time under 2, where v is the variance of the kick.
+# On mildly skewed log-gamma laws, 5 v^(1/4) leaps keep the 0.1% tail's correlation time under 2, where v is the
+# variance of the kick. On more skewed ones a fourth leap shortens it by only as much as it costs.
 _TAIL_LEAPS, _MOST_TAIL_LEAPS = 5, 3
 _WALLED_LEAPS = 48  # a whitened law that needs more has steep walls; the most skewed benchmark posterior takes half
 

@@ -178,8 +178,9 @@ def _crossed_law(fit: Approximation, index: int, known: GroupingInformation) -> 
     levels = block.levels
     q = block.q
     later = range(index + 1, len(fit.parts))
-    sizes = np.einsum("jaa->j", known.information)
-    pivot = int(np.argmin(abs(sizes - sizes.mean())))  # this level enters every contrast, so take a typical one
+    # The pivot enters every contrast. A well known one leaves a stiff direction among them, and a vague one a soft.
+    log_precisions = np.log(np.einsum("jaa->j", known.information + fit.precisions[index]))
+    pivot = int(np.argmin(abs(log_precisions - log_precisions.mean())))
 
     shift = np.zeros((len(mixed), q))
     shift[part] = -_shifts(levels, q) / np.sqrt(levels)
