@@ -105,7 +105,8 @@ GROUPS = {
         "stale_gradient": Bug(
             ADJUSTED, "copy_where(accept, block.gradient", "copy_where(valid, block.gradient", INVARIANCE
         ),
-        "whole_last_kick": Bug("samplers/_hamiltonian.pyx", "0.5 if leap == leaps - 1 else 1", "1", INVARIANCE),
+        "whole_last_kick": Bug("samplers/_hamiltonian.pyx", "kick_after(&path, leap + 1)", "1", INVARIANCE),
+        "one_end_trimmed": Bug("samplers/moves/_momenta.pxd", "leap == 0 or ", "", CLOSED_FORMS),
         "gap_without_convexity": Bug(
             "samplers/oracles/_rejection.pyx", "splat(0.5 * alpha)", "splat(0)", "samplers/test_oracles.py"
         ),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from laws import assert_means, assert_normal
+from laws import assert_means, assert_normal, normal_limit
 
 import fastprox as fp
 
@@ -77,3 +77,37 @@ def test_rotation_solves_a_whitened_gaussian_exactly():
     run = fp.evolve(target, fp.Hamiltonian(1.2, leaps=2), steps=20, chains=4000, tuning=tuning, rng=6)
     assert run.stats.acceptance == pytest.approx(1, abs=1e-9)
     assert_means((run.positions - MEAN) ** 2, VARIANCES)
+
+
+def documented_acceptance(variances, step_size, leaps, trim, jitter):
+    """The chance that each of many stationary chains accepts a move, by the formulas of `Hamiltonian`'s docstring."""
+    rng = np.random.default_rng(7)
+    u = np.sqrt(variances) * rng.normal(size=(CHAINS, len(variances)))
+    p = rng.normal(size=u.shape)
+    e = (
+        step_size
+        * rng.uniform(1 - jitter, 1 + jitter, (CHAINS, 1))
+        * rng.choice([1, 0.25], (CHAINS, 1), p=[0.95, 0.05])
+    )
+    e *= leaps / (leaps - 2 * trim)
+    before = np.sum(u**2 / variances + p**2, axis=1) / 2
+    p -= (0.5 - trim) * e * (u / variances - u)
+    for leap in range(leaps):
+        angle = e * (1 - trim if leap in (0, leaps - 1) else 1)
+        u, p = u * np.cos(angle) + p * np.sin(angle), p * np.cos(angle) - u * np.sin(angle)
+        p -= (0.5 - trim if leap == leaps - 1 else 1) * e * (u / variances - u)
+    return np.exp(np.minimum(0, before - np.sum(u**2 / variances + p**2, axis=1) / 2))
+
+
+@pytest.mark.parametrize(("leaps", "trim", "jitter"), [(2, 0, 0.25), (3, 1 / 6, 0.25), (5, 1 / 6, 0.4)])
+def test_rotating_leaps_are_accepted_as_often_as_their_formulas_say(leaps, trim, jitter):
+    variances = np.linspace(0.3, 2, 20)
+    target = fp.Gaussian(np.zeros(20), variances)
+    sampler = fp.Hamiltonian(1.7 / leaps, leaps=leaps)
+    run = fp.evolve(target, sampler, steps=1, chains=CHAINS, start=target, tuning=fp.Tuning(centre=0, scale=1), rng=8)
+
+    def score(trim):
+        chances = documented_acceptance(variances, sampler.step_size, leaps, trim, jitter)
+        return abs(chances.mean() - run.stats.acceptance) / np.sqrt(2 * chances.var() / CHAINS)
+
+    assert score(trim) < normal_limit(1) < score(1 / 6 - trim)
