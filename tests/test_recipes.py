@@ -1,11 +1,10 @@
-"""A penalty or a family that has only what CONTRIBUTING.md asks for is served rightly, or refused by name."""
+"""A penalty that has only what CONTRIBUTING.md asks for is served rightly, or refused by name."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 from laws import Quadrature
-from scipy import stats
 from specimens import SMOOTH
 
 import fastprox as fp
@@ -13,8 +12,6 @@ from fastprox._form.form import NormalForm
 from fastprox._form.quadratic import Flat
 from fastprox._form.terms.linear import Term
 from fastprox._numerics.operators import Dense
-from fastprox.regression.families.family import Binomial
-from fastprox.regression.families.response import Response
 
 MATRIX = np.array([[2.0, 1.0], [0.0, 1.5]])
 
@@ -61,22 +58,3 @@ def test_the_default_sampler_serves_a_curved_penalty(target):
 def test_what_needs_straight_pieces_refuses_a_curved_penalty(subject, call):
     with pytest.raises(ValueError, match=rf"{subject}.* piecewise linear, and Length is not"):
         call()
-
-
-class ComplementaryLogLog(Binomial):
-    def mean(self, eta, parameters):
-        return -np.expm1(-np.exp(eta))
-
-    def log_mean(self, eta):
-        return np.log(self.mean(eta, None))
-
-    def log_complement(self, eta):
-        return -np.exp(eta)
-
-
-@pytest.mark.parametrize("trials", [None, np.array([3.0, 1.0, 4.0])])
-def test_a_binomial_family_need_not_be_symmetric_or_bound_its_third_derivative(trials):
-    family, y, eta = ComplementaryLogLog(), np.array([0.0, 1.0, 1.0]), np.array([[0.7, -1.2, 0.3]])
-    expected = stats.binom.logpmf(y, 1 if trials is None else trials, family.mean(eta, None))
-    np.testing.assert_allclose(family.log_probability(Response(y, np.ones(3), trials=trials), eta, None), expected)
-    assert not family.has_third_bound

@@ -357,6 +357,16 @@ def test_labels_have_an_item_for_each_chance():
     assert_means(errors, 0)
 
 
+@pytest.mark.parametrize("family", ["ordinal", "categorical"])
+def test_a_slope_of_labels_names_each_chance(family):
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=60), "h": np.arange(60) % 2, "y": rng.integers(3, size=60)}
+    fit = fp.sample(fp.Regression("y ~ x", data, family=family), ess=400, rng=0)
+    assert fit.slope("x").summary().names == ("slope=x, y=0", "slope=x, y=1", "slope=x, y=2")
+    low, high = (fit.predict(data | {"x": data["x"] + step}, by="h")["h=1, y=2"] for step in (-1e-4, 1e-4))
+    assert_allclose(fit.slope("x", by="h")["slope=x, h=1, y=2"], (high - low) / 2e-4, atol=1e-6)
+
+
 def test_a_rows_averaged_chances_do_not_depend_on_the_other_rows():
     fit = small(fp.Regression("arm ~ x + (1 | g)", DATA, family="categorical"))
     alone = fit.predict({"x": 0}, groups="average", draws=300)

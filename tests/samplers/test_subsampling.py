@@ -8,7 +8,7 @@ from scipy import stats
 import fastprox as fp
 from fastprox._form.form import NormalForm
 from fastprox._prepare import geometry
-from fastprox.regression.families.family import FAMILIES
+from fastprox.regression.families.catalogue import FAMILIES
 from fastprox.regression.families.response import Response
 from fastprox.regression.glm import expansion
 

@@ -89,7 +89,7 @@ def slope(scenarios: Scenarios, name: str, by: Any, weights: Any) -> Estimates:
         below, above, width = _settled_sides(scenarios, name, x, step)
     sums = sums._replace(values=sums.values / width)
     slopes = scenarios.means(above, sums) - scenarios.means(below, sums)
-    return scenarios.labelled(slopes, [Label.of("slope", [name])], labels)
+    return scenarios.labelled(slopes[:, :, None], [Label.of("slope", [name])], labels)
 
 
 def _settled_sides(scenarios: Scenarios, name: str, x: Array, step: Array) -> Sides:

@@ -60,7 +60,7 @@ class Estimates:
 
     def __getitem__(self, item: str | int) -> Array:
         if isinstance(item, int | np.integer):
-            return frozen(self._draws)[..., item]
+            return frozen(self._draws)[..., int(item)]
         if not isinstance(item, str) or item not in self.names:
             raise KeyError(
                 f"There is no item {item!r:.60}; pass a position or one of names, such as {self.names[0]!r}, or index "

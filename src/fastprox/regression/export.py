@@ -11,7 +11,7 @@ from fastprox.regression import prediction
 from fastprox.regression.inputs import check_switch
 from fastprox.regression.model import Model
 from fastprox.regression.prior_density import log_prior_terms
-from fastprox.regression.prior_sampling import check_proper, prior_draws
+from fastprox.regression.prior_sampling import prior_draws
 from fastprox.regression.provenance import regression_of, sampled_target
 from fastprox.regression.target import PRIOR_DRAWS, RegressionTarget
 from fastprox.targets.composite import Composite
@@ -65,10 +65,8 @@ def _groups(
         population = [each for each in regression.variables or () if not each.is_effect]
         groups["log_prior"] = to_dataset(terms, model.names[: model.population], population)
     if prior is not None:
-        bounds = _bounds(prior, model, "prior")
-        check_proper(model, "prior=True")
         rng = generator(0)
-        points = prior_draws(model, PRIOR_DRAWS, rng, bounds)[None]
+        points = prior_draws(model, PRIOR_DRAWS, rng, _bounds(prior, model, "prior"))[None]
         groups["prior"] = to_dataset(points, model.names, regression.variables)
         if predictive or (predictive is None and can_simulate and PRIOR_DRAWS * len(model.data) <= _MOST_UNASKED):
             from_prior = prediction.simulate(model, points, model.data, rng, model.outcome)

@@ -50,8 +50,8 @@ class Entries(NamedTuple):
         return cls(rows[kept].astype(np.intp), columns[kept].astype(np.intp), values[kept].astype(float))
 
 
-class Weights(NamedTuple):
-    """Row i adds values[i] times its own statistic to item[i], one of `items` sums."""
+class RowSums(NamedTuple):
+    """Weighted sums of rows. Row i adds values[i] times its own statistic to item[i], one of `items`."""
 
     item: Index
     values: Array
@@ -74,7 +74,7 @@ def predict(
     draws: Array,
     data: Data,
     link: bool = False,
-    weights: Weights | None = None,
+    weights: RowSums | None = None,
     threads: int | None = None,
     shift: Array | None = None,
 ) -> Array:
@@ -107,7 +107,7 @@ def simulate(
     data: Data,
     rng: np.random.Generator,
     outcome: Outcome,
-    weights: Weights | None = None,
+    weights: RowSums | None = None,
     threads: int | None = None,
 ) -> Array:
     """A new outcome for each row. With `weights`, labels add a last axis, and each counts as 1 in its own place.
@@ -221,7 +221,7 @@ def _tabulate(
     points: Array,
     data: Data,
     statistic: Callable[[Tile], Array],
-    weights: Weights | None,
+    weights: RowSums | None,
     threads: int | None,
     depth: int = 0,
     merges: bool = False,
@@ -229,7 +229,7 @@ def _tabulate(
     """The weighted sums of `statistic`, with a last axis of `depth` if that is not zero. It `merges` equal rows."""
     draws = points.reshape(-1, *points.shape[-2:]) if points.ndim > 1 else points[None, None]  # a fit's is not copied
     count = draws.shape[0] * draws.shape[1]
-    item, values, items = weights or Weights(np.arange(len(data)), np.ones(len(data)), len(data))
+    item, values, items = weights or RowSums(np.arange(len(data)), np.ones(len(data)), len(data))
     checks.fits_in_memory(
         f"{count} draws for {items} rows", float(count) * items * (depth or 1), "pass fewer draws or rows"
     )

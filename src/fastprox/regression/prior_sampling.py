@@ -12,28 +12,20 @@ from fastprox.regression.reparameterisation import recentring
 _ORDERING_TRIES = 2000  # redraws of cutpoints whose priors differ, until they come out in order
 
 
-def check_proper(model: Model, use: str) -> None:
-    correlations = {at for block in model.blocks for at in range(block.sds.stop, block.scales.stop)}
-    for at in sorted(set(np.flatnonzero(model.priors.flat)) - correlations)[:1]:
-        raise ValueError(
-            f"{use} needs draws from the prior, but {model.names[at]!r} has a flat prior, which has none; build the "
-            "model with a proper one for it in priors."
-        )
-
-
 def prior_draws(model: Model, count: int, rng: np.random.Generator, bounds: tuple[Array, Array] | None = None) -> Array:
     """(count, dim) independent draws from the prior, with each law cut to the model's own bounds or to those given."""
     lower, upper = bounds or (model.lower, model.upper)
     checks.fits_in_memory(f"{count} draws in {model.dim} dimensions", 3.0 * count * model.dim, "pass fewer draws")
     x = np.zeros((count, model.dim))
     laws = model.priors.laws
-    correlations = {at for block in model.blocks for at in range(block.scales.start + block.q, block.scales.stop)}
+    correlations = {at for block in model.blocks for at in range(block.sds.stop, block.scales.stop)}
 
     def draw(at: int, rows: Index) -> None:
         law = laws[at]
         if law is None:
             raise ValueError(
-                f"{model.names[at]!r} has a flat prior, which has no draws; give it a proper one, or pass a fit."
+                f"This needs draws from the prior, but {model.names[at]!r} has a flat prior, which has none; build the "
+                "model with a proper one for it in priors."
             )
         x[rows, at] = law.draw(len(rows), lower[at], upper[at], rng)
         if at in model.priors.centring:
@@ -73,13 +65,13 @@ def _draw_correlations(block: EffectsBlock, shape: float, x: Array, rng: np.rand
     vectors = np.tril(rng.standard_normal((len(x), block.q, block.q)), -1) * (own >= block.first[:, None])
     vectors[:, own, own] = np.sqrt(rng.chisquare(freedom, (len(x), block.q)))
     vectors /= np.linalg.norm(vectors, axis=2, keepdims=True)
-    for at, (a, b) in enumerate(block.pairs, block.scales.start + block.q):
+    for at, (a, b) in enumerate(block.pairs, block.sds.stop):
         x[:, at] = np.einsum("nk,nk->n", vectors[:, a], vectors[:, b])
 
 
 def scaled_effects(block: EffectsBlock, draws: Array, noise: Array) -> Array:
     """One grouping's effects under each draw's scales, (draws, levels q), from (draws, levels, q) standard normals."""
-    sds = draws[:, block.scales][:, : block.q]
+    sds = draws[:, block.sds]
     if not block.pairs:
         return (noise * sds[:, None]).reshape(len(draws), -1)
     values, vectors = np.linalg.eigh(block.correlation(draws))

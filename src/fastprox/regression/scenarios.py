@@ -23,7 +23,7 @@ from fastprox.regression.formula.sides import Groups
 from fastprox.regression.formula.specification import Column, Specification, per_row
 from fastprox.regression.formula.table import Table
 from fastprox.regression.model import Data
-from fastprox.regression.prediction import Weights
+from fastprox.regression.prediction import RowSums
 from fastprox.regression.shifts import FEWEST_SHIFTS, interpolated_averages
 
 _STACKED_ROWS = 2**14  # copies of a small table are stacked up to this, since building any rows takes a millisecond
@@ -75,11 +75,11 @@ class Scenarios:
         table = self.table if name is None else self.table.with_column(name, column)
         return self.specification.rows(table, copy.deepcopy(self.rng), {}, groups=self.groups)
 
-    def means(self, rows: Data, weights: Weights | None) -> Array:
+    def means(self, rows: Data, weights: RowSums | None) -> Array:
         """(chain, draw, item), and for labels a last axis."""
         return prediction.predict(self.specification.layout, self.draws, rows, False, weights, self.threads)
 
-    def at_values(self, name: str, values: Sequence[Any], weights: Weights) -> Array:
+    def at_values(self, name: str, values: Sequence[Any], weights: RowSums) -> Array:
         """The averages with every row's `name` set to each value in turn, which is the axis after the draws."""
         import pandas as pd
 
@@ -113,13 +113,13 @@ class Scenarios:
         value, row = np.divmod(np.arange(len(given) * count), count)
         return replace(self, table=self.table.take(others, row)).rows(name, given[value])
 
-    def _stacked(self, name: str, given: Any, weights: Weights) -> Array:
+    def _stacked(self, name: str, given: Any, weights: RowSums) -> Array:
         item = (weights.item + weights.items * np.arange(len(given))[:, None]).ravel()
-        sums = Weights(item, np.tile(weights.values, len(given)), weights.items * len(given))
+        sums = RowSums(item, np.tile(weights.values, len(given)), weights.items * len(given))
         means = self.means(self._copies(self.table.rows, name, given), sums)
         return means.reshape(*means.shape[:2], len(given), weights.items, *means.shape[3:])
 
-    def _by_shifts(self, name: str, given: Any, weights: Weights) -> Array | None:
+    def _by_shifts(self, name: str, given: Any, weights: RowSums) -> Array | None:
         """It serves a column whose value adds the same to every row's predictor, so that one row tells how much."""
         layout = self.specification.layout
         if layout.predictors * len(layout.data.columns) > 1 or not self.specification.sides.is_additive(name):
@@ -136,7 +136,7 @@ class Scenarios:
         labels = [layout.data.response.levels] * layout.family.has_levels
         return None if found is None else found.reshape(*self.draws.shape[:2], len(given), weights.items, *labels)
 
-    def averaging(self, by: Any, weights: Any) -> tuple[Weights, list[Label]]:
+    def averaging(self, by: Any, weights: Any) -> tuple[RowSums, list[Label]]:
         """The weights that average the rows within each level of `by`, and those levels."""
         names = [] if by is None else [by] if isinstance(by, str) else by
         if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
@@ -155,7 +155,7 @@ class Scenarios:
                 f"weights is 0 in every row{where}, so those have no average; drop them from new_data, or pass other "
                 "weights."
             )
-        return Weights(item, values / totals[item], len(totals)), labels
+        return RowSums(item, values / totals[item], len(totals)), labels
 
     def _weights(self, given: Any) -> Array:
         """By default they are the model's own, so that a weight of 2 is again the same as a repeated row."""

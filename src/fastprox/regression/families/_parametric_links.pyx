@@ -143,8 +143,10 @@ cdef class NegativeBinomialLink(Link):
             log1p_batch(logarithm, e, BATCH)
             for k in range(min(BATCH, rows - batch * BATCH)):
                 i = batch * BATCH + k
-                a, b = self.a[first + i], self.b[first + i]
-                rise, size = logarithm[k] + larger(t[k], splat(0)), b * shape
+                a = self.a[first + i]
+                b = self.b[first + i]
+                rise = logarithm[k] + larger(t[k], splat(0))
+                size = b * shape
                 total += fma(size, rise, a * (logarithm[k] - where(less(t[k], splat(0)), eta[i], log_shape)))
                 other = splat(1) / (1 + e[k])
                 chance = where(less(t[k], splat(0)), e[k] * other, other)
@@ -171,7 +173,8 @@ cdef class NegativeBinomialLink(Link):
         cdef vec near_rest = stirling(near), near_slope = stirling_slope(near)
         for k in range(self.large):
             m = self.excess[k]
-            far, logarithm = splat(1) / (shifted + m), log1p(m * near)
+            far = splat(1) / (shifted + m)
+            logarithm = log1p(m * near)
             slope += self.weights[k] * (logarithm - m * (inverse - 0.5 * near * far)
                                         + stirling_slope(far) - near_slope)
             if value:
@@ -200,7 +203,8 @@ cdef class OrdinalLink(Link):
     def __init__(self, a, b, Py_ssize_t levels):
         Link.__init__(self, a, b)
         level = b.astype(np.intp)
-        is_top, is_middle = level == levels - 1, (level > 0) & (level < levels - 1)
+        is_top = level == levels - 1
+        is_middle = (level > 0) & ~is_top
         self.outer = LogisticLink(a * is_top, a * ~is_top)
         self.inner = LogisticLink(a[is_middle], np.zeros(is_middle.sum()))
         self.cutpoint = <const Py_ssize_t*>self.hold((level - is_top).view(float), self.rows)

@@ -3,12 +3,23 @@
 from collections.abc import Collection
 from typing import Any
 
-from fastprox.regression.families import parametric  # noqa: F401  (it adds to `FAMILIES`)
+from fastprox.regression.families import parametric
 from fastprox.regression.families.definition import BUILT_IN, Family
-from fastprox.regression.families.family import FAMILIES, BaseFamily
+from fastprox.regression.families.family import BaseFamily, KnownNoise, Logistic, Poisson, Probit
 from fastprox.regression.families.traced import TracedFamily
 from fastprox.regression.families.users import UsersFamily
 
+# The families whose links are written by hand.
+FAMILIES: dict[str, BaseFamily] = {
+    "logistic": Logistic(),
+    "probit": Probit(),
+    "poisson": Poisson(),
+    "gaussian": parametric.UnknownNoise(),
+    "negative_binomial": parametric.NegativeBinomial(),
+    "gamma": parametric.Gamma(),
+    "ordinal": parametric.Ordinal(),
+    "categorical": parametric.Categorical(),
+}
 _SYNONYMS = {"binomial": "logistic", "bernoulli": "logistic"}
 
 
@@ -25,7 +36,7 @@ def family_of(given: Any, noise_scale: Any, is_censored: bool = False, modelled:
     definition = BUILT_IN.get(name)
     modelled = _in_order(modelled, definition._parameters if definition else (), repr(given))
     if definition is None or (name in FAMILIES and not is_censored and not modelled):
-        return FAMILIES[name].given(noise_scale)
+        return KnownNoise() if name == "gaussian" and noise_scale is not None else FAMILIES[name]
     return TracedFamily(definition, modelled, noise_scale is not None)
 
 

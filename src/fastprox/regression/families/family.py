@@ -22,8 +22,6 @@ from fastprox.regression.families.special import special
 from fastprox.regression.families.supports import Successes, Support
 from fastprox.regression.priors import Law
 
-FAMILIES: dict[str, "BaseFamily"] = {}
-
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
@@ -109,7 +107,7 @@ class Weights(NamedTuple):
 
 
 class BaseFamily(ABC):
-    """The law of an outcome given its linear predictor eta. A subclass with its own `name` and `link` is in `FAMILIES`.
+    """The law of an outcome given its linear predictor eta.
 
     After a fit, eta has shape (draws, rows), or (draws, predictors, rows) where a row has several, and the
     family's own `parameters` have shape (draws, their number).
@@ -157,18 +155,10 @@ class BaseFamily(ABC):
     has_levels: ClassVar[bool] = False
     has_cutpoints: ClassVar[bool] = False
 
-    def __init_subclass__(cls) -> None:
-        if "name" in vars(cls) and "link" in vars(cls):
-            FAMILIES[cls.name] = cls()
-
     @property
     def has_predictor_per_level(self) -> bool:
         """Each label but the first has a linear predictor of its own."""
         return self.has_levels and not self.has_cutpoints
-
-    def given(self, noise_scale: Any) -> "BaseFamily":
-        """The family that the name stands for, with or without a `noise_scale`."""
-        return self
 
     @property
     def label(self) -> str:
@@ -349,22 +339,15 @@ class Defined(BaseFamily):
 
 
 class Binomial(BaseFamily):
-    """a and b are the weighted successes and failures."""
+    """a and b are the weighted successes and failures. A failure at eta is as likely as a success at -eta."""
 
     options = ("trials",)
     averages_outcomes = True
+    has_third_bound = True
 
     @abstractmethod
     def log_mean(self, eta: Array) -> Array:
         """The log of the chance of a success."""
-
-    @abstractmethod
-    def log_complement(self, eta: Array) -> Array:
-        """The log of the chance of a failure."""
-
-    def log_single(self, y: Array, eta: Array) -> Array:
-        """The log of the chance that one trial gives y."""
-        return np.where(y == 1, self.log_mean(eta), self.log_complement(eta))
 
     def check(self, response: Response, name: str = "y") -> None:
         Successes().check(response, name, self.name)
@@ -380,8 +363,8 @@ class Binomial(BaseFamily):
         y = response.y
         trials = response.trials
         if trials is None:
-            return self.log_single(y, eta)
-        return y * self.log_mean(eta) + (trials - y) * self.log_complement(eta) + log_ways(y, trials)
+            return self.log_mean((2 * y - 1) * eta)
+        return y * self.log_mean(eta) + (trials - y) * self.log_mean(-eta) + log_ways(y, trials)
 
     def draw(self, response: Response, eta: Array, parameters: Array, rng: np.random.Generator) -> Array:
         chance = self.mean(eta, parameters)
@@ -390,21 +373,10 @@ class Binomial(BaseFamily):
         return rng.binomial(response.trials.astype(np.int64), chance).astype(float)
 
 
-class SymmetricBinomial(Binomial):
-    """A failure at eta is as likely as a success at -eta."""
-
-    def log_complement(self, eta: Array) -> Array:
-        return self.log_mean(-eta)
-
-    def log_single(self, y: Array, eta: Array) -> Array:
-        return self.log_mean((2 * y - 1) * eta)
-
-
-class Logistic(SymmetricBinomial):
+class Logistic(Binomial):
     name = "logistic"
     link = _links.LogisticLink
     curvature_bound = 0.25
-    has_third_bound = True
 
     def slope(self, likelihood: Likelihood, eta: Array) -> Array:
         return likelihood.weight * elementwise.expit(eta) - likelihood.a
@@ -423,11 +395,10 @@ class Logistic(SymmetricBinomial):
         return elementwise.log_expit(eta)
 
 
-class Probit(SymmetricBinomial):
+class Probit(Binomial):
     name = "probit"
     link = _links.ProbitLink
     curvature_bound = 1.0
-    has_third_bound = True
 
     def slope(self, likelihood: Likelihood, eta: Array) -> Array:
         return likelihood.b * _mills(-eta) - likelihood.a * _mills(eta)
@@ -451,7 +422,9 @@ class Poisson(Defined):
     name = "poisson"
     link = _links.PoissonLink
     definition = POISSON
-    is_self_concordant = has_third_bound = averages_outcomes = True
+    is_self_concordant = True
+    has_third_bound = True
+    averages_outcomes = True
 
     def likelihood(self, response: Response) -> Likelihood:
         y = response.y
@@ -477,10 +450,6 @@ class GaussianFamily(Defined):
     definition = GAUSSIAN
     is_squares = True
 
-    def first_spread(self, likelihood: Likelihood) -> float:
-        assert likelihood.offset is not None
-        return float(max(np.std(likelihood.offset), np.median(likelihood.a) ** -0.5))
-
 
 class KnownNoise(GaussianFamily):
     link = _links.GaussianLink
@@ -491,6 +460,10 @@ class KnownNoise(GaussianFamily):
     def likelihood(self, response: Response) -> Likelihood:
         noise = np.asarray(response.noise_scale)
         return Likelihood(self, response.weights / noise**2, 0 * noise, response.offset).shifted(-response.y)
+
+    def first_spread(self, likelihood: Likelihood) -> float:
+        assert likelihood.offset is not None
+        return float(max(np.std(likelihood.offset), np.median(likelihood.a) ** -0.5))
 
     def slope(self, likelihood: Likelihood, eta: Array) -> Array:
         return likelihood.a * eta

@@ -14,7 +14,6 @@ from fastprox.regression.families.family import (
     BaseFamily,
     Defined,
     GaussianFamily,
-    KnownNoise,
     Likelihood,
     Weights,
     excess_share,
@@ -26,13 +25,9 @@ from fastprox.regression.priors import Law
 
 
 class UnknownNoise(GaussianFamily):
-    name = "gaussian"
     link = links.UnknownNoiseLink
     dispersion_power = 2
     noise_can_vanish = True
-
-    def given(self, noise_scale: Any) -> BaseFamily:
-        return self if noise_scale is None else KnownNoise()
 
     def likelihood(self, response: Response) -> Likelihood:
         return Likelihood(self, response.weights, 0 * response.y, response.offset).shifted(-response.y)

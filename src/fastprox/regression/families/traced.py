@@ -21,7 +21,7 @@ from fastprox.regression.families.family import Defined, Likelihood, Weights, ex
 from fastprox.regression.families.response import UNCENSORED, Response
 from fastprox.regression.families.supports import Counts, Measurements, check_total
 
-Rows = NDArray[np.intp]
+Positions = NDArray[np.intp]
 MOST_ROWS = 2**17  # in one program, which keeps tall data far within the tracer's limits
 # A first guess at a parameter is the best of these distances from its prior's centre, in its log or the like.
 _STEPS = np.arange(-12.0, 13)
@@ -33,13 +33,13 @@ _LEVEL = 0.01
 _SEARCHED_ROWS = 256  # these fix the best step, and the pilot does the rest
 
 
-def pieces(response: Response, rows: Rows) -> list[Rows]:
+def pieces(response: Response, rows: Positions) -> list[Positions]:
     """These rows in sets that are censored alike, with any zeros apart. A trace then takes only each set's branch."""
     kinds = (response.y[rows] == 0) + (0 if response.censored is None else 2 * response.censored[rows])
     return [rows[kinds == kind] for kind in np.unique(kinds)]
 
 
-def batches(count: int, most: int = MOST_ROWS) -> list[Rows]:
+def batches(count: int, most: int = MOST_ROWS) -> list[Positions]:
     return np.array_split(np.arange(count), -(-count // most))
 
 
@@ -51,7 +51,7 @@ class TracedLikelihood(Likelihood):
     first_weight: Array = field(kw_only=True)
 
     @cached_property
-    def derivatives(self) -> list[tuple[Rows, Program]]:
+    def derivatives(self) -> list[tuple[Positions, Program]]:
         """For each batch, its rows in the order of its program."""
         family = cast(TracedFamily, self.family)
         parts = [pieces(self.response, rows) for rows in batches(len(self.response.y))]

@@ -45,20 +45,24 @@ class UsersFamily(TracedFamily):
     def guess(self, response: Response) -> tuple[Array, Array]:
         """The common link under which the outcomes are likeliest."""
         candidates = _candidates(response.y)
-        eta = candidates[np.argmax([self._score(self._logs(response, each, 0), response) for each in candidates])]
+        counts = response.weights > 0
+        totals = np.array(
+            [np.sum(self._logs(response, eta, 0)[counts] * response.weights[counts]) for eta in candidates]
+        )
+        eta = candidates[np.where(np.isfinite(totals), totals, -np.inf).argmax()]
         return eta, np.full(len(eta), 1 / (np.var(eta) or 1))
 
-    @staticmethod
-    def _score(logs: Array, response: Response) -> float:
-        total = np.sum(logs * response.weights, where=response.weights > 0)
-        return total if np.isfinite(total) else -np.inf
+    def _parameters_at(self, response: Response, distances: Any) -> dict[str, Any]:
+        """Each at its distance from its prior's centre, in its log or the like."""
+        keywords = {}
+        for (name, parameter), distance in zip(self.definition._parameters.items(), distances, strict=True):
+            centre, spread = parameter.typical(response)
+            keywords[name] = parameter.from_line(centre + distance * spread)
+        return keywords
 
     def _logs(self, response: Response, eta: Array, distance: float) -> Array:
-        """Each row's log likelihood, with the parameters at this distance from their priors' centres."""
-        keywords = {}
-        for name, parameter in self.definition._parameters.items():
-            centre, spread = parameter.typical(response)
-            keywords[name] = parameter.from_line(np.array([centre + distance * spread]))
+        """Each row's log likelihood, with all parameters at this distance."""
+        keywords = self._parameters_at(response, np.full((len(self.definition._parameters), 1), distance))
         with np.errstate(all="ignore"):
             return self.definition._log_likelihood(response, eta, keywords)
 
@@ -69,9 +73,8 @@ class UsersFamily(TracedFamily):
             is_possible = np.asarray(support(y))
             if is_possible.shape != y.shape or is_possible.dtype != bool:
                 raise ValueError("The family's support must return True or False for each y, as lambda y: y > 0 does.")
-            checks.require(
-                name, y, is_possible, "the family's support excludes it. Drop or correct the row", item="row"
-            )
+            cure = "the family's support excludes it. Drop or correct the row"
+            checks.require(name, y, is_possible, cure, item="row")
         elif support is not None:
             cure = f"the family's support is from {support[0]:g} to {support[1]:g}. Drop or correct the row"
             checks.require(name, y, (support[0] <= y) & (y <= support[1]), cure, item="row")
@@ -107,27 +110,17 @@ class UsersFamily(TracedFamily):
 
     def _check_trace(self, function: str, some: Response) -> None:
         count = len(some.y)
-        parameters = self.definition._parameters
         guess = self.guess(some)[0]
 
-        def arguments(x: Any) -> tuple[Any, dict[str, Any]]:
-            typicals = {name: each.typical(some) for name, each in parameters.items()}
-            lines = [
-                centre + spread * step for (centre, spread), step in zip(typicals.values(), x[count:], strict=True)
-            ]
-            return guess + x[:count], {
-                name: parameters[name].from_line(line) for name, line in zip(parameters, lines, strict=True)
-            }
-
         def total(x: Any) -> Any:
-            eta, keywords = arguments(x)
-            return -self.definition._traceable(function)(some.y, eta, **keywords).sum()
+            keywords = self._parameters_at(some, x[count:])
+            return -self.definition._traceable(function)(some.y, guess + x[:count], **keywords).sum()
 
         def at(x: Array) -> float:
-            return -self.definition._log_likelihood(some, *arguments(x)).sum()
+            return -self.definition._log_likelihood(some, guess + x[:count], self._parameters_at(some, x[count:])).sum()
 
         try:
-            checked_program(total, (count + len(parameters),), at)
+            checked_program(total, (count + len(self.definition._parameters),), at)
         except UntraceableError as error:
             raise TypeError(
                 f"The family's {function} cannot be traced. {_in_a_familys_terms(error)}"

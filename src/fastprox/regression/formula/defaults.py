@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +21,6 @@ from fastprox.regression.priors import Addition, Law, Priors
 _WIDTH = 2.5
 # A curve with several waves needs an sd that is a hundred times its size, so the prior is Student's, with this df.
 _CURVE_DF = 3
-
-
-class Columns(NamedTuple):
-    means: Array
-    spreads: Array
 
 
 def default_priors(layout: Layout, sides: RightHandSides, matrices: Sequence[Any]) -> Priors:
@@ -133,7 +128,7 @@ def _sd_scales(group: Group, values: Array, response: Response) -> tuple[list[fl
     return np.where(is_intercept, reach, 1 / spreads).tolist(), additions
 
 
-def _describe(design: Operator, response: Response, centred: bool) -> Columns:
+def _describe(design: Operator, response: Response, centred: bool) -> tuple[Array, Array]:
     """Each column's mean, and its spread about that or about zero.
 
     The spread is a standard deviation; but for a column with two values it is their distance, however rare one
@@ -163,4 +158,4 @@ def _describe(design: Operator, response: Response, centred: bool) -> Columns:
         else:
             unit = high - low  # so that no square overflows
             spreads[at] = unit * np.sqrt((((column - centred * means[at]) / unit) ** 2 * weights).sum() / total)
-    return Columns(means, spreads)
+    return means, spreads

@@ -184,7 +184,7 @@ class _Walk:
             case ast.Constant(value=int() | float() | str() | None):
                 return node.value
             case ast.Name(id=name) if name in self.columns:
-                return self._column(self.columns[name])
+                return _per_row(self.columns[name].copy())
             case ast.Name() | ast.Attribute():
                 return self._named(node)
             case ast.List(elts=items) | ast.Set(elts=items):
@@ -204,11 +204,6 @@ class _Walk:
             case ast.Call():
                 return self._call(node)
         raise _unsupported(node)
-
-    def _column(self, values: Any) -> Any:
-        import pandas as pd
-
-        return pd.Series(values, copy=True)
 
     def _operand(self, node: ast.AST, keeps_order: bool = False) -> Any:
         """Its value as functions take it: categories as their values, and dates of any kind as pandas' own."""
@@ -342,7 +337,7 @@ class _Walk:
         if name == "I":
             return self._value(node.args[0])
         if name == "Q":
-            return self._column(self.columns[ast.unparse(node)])
+            return _per_row(self.columns[ast.unparse(node)].copy())
         arguments, keywords = self._settings(node.args[1:], node.keywords)
         if name == "C":
             if len(arguments) > 1 or keywords.keys() - set(Coded._fields[1:]):

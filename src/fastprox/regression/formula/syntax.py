@@ -119,7 +119,7 @@ class _Parser:
             terms = _with_levels_once(terms, smooth.levels)
         if (outcome,) in terms:
             raise self._bad(f"its outcome {outcome.name!r} is also one of its terms")
-        groups = [GroupTerm(self._terms(self._summands(text)), *rest) for text, *rest in bars]  # type: ignore[arg-type]
+        groups = [GroupTerm(self._terms(self._summands(text)), columns, is_joint) for text, columns, is_joint in bars]
         return Syntax(outcome, terms, offsets, groups, list(smooths.values()))
 
     def _arguments(self, function: str, text: str) -> str | None:

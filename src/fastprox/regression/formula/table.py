@@ -79,16 +79,15 @@ class Table:
 
     def with_column(self, name: str, column: Any) -> Self:
         """The same table with this converted column."""
-        table = object.__new__(type(self))
-        vars(table).update(vars(self), _columns=self._columns | {name: column}, changed=self.changed | {name})
-        return table
+        return self._replaced(_columns=self._columns | {name: column}, changed=self.changed | {name})
 
     def take(self, names: Iterable[str], rows: Any) -> Self:
         """These columns in the rows at these positions. It is not the fitted table, even if this one is."""
-        table = object.__new__(type(self))
-        vars(table).update(vars(self), _columns={name: self[name][rows] for name in names})
-        table.rows = len(rows)
-        table.is_fitted = False
+        return self._replaced(_columns={name: self[name][rows] for name in names}, rows=len(rows), is_fitted=False)
+
+    def _replaced(self, **attributes: Any) -> Self:
+        table = object.__new__(type(self))  # `copy` would go through `__getstate__`
+        vars(table).update(vars(self) | attributes)
         return table
 
     def lacks(self, name: str) -> ColumnError:

@@ -12,7 +12,7 @@ from fastprox._validation.checks import Array
 from fastprox.regression.model import Model
 from fastprox.regression.plots.bins import Bins
 from fastprox.regression.plots.predictive import PredictiveCheck, compare, percent, simulations
-from fastprox.regression.prior_sampling import check_proper, prior_draws
+from fastprox.regression.prior_sampling import prior_draws
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +25,6 @@ _FARTHEST = 1e6  # the axis ends within this many times the data's size, so that
 
 
 def plot_prior_predictive(model: Model, rng: np.random.Generator) -> Figure:
-    check_proper(model, "plot_predictive()")
     found = compare(model, prior_draws(model, simulations(model), rng), rng)
     figure, (axes,) = new_figure(7.5, 4.4)
     levels = model.outcome.levels
