@@ -153,3 +153,27 @@ def test_an_exact_answer_that_does_not_exist_is_refused(target, sampler, options
 def test_a_chain_has_only_whole_times(times):
     with pytest.raises(ValueError, match="times"):
         fp.distances(normal(2), fp.Proximal(0.1), start=[1, 1], times=times)
+
+
+def test_exact_distances_are_in_the_reported_coordinates():
+    """An ordinal regression's chains move in coordinates of their own, here about three times as wide."""
+    target = fp.Regression("y ~ 1", {"y": [0] * 12 + [1] * 18}, family="ordinal")
+    grid = np.linspace(-6, 6, 4001)
+    weights = np.exp(-target.potential(grid[:, None]))
+    mean_square = np.average((grid - 0.5) ** 2, weights=weights)
+    variance = np.cov(grid, aweights=weights, ddof=0)
+    found = fp.distances(target, fp.Proximal(), start=[0.5], times=[0, math.inf])
+    assert found.wasserstein[0] == pytest.approx(math.sqrt(mean_square), rel=1e-4)
+    assert variance <= found.poincare[1] < 1.1 * variance  # the law is nearly normal
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("lower", [1e6, 1e7])
+def test_a_law_too_narrow_for_a_grid_is_refused_or_simulated(lower):
+    target = fp.Composite(normal(1), lower=lower)
+    problem = {"target": target, "sampler": fp.Proximal(0.1 / lower**2), "start": [lower]}
+    with pytest.raises(ValueError, match="too narrow"):
+        fp.distances(**problem, times=[3])
+    assert fp.mixing(**problem, chains=64, steps=8, rng=0).method == "coupling"
+    low, high = fp.theory.poincare_constant(target)
+    assert low <= 4 / lower**2 <= high  # the law is nearly exponential

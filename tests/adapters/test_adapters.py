@@ -231,6 +231,8 @@ def test_a_start_is_in_the_reported_variables(shapes):
     target, fit = shapes
     start = fit.draws[:, -1].copy()
     np.testing.assert_allclose(fp.evolve(target, fp.MALA(1e-3), steps=0, start=start).positions, start, atol=1e-12)
+    one = fp.evolve(target, fp.MALA(1e-3), steps=0, chains=1, start=start[0])
+    np.testing.assert_allclose(one.positions, start[:1], atol=1e-12)
     start[:, fit.names.index("below")] = -1
     with pytest.raises(ValueError, match="outside its variable's support"):
         fp.sample(target, start=start)

@@ -307,7 +307,7 @@ class ModelTarget(Target):
 
     def check_feasible(self, name: str, points: Array) -> None:
         if self.coordinates:
-            again = self.coordinates.leave(self.coordinates.enter(points))
+            again = self.coordinates.leave(self.coordinates.enter(np.atleast_2d(points))).reshape(points.shape)
             is_inside = np.isclose(again, points, rtol=1e-6, atol=1e-9) | (np.arange(self.dim) >= self._free)
             checks.require(name, points, is_inside, "that is outside its variable's support")
 

@@ -7,6 +7,7 @@ import numpy as np
 from fastprox._mixing.curve import Mixing
 from fastprox._mixing.ends import Distances
 from fastprox._mixing.problem import Problem
+from fastprox._prepare.polyhedra.hull import Hull
 from fastprox._validation.checks import Array
 from fastprox.theory._crossing import first_time
 from fastprox.theory._laws import Measures, OutOfReach
@@ -20,14 +21,26 @@ def exact_distances(problem: Problem, times: Array) -> Distances:
     distinct, places = np.unique(times.ravel(), return_inverse=True)
     try:
         laws = problem.laws(MOST_BLOCKS)
+        unit = _reported_length(problem)
         table = np.reshape([laws.measures(time) for time in distinct.tolist()], (-1, len(Measures._fields)))
     except OutOfReach as reason:
         raise ValueError(
             f"There is no exact law for {problem.plan.frame.target!r} under {problem.plan.sampler}: {reason}. "
             "Pass method='coupling' for estimates between two ends."
         ) from None
+    table = table * Measures(tv=1.0, kl=1.0, wasserstein=unit, chi2=1.0, poincare=unit**2)
     values = Measures(*(column[places].reshape(times.shape) for column in table.T))
     return Distances(times, *values, problem.plan.sampler)
+
+
+def _reported_length(problem: Problem) -> float:
+    """The length, as reported, of a unit move of the chain. Wherever there are exact laws, that map is linear."""
+    frame = problem.plan.frame
+    if isinstance(frame.prepared.coordinates, Hull | None):
+        return 1.0
+    if frame.form.dim > 1:
+        raise OutOfReach("the chain has coordinates of its own, which change the Wasserstein distance")
+    return math.dist(*problem.reported(np.array([[0.0], [1.0]])))
 
 
 def exact_curve(problem: Problem, steps: int | None, most_blocks: int) -> Mixing:

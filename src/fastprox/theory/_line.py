@@ -13,6 +13,7 @@ from fastprox.theory.bracket import Bracket
 
 STENCIL = 6  # an interpolation uses this many cells, so no segment may have fewer
 _MOST_CELLS = 400_000  # with more cells than this, the refined grids would not fit in memory
+_FEWEST_ROUNDINGS = 1e4  # cells this many rounding errors wide keep the error in total variation near 1e-6
 
 
 class Cells(NamedTuple):
@@ -33,6 +34,8 @@ class Cells(NamedTuple):
         """The same cells, each cut into equal parts."""
         count = len(self.faces) - 1
         faces = np.interp(np.arange(count * parts + 1) / parts, np.arange(count + 1), self.faces)
+        if np.diff(faces).max() < _FEWEST_ROUNDINGS * np.spacing(abs(faces).max()):
+            raise OutOfReach("the law is too narrow, for its distance from the origin, to be held on a grid")
         return Cells(faces, tuple(parts * size for size in self.segments))
 
 
