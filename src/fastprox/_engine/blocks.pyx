@@ -4,6 +4,8 @@ from cpython.time cimport monotonic
 from cython.parallel cimport prange
 from libc.stdint cimport uint64_t
 
+import os
+import threading
 import time
 
 import numpy as np
@@ -26,19 +28,36 @@ cdef extern from * nogil:
     #if defined(_MSC_VER)
     #include <intrin.h>
     #define fp_fetch_add(counter, amount) _InterlockedExchangeAdd64(counter, amount)
+    #define fp_swap(slot, old, new) (_InterlockedCompareExchange64(slot, new, old) == (old))
     #else
     #define fp_fetch_add(counter, amount) __atomic_fetch_add(counter, amount, __ATOMIC_SEQ_CST)
+    #define fp_swap(slot, old, new) __sync_bool_compare_and_swap(slot, old, new)
+    #endif
+    #if defined(_WIN32)
+    __declspec(dllimport) int __stdcall SwitchToThread(void);
+    #define fp_give_way SwitchToThread
+    #else
+    #include <sched.h>
+    #define fp_give_way sched_yield
     #endif
     """
     Py_ssize_t fetch_add "fp_fetch_add"(Py_ssize_t* counter, Py_ssize_t amount)
+    bint swap "fp_swap"(Py_ssize_t* slot, Py_ssize_t old, Py_ssize_t new)  # only if the slot holds `old`
+    void give_way "fp_give_way"()  # to any other thread that waits for this core
 
 
 cdef enum:
     WORKER_DOUBLES = 32  # room for a Worker at the head of a thread's memory, in whole cache lines
     PADDING = 512  # doubles between two threads' memory: a page, which the checked build's guards may poison
 
-# The caller spins this long for the other threads before it sleeps, since a sleep takes 1e-4 s or more.
+cdef enum:  # what a team's `offer` holds when that is not the address of a job
+    WAITING = 0
+    DISBANDED = 1
+
+# A thread spins this long for another before it sleeps, since a sleep takes 1e-4 s or more.
 cdef double SPIN_SECONDS = 5e-4
+
+cdef object idle = threading.local()  # its `team` is the one that helped with this thread's last job
 
 
 cdef enum Field:
@@ -69,7 +88,6 @@ cdef class Job:
     cdef Py_ssize_t units  # the number of units; a block is a run of them
     cdef Py_ssize_t blocks, claimed, finished
     cdef int threads, stop
-    cdef object buffer
     cdef double* memory  # `stride` doubles for each thread: its Worker, then its block and scratch
     cdef Py_ssize_t stride
     cdef long long first_step, last_step, first_record, every, seen, batch
@@ -94,7 +112,8 @@ cdef class Job:
         self.batches = table_of(None if batches is None else batches.reshape(-1, batches.shape[2]))
         self.rows = 3 + max(kernel.scratch, 0 if recorder is None else recorder.scratch)
         for field in range(<int>FIELDS):
-            self.before[field], self.after[field] = table_of(before[field]), table_of(after[field])
+            self.before[field] = table_of(before[field])
+            self.after[field] = table_of(after[field])
             if before[field] is not None and before[field].shape != after[field].shape:
                 raise ValueError(f"the chains' state has shape {before[field].shape}, not {after[field].shape}")
             self.rows += self.after[field].columns
@@ -109,20 +128,27 @@ cdef class Job:
         self.blocks = min(self.units, ((self.units + widest - 1) // widest + threads - 1) // threads * threads)
         widest = (self.units + self.blocks - 1) // self.blocks
         self.stride = (widest * self.size * self.rows * LANES + 7) // 8 * 8 + WORKER_DOUBLES + PADDING
-        self.buffer = np.empty(threads * self.stride + 8)
-        self.memory = <double*>aligned(self.buffer)
+        buffer = np.empty(threads * self.stride + 8)
+        self.memory = <double*>aligned(buffer)
         for thread in range(threads):
             self.worker(thread)[0] = Worker(new_watch(&self.stop, errors), OK)
             self.worker(thread).watch.polls = thread == 0
+        cdef Team team = None
         try:
             if threads > 1:
-                launch(self.run_team)
+                team = vars(idle).pop("team", None)  # a signal's handler may run a job within this one
+                if team is None or not team.is_offered(self):
+                    team = Team(self)
+                    launch(team.serve)
         except BaseException as error:  # Ctrl-C, perhaps with the team already at work
             keep_error(&self.worker(0).watch, error)
         with nogil:
             self.work(self.worker(0))
             self.wait()
-        self.arrays = None  # a team that starts late finds nothing to do, and should keep no memory alive
+        if team is not None and team.has_taken(self):
+            idle.team = team
+        # The team keeps this job, in which nothing is left to claim. It should keep no memory alive.
+        self.arrays = self.kernel = self.recorder = None
         if errors:
             raise errors[0]
         cdef long long values = 0, gradients = 0, trials = 0, accepts = 0, invalid = 0
@@ -138,10 +164,10 @@ cdef class Job:
             invalid += worker.watch.invalid
         return np.array((values, gradients, trials, accepts, invalid), np.int64)
 
-    def run_team(self):
+    cdef void run_team(self) noexcept nogil:
         """The work of every thread but the caller's."""
         cdef int thread
-        for thread in prange(1, self.threads, nogil=True, num_threads=self.threads - 1, schedule="static"):
+        for thread in prange(1, self.threads, num_threads=self.threads - 1, schedule="static"):
             self.work(self.worker(thread))
 
     cdef inline Worker* worker(self, int thread) noexcept nogil:
@@ -224,6 +250,47 @@ cdef class Job:
             if has(block.live, slot):
                 store_lane(moments, slot, self.batches, index * self.chains + chain[slot])
         fill(moments, 0, block.groups * self.batches.columns)
+
+
+cdef class Team:
+    """The threads that help one caller, for as long as its jobs follow each other closely.
+
+    Waking a thread takes as long as a move of warm-up, and it then competes with the caller for the GIL. So after a
+    job the team waits briefly for the next, without the GIL. The caller never waits for it to come.
+    """
+
+    cdef Py_ssize_t offer
+    cdef Job taken  # The team may still be leaving this job, until it has taken another.
+    cdef object process
+
+    def __init__(self, Job job):
+        self.offer = <Py_ssize_t><void*>job
+        self.process = os.getpid()
+
+    cdef bint is_offered(self, Job job) except -1:
+        """Offer it the job, unless it has disbanded or was left behind by a fork."""
+        return self.process == os.getpid() and swap(&self.offer, WAITING, <Py_ssize_t><void*>job)
+
+    cdef bint has_taken(self, Job job) noexcept:
+        """Whether it came in time for a job that is now finished. If not, it is disbanded."""
+        if swap(&self.offer, <Py_ssize_t><void*>job, DISBANDED):
+            return False
+        self.taken = job
+        return True
+
+    def serve(self):
+        cdef double deadline = monotonic() + SPIN_SECONDS
+        cdef Py_ssize_t offer = WAITING
+        with nogil:
+            while offer != DISBANDED:
+                offer = fetch_add(&self.offer, 0)
+                if offer == WAITING and monotonic() > deadline:
+                    swap(&self.offer, WAITING, DISBANDED)
+                elif offer == WAITING:
+                    give_way()
+                elif offer != DISBANDED and swap(&self.offer, offer, WAITING):
+                    (<Job><void*>offer).run_team()
+                    deadline = monotonic() + SPIN_SECONDS
 
 
 cdef void sleep_and_check_signals(Watch* watch) noexcept with gil:
