@@ -1,5 +1,6 @@
 """Runs live among signals, forks, other threads and other thread pools."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,8 +19,11 @@ from threadpoolctl import ThreadpoolController
 
 import fastprox as fp
 from fastprox._engine import pacing
+from fastprox._engine.chains import Chains
+from fastprox._inference.plan import make_plan
 from fastprox._native import threads
 from fastprox._native.cpu import has_openmp
+from fastprox.targets.prepared import prepare
 
 gnu_openmp = pytest.mark.skipif(
     not any("libgomp.so" in pool.filepath for pool in ThreadpoolController().lib_controllers), reason="needs GNU OpenMP"
@@ -78,6 +83,33 @@ def test_a_forked_worker_finishes_after_a_threaded_run():
     finally:
         worker.kill()
         worker.join()
+
+
+def test_jobs_have_the_same_bits_whether_the_other_threads_are_awake_or_asleep():
+    plan = make_plan(prepare(TARGETS["logistic"]), fp.Hamiltonian(0.1, leaps=20))
+    rng = np.random.default_rng(0)
+    chains = Chains.begin(np.zeros((256, plan.frame.form.dim)), rng)
+    expected = plan.engine(1).advance(chains, 300).positions
+    engines = [plan.engine(threads) for threads in (2, 3, 5)]
+    for pause in rng.choice([0, 0, 4e-4, 5e-4, 2e-3], 300):
+        chains = engines[rng.integers(3)].advance(chains, 1)
+        time.sleep(pause)
+    np.testing.assert_array_equal(chains.positions, expected)
+
+
+@gnu_openmp
+def test_the_other_threads_keep_no_data_and_come_to_rest_after_a_run():
+    target = fp.GLM(np.random.default_rng(0).normal(size=(500, 3)), np.arange(500) % 2, family="logistic", prior_scale=1)
+    design = weakref.ref(target.form.smooth.design.array)
+    fp.evolve(target, fp.MALA(0.01), steps=100, chains=256, threads=2, rng=0)
+    del target
+    gc.collect()
+    assert design() is None
+    clock = time.pthread_getcpuclockid(next(each.ident for each in threading.enumerate() if each.name == "fastprox"))
+    time.sleep(0.2)
+    before = time.clock_gettime(clock)
+    time.sleep(0.2)
+    assert time.clock_gettime(clock) - before < 0.01
 
 
 def test_python_threads_may_share_a_target():

@@ -88,7 +88,7 @@ def test_an_exponential_tail_gets_its_share_of_draws():
 
 
 def test_the_check_rejects_a_surrogate_that_merges_rare_events(monkeypatch):
-    monkeypatch.setattr(surrogate, "_tail_errors", lambda X, whitening, merged, *terms: np.zeros(len(merged)))
+    monkeypatch.setattr(surrogate, "_tail_errors", lambda X, merged, *terms: np.zeros(len(merged)))
     assert faults_over_seeds(events(3), 80)
 
 

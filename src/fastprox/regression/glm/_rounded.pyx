@@ -1,4 +1,6 @@
 """A logistic potential in single precision, and the accept step that makes moves on it exact."""
+from libc.math cimport fabs, sqrt
+
 import numpy as np
 
 from fastprox._engine.kernel cimport Block, shared_log_uniforms
@@ -31,15 +33,26 @@ cdef class RoundingBound:
     cdef double offset_error, product_error  # of the predictors at the origin, and for each unit of |u|
     cdef double prior_error, least_error
 
-    def __init__(self, weight, offset, lengths, precision):
-        cdef Py_ssize_t dim = len(precision)
+    def __init__(self, const double[:] weight, const double[:] offset, const double[:] lengths,
+                 const double[:, :] precision):
+        cdef Py_ssize_t i, j, dim = len(precision), rows = len(weight)
+        cdef double total_weight = 0, squared_lengths = 1e-30, squared_offsets = 0, row_sum, largest_row_sum = 0
+        for i in range(rows):
+            total_weight += weight[i]
+            squared_lengths += weight[i] * lengths[i] * lengths[i]
+            squared_offsets += weight[i] * offset[i] * offset[i]
+        for i in range(dim):
+            row_sum = 0
+            for j in range(dim):
+                row_sum += fabs(precision[i, j])
+            largest_row_sum = max(largest_row_sum, row_sum)
         # Besides the sums, X and u are rounded, the offset is added, and the link scales by a rounded log2(e).
-        roundings = min(dim, RUN) + (dim - 1) // RUN + 5
-        self.product_error = ROUNDING * roundings * np.sqrt(np.sum(weight * lengths**2) + 1e-30)
-        self.offset_error = ROUNDING * 4 * np.sqrt(np.sum(weight * offset**2))
-        self.prior_error = ROUNDING * roundings * abs(precision).sum(axis=1).max() / 2
+        cdef double roundings = min(dim, <Py_ssize_t>RUN) + (dim - 1) // RUN + 5
+        self.product_error = ROUNDING * roundings * sqrt(squared_lengths)
+        self.offset_error = ROUNDING * 4 * sqrt(squared_offsets)
+        self.prior_error = ROUNDING * roundings * largest_row_sum / 2
         # Each factor of a product is rounded, and the link takes no exponential to be less than 2^-40.
-        self.least_error = 2 * ROUNDING * len(weight) + 2.0**-40 * weight.sum()
+        self.least_error = 2 * ROUNDING * rows + 2.0**-40 * total_weight
 
     def at(self, double squared_length, double terms):
         """The bound at a point u of this squared length, where the rows' terms add up to `terms`."""
@@ -81,7 +94,7 @@ cdef class RoundedLogistic(Density):
         self.constant = constant
         self.slope = self.hold(slope, self.dim)
         self.matrix = self.hold_tiles(X)
-        self.triangle = self.hold_tiles(np.tril(precision + precision.T - np.diag(precision.diagonal())) / 2)
+        self.triangle = self.hold_tiles(triangle_of(precision))
         self.offset = self.hold_singles(offset.astype(np.float32), self.rows)
         self.a = self.hold_singles(a.astype(np.float32), self.rows)
         self.b = self.hold_singles(b.astype(np.float32), self.rows)
@@ -89,13 +102,14 @@ cdef class RoundedLogistic(Density):
         self.cost = 0.02 * X.size + 0.01 * precision.size + 0.5 * self.rows
         self.uses(exact, self.dim + 1, 0)
 
-    cdef const float* hold_tiles(self, matrix) except? NULL:
+    cdef const float* hold_tiles(self, const float[:, :] matrix) except? NULL:
         """Each tile of rows is stored by column."""
-        tiles = np.zeros(((len(matrix) + TILE - 1) // TILE, self.dim, TILE), np.float32)
-        for index in range(len(tiles)):
-            rows = matrix[index * TILE : (index + 1) * TILE]
-            tiles[index, :, :len(rows)] = rows.T
-        return self.hold_singles(tiles, tiles.size)
+        cdef Py_ssize_t i, j, size = (len(matrix) + TILE - 1) // TILE * TILE * self.dim
+        cdef float* tiles = <float*>self.hold_singles(np.zeros(size, np.float32), size)
+        for i in range(matrix.shape[0]):
+            for j in range(self.dim):
+                tiles[(i // TILE * self.dim + j) * TILE + i % TILE] = matrix[i, j]
+        return tiles
 
     cdef vec error(self, const vec* u, vec value) noexcept nogil:
         """A bound on the error of the `value` at u. It needs nothing else, so chains have no more to keep."""
@@ -178,6 +192,18 @@ cdef class RoundedLogistic(Density):
             softplus(True, rows, eta, self.offset + first, self.a + first, self.b + first, total)
         else:
             softplus(False, rows, eta, self.offset + first, self.a + first, self.b + first, total)
+
+
+cdef triangle_of(const double[:, :] precision):
+    """The lower triangular T with u^T T u = u^T precision u / 2, in single precision."""
+    result = np.zeros((len(precision), len(precision)), np.float32)
+    cdef float[:, ::1] triangle = result
+    cdef Py_ssize_t i, j
+    for i in range(precision.shape[0]):
+        triangle[i, i] = precision[i, i] / 2
+        for j in range(i):
+            triangle[i, j] = (precision[i, j] + precision[j, i]) / 2
+    return result
 
 
 cdef class RoundingError(Remainder):

@@ -15,7 +15,7 @@ class Guided(Density):
         weights: NDArray[np.float64],
         labels: NDArray[np.float64],
         X: _Singles,
-        offset: _Singles,
+        offset: NDArray[np.float64] | None,
         levels: _Singles,
         precision: _Singles,
         slope: _Singles,

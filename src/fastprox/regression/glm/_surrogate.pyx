@@ -1,4 +1,7 @@
 """A potential whose gradient is replaced by a cheaper one, which is good to four digits."""
+from libc.math cimport rint, sqrt
+from libc.stdint cimport int16_t
+
 import numpy as np
 
 from fastprox._native.compiled cimport Compiled
@@ -27,34 +30,48 @@ cdef enum:
     BAND = 4 * TILE  # rows whose slopes share a unit; their predictors stay in the first cache
 
 cdef double STEEPEST = 1e17  # the squares of a band of such slopes stay finite in single precision
+cdef double LEAST_SQUARES = 1e-30  # added to a squared length, so that a row of zeros has a unit too
 
 
 ctypedef void (*SingleLink)(Py_ssize_t rows, single* eta, const float* label) noexcept nogil
 
 
 cdef class FixedPoint(Compiled):
-    """A stack of matrices of one shape, in the layout of fixed_point.h."""
+    """A stack of matrices in the layout of fixed_point.h, each padded with zeros to so many rows and columns."""
 
     cdef Matrix first
 
-    def __init__(self, matrices):
-        count, rows, columns = matrices.shape
+    def __init__(self, matrices, Py_ssize_t rows, Py_ssize_t columns):
         self.first.strips = (rows + STRIP - 1) // STRIP
         self.first.width = self.first.stride = (columns + PER_WORD - 1) // PER_WORD
-        padded = np.zeros((count, self.first.strips * STRIP, self.first.width * PER_WORD), np.float32)
-        padded[:, :rows, :columns] = matrices
-        unit = lengths(padded) / np.float32(FULL_SCALE)
-        padded /= unit[..., None]
-        words = padded.round().astype(np.int16).view(np.float32) if PER_WORD == 2 else padded
-        words = np.ascontiguousarray(words.reshape(-1, STRIP, self.first.width).swapaxes(1, 2))
-        self.first.words = self.hold_singles(words, words.size)
-        self.first.unit = self.hold_singles(unit, unit.size)
+        cdef Py_ssize_t index, count = len(matrices) * self.first.strips * STRIP
+        self.first.words = self.hold_singles(np.zeros(count * self.first.width, np.float32), count * self.first.width)
+        self.first.unit = self.hold_singles(np.zeros(count, np.float32), count)
+        for index in range(len(matrices)):
+            write_fixed(matrices[index], self.at(index))
 
     cdef inline Matrix at(self, Py_ssize_t index) noexcept nogil:
         cdef Matrix matrix = self.first
         matrix.words = <const float*>matrix.words + index * matrix.strips * STRIP * matrix.stride
         matrix.unit += index * matrix.strips * STRIP
         return matrix
+
+
+cdef void write_fixed(const float[:, :] source, Matrix matrix) noexcept:
+    cdef Py_ssize_t i, j, word
+    cdef double squares, scale
+    for i in range(source.shape[0]):
+        squares = LEAST_SQUARES
+        for j in range(source.shape[1]):
+            squares += <double>source[i, j] * source[i, j]
+        scale = <double>FULL_SCALE / sqrt(squares)
+        (<float*>matrix.unit)[i] = 1 / scale
+        for j in range(source.shape[1]):
+            word = (i // STRIP * matrix.stride + j // PER_WORD) * STRIP + i % STRIP
+            if PER_WORD == 2:
+                (<int16_t*>matrix.words)[2 * word + j % 2] = <int16_t>rint(scale * source[i, j])
+            else:
+                (<float*>matrix.words)[word] = scale * source[i, j]
 
 
 cdef class Guided(Density):
@@ -78,25 +95,28 @@ cdef class Guided(Density):
         self.density = density
         self.link = link
         self.dim = density.dim
-        bands = np.zeros(((len(X) + BAND - 1) // BAND, BAND, self.dim), np.float32)
-        bands.reshape(-1, self.dim)[:len(X)] = X
-        self.precision = FixedPoint(precision[None])
-        self.forward = FixedPoint(bands)
-        sizes = lengths(bands)
-        bands /= sizes[..., None]
-        sizes = sizes.ravel()[:link.rows]
-        self.levels = self.hold_singles(levels * sizes, link.rows)
+        sizes = np.sqrt(np.einsum("ij,ij->i", X, X) + np.float32(LEAST_SQUARES))
+        directions = X / sizes[:, None]
+        bands = [slice(first, first + BAND) for first in range(0, len(X), BAND)]
+        self.precision = FixedPoint([precision], self.dim, self.dim)
+        self.forward = FixedPoint([X[band] for band in bands], BAND, self.dim)
+        self.backward = FixedPoint([directions[band].T for band in bands], self.dim, BAND)
+        self.offset = self.hold_padded(offset, link.rows)
+        self.slope = self.hold_padded(slope, self.dim)
+        self.levels = self.hold_padded(levels * sizes, link.rows)
+        self.sizes = self.hold_padded(sizes if family is None else sizes * weights, link.rows)
         if family is not None:
             self.single_link = logistic if family == "logistic" else probit if family == "probit" else poisson
-            self.labels = self.hold_singles(labels.astype(np.float32), link.rows)
-            sizes = sizes * weights.astype(np.float32)
-        self.sizes = self.hold_singles(sizes, link.rows)
-        self.backward = FixedPoint(bands.swapaxes(1, 2))
-        self.offset = self.hold_singles(np.append(offset, np.zeros(STRIP, np.float32)), link.rows + STRIP)
-        self.slope = self.hold_singles(np.append(slope, np.zeros(STRIP, np.float32)), self.dim + STRIP)
+            self.labels = self.hold_padded(labels, link.rows)
         self.scratch = 3 * self.dim + 2 * BAND + STRIP + 2
         self.cost = 0.03 * (X.size + precision.size) + 0.5 * link.rows
         self.uses(density, 0, 0.3)
+
+    cdef const float* hold_padded(self, vector, Py_ssize_t length) except? NULL:
+        """In single precision, and followed by zeros, since a product reads whole strips."""
+        padded = np.zeros(length + STRIP, np.float32)
+        padded[:length] = vector
+        return self.hold_singles(padded, length + STRIP)
 
     cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
         cdef Query value = query[0]
@@ -152,8 +172,3 @@ cdef class Guided(Density):
                 wide[i] = wide[i] * <double>self.sizes[first + i] - <double>self.levels[first + i]
                 wide[i] = clip(wide[i], -STEEPEST, STEEPEST)
             narrow(eta, part, wide, rows)
-
-
-cdef lengths(rows):
-    """None is zero, nor so small that its square lost digits."""
-    return np.sqrt(np.einsum("...j,...j", rows, rows) + np.float32(1e-30))

@@ -4,9 +4,11 @@ Across the posterior many rows' terms are nearly quadratic: they are far from th
 linear predictor hardly varies. Those rows merge into one quadratic. The others are kept, to four digits.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial import hermite_e
 from numpy.typing import NDArray
 
 from fastprox._form._remainder import Remainder
@@ -21,8 +23,10 @@ from fastprox.regression.families.family import Likelihood, Logistic, Poisson, P
 from fastprox.regression.glm._rounded import RoundedLogistic, RoundingBound, RoundingError
 from fastprox.regression.glm._surrogate import Guided
 
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
-_WEIGHTS /= _WEIGHTS.sum()
+_NODES, _WEIGHTS = hermite_e.hermegauss(7)
+_FACTORIALS = np.array([math.factorial(order) for order in range(len(_NODES))], float)
+# This takes a function's values at the nodes to its coefficients in the Hermite polynomials, of orders 0 to 6.
+_TO_HERMITE = hermite_e.hermevander(_NODES, len(_NODES) - 1).T * _WEIGHTS / _WEIGHTS.sum() / _FACTORIALS[:, None]
 _SHARE = 0.3  # the merged rows may hold this share of the gradient's non-linear variance
 _NEGLIGIBLE = 0.001  # they may always hold this much of that variance
 _TOLERABLE = 0.02  # they may never hold more than this, which costs about two points of acceptance
@@ -88,13 +92,12 @@ class MergedRows:
 
     def steering(self, density: Density) -> Density:
         rows = self.likelihood
-        offset = np.asarray(rows.offset, np.float32)
         weights = rows.weight
         has_single_link = isinstance(rows.family, Logistic | Probit | Poisson) and not (weights > _HEAVIEST).any()
         family = rows.family.name if has_single_link else None
         labels = rows.b if isinstance(rows.family, Poisson) else rows.a / np.where(weights > 0, weights, 1)
         link = rows.link(), family, weights, labels
-        return Guided(density, *link, self.X, offset, self.levels, self.precision, self.slope)
+        return Guided(density, *link, self.X, rows.offset, self.levels, self.precision, self.slope)
 
 
 def make_surrogate(design: Dense, likelihood: Likelihood, prior: Quadratic, map: AffineMap | None) -> MergedRows | None:
@@ -114,12 +117,12 @@ def make_surrogate(design: Dense, likelihood: Likelihood, prior: Quadratic, map:
 
     fits = np.concatenate(parallel_map(fit, chunks(X, 1), None), axis=1)
     lengths, slope, curvature, residual, cubic, quartic = fits
-    if not np.isfinite(residual).all() or not max(whitened.max(), -whitened.min()) <= _LARGEST:
+    if not np.isfinite(residual).all() or not lengths.max() <= _LARGEST:
         return None
-    order = np.argsort(residual)
-    budget = np.clip(_SHARE * residual.sum(), _NEGLIGIBLE, _TOLERABLE)
-    merged = order[: np.searchsorted(np.cumsum(residual[order]), budget)]
-    while (harmful := _tail_errors(whitened, merged, cubic, quartic) > _TAIL_ERROR).any():
+    order = residual.argsort()
+    missed = residual[order].cumsum()
+    merged = order[: missed.searchsorted(min(max(_SHARE * missed[-1], _NEGLIGIBLE), _TOLERABLE))]
+    while (harmful := _tail_errors(whitened, merged, lengths, cubic, quartic) > _TAIL_ERROR).any():
         merged = merged[~harmful]
     kept = np.ones(len(X), bool)
     kept[merged] = False
@@ -127,13 +130,12 @@ def make_surrogate(design: Dense, likelihood: Likelihood, prior: Quadratic, map:
     pull = np.array(prior.slope)
     for part in chunks(X[: len(merged)]):
         some = Dense(whitened[merged[part]].astype(float))
-        precision += some.gram(curvature[merged[part]].clip(0)).array
+        precision += some.gram(np.maximum(curvature[merged[part]], 0)).array
         pull += some.adjoint(slope[merged[part]])
     whole = WholeRows(likelihood, whitened, lengths, prior, prior.constant - dropped)
     likelihood = likelihood.take(kept)
     levels = likelihood.slope(np.zeros(len(likelihood.a)))
-    in_single_precision = precision, pull, levels, likelihood.offset, likelihood.a
-    if max(abs(np.asarray(part)).max(initial=0) for part in in_single_precision) > _LARGEST:
+    if abs(np.concatenate([precision, pull, levels, likelihood.offset, likelihood.a], axis=None)).max() > _LARGEST:
         return None
     rows = whitened[kept]
     rounded_levels = levels.astype(np.float32)
@@ -148,17 +150,16 @@ def _linear_fit(likelihood: Likelihood, whitened: Array) -> Array:
     Returns six rows: the sd of the row's predictor; the fit's level and its gradient; the variance of the missed
     gradient of V; and the third and fourth Hermite terms of the missed V, at _RADIUS such sds.
     """
-    sd = np.linalg.norm(whitened, axis=1)
-    slopes = likelihood.slope(_NODES[:, None] * sd)
-    level = _WEIGHTS @ slopes
-    tilt = (_WEIGHTS * _NODES) @ slopes
-    missed = _WEIGHTS @ (slopes - level - _NODES[:, None] * tilt) ** 2
-    cubic = (_WEIGHTS * (_NODES**2 - 1)) @ slopes * (_RADIUS**3 - 3 * _RADIUS) / 6
-    quartic = (_WEIGHTS * (_NODES**3 - 3 * _NODES)) @ slopes * (_RADIUS**4 - 6 * _RADIUS**2 + 3) / 24
-    return np.stack([sd, level, np.where(sd > 0, tilt / sd, 0), missed * sd**2, cubic * sd, quartic * sd])
+    variance = np.einsum("ij,ij->i", whitened, whitened)
+    sd = np.sqrt(variance)
+    terms = _TO_HERMITE @ likelihood.slope(_NODES[:, None] * sd)
+    missed = _FACTORIALS[2:] @ terms[2:] ** 2
+    cubic = terms[2] * ((_RADIUS**3 - 3 * _RADIUS) / 3)
+    quartic = terms[3] * ((_RADIUS**4 - 6 * _RADIUS**2 + 3) / 4)
+    return np.array([sd, terms[0], np.where(sd > 0, terms[1] / sd, 0), missed * variance, cubic * sd, quartic * sd])
 
 
-def _tail_errors(X: NDArray[np.float32], merged: NDArray[np.intp], cubic: Array, quartic: Array) -> Array:
+def _tail_errors(X: NDArray[np.float32], merged: NDArray[np.intp], lengths: Array, cubic: Array, quartic: Array) -> Array:
     """By how much merging these rows overstates V, far out along each one's own direction, on the worse side.
 
     Only an excess traps chains: its pull gives them more energy on the way back than the true V accounts for.
@@ -172,25 +173,24 @@ def _tail_errors(X: NDArray[np.float32], merged: NDArray[np.intp], cubic: Array,
     share = _TAIL_ERROR / _SAMPLED
     if sizes.sum() <= _TAIL_ERROR:
         return errors
-    counts = np.diff(np.round(np.cumsum(sizes) / share), prepend=0)
-    sample = merged[counts > 0]
-    weights = share * counts[counts > 0] / sizes[counts > 0]
-    odd_weights, even_weights = (np.float32(weights * each[sample]) for each in (cubic, quartic))
-    directions = _directions(X[sample])
-
-    def along(probes: NDArray[np.float32]) -> Array:
-        cosines = probes @ directions.T
-        cubes = cosines * cosines * cosines
-        return abs(cubes @ odd_weights) - (cubes * cosines) @ even_weights
-
+    counts = np.bincount(sizes.cumsum().searchsorted(np.arange(share / 2, sizes.sum() - share / 4, share)))
+    places = counts.nonzero()[0]
+    sample = merged[places]
+    weights = share * counts[places] / sizes[places]
+    odd_weights = np.float32(weights * cubic[sample])
+    even_weights = np.float32(weights * quartic[sample])
+    norms = (lengths[:, None] + 1e-20).astype(np.float32)
+    directions = X[sample] / norms[sample]
     block = max(1, _BLOCK // max(len(sample), X.shape[1]))
+
+    def along(rows: NDArray[np.intp]) -> Array:
+        found = []
+        for first in range(0, len(rows), block):
+            probes = rows[first : first + block]
+            cosines = X[probes] / norms[probes] @ directions.T
+            cubes = cosines * cosines * cosines
+            found.append(abs(cubes @ odd_weights) - (cubes * cosines) @ even_weights)
+        return np.concatenate(found)
+
     # Any harmful set of rows has members in the sample, so the others are looked at only if one of those fails.
-    if all(along(directions[first : first + block]).max() <= _TAIL_ERROR for first in range(0, len(sample), block)):
-        return errors
-    for first in range(0, len(merged), block):
-        errors[first : first + block] = along(_directions(X[merged[first : first + block]]))
-    return errors
-
-
-def _directions(rows: NDArray[np.float32]) -> NDArray[np.float32]:
-    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + np.float32(1e-20))
+    return errors if along(sample).max() <= _TAIL_ERROR else along(merged)
