@@ -99,7 +99,9 @@ def test_jobs_have_the_same_bits_whether_the_other_threads_are_awake_or_asleep()
 
 @gnu_openmp
 def test_the_other_threads_keep_no_data_and_come_to_rest_after_a_run():
-    target = fp.GLM(np.random.default_rng(0).normal(size=(500, 3)), np.arange(500) % 2, family="logistic", prior_scale=1)
+    target = fp.GLM(
+        np.random.default_rng(0).normal(size=(500, 3)), np.arange(500) % 2, family="logistic", prior_scale=1
+    )
     design = weakref.ref(target.form.smooth.design.array)
     fp.evolve(target, fp.MALA(0.01), steps=100, chains=256, threads=2, rng=0)
     del target

@@ -4,7 +4,7 @@ from autoregression import autoregression, exact_ess
 from laws import normal_limit
 
 import fastprox as fp
-from fastprox._diagnostics._sums import batch_sums, series_sums
+from fastprox._diagnostics._sums import batch_sums, orthonormalised, series_sums
 from fastprox._state.batches import Batches
 
 
@@ -36,6 +36,15 @@ def test_compiled_sums_are_numpys_far_from_the_origin(count, dim):
     expected = series**2, series.mean(axis=1, keepdims=True) ** 2, series[:, :1], series[:, 1:] * series[:, :-1]
     np.testing.assert_allclose(by_chain, series.mean(axis=1), atol=1e-6)
     np.testing.assert_allclose(pooled, [each.mean(axis=(0, 1)) for each in expected], atol=1e-4)
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize("length", [3, 8, 21])
+def test_orthonormalised_rows_are_those_of_a_qr_factorisation_and_an_empty_row_stays_so(length):
+    rows = np.random.default_rng(0).standard_normal((3, length))
+    q, r = np.linalg.qr(rows.T)
+    expected = np.insert((q * np.sign(r.diagonal())).T, 1, 0, axis=0)
+    np.testing.assert_allclose(orthonormalised(np.insert(rows, 1, 0, axis=0)), expected, atol=1e-12)
 
 
 @pytest.mark.checked

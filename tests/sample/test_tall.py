@@ -10,8 +10,9 @@ from laws import Quadrature, normal_limit
 from scipy import special
 
 import fastprox as fp
+from fastprox._numerics import operators
 from fastprox._prepare import geometry
-from fastprox.regression.glm import expansion, posterior
+from fastprox.regression.glm import posterior
 
 
 def data(rows=30_000, dim=4, intercept=-1.0, seed=0):
@@ -82,7 +83,7 @@ def test_it_is_left_alone_where_it_would_not_pay(rows, dim, intercept):
 @pytest.mark.filterwarnings("error")
 def test_an_outlier_and_a_rare_level_under_a_flat_prior(monkeypatch):
     """The outlier's bound overflows, on a thread of its own."""
-    monkeypatch.setattr(expansion, "_ENTRIES_PER_TASK", 2**14)
+    monkeypatch.setattr(operators, "_CHUNK", 2**14)
     X, y = data()
     X[:, 3], X[0, 1], y[0] = np.arange(len(X)) % 1500 == 1, -1e7, 0
     target = fp.GLM(X, 1.0 * y + (X[:, 1] > 1), family="poisson", prior_scale=None)

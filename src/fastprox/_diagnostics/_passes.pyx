@@ -108,7 +108,8 @@ def fold(const double[:, ::1] ordered, const Py_ssize_t[:, ::1] order, double[:,
         for quantity in range(ordered.shape[0]):
             x = &ordered[quantity, 0]
             median = x[(count - 1) // 2] / 2 + x[count // 2] / 2
-            low, high = 0, count - 1
+            low = 0
+            high = count - 1
             for i in range(count - 1, -1, -1):
                 left, right = fabs(x[low] - median), fabs(x[high] - median)
                 takes_low = left > right
@@ -147,7 +148,9 @@ def geyer_times(const double[:, :, ::1] series, const double[:, ::1] means, cons
                     for draw in range(length):
                         deviation[draw * chains + chain] = series[quantity, chain, draw] - means[quantity, chain]
             even, odd = 1, at_lag(&rho, 1)
-            lag, least, accepted = 1, even + odd, 0
+            lag = 1
+            least = even + odd
+            accepted = 0
             while lag < length - 3 and even + odd > 0:
                 if lag > most_lags:
                     accepted = NAN

@@ -100,7 +100,8 @@ class Series:
         ordered = self._sorted[0].T
         last = self.flat.shape[1] - 1
         share, whole = np.modf(last * np.asarray(levels))
-        low, high = ordered[whole.astype(int)], ordered[np.minimum(whole.astype(int) + 1, last)]
+        low = ordered[whole.astype(int)]
+        high = ordered[np.minimum(whole.astype(int) + 1, last)]
         share = share[:, None]
         found = np.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
         return np.where(np.isnan(ordered[last]), np.nan, found)

@@ -1,9 +1,11 @@
 """The sums by which chains are judged while they run. On small arrays, NumPy's calls would cost more than the sums."""
+from libc.math cimport sqrt
 from libc.string cimport memcpy
 
 import numpy as np
 
-from fastprox._native.simd.lanes cimport LANES, splat, vec
+from fastprox._diagnostics._lanes cimport total as sum_of_lanes
+from fastprox._native.simd.lanes cimport LANES, fma, splat, vec
 
 
 # The lanes hold neighbouring columns. `left` counts the columns from here to the end of the row.
@@ -22,6 +24,33 @@ cdef inline void add(double* x, Py_ssize_t left, vec amount) noexcept nogil:
         memcpy(x, &value, sizeof(vec))
     else:
         memcpy(x, &value, left * sizeof(double))
+
+
+cdef inline double inner(const double* x, const double* y, Py_ssize_t length) noexcept nogil:
+    cdef vec sums = splat(0)
+    cdef Py_ssize_t group, j
+    for group in range((length + LANES - 1) // LANES):
+        j = group * LANES
+        sums = fma(read(x + j, length - j), read(y + j, length - j), sums)
+    return sum_of_lanes(sums)
+
+
+def orthonormalised(array):
+    """The rows of a matrix after the modified Gram-Schmidt process. One of which nothing is left stays zero."""
+    result = np.array(array, float, order="C")
+    cdef double[:, ::1] rows = result
+    cdef Py_ssize_t row, earlier, group, j, length = rows.shape[1]
+    cdef double overlap, norm
+    for row in range(rows.shape[0]):
+        for earlier in range(row):
+            overlap = inner(&rows[earlier, 0], &rows[row, 0], length)
+            for group in range((length + LANES - 1) // LANES):
+                j = group * LANES
+                add(&rows[row, j], length - j, -overlap * read(&rows[earlier, j], length - j))
+        norm = sqrt(inner(&rows[row, 0], &rows[row, 0], length))
+        for j in range(length if norm else 0):
+            rows[row, j] /= norm
+    return result
 
 
 def batch_sums(tuple batches):

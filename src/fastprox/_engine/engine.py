@@ -83,17 +83,11 @@ class Engine:
         value = np.empty((count, 1))
         gradient = np.empty((count, dim)) if self.kernel.keeps_gradient else None
         tally = np.empty(chains.tally.shape)
+        earlier_moments = chains.moments if taken else None
         job = Job(
             self.kernel,
             recorder,
-            (
-                chains.positions,
-                chains.streams,
-                chains.value,
-                chains.gradient,
-                chains.tally,
-                recorder and chains.moments,
-            ),
+            (chains.positions, chains.streams, chains.value, chains.gradient, chains.tally, earlier_moments),
             (positions, streams, value, gradient, tally, moments),
             coupled=chains.coupled,
             first_step=chains.step,
@@ -107,7 +101,10 @@ class Engine:
         cost = steps * self.kernel.cost + taken * self.readout.cost
         counts = chains.counts + job.run(*self._layout(count, cost, job.rows))
         self.readout.raise_any_error()
-        moments = chains.moments if not taken else moments if seen else None
+        if not taken:
+            moments = chains.moments
+        elif not seen:  # the last draw finished a batch
+            moments = None
         done = chains.batches if batches is None else (*chains.batches, *batches)
         return Chains(
             positions, streams, tally, chains.coupled, last_step, value, gradient, moments, seen, counts, done

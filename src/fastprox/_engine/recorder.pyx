@@ -34,8 +34,10 @@ cdef class Recorder(Compiled):
         copy(value, block.value, block.groups)
         self.readout.apply(block.groups, block.x, block.streams, x, value, scratch)
         for g in range(block.groups):
-            statistics[4 * g], statistics[4 * g + 1] = value[g], block.tally[g].latest
-            statistics[4 * g + 2], statistics[4 * g + 3] = block.tally[g].divergences, block.tally[g].kinetic
+            statistics[4 * g] = value[g]
+            statistics[4 * g + 1] = block.tally[g].latest
+            statistics[4 * g + 2] = block.tally[g].divergences
+            statistics[4 * g + 3] = block.tally[g].kinetic
         if draws.data:
             draws.data += draw * self.draw_stride
         if trace.data:

@@ -20,7 +20,7 @@ from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 from fastprox.targets._callbacks import is_bad_point
 
-_ORIGINS = 32  # points at which divergences began, about which convexity is tested
+_POINTS = 32  # that stand for a set, such as the origins of divergences or a tail; they fill the lanes of one call
 _REACH = (0, 0.3, 1)  # a path may have met the trouble this many standard deviations from such a point
 _PROBES = 1024  # points that look for an edge of V's domain; the furthest are about four standard deviations out
 _WIDER = 1.3  # The probes are spread wider than the chains, which a cut has made too narrow.
@@ -56,7 +56,7 @@ def is_refuted_by(frame: Frame, state: RunState) -> bool:
             return False
         rng = np.random.default_rng(0)
         rounding = COARSEST_ROUNDING
-        origins = frame.enter(rng.choice(draws[counts > 0], _ORIGINS))
+        origins = frame.enter(rng.choice(draws[counts > 0], _POINTS))
         with suppress(ConvergenceError):
             rounding = check_precision(form, map)
         moves = map.matrix.apply(rng.standard_normal(origins.shape))
@@ -90,7 +90,7 @@ def wide_tails(form: NormalForm) -> list[Tail]:
             tail = order[: np.searchsorted(np.cumsum(weights[order]), mass)]
             error = np.sqrt(np.sum(weights[tail] ** 2) + mass**2 * np.sum(weights**2))
             least_mass = weights[tail].sum() - 2 * error
-            if least_mass > 0 and not _is_power_law(form, points[tail[-_ORIGINS:]]):
+            if least_mass > 0 and not _is_power_law(form, points[tail[-_POINTS:]]):
                 tails.append(Tail(mass, values[tail[-1]], least_mass))
     return tails
 
@@ -109,7 +109,7 @@ def missing_tail(tails: list[Tail], values: Array, is_fixed_length: bool) -> str
 
 
 def _is_power_law(form: NormalForm, points: Array) -> bool:
-    """Such a tail has no end to reach, and is left to the ranks of the draws."""
+    """Whether V grows only like a logarithm beyond the points. Chains cannot fill such a tail, so ranks judge it."""
     rise = form.evaluate(10 * points)[0] - form.evaluate(points)[0]
     return bool(np.median(rise) < (form.dim + _LIGHT_POWER) * np.log(10))
 
@@ -123,7 +123,7 @@ def cut_beside(frame: Frame, state: RunState) -> str | None:
     form = frame.form
     chains = state.chains
     counts_walls = state.log_concave is False and bool(chains.tally[:, [LOST, DIVERGENCES]].any(axis=0).all())
-    if not form.smooth.is_callback or not (counts_walls or Stats.of(chains, 0).invalid):
+    if not form.smooth.is_callback or not (counts_walls or Stats.of(chains).invalid):
         return None
     with serial_blas(), np.errstate(all="ignore"):
         edge = _edge(form, chains.positions, counts_walls)
@@ -142,7 +142,7 @@ def _place(frame: Frame, state: RunState, edge: Array, counts_walls: bool) -> st
     reported = frame.leave(state.chains)
     point = frame.leave(state.chains.take(slice(1)).moved_to(edge[None]))[0]
     mean = reported.mean(axis=0)
-    suspects = np.argsort(-np.nan_to_num(abs(point - mean) / reported.std(axis=0)))[:_ORIGINS]
+    suspects = np.argsort(-np.nan_to_num(abs(point - mean) / reported.std(axis=0)))[:_POINTS]
     trials = np.tile(point, (len(suspects), 1))
     trials[np.arange(len(suspects)), suspects] = mean[suspects]
     culprits = suspects[~_is_past(frame.form, frame.enter(trials), counts_walls)]

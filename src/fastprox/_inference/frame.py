@@ -38,7 +38,8 @@ class Frame:
     @classmethod
     def tuned(cls, prepared: Prepared, tuning: Tuning, *, reducible: bool) -> "Frame":
         """A low-rank preconditioner whose directions are those of the reduced form confines the chain to them."""
-        if (map := tuning.map_for(prepared.form.dim)) is None:
+        map = tuning.map_for(prepared.form.dim)
+        if map is None:
             return cls.of(prepared)
         if reducible and tuning.directions is not None and (smaller := geometry.reduced(prepared.form)):
             subspace = smaller[0]

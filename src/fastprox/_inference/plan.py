@@ -21,6 +21,7 @@ from fastprox.samplers.base import TRANSITIONS, Sampler, Transition, check_sampl
 from fastprox.targets.prepared import Prepared
 
 _SLOWEST = 1e6  # steps per effective draw; a default fit would then take four billion
+_UNTUNED = Tuning()
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +96,6 @@ def make_plan(prepared: Prepared, sampler: Sampler, tuning: Tuning | None = None
     with nullcontext() if tuning is None else serial_blas():
         tuning = matched(tuning, prepared.target.labels) or _UNTUNED
         tuning.map_for(prepared.form.dim)  # which checks it, even for a sampler that has no use for it
-        frame = Frame.tuned(
-            prepared, tuning if tuning.kind in kind.preconditioners else _UNTUNED, reducible=kind.reducible
-        )
+        usable = tuning if tuning.kind in kind.preconditioners else _UNTUNED
+        frame = Frame.tuned(prepared, usable, reducible=kind.reducible)
         return Plan(frame, kind(sampler, frame.form, tuning).checked().completed())
-
-
-_UNTUNED = Tuning()

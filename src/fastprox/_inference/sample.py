@@ -10,7 +10,7 @@ from fastprox._inference.loop import run_to_goal, supervised
 from fastprox._inference.reentry import restored
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import check_start
-from fastprox._inference.stopping import RESTARTS
+from fastprox._inference.stopping import DEFAULT_ESS, RESTARTS
 from fastprox._inference.warmup.exploration import WARMUP_CHAINS
 from fastprox._inference.warmup.request import Request
 from fastprox._inference.warmup.warm_up import warm_up
@@ -29,7 +29,6 @@ from fastprox.samplers.base import Sampler, check_sampler
 from fastprox.targets.prepared import prepare
 from fastprox.targets.target import Target, check_target
 
-_ESS = 4000  # It gives a mean to 1.6% of a standard deviation.
 _ESS_OF_FIXED_LENGTH = 400  # the least at which R-hat and ESS can be trusted
 _ESS_PER_CHAIN = 125  # each chain needs over a hundred effective draws of its own before R-hat falls under 1.01
 
@@ -102,7 +101,7 @@ def sample(
     target = check_target(target)
     sampler = None if sampler is None else check_sampler(sampler)
     draws = None if draws is None else checks.count("draws", draws)
-    wanted = (_ESS_OF_FIXED_LENGTH if draws else _ESS) if ess is None else checks.count("ess", ess)
+    wanted = (_ESS_OF_FIXED_LENGTH if draws else DEFAULT_ESS) if ess is None else checks.count("ess", ess)
     is_fixed = sampler is not None and (sampler.step_size or getattr(sampler, "leaps", None))
     restarts = 0 if is_fixed else RESTARTS
     goal = Goal(ess=wanted, draws=draws, thins=thin is None and draws is None, restarts=restarts)

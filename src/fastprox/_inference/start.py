@@ -79,9 +79,8 @@ def begin(frame: Frame, start: Start, count: int, rng: np.random.Generator) -> C
 def _checked(form: NormalForm, points: Array, shape: tuple[int, ...]) -> Array:
     value, gradient = form.evaluate(points)
     if form.constraints and not np.isfinite(value).all():
-        points = within_walls(
-            form, points, _interior(form), _PULLS[:1]
-        )  # any further, and the start is the user's slip
+        # Only rounding is forgiven. A start that is further outside is the user's slip.
+        points = within_walls(form, points, _interior(form), _PULLS[:1])
         value, gradient = form.evaluate(points)
     good = np.isfinite(value) & np.isfinite(gradient).all(axis=1)
     if not good.all():

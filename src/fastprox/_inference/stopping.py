@@ -23,6 +23,7 @@ from fastprox._validation.checks import Array
 from fastprox.errors import ConvergenceError
 from fastprox.samplers.base import TRANSITIONS
 
+DEFAULT_ESS = 4000  # It gives a mean to 1.6% of a standard deviation.
 RESTARTS = 4  # These make the step 8 times shorter in all, about as far as Stan's adapt_delta=0.999 goes.
 _SHORTER = 0.6  # the factor on the step at each restart
 _RHAT = 1.01  # the usual limit (Vehtari and others, 2021)
@@ -41,9 +42,10 @@ _SPREAD_OF_VARIANCE = 12  # over the root of `ess`, three standard errors of a l
 _BULKY = 2**23
 _MANY = 2**17
 _PATIENCE = 100  # a chain is not mixing if its correlation time is this many times what its sampler should need
-# A run on paths this long gives up after so many gradients for each effective draw, of at least a default fit's 4,000.
-# In lanes those take about as long as a default run of NUTS on deep trees, and ten times what hard models have needed.
-_LONG_PATH, _MOST_GRADIENTS, _LEAST_ESS = 64, 7500, 4000
+_LONG_PATH = 64  # leaps, from which the gradients of a run on a target that is not log-concave are limited
+# That limit is this many for each effective draw, of at least a default fit's. In lanes those take about as long as a
+# default run of NUTS on deep trees, and ten times what hard models have needed.
+_MOST_GRADIENTS = 7500
 _SPARE = 16  # a run asks for room for this many times the fewest draws that could do, which thinning keeps to
 _STRETCHES = 8  # a run is cut into this many parts, whose means show whether the chains change places
 _FROZEN = 0.8  # the share of those means' variance that may lie between chains; chance gives about a quarter
@@ -82,8 +84,8 @@ class UntilConverged:
         assert batches is not None
         ends_batch = batches.draws * state.thin == state.chains.step
         is_last = state.count == goal.draws
-        restarts = (ends_batch or is_last) and goal.restarts > 0 and _has_diverged(state) and not _is_trapped(state)
-        if restarts and not cut_beside(self.plan.frame, state):
+        may_restart = (ends_batch or is_last) and goal.restarts > 0
+        if may_restart and _has_diverged(state) and not _is_trapped(state) and not cut_beside(self.plan.frame, state):
             return self.next_leg(self._restarted(state))
         if is_last or (ends_batch and _is_due(state, len(batches.done))):
             state = self._with_constants(state)
@@ -109,23 +111,25 @@ class UntilConverged:
             shortfall = missing_tail(self._tails, look.values, bool(state.goal.draws))
         is_spent = _is_spent(state)
         is_final = shortfall is None or is_last or is_spent or look.is_hopeless(self.plan.correlation_time)
-        is_explained = _has_diverged(state)
-        if not is_final and not is_explained:
+        has_diverged = _has_diverged(state)
+        if not is_final and not has_diverged:
             return None
-        if cut := cut_beside(frame, state):
-            shortfall = cut
-            is_explained = True
-        elif state.log_concave is None and is_refuted_by(frame, state):
+        cut = cut_beside(frame, state)
+        if not cut and state.log_concave is None and is_refuted_by(frame, state):
             return self.next_leg(replace(state, log_concave=False))
-        cause = "" if is_explained or not shortfall else likely_cause(state.chains, cures, state.log_concave)
-        if is_spent and not is_explained:
+        shortfall = cut or shortfall
+        if not shortfall or cut or has_diverged:  # the last two give their own causes
+            cause = ""
+        elif is_spent:
             cause = (
                 "Its paths are very long, since the target is far stiffer in some places than in others. Write it in "
                 "other coordinates or with tighter priors, or pass draws= to run on regardless."
             )
+        else:
+            cause = likely_cause(state.chains, cures, state.log_concave)
         if shortfall and not is_last:
             raise ConvergenceError(f"After {state.chains.step} steps {shortfall}. {cause}".strip())
-        if shortfall and cause and look.are_separate:
+        if cause and look.are_separate:
             shortfall = f"{shortfall}. {cause[:-1]}"
         return Leg(replace(state, shortfall=shortfall), 0)
 
@@ -134,7 +138,8 @@ class UntilConverged:
         return wide_tails(self.plan.frame.form)
 
     def _with_constants(self, state: RunState) -> RunState:
-        if not (target := self.plan.frame.target).is_reparameterised:
+        target = self.plan.frame.target
+        if not target.is_reparameterised:
             return state
         return replace(state, fixed=tuple(np.flatnonzero(target.constants(*state.moments())).tolist()))
 
@@ -174,8 +179,8 @@ def _is_spent(state: RunState) -> bool:
     """Whether long paths on a target that is not log-concave have taken all the gradients that they may."""
     if state.log_concave is not False or state.goal.draws or (getattr(state.sampler, "leaps", 0) or 0) < _LONG_PATH:
         return False
-    gradients = Stats.of(state.chains, 0).gradients + (state.warmup.gradients if state.warmup else 0)
-    return gradients > _MOST_GRADIENTS * max(state.goal.ess, _LEAST_ESS) * max(1, len(state.chains) / WARMUP_CHAINS)
+    gradients = Stats.of(state.chains).gradients + (state.warmup.gradients if state.warmup else 0)
+    return gradients > _MOST_GRADIENTS * max(state.goal.ess, DEFAULT_ESS) * max(1, len(state.chains) / WARMUP_CHAINS)
 
 
 def _is_trapped(state: RunState) -> bool:
@@ -333,10 +338,11 @@ class _Look:
 
 def _is_frozen(state: RunState) -> bool:
     """Whether the chains' batch means stay apart along some direction, which each coordinate may hide."""
-    means = state.finished_batches().chain_means(_STRETCHES)
-    chains, stretches, _ = means.shape
-    if chains * (stretches // 2 - 1) < _FEWEST_CHANGES:
+    batches = state.finished_batches()
+    stretches = min(_STRETCHES, len(batches.done))
+    if batches.by_whole_chains or len(state.chains) * (stretches // 2 - 1) < _FEWEST_CHANGES:
         return False
+    means = batches.chain_means(stretches)
     means[:, :, state.fixed] = 0
     with serial_blas():  # idle BLAS threads would spin on the cores that the chains need next
         return share_between_chains(along_slowest_direction(means)) > _FROZEN

@@ -1,7 +1,7 @@
 """Effective sizes and agreement from batch means, which need no stored draws."""
 
 from dataclasses import dataclass
-from itertools import islice
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -56,7 +56,8 @@ class Batches:
         return bool(self.done) and len(self.done) >= most_batches(len(self.done[0]))
 
     @property
-    def _by_whole_chains(self) -> bool:
+    def by_whole_chains(self) -> bool:
+        """Whether the chains are so many, or so short, that each serves as one batch."""
         return len(self.done[0]) >= _MANY or len(self.done) == 1
 
     @property
@@ -92,18 +93,12 @@ class Batches:
         taken = (moments.reshape(len(moments), 4, -1)[:, :, places] for moments in self.done)
         return type(self)(self.size, tuple(moments.reshape(len(moments), -1) for moments in taken))
 
-    def chain_means(self, most: int) -> Array:
-        """(chain, stretch, dim) means of each chain in at most so many stretches. Short chains, being many, get one."""
-        count = 1 if self._by_whole_chains else min(most, len(self.done))
+    def chain_means(self, stretches: int) -> Array:
+        """(chain, stretch, dim) means of each chain in so many nearly equal stretches, each of at least one batch."""
         dim = self.done[0].shape[1] // 4
-        means = np.zeros((count, len(self.done[0]), dim))
-        batches = iter(self.done)
-        for stretch, mean in enumerate(means):
-            length = len(self.done) // count + (stretch < len(self.done) % count)
-            for moments in islice(batches, length):
-                mean += moments[:, :dim]
-            mean /= length
-        return means.swapaxes(0, 1)
+        ends = [len(self.done) * stretch // stretches for stretch in range(stretches + 1)]
+        parts = [self.done[first:end] for first, end in pairwise(ends)]
+        return np.array([sum(moments[:, :dim] for moments in part) / len(part) for part in parts]).swapaxes(0, 1)
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and variance of all the draws."""
@@ -128,7 +123,7 @@ class Batches:
         with np.errstate(all="ignore"):
             variance = within / self.size + between
             # `time` is the draws per effective draw: how much more means vary than if draws were independent.
-            if self._by_whole_chains:
+            if self.by_whole_chains:
                 time = self.draws * _variance(parts[2:]) * chains / np.float64(chains - 1) / variance
                 # Chains that drift may have like means. Their batches' means then differ by more than noise explains.
                 time = np.maximum(time, self.size * between / variance / (1 + _NOISE * self.error))
@@ -152,7 +147,7 @@ def error_of(batches: int, chains: int) -> float:
 
 
 def is_due_for_assessment(batches: int, chains: int) -> bool:
-    """It is so often enough that a run overshoots its goal by at most an eighth."""
+    """It is due after every 32 batches of all the chains together, since fewer would hardly change the verdict."""
     return batches >= 2 and batches % max(1, 32 // chains) == 0
 
 

@@ -132,7 +132,7 @@ class RunState:
             chains=altered(chains.cleared(), step=0),
             goal=altered(self.goal, restarts=self.goal.restarts - 1),
             batches=Batches.first(len(chains)),
-            warmup=self.warmup.plus(Stats.of(self.chains, 0)),
+            warmup=self.warmup.plus(Stats.of(self.chains)),
         ).trimmed()
 
     def trimmed(self) -> Self:

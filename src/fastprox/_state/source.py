@@ -13,7 +13,8 @@ from fastprox.targets.prepared import Prepared
 
 PROBES = 8  # points at which V is saved; they fill one vector, so they cost one evaluation
 # Another CPU rounds V differently. A log density that differs by less than this is the same law.
-_ABSOLUTE, _RELATIVE = 1e-7, 1e-11
+_ABSOLUTE = 1e-7
+_RELATIVE = 1e-11
 
 
 class Fingerprint(NamedTuple):

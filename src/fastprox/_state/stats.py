@@ -39,7 +39,7 @@ class Stats:
     divergences: int = 0
 
     @classmethod
-    def of(cls, chains: Chains, seconds: float, warmup: "Stats | None" = None) -> Self:
+    def of(cls, chains: Chains, seconds: float = 0, warmup: "Stats | None" = None) -> Self:
         values, gradients, trials, accepted, invalid = chains.counts.tolist()
         if tested := int(chains.tally[:, TESTED].sum()):
             trials = tested

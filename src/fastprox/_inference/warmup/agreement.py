@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastprox._diagnostics._sums import series_sums
+from fastprox._diagnostics._sums import orthonormalised, series_sums
 from fastprox._engine.chains import Chains
 from fastprox._validation.checks import Array
 
-LOOKS = 32  # times per window that the chains are looked at
-# The most of a series' variance that may lie between chains. The second is for the slowest direction, which is judged
-# on half the draws. In a window of 16 draws they allow correlation times of about 6 and 12 draws.
-AGREEMENT, _SLOWEST_AGREEMENT = 0.4, 0.75
+_LOOKS = 32  # times per window that the chains are looked at
+# These are the most of a series' variance that may lie between chains. In a window of 16 draws they allow correlation
+# times of about 6 and 12 draws.
+_AGREEMENT = 0.4
+_SLOWEST_AGREEMENT = 0.75  # for the slowest direction, which is judged on half the draws
 _FEWEST_DRAWS = 4  # two to find the slowest direction, and two to judge it
 _ROUNDING = 1e-10  # of a column's sd; a narrower direction is an equality among the columns
 
@@ -38,7 +39,7 @@ class Agreement(NamedTuple):
 
     @property
     def holds(self) -> bool:
-        return self.disagreement < AGREEMENT and self.slowest < _SLOWEST_AGREEMENT
+        return self.disagreement < _AGREEMENT and self.slowest < _SLOWEST_AGREEMENT
 
     @property
     def furthest_apart(self) -> tuple[int, ...]:
@@ -56,7 +57,7 @@ def agreement(positions: Array, *further: Array) -> Agreement:
     along = along_slowest_direction(positions)
     slowest = share_between_chains(along)
     worst = shares.argmax()
-    is_column_worse = shares[worst] / AGREEMENT >= slowest / _SLOWEST_AGREEMENT
+    is_column_worse = shares[worst] / _AGREEMENT >= slowest / _SLOWEST_AGREEMENT
     return Agreement(float(shares[worst]), slowest, means[:, worst] if is_column_worse else along.mean(axis=1))
 
 
@@ -74,7 +75,8 @@ def along_slowest_direction(series: Array) -> Array:
     direction separates any chains on the draws that chose it.
     """
     chains, draws, columns = series.shape
-    earlier, later = series[:, : draws // 2], series[:, draws // 2 :]
+    earlier = series[:, : draws // 2]
+    later = series[:, draws // 2 :]
     if draws < _FEWEST_DRAWS or chains < 2:
         return np.zeros(later.shape[:2])
     means = earlier.mean(axis=1)
@@ -84,12 +86,13 @@ def along_slowest_direction(series: Array) -> Array:
     if not inverse.any() or not np.isfinite(spread).all():
         return np.zeros(later.shape[:2])
     between = means - means.mean(axis=0)
-    # The chains' means span the only directions in which they differ.
-    basis = np.diag(inverse) if columns <= chains else inverse[:, None] * np.linalg.qr((between * inverse).T)[0]
-    within = np.vstack([within @ basis, _ROUNDING * np.eye(basis.shape[1])])
-    whitening = np.linalg.inv(np.linalg.qr(within, mode="r"))
-    apart = between @ basis @ whitening
-    return later @ (basis @ (whitening @ np.linalg.eigh(apart.T @ apart)[1][:, -1]))
+    # The chains' means span the only directions in which they differ. Their deviations sum to zero, so one is spare.
+    basis = np.diag(inverse) if columns <= chains else orthonormalised(between[1:] * inverse) * inverse
+    # The steps that make the draws along that basis orthonormal turn the identity beside them into their whitening.
+    whitened = orthonormalised(np.concatenate([basis @ within.T, _ROUNDING * np.eye(len(basis))], axis=1))
+    whitening = whitened[:, len(within) :] @ basis / _ROUNDING
+    apart = between @ whitening.T
+    return later @ (np.linalg.eigh(apart.T @ apart)[1][:, -1] @ whitening)
 
 
 def spread_over(rows: NDArray[Any], count: int) -> NDArray[Any]:
@@ -98,8 +101,8 @@ def spread_over(rows: NDArray[Any], count: int) -> NDArray[Any]:
 
 
 def strides(moves: int) -> list[int]:
-    """`moves` in at most LOOKS nearly equal parts."""
-    parts = min(moves, LOOKS)
+    """`moves` in at most _LOOKS nearly equal parts."""
+    parts = min(moves, _LOOKS)
     return [(moves + part) // parts for part in range(parts)]
 
 

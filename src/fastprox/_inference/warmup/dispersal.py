@@ -28,11 +28,13 @@ from fastprox.samplers.hamiltonian import Hamiltonian, HamiltonianTransition
 NEAR = 2.0  # half the starts are uniform within this distance of the origin, as Stan's are
 _FAR = (5, 10, 20)  # a quarter are normal with these sds, so that a narrow mode at the origin cannot capture them all
 _ABOUT_MODE = (1, 10, 30, 100)  # the rest are this many of its own sds from any mode that was found
-# Chains make this many moves of this many leaps in a window. Centred models in raw units arrive within six windows.
-_MOVES, _LEAPS, _MOST_WINDOWS = 24, 16, 12
+_MOVES = 24  # of each chain in a window
+_LEAPS = 16  # in each of those moves
+_MOST_WINDOWS = 12  # centred models in raw units arrive within six
 # About a mode that is nearly normal, a move halves a chain's height above it, and a few leaps make a move.
 _SHORT_MOVES, _SHORT_LEAPS, _SHORT_WINDOWS = 12, 3, 6
-_AROUND, _AROUND_RADII = 96, (3, 6, 12, 25)  # further chains, and their distances from that mode in its sds
+_AROUND = 96  # further chains that begin all round such a mode
+_AROUND_RADII = (3, 6, 12, 25)  # their distances from it, in its sds
 _APART = 4  # in a mode's sds; chains cross freely to a mode that is no further away
 _ACCEPTANCE = 0.75  # that each chain's own step aims at
 # With two reference chains, the scouts fill one vector group. All their moves cost under a tenth of a default fit.
@@ -121,14 +123,14 @@ def _run_to(form: NormalForm, mode: AffineMap, points: Array, request: Request) 
     ends = np.concatenate([points, around])
     chains = Chains.begin(mode.enter(ends), request.rng)
     strays = np.arange(len(ends))
-    visits: list[_Visit] = []
+    first = None
     paused: list[Candidate] = []
     for _ in range(_SHORT_WINDOWS):
         visit = _Visit.of(form, mode, _move_apart(form.mapped(mode), chains, _SHORT_MOVES, _SHORT_LEAPS, request))
-        visits.append(visit)
+        first = first or visit
         ends[strays] = visit.points
         is_far = ~_has_come(form, mode, ends)[strays]
-        paused += visit.candidates(visits[0], is_far)
+        paused += visit.candidates(first, is_far)
         order = np.argsort(-visit.log_masses)
         away = order[is_far[order]]
         strays = strays[away]

@@ -27,16 +27,17 @@ from fastprox._validation.checks import Array, Mask
 from fastprox.errors import ConvergenceError
 
 NEGLIGIBLE = 7  # the log ratio of masses beyond which a region is dropped; 0.1% is four draws of a default fit
-# A candidate is explored in windows of these many moves. The first three give a normal region's log mass to about 1.
-_WINDOWS, _LEAST_WINDOW = (8, 16, 32, 64, 128), 32
-_WEIGHING_CHAINS, _MOST_WEIGHED = 16, 6  # so each weighing costs about a sixth of a warm-up, and all at most another
+_WINDOWS = (8, 16, 32, 64, 128)  # a candidate is explored in windows of these many moves
+_LEAST_WINDOW = 32  # the windows up to this one give a normal region's log mass to about 1
+_WEIGHING_CHAINS = 16  # so each weighing costs about a sixth of a warm-up
+_MOST_WEIGHED = 6  # candidates, which together cost at most another warm-up
 _PROPOSALS = 256  # for importance sampling, which then costs as much as two or three moves
 _EXCESS = 2.0  # a point belongs to another region if its log weight is this far above nine tenths of the chains'
 _NARROWER = 0.1  # the map of split chains spans all their regions, so each is explored from one this much narrower
 _MISSED = 0.2  # the chains miss a region if this share of its points is unexplained; of their own, under a tenth is
 _FEWEST_CHAINS = 2  # that are put in a region, since one alone moves R-hat too little
-# A chain on its way back is looked at after every few moves, for as many as the longest window of warm-up has.
-_STRIDE, _LONGEST_RETURN = 4, 1024
+_STRIDE = 4  # moves between looks at a chain on its way back
+_LONGEST_RETURN = 1024  # moves that such a chain is given, as many as the longest window of warm-up has
 _STAYS = 10  # 32 chains that are this many times as long as a stay in a place with 1% of the mass enter it thrice
 _ENTRIES = 25  # into a weighed region, which leaves several even if the stays there are timed at a third of their mean
 _TIMED = 8  # stays from which a region's mean stay is found, to about a third
@@ -128,16 +129,22 @@ def _explore(form: NormalForm, starts: Starts, moves: int | None, request: Reque
     if not exploration.window_length:  # the user's warm-up is too short to weigh anything against
         return _with_chains_at(exploration, [each.map.centre[None] for each in candidates[: WARMUP_CHAINS // 2]])
     is_split = exploration.is_split
-    if candidates and not (is_split or exploration.is_settled):
+    if not (candidates or is_split):
+        return _with_chains_at(exploration)
+    if not (is_split or exploration.is_settled):
         is_split = not _Region(exploration).is_one_region([])
     if is_split:
         narrow = exploration.map.matrix.after(Diagonal(np.full(form.dim, _NARROWER)))
         places = exploration.map.leave(exploration.chains.positions)
         candidates = [Candidate(AffineMap(place, narrow)) for place in places] + candidates
-    elif not candidates or not _is_missed(exploration, _centres(candidates)).any():
-        return _with_chains_at(exploration)
+        known = []
+    else:
+        tuned = _Region(exploration)
+        centres = _centres(candidates)
+        if tuned.explains(centres, form.values(centres)).all():
+            return _with_chains_at(exploration)
+        known = [tuned.mass([], request.rng)]
 
-    known = [] if is_split else [_Region(exploration).mass([], request.rng)]
     masses, unweighed = _weigh_all(form, known, candidates, starts.convex, request)
     if not masses:
         return _with_chains_at(exploration)
@@ -277,10 +284,6 @@ def _with_chains_at(exploration: Exploration, separate: Sequence[Array] = (), ta
         firsts = count - len(points) + np.cumsum([0, *map(len, groups)])
         required = (0, *firsts[: len(separate)].tolist()) if separate else required
     return Explored(exploration, required, not groups)
-
-
-def _is_missed(exploration: Exploration, points: Array) -> Mask:
-    return ~_Region(exploration).explains(points, exploration.form.values(points))
 
 
 def _is_new(regions: list[_Region], points: Array, values: Array) -> Mask:

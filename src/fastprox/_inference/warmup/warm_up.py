@@ -37,13 +37,13 @@ def warm_up(request: Request) -> WarmupResult:
     plan.transition.verify(tuned.chains.positions)
     chains = _kept_chains(tuned, request.count)
     values, gradients = request.counts[:2].tolist()
-    stats = replace(Stats.of(tuned.chains, 0), values=values, gradients=gradients)
+    stats = replace(Stats.of(tuned.chains), values=values, gradients=gradients)
     if request.count > len(chains):
         # Copies of one chain stay together, as nested R-hat expects, and run on until they are unrelated.
         originals = np.arange(request.count) * len(chains) // request.count
         chains = Chains.begin(chains.positions[originals], request.rng)
         chains = request.runner.pacer(plan).advance(chains, tuned.decorrelation_steps)
-        stats = stats.plus(Stats.of(chains, 0))
+        stats = stats.plus(Stats.of(chains))
     return WarmupResult(
         plan,
         request.tuning or plan.frozen_tuning,

@@ -97,9 +97,11 @@ cdef class TaylorRemainder(Remainder):
             lengths[g] = root(dot(v + g * d, v + g * d, d))
         self.whiten.forward(groups, proposal, v, scratch)
         self.unwhiten.forward(groups, v, new, scratch)
-        one_group.groups, one_group.live = 1, far
+        one_group.groups = 1
+        one_group.live = far
         for g in range(groups):
-            before, after = lengths[g], root(dot(v + g * d, v + g * d, d))
+            before = lengths[g]
+            after = root(dot(v + g * d, v + g * d, d))
             # How many numbers this uses depends on the other lanes, so they do not come from the chain's own stream.
             stream = side_stream(block.streams + g - follows(block, g))
             passed = block.live[g] & finite(value[g]) & at_most(log_uniform(&stream), log_ratio[g])

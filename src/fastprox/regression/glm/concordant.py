@@ -16,7 +16,6 @@ import numpy as np
 from fastprox._form.form import NormalForm
 from fastprox._form.terms.coordinate import CoordinateTerms
 from fastprox._native.threads import serial_blas
-from fastprox._numerics.limits import DENSE_LIMIT
 from fastprox._numerics.operators import Diagonal
 from fastprox._prepare.search import find_mode
 from fastprox._validation.checks import Array
@@ -26,11 +25,6 @@ from fastprox.regression.glm.posterior import GLMPosterior
 _BATCH = 16
 _BATCHES = 256
 _DRAW_LOCK = threading.Lock()  # threads draw one at a time, since they share the limit on BLAS
-
-
-def suits(posterior: GLMPosterior) -> bool:
-    """Whether the bound holds for it, and a Hessian per draw is affordable."""
-    return posterior.likelihood.family.is_self_concordant and posterior.dim <= DENSE_LIMIT
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,8 +18,7 @@ from fastprox._native.density import Density
 from fastprox._native.threads import parallel_map, serial_blas
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.limits import DENSE_LIMIT
-from fastprox._numerics.operators import Dense
-from fastprox._numerics.whitening import laplace_map
+from fastprox._numerics.operators import Dense, chunks
 from fastprox._validation.checks import Array, Mask
 from fastprox.regression.families.family import Likelihood
 from fastprox.regression.glm._moments import whitened_sums
@@ -31,12 +30,12 @@ _MARGIN = 4
 # A row's predictor may have this standard deviation. Rows that point the same way then bend V by at most 0.9 at
 # 3.3 standard deviations, which does not yet hold a chain in that tail.
 _WIDEST_PREDICTOR = 0.15
-_ENTRIES_PER_TASK = 2**19  # entries of X that a thread takes at a time; they stay in cache between two products
 # At most this many Newton steps are taken from the subsample's mode, before the full search takes over.
 _NEWTON_PASSES = 3
-# A centre is near enough if its squared distance to the mode is below the first number plus the second times dim, since
-# that adds little to |v|^3.
-_OFF_CENTRE = 0.25, 0.15
+# A centre is near enough if its squared distance to the mode is below this, and a further amount for each dimension,
+# since that adds little to |v|^3.
+_OFF_CENTRE = 0.25
+_OFF_CENTRE_PER_DIMENSION = 0.15
 # A map whitens well enough if every curvature is within this factor of one.
 _OFF_SCALE = 1.5
 # Below this curvature, an undamped Newton step could overshoot far.
@@ -191,12 +190,12 @@ def _near_mode(posterior: GLMPosterior) -> _Sums | None:
             break
         step = -np.linalg.solve(hessian, gradient).astype(float)
         is_whitened = values[0] > 1 / _OFF_SCALE and values[-1] < _OFF_SCALE
-        if is_whitened and step @ step < _OFF_CENTRE[0] + _OFF_CENTRE[1] * posterior.dim:
+        if is_whitened and step @ step < _OFF_CENTRE + _OFF_CENTRE_PER_DIMENSION * posterior.dim:
             return sums
         if not -step @ gradient < last / 4:
             break
         last = float(-step @ gradient)
-        map = sums.map.before(step, laplace_map(step, Dense(hessian)).matrix)
+        map = sums.map.before(step, Dense(hessian).whitener())
     return None
 
 
@@ -212,10 +211,6 @@ def _widened(posterior: GLMPosterior, expansion: TaylorExpansion) -> TaylorExpan
     return _expansion(posterior, _sum_rows(posterior, map))
 
 
-def _runs(length: int, size: int) -> list[slice]:
-    return [slice(first, first + size) for first in range(0, length, size)]
-
-
 def _gradient(posterior: GLMPosterior, x: Array) -> Array:
     """The (dim,) gradient of the likelihood alone, summed in an order that does not depend on the threads."""
 
@@ -223,7 +218,7 @@ def _gradient(posterior: GLMPosterior, x: Array) -> Array:
         X = posterior.design.array[part]
         return posterior.likelihood.take(part).slope(X @ x) @ X
 
-    return np.sum(parallel_map(of_rows, _runs(posterior.design.shape[0], _ENTRIES_PER_TASK // len(x)), None), axis=0)
+    return np.sum(parallel_map(of_rows, chunks(posterior.design.array), None), axis=0)
 
 
 def _sum_rows(posterior: GLMPosterior, map: AffineMap) -> _Sums:
@@ -248,7 +243,7 @@ def _sum_rows(posterior: GLMPosterior, map: AffineMap) -> _Sums:
         bound[:] = third * (norm * norm * norm / 6)
         return sums
 
-    gradients, hessians = zip(*parallel_map(of_rows, _runs(count, _ENTRIES_PER_TASK // dim), None), strict=True)
+    gradients, hessians = zip(*parallel_map(of_rows, chunks(posterior.design.array), None), strict=True)
     return _Sums(AffineMap(map.centre, Dense(triangle)), np.sum(gradients, axis=0), np.sum(hessians, axis=0), *by_row)
 
 

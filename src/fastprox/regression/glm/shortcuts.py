@@ -5,9 +5,11 @@ from collections.abc import Callable
 from fastprox._form.smooth import FarOracle, Shortcuts, Surrogate
 from fastprox._form.terms.coordinate import CoordinateTerms
 from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.limits import DENSE_LIMIT
 from fastprox._numerics.operators import Dense
 from fastprox._validation.checks import Array
-from fastprox.regression.glm import concordant, expansion
+from fastprox.regression.glm import expansion
+from fastprox.regression.glm.concordant import ConcordantOracle
 from fastprox.regression.glm.expansion import TaylorExpansion
 from fastprox.regression.glm.posterior import GLMPosterior
 from fastprox.regression.glm.surrogate import make_surrogate
@@ -32,4 +34,5 @@ class GLMWithShortcuts(GLMPosterior):
         return expansion.expand(self, laplace_map) if expansion.can_expand(self) else None
 
     def far_oracle(self, terms: CoordinateTerms | None, step_size: float) -> FarOracle | None:
-        return concordant.ConcordantOracle(self, terms, step_size) if concordant.suits(self) else None
+        suits = self.likelihood.family.is_self_concordant and self.dim <= DENSE_LIMIT  # each draw factors a Hessian
+        return ConcordantOracle(self, terms, step_size) if suits else None

@@ -159,7 +159,9 @@ def _linear_fit(likelihood: Likelihood, whitened: Array) -> Array:
     return np.array([sd, terms[0], np.where(sd > 0, terms[1] / sd, 0), missed * variance, cubic * sd, quartic * sd])
 
 
-def _tail_errors(X: NDArray[np.float32], merged: NDArray[np.intp], lengths: Array, cubic: Array, quartic: Array) -> Array:
+def _tail_errors(
+    X: NDArray[np.float32], merged: NDArray[np.intp], lengths: Array, cubic: Array, quartic: Array
+) -> Array:
     """By how much merging these rows overstates V, far out along each one's own direction, on the worse side.
 
     Only an excess traps chains: its pull gives them more energy on the way back than the true V accounts for.

@@ -19,7 +19,8 @@ from fastprox.targets import Target
 from fastprox.targets.prepared import prepare
 
 # Chains in equilibrium for the stand-in are nearly so for V, and one accepted move forgets the difference.
-_LOOKS, _MOVES_PER_LOOK = 4, 4
+_LOOKS = 4
+_MOVES_PER_LOOK = 4
 _LEAST_ACCEPTANCE = 0.15  # the bounds promise more, so a lower one shows a stand-in that is poor in some other way
 _FEWEST_NUMBERS = 1000  # where an sd spans fewer floats than this, the ordinary warm-up checks the precision
 _MOST_BEYOND = 0.02  # the share of points beyond the radius; each makes a whole group of chains read every row twice
