@@ -5,6 +5,7 @@ import pytest
 from laws import normal_limit
 from numpy.polynomial.polynomial import polyvander
 from posteriors import assert_moments, vectorized
+from scipy import integrate, special
 
 import fastprox as fp
 
@@ -143,3 +144,30 @@ def test_sweeps_begin_near_the_mode_where_a_unit_from_the_bound_overflows():
     model = fp.GLM(np.tile(row, (3, 1)), [10, 10, 10], family="poisson", prior_scale=[1, 0.01, 0.01])
     fit = fp.sample(fp.Composite(model, lower=[0, -np.inf, -np.inf]), fp.Gibbs(), rng=0)
     assert_quantity(np.exp(fit.draws @ row), 10, np.sqrt(30) / 3, kurtosis=3.2)
+
+
+def oblique(dim, stiffest):
+    """A matrix whose rows are at right angles, with lengths from 1 to `stiffest`."""
+    rotation = np.linalg.qr(np.random.default_rng(dim).normal(size=(dim, dim)))[0]
+    return rotation * np.geomspace(1, stiffest, dim)[:, None]
+
+
+@pytest.mark.parametrize(("power", "dim", "stiffest"), [(6, 2, 30), (10, 2, 30), (10, 4, 3000)])
+@pytest.mark.parametrize("lower", [-np.inf, -20])
+def test_a_high_power_along_oblique_axes_is_sampled_in_its_soft_directions(power, dim, stiffest, lower):
+    rows = oblique(dim, stiffest)
+    potential = vectorized(
+        lambda x: ((x @ rows.T) ** power).sum(1), lambda x: power * (x @ rows.T) ** (power - 1) @ rows, dim
+    )
+    fit = fp.sample(fp.Composite(potential, lower=lower), rng=0)
+    assert_quantity(fit.draws @ rows.T, 0, np.sqrt(special.gamma(3 / power) / special.gamma(1 / power)))
+    assert fit.stats.warmup.gradients < 120_000  # from axes that are far too long, it takes up to two million
+
+
+def test_a_potential_that_overflows_within_one_unit_of_a_wall_is_sampled():
+    """With t = 3000 x, the law is that of exp(-cosh t) on t > 0."""
+    potential = vectorized(lambda x: np.cosh(3000 * x).sum(1), lambda x: 3000 * np.sinh(3000 * x), 2)
+    with np.errstate(over="ignore"):
+        fit = fp.sample(fp.Composite(potential, lower=0), rng=0)
+    mass, first, second = (integrate.quad(lambda t, k=k: t**k * np.exp(-np.cosh(t)), 0, 9)[0] for k in range(3))
+    assert_quantity(3000 * fit.draws, first / mass, np.sqrt(second / mass - (first / mass) ** 2))

@@ -12,6 +12,8 @@ REFRESH = 40  # steps of a search between measurements of the curvature, each of
 _PROBES = 16  # random directions beyond DENSE_LIMIT, which give each diagonal entry to about a third
 _ROUNDS = 40  # of rescaling the probes; each can change a width by 1e8, so they span all of float64
 _TOUCHING = 1e-3  # of a width; a search stops short of a wall at which V is undefined
+_STEEP = 30  # a normal law's V rises this much over about eight standard deviations
+_NARROWINGS = 250  # each by a factor of 4, so that together they undo a width of RUNAWAY
 
 
 def measured_curvature(form: NormalForm, mode: Array) -> Operator:
@@ -39,6 +41,27 @@ def _off_the_walls(form: NormalForm, mode: Array, precision: Array) -> Array | N
     inside = mode + side * width
     value, gradient = form.evaluate(inside[None], terms=False)
     return inside if np.isfinite(value).all() and np.isfinite(gradient).all() else None
+
+
+def narrowed(form: NormalForm, x: Array, axes: Array) -> Array:
+    """The columns of `axes`, each shortened until V no longer rises steeply along it on both sides of x.
+
+    Where V grows faster than a square, every coordinate's secant sees only the stiffest direction. The other directions
+    then look flat, and the axes that whiten those secants can be millions of times too long.
+    """
+    shares = np.ones(form.dim)
+    is_steep = np.ones(form.dim, bool)
+    has_risen = np.zeros(form.dim, bool)  # an infinite V shows only an edge, which x may be very near
+    for _ in range(_NARROWINGS):
+        moves = (axes * shares).T[is_steep]
+        values = form.values(np.clip(np.vstack([x, x + moves, x - moves]), form.lower, form.upper))
+        rises = values[1:].reshape(2, -1).min(axis=0) - values[0]
+        has_risen[is_steep] |= (rises > _STEEP) & np.isfinite(rises)
+        is_steep[is_steep] = rises > _STEEP
+        if not is_steep.any():
+            break
+        shares[is_steep] /= 4
+    return axes * np.where(has_risen, shares, 1)
 
 
 def hessian_of(form: NormalForm, x: Array) -> Operator:
@@ -74,6 +97,7 @@ def _secant_curvature(form: NormalForm, x: Array) -> Operator:
         value, gradient = form.evaluate(ends, terms=False)
         # An end beyond the potential's domain falls back to x, which leaves a one-sided difference.
         lost = ~(np.isfinite(value) & np.isfinite(gradient).all(axis=1))
+        is_cut = lost.reshape(2, -1).any(axis=0)
         ends[lost] = x
         gradient[lost] = at_x
         span = ends[: len(probes)] - ends[len(probes) :]
@@ -82,11 +106,11 @@ def _secant_curvature(form: NormalForm, x: Array) -> Operator:
             if dense:
                 curvature = np.nan_to_num(change / np.diag(span)[:, None], posinf=0, neginf=0)
                 diagonal = np.diag(curvature)
-                blind = lost.reshape(2, dim).all(axis=0)
+                blind = is_cut & (np.diag(span) == 0)
             else:
                 curvature = diagonal = np.nan_to_num(np.sqrt((change**2).sum(0) / (span**2).sum(0)))
                 blind = np.full(dim, lost.all())
-            # Each probe's width in standard deviations. One with both ends outside the domain is far too wide.
+            # Each probe's width in standard deviations. One with no end left but x itself is far too wide.
             excess = np.where(blind, 1e6, np.sqrt(np.maximum(diagonal, 0)) * width)
             settled = (excess < 2) & ((excess > 0.5) | (width >= widest))
             if settled.all() or round_ == _ROUNDS - 1:
@@ -100,7 +124,6 @@ def _secant_curvature(form: NormalForm, x: Array) -> Operator:
     if not dense:
         return Diagonal(curvature)
     # Where V is linear up to the edge of its domain, the slope or the room between the edges sets the scale.
-    is_cut = lost.reshape(2, dim).any(axis=0)
     edged = (diagonal <= 0) & (is_cut | np.isfinite(too_wide))
     # An edge within one width confines a coordinate by itself, however the others move.
     walls = np.where(edged, at_x[0] ** 2 + 1 / too_wide**2, is_cut * abs(diagonal))

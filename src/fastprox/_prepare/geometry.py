@@ -8,10 +8,10 @@ from fastprox._form.form import NormalForm, memoised
 from fastprox._form.smooth import Expansion
 from fastprox._native.threads import serial_blas
 from fastprox._numerics.coordinates import AffineMap, Subspace
-from fastprox._numerics.operators import Operator
+from fastprox._numerics.operators import Dense, Operator
 from fastprox._prepare.barrier import Barrier, Centre
 from fastprox._prepare.conditioning import conditioning_map, has_precise_rows
-from fastprox._prepare.curvature import measured_curvature
+from fastprox._prepare.curvature import measured_curvature, narrowed
 from fastprox._prepare.propriety import is_plainly_proper
 from fastprox._prepare.search import find_mode
 from fastprox._validation.checks import Array, frozen
@@ -103,10 +103,13 @@ def curvature_at(form: NormalForm, x: Array) -> Operator:
 
 def laplace_map(form: NormalForm, x: Array) -> AffineMap:
     """The map that whitens that normal law."""
-    if (better := _conditioned(form)) is None:
-        return AffineMap(x, curvature_at(form, x).whitener())
-    map, inner = better
-    return AffineMap(x, map.matrix.after(laplace_map(inner, mode(inner)).matrix))
+    if (better := _conditioned(form)) is not None:
+        map, inner = better
+        return AffineMap(x, map.matrix.after(laplace_map(inner, mode(inner)).matrix))
+    whitener = curvature_at(form, x).whitener()
+    if form.smooth.is_callback and whitener.is_dense:
+        whitener = Dense(narrowed(form, x, whitener.array))
+    return AffineMap(x, whitener)
 
 
 @memoised
