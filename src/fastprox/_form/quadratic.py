@@ -54,12 +54,14 @@ class Quadratic(Smooth):
     def parts(self) -> Parts:
         return Parts(self.centre, self.precision, self.slope)
 
+    def value(self, x: Array) -> float:
+        r = x - self.centre
+        return self.constant + float((self.precision.apply(r) / 2 + (0 if self.slope is None else self.slope)) @ r)
+
     def substituted(self, map: AffineMap) -> "Quadratic":
         """The same function of the map's inner coordinates, expanded about their origin."""
         centre, precision, slope, *_ = self.parts().mapped(map)
-        r = map.centre - self.centre
-        rise = (self.precision.apply(r) / 2 + (0 if self.slope is None else self.slope)) @ r
-        return Quadratic(centre, precision, slope, self.constant + float(rise))
+        return Quadratic(centre, precision, slope, self.value(map.centre))
 
 
 class Flat(Quadratic):

@@ -65,10 +65,14 @@ class Parts(NamedTuple):
     design: Operator | None = None
     likelihood: RowLikelihood | None = None
 
+    def gradient(self, x: Array) -> Array:
+        """Of the quadratic part."""
+        return self.precision.apply(x - self.centre) + (0 if self.slope is None else self.slope)
+
     def mapped(self, map: AffineMap) -> "Parts":
         """The same function of the map's inner coordinates, up to a constant."""
-        pull = self.precision.apply(map.centre - self.centre) + (0 if self.slope is None else self.slope)
-        parts = Parts(np.zeros(map.matrix.shape[1]), self.precision.congruent(map.matrix), map.matrix.adjoint(pull))
+        slope = map.matrix.adjoint(self.gradient(map.centre))
+        parts = Parts(np.zeros(map.matrix.shape[1]), self.precision.congruent(map.matrix), slope)
         if self.design is None or self.likelihood is None:
             return parts
         likelihood = self.likelihood.shifted(self.design.apply(map.centre))

@@ -44,8 +44,9 @@ def lanczos(times: Product, shape: tuple[int, ...], steps: int) -> tuple[Array, 
         # The noise starts the search, and restarts it once it has found an invariant subspace.
         size = abs(block).max(axis=(-2, -1), keepdims=True)
         block = block / size.clip(1e-300) + _NOISE * rng.standard_normal(shape)
-        for _ in range(2):  # the first pass may leave little but its own rounding
-            block = np.linalg.qr((block - block @ basis.mT @ basis).mT)[0].mT
+        block = np.linalg.qr((block - block @ basis.mT @ basis).mT)[0].mT
+        # That may have magnified its own rounding to 1e-7. Taking that out changes the lengths by only its square.
+        block = block - block @ basis.mT @ basis
         basis = np.concatenate([basis, block], axis=-2)
         block = times(block)
         images = np.concatenate([images, block], axis=-2)
@@ -80,13 +81,17 @@ def principal_axes(points: np.ndarray, width: int, steps: int) -> Spectrum:
     return ritz_spectrum(lambda block: block.astype(points.dtype) @ points.T @ points / count, dim, width, steps)
 
 
+def generic_vector(dim: int) -> Array:
+    """A fixed vector with a part of about one along any direction that was not chosen against it."""
+    return np.sin(np.arange(1.0, dim + 1) ** 2)
+
+
 def softest_direction(solve: Product, unit: Array, steps: int) -> tuple[Array, float]:
     """By inverse iteration, the eigenvector of M / outer(unit, unit) with the least eigenvalue, and that value.
 
     `solve` multiplies by the inverse of M, and the direction is in M's own coordinates.
     """
-    # This start has a part of about one along any direction, so even one step gives the eigenvalue's order.
-    vector = np.sin(np.arange(1.0, len(unit) + 1) ** 2)
+    vector = generic_vector(len(unit))  # from which even one step gives the eigenvalue's order
     for _ in range(steps):
         image = unit * solve(unit * vector)
         growth = np.sqrt(image @ image)

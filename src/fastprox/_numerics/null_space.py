@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.linalg import lapack
 
 from fastprox._numerics.sparse_rows import linked_parts
 from fastprox._validation import checks
@@ -12,6 +13,7 @@ from fastprox._validation.checks import Array
 _DEPENDENT = 1e-11  # of a unit row: what is left of it after the others, if it only repeats them
 _LIKE_UNITS = 2.0**12  # coordinates whose scales differ by more are rescaled before any rank is judged
 _ROUNDING = 1e-15  # a pivot this small within a part of the columns is taken for zero
+_WORK = 66  # numbers for each row and column, with which LAPACK can use blocks of 64 reflections
 
 
 def null_space(rows: Any, unit: Array) -> Any:
@@ -37,10 +39,11 @@ def null_space(rows: Any, unit: Array) -> Any:
             block = rows if len(group) == len(part) else rows[among][:, columns]
             found += _linked_null_space(block.toarray(), columns, unit[columns])
     # Column by column, each with the coordinates of its own part.
-    indices = np.concatenate([lone, *(np.tile(columns, block.shape[1]) for columns, block in found)])
+    found = [(columns, block) for columns, block in found if block.size]
+    indices = np.concatenate([lone, *(columns for columns, block in found for _ in block.T)])
     data = np.concatenate([np.ones(len(lone)), *(block.T.ravel() for _, block in found)])
-    sizes = np.concatenate([np.ones(len(lone), int), *(np.full(block.shape[1], len(block)) for _, block in found)])
-    basis = sparse.csc_array((data, indices, np.append(0, np.cumsum(sizes))), shape=(dim, len(sizes))).tocsr()
+    sizes = [1] * len(lone) + [len(block) for _, block in found for _ in block.T]
+    basis = sparse.csc_array((data, indices, np.cumsum([0, *sizes])), shape=(dim, len(sizes))).tocsr()
     basis.eliminate_zeros()
     return basis
 
@@ -63,7 +66,7 @@ def _linked_null_space(rows: Array, columns: Any, unit: Array) -> list[tuple[Any
     _split(rows / np.linalg.norm(rows, axis=1, keepdims=True), np.arange(len(columns)), found, _DEPENDENT)
     squares = np.zeros(len(columns))
     for places, block in found:
-        squares[places] += np.sum(block**2, axis=1)
+        squares[places] += (block**2).sum(axis=1)
     moves = squares > _DEPENDENT**2
     if not is_graded or not moves.any():
         return [(columns[places], block * moves[places, None]) for places, block in found]
@@ -91,13 +94,22 @@ def _split(rows: Array, columns: Any, found: list[tuple[Any, Array]], tolerance:
         half = len(columns) // 2
         left = _split(rows[:, :half], columns[:half], found, _ROUNDING)
         right = _split(rows[:, half:], columns[half:], found, _ROUNDING)
-        vectors, rank = _range_first(np.vstack([(rows[:, :half] @ left).T, (rows[:, half:] @ right).T]), tolerance)
-        vectors = np.vstack([left @ vectors[: left.shape[1]], right @ vectors[left.shape[1] :]])
+        images = np.concatenate([(rows[:, :half] @ left).T, (rows[:, half:] @ right).T])
+        vectors, rank = _range_first(images, tolerance)
+        vectors = np.concatenate([left @ vectors[: left.shape[1]], right @ vectors[left.shape[1] :]])
     found.append((columns, vectors[:, rank:]))
     return vectors[:, :rank]
 
 
 def _range_first(matrix: Array, tolerance: float) -> tuple[Array, int]:
     """An orthogonal matrix whose first columns span those of `matrix`, and how many they are."""
-    vectors, triangle, _ = linalg.qr(matrix, pivoting=True, check_finite=False)
-    return vectors, int((abs(np.diag(triangle)) > tolerance).sum())
+    count, width = matrix.shape
+    if not count:
+        return np.empty((0, 0)), 0
+    # These are the calls that `linalg.qr` makes. On the many tiny blocks here, it takes five times as long as they do.
+    work = _WORK * (count + width + 1)
+    factors, _, scales, _, _ = lapack.dgeqp3(matrix, work)
+    reflections = np.zeros((count, count), order="F")
+    reflections[:, : len(scales)] = factors[:, : len(scales)]
+    vectors = lapack.dorgqr(reflections, scales, work, overwrite_a=True)[0]
+    return vectors, np.count_nonzero(abs(factors.diagonal()) > tolerance)

@@ -94,5 +94,4 @@ def recentred(smooth: Smooth, terms: CoordinateTerms) -> Smooth:
 
 
 def _expanded(quadratic: Quadratic, x: Array) -> Quadratic:
-    about = quadratic.substituted(AffineMap(x, Diagonal(np.ones(len(x)))))
-    return Quadratic(x, quadratic.precision, about.slope, about.constant)
+    return Quadratic(x, quadratic.precision, quadratic.parts().gradient(x), quadratic.value(x))

@@ -127,7 +127,7 @@ class Composite(Target):
 
         with serial_blas():
             simplified = polyhedron.simplified()
-            interior = find_interior(simplified)
+            interior = find_interior(simplified, is_uniform=isinstance(self, Polytope))
             if isinstance(self, Polytope):
                 check_bounded(simplified)
             low = simplified.lower[: smooth.dim]

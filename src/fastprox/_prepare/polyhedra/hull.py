@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastprox._numerics.coordinates import AffineMap
+from fastprox._numerics.krylov import generic_vector
 from fastprox._numerics.null_space import null_space, row_space
 from fastprox._numerics.operators import Dense, Operator, as_operator
 from fastprox._numerics.sparse_rows import entry_rows, row_counts, row_lengths, some_rows
@@ -149,11 +150,11 @@ def _side_by_side(blocks: list[Any]) -> Any:
 
 
 def _without_repeats(walls: Polyhedron, unit: Array) -> Polyhedron:
-    """Parallel rows become one, with the tightest of their bounds. A random projection sorts them together."""
+    """Parallel rows become one, with the tightest of their bounds. A generic projection sorts them together."""
     dim = walls.dim
     if walls.matrix.shape[0] < 2:
         return walls
-    probe = np.random.default_rng(0).standard_normal(dim)
+    probe = generic_vector(dim)
     key = walls.matrix @ (unit * probe)
     factor = np.copysign(1 / row_lengths(walls.matrix, unit), key)
     order = np.argsort(key * factor, kind="stable")

@@ -4,17 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp, nnls
+from scipy.optimize import Bounds, LinearConstraint, milp
 
-from fastprox._numerics.sparse_rows import row_lengths, under_identity
-from fastprox._prepare.polyhedra.polyhedron import (
-    THIN,
-    TYPICAL_BOUND,
-    Polyhedron,
-    ill_conditioned,
-    joined,
-    shortened,
-)
+from fastprox._numerics.sparse_rows import under_identity
+from fastprox._prepare.polyhedra.least_squares import is_plainly_bounded, plain_direction, plain_point
+from fastprox._prepare.polyhedra.polyhedron import THIN, TYPICAL_BOUND, Polyhedron, ill_conditioned, joined, shortened
 from fastprox._validation.checks import Array, Mask
 
 # The shares of their terms by which rows may disagree, tried in turn: not at all, by rounding, as bounds do that a
@@ -24,11 +18,6 @@ _CORRECTIONS = 12  # each gains about ten digits, and a set needs one for each s
 _SOLVER_NOISE = 1e-10  # beside a typical bound of 1,024
 _CLEAR = 1e-6  # a share of the vertex's size that is a step far above its rounding
 _OUT_OF_REACH = 1e15  # times the error to be corrected; larger bounds only upset the solver
-# HiGHS takes a millisecond to start. On a set of up to so many coordinates and rows, least squares is tried first.
-_FEW_COORDINATES, _FEW_ROWS = 64, 2000
-_PLAIN = 1e-4  # its answer counts only with this margin among unit normals, so that no tolerance could decide otherwise
-# A point that it finds is inside each wall by one of these shares of the origin's distance from the furthest wall.
-_MARGINS = (2e-2, 2e-4)
 
 
 class Interior(NamedTuple):
@@ -39,12 +28,18 @@ class Interior(NamedTuple):
     flat: Mask  # over the coordinates and then the rows: those that take one value throughout the set
 
 
-def find_interior(polyhedron: Polyhedron, origin: Array | float = 0.0) -> Interior:
-    """Find a point near `origin`, and then a direction that frees all the rows that can be freed."""
+def find_interior(polyhedron: Polyhedron, origin: Array | float = 0.0, *, is_uniform: bool = False) -> Interior:
+    """Find a point near `origin`, and then a direction that frees all the rows that can be freed.
+
+    With equalities, that point is the origin of the chains' coordinates, from which a saved tuning measures its centre.
+    So it is always the nearest vertex, unless the law `is_uniform`, whose moves have no use for that centre.
+    """
     dim = polyhedron.dim
     scaling = polyhedron.scaling
-    if (inside := _plain_point(polyhedron, origin)) is not None:
-        return Interior(inside, np.zeros(dim), np.zeros(len(polyhedron.lower), bool))
+    is_equality = polyhedron.lower == polyhedron.upper
+    inside = plain_point(polyhedron, origin) if is_uniform or not is_equality.any() else None
+    if inside is not None:
+        return Interior(inside, np.zeros(dim), is_equality)
     vertex = _nearest_point(polyhedron, origin)
     heights = polyhedron.heights(vertex)
     below = heights - polyhedron.lower
@@ -67,7 +62,7 @@ def check_bounded(polyhedron: Polyhedron) -> None:
     dim = polyhedron.dim
     if np.isfinite(polyhedron.lower[:dim]).all() and np.isfinite(polyhedron.upper[:dim]).all():
         return
-    if _is_small(polyhedron) and _is_plainly_bounded(polyhedron):
+    if is_plainly_bounded(polyhedron):
         return
     lower, upper = (np.where(np.isfinite(end), 0, end) for end in (polyhedron.lower, polyhedron.upper))
     lower[:dim] = lower[:dim].clip(-1)
@@ -83,88 +78,6 @@ def check_bounded(polyhedron: Polyhedron) -> None:
                 f"direction that changes {joined(shortened(steps, 'coordinates'))}. Bound it with lower= and "
                 "upper=, or put the constraints on a proper law, as in Composite(Gaussian(...), constraints=...)."
             )
-
-
-def _is_small(polyhedron: Polyhedron) -> bool:
-    return polyhedron.dim <= _FEW_COORDINATES and polyhedron.matrix.shape[0] <= _FEW_ROWS
-
-
-def _inward_normals(polyhedron: Polyhedron, at_lower: Mask, at_upper: Mask) -> Array:
-    """Of the marked walls, as dense unit rows in the units of its scaling."""
-    rows = np.concatenate([np.eye(polyhedron.dim), polyhedron.scaled_matrix.toarray()])
-    normals = np.concatenate([rows[at_lower], -rows[at_upper]])
-    return normals / np.linalg.norm(normals, axis=1, keepdims=True)
-
-
-def _nearest_combination(rows: Array, goal: Array) -> Array:
-    """Weights, none negative, with which the rows come nearest to `goal`. Callers check what they prove."""
-    try:
-        return nnls(rows.T, goal)[0]
-    except (RuntimeError, np.linalg.LinAlgError):
-        return np.zeros(len(rows))
-
-
-def _is_plainly_bounded(polyhedron: Polyhedron) -> bool:
-    """Whether the normals N span the space, and cancel with weights y that are all at least 1.
-
-    Along an endless unit direction v, no entry of N v is negative, so y . N v is at least N's least singular value.
-    """
-    normals = _inward_normals(polyhedron, np.isfinite(polyhedron.lower), np.isfinite(polyhedron.upper))
-    if len(normals) <= polyhedron.dim:
-        return False
-    weights = 1 + _nearest_combination(normals, -normals.sum(axis=0))
-    margin = np.linalg.svd(normals, compute_uv=False)[-1] - np.linalg.norm(weights @ normals)
-    return bool(margin > _PLAIN * weights.max())
-
-
-def _least_distance(normals: Array, least: Array) -> Array | None:
-    """The shortest v with normals v >= least, for bounds of about 1, if it is short.
-
-    This is Lawson and Hanson's reduction to non-negative least squares.
-    """
-    rows = np.column_stack([normals, least])
-    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    reached = _nearest_combination(rows, np.append(np.zeros(normals.shape[1]), 1)) @ rows
-    if not 1 - reached[-1] > _PLAIN**2:
-        return None
-    v = reached[:-1] / (1 - reached[-1])
-    return v if abs(v).max() < 1 / _PLAIN and (normals @ v > least - THIN * (1 + abs(v).max())).all() else None
-
-
-def _plain_point(polyhedron: Polyhedron, origin: Array | float) -> Array | None:
-    """A point that is well inside every wall, and not much further from an `origin` outside than the nearest.
-
-    With equalities, the nearest vertex is the origin of the chains' coordinates, so nothing may stand in for it.
-    """
-    if not _is_small(polyhedron) or polyhedron.scaling.part.any() or (polyhedron.lower == polyhedron.upper).any():
-        return None
-    dim = polyhedron.dim
-    unit = polyhedron.scaling.unit
-    x = np.clip(origin, polyhedron.lower[:dim], polyhedron.upper[:dim])
-    heights = polyhedron.heights(x)
-    errors = np.concatenate([polyhedron.lower - heights, heights - polyhedron.upper])
-    if errors.max() <= 0:
-        return None
-    with np.errstate(all="ignore"):
-        errors /= np.tile(unit * row_lengths(under_identity(polyhedron.scaled_matrix)), 2)
-        size = errors.max()
-        is_near = errors > -_OUT_OF_REACH * size
-    if not _PLAIN * abs(x / unit[:dim]).max() < size < np.inf:
-        return None
-    normals = _inward_normals(polyhedron, *is_near.reshape(2, -1))
-    for margin in _MARGINS:
-        move = _least_distance(normals, errors[is_near] / size + margin)
-        if move is not None:
-            return x + size * unit[:dim] * move
-    return None
-
-
-def _plain_direction(polyhedron: Polyhedron, at_lower: Mask, at_upper: Mask, flat: Mask) -> Array | None:
-    """A short direction that leaves every tight wall at unit speed, and keeps the flat rows."""
-    tight = _inward_normals(polyhedron, at_lower & ~flat, at_upper & ~flat)
-    normals = np.concatenate([tight, _inward_normals(polyhedron, flat, flat)])
-    direction = _least_distance(normals, (np.arange(len(normals)) < len(tight)).astype(float))
-    return None if direction is None else np.where(flat[: polyhedron.dim], 0, direction)
 
 
 def _nearest_point(polyhedron: Polyhedron, origin: Array | float) -> Array:
@@ -233,8 +146,8 @@ def _freeing_direction(polyhedron: Polyhedron, at_lower: Mask, at_upper: Mask) -
     tight = np.flatnonzero((at_lower | at_upper) & ~flat)
     if not len(tight):
         return np.zeros(dim), flat
-    if _is_small(polyhedron) and (plain := _plain_direction(polyhedron, at_lower, at_upper, flat)) is not None:
-        return plain * polyhedron.scaling.unit[:dim], flat
+    if (plain := plain_direction(polyhedron, at_lower, at_upper, flat)) is not None:
+        return plain, flat
     rows = under_identity(polyhedron.scaled_matrix)
     inwards = rows[tight] * np.where(at_lower[tight], 1.0, -1.0)[:, None]
     held = polyhedron.scaled_matrix[flat[dim:]]
