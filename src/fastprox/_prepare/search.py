@@ -1,6 +1,7 @@
 """Minimise a potential whose kinks and walls, if it has any, each act on one coordinate."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -53,36 +54,34 @@ def local_mode(form: NormalForm, guess: Array, until: Callable[[Array], bool] = 
 def low_point(form: NormalForm, guess: Array | None) -> Array:
     """The first point or, if that is far up an exponential, where a long search from it ends."""
     point = first_point(form, guess)
-    with suppress(np.linalg.LinAlgError):
-        return _Search(form).run(point.x, _ITERATIONS) if point.value > _FAR_UP else point.x
+    if point.value > _FAR_UP:
+        with suppress(np.linalg.LinAlgError):
+            return _Search(form).run(point.x, _ITERATIONS)
     return point.x
 
 
 def first_point(form: NormalForm, guess: Array | None = None) -> Point:
     """A point of the box at which V and its gradient are finite."""
-    lower, upper = form.lower, form.upper
-    margin = np.minimum(1, (upper - lower) / 2)
-    inside = np.array([[0], [1], [-1], [0.5 / form.dim]]).clip(lower + margin, upper - margin)
+    return _Search(form).first_point(guess)
+
+
+def _candidates(form: NormalForm, guess: Array | None) -> Iterator[Array]:
+    """The points at which a search may begin, the best first."""
+    yield from (x for x in (guess, form.interior) if x is not None)
+    lower = form.lower
+    upper = form.upper
     fallback = form.smooth.fallback_start()
     nearest = (np.zeros(form.dim) if fallback is None else fallback).clip(lower, upper)
     # A user's potential often has a barrier at a wall, which is a poor place to begin.
-    candidates = [*inside, nearest] if form.smooth.is_callback else [nearest, *inside]
+    if not form.smooth.is_callback:
+        yield nearest
+    margin = np.minimum(1, (upper - lower) / 2)
+    yield from np.array([[0], [1], [-1], [0.5 / form.dim]]).clip(lower + margin, upper - margin)
     if form.smooth.is_callback:
+        yield nearest
         # It may also need its coordinates in order, and perhaps positive, or with a sum below 1.
         ramp = np.arange(1, form.dim + 1) / (form.dim + 1)
-        ramps = (ramp, ramp[::-1], ramp / form.dim, ramp[::-1] / form.dim)
-        candidates += [np.clip(x, lower, upper) for x in ramps]
-    candidates = candidates if form.interior is None else [form.interior, *candidates]
-    search = _Search(form)
-    for x in candidates if guess is None else [guess, *candidates]:
-        point = search.at(x)
-        if np.isfinite(point.value):
-            return point
-    raise ConvergenceError(
-        "The potential or its gradient is NaN or infinite at the origin and the other points tried, so the "
-        "search for its mode cannot begin. State the support with Composite. Otherwise sample needs start=, "
-        "and evolve needs start= and a sampler with no setting left None."
-    )
+        yield from np.clip([ramp, ramp[::-1], ramp / form.dim, ramp[::-1] / form.dim], lower, upper)
 
 
 class _Search(Newton):
@@ -99,14 +98,25 @@ class _Search(Newton):
         self.density = form.compile(terms=False)
         self.has_hessian = has_hessian(form)
         self.has_whole_hessian = False  # whether the curvature is that Hessian, and not just its diagonal
-        self.pairs = np.empty((2, 0, form.dim))  # the last moves, and their changes of gradient
+        self.pairs: deque[tuple[Array, Array]] = deque(maxlen=_PAIRS)  # the last moves and changes of gradient
         self.age = REFRESH  # the steps since the curvature was found
         self.last_move = np.zeros(form.dim)
         self.last_decrement = 0.0
         self.is_steepest = False  # whether the next step ignores the curvature
 
+    def first_point(self, guess: Array | None) -> Point:
+        for x in _candidates(self.form, guess):
+            point = self.at(x)
+            if np.isfinite(point.value):
+                return point
+        raise ConvergenceError(
+            "The potential or its gradient is NaN or infinite at the origin and the other points tried, so the "
+            "search for its mode cannot begin. State the support with Composite. Otherwise sample needs start=, "
+            "and evolve needs start= and a sampler with no setting left None."
+        )
+
     def run(self, guess: Array | None, iterations: int, until: Callable[[Array], bool] = lambda x: False) -> Array:
-        point = first_point(self.form, guess)
+        point = self.first_point(guess)
         self.is_steepest = self._is_far_up(point)
         x = self.minimise(point, iterations, until).x
         if abs(x).max() > RUNAWAY:
@@ -143,7 +153,7 @@ class _Search(Newton):
             self.curvature = self._definite_curvature(point)
             self.has_whole_hessian = self.has_hessian and self.curvature.is_dense
             self.age = 0
-            self.pairs = self.pairs[:, :0]
+            self.pairs.clear()
         try:
             return self._step_within_cell(point)
         except np.linalg.LinAlgError:
@@ -165,8 +175,7 @@ class _Search(Newton):
     def goes_on(self, point: Point, moved: Point, decrement: float) -> bool:
         """The search ends here only once Newton's steps converge quadratically. Otherwise a failed step ends it."""
         self.last_move = moved.x - point.x
-        pair = [[self.last_move], [moved.smooth_gradient - point.smooth_gradient]]
-        self.pairs = np.concatenate([self.pairs[:, 1 - _PAIRS :], pair], axis=1)
+        self.pairs.append((self.last_move, moved.smooth_gradient - point.smooth_gradient))
         if self.is_steepest:
             self.is_steepest = self._is_far_up(moved) and moved.value < _STEEP_GAIN * point.value
             self.age = REFRESH
@@ -224,12 +233,12 @@ class _Search(Newton):
             free &= ~blocked
 
     def _step_among(self, free: Mask, point: Point) -> Array:
-        if not self.pairs.size:
+        if not self.pairs:
             return -self.curvature.solve_among(free, point.gradient[free])
         # A matrix that serves many steps is inverted once.
         is_inverted = free.all() and self.curvature.is_dense
         solve = self.curvature.solve if is_inverted else partial(self.curvature.solve_among, free)
-        return -_quasi_newton(solve, self.pairs[:, :, free], point.gradient[free])
+        return -_quasi_newton(solve, np.array(self.pairs).swapaxes(0, 1)[:, :, free], point.gradient[free])
 
 
 def _quasi_newton(solve: Callable[[Array], Array], pairs: Array, slope: Array) -> Array:

@@ -1,6 +1,5 @@
 """The lines beyond the coordinates that a Gibbs sweep moves along. They depend on the target alone."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from fastprox._form.form import NormalForm
 from fastprox._form.quadratic import NormalPotential
 from fastprox._form.smooth import Parts
-from fastprox._numerics.krylov import lanczos
+from fastprox._numerics.krylov import Product, lanczos
 from fastprox._numerics.operators import Diagonal, Operator, Sparse
 from fastprox._prepare import geometry
 from fastprox._validation.checks import Array
@@ -26,19 +25,20 @@ def extra_lines(form: NormalForm, parts: Parts) -> list[Any]:
     if form.matrix_terms or isinstance(parts.precision, Sparse):
         curvature = geometry.centre(form).curvature
         if isinstance(curvature, Sparse):
-            found = [_blocks(curvature)]
-        else:
-            soft = _soft_directions(curvature.apply, curvature.diagonal())
-            found = [_resolved(soft, curvature.apply, form, _rough_curvature(form, parts)[1])]
+            return _blocks(curvature)
+        apply = curvature.apply
+        diagonal = curvature.diagonal()
     elif parts.design is None and isinstance(parts.precision, Diagonal):
-        found = []
+        return []
     else:
         apply, diagonal = _rough_curvature(form, parts)
-        found = [_resolved(_soft_directions(apply, diagonal), apply, form, diagonal)]
-    return [lines for lines in found if lines.shape[0]]
+    lines = _soft_directions(apply, diagonal)
+    if len(lines):
+        lines = _resolved(lines, apply, form, _rough_curvature(form, parts)[1])
+    return [lines] if len(lines) else []
 
 
-def _resolved(lines: Array, apply: Callable[[Array], Array], form: NormalForm, diagonal: Array) -> Array:
+def _resolved(lines: Array, apply: Product, form: NormalForm, diagonal: Array) -> Array:
     """The lines whose slope survives rounding. The smooth part's `diagonal` sizes the terms of that slope."""
     sds = np.sum(lines * apply(lines), axis=1).clip(1e-200) ** -0.5
     lengths = sds * (abs(lines) @ np.sqrt(diagonal))  # in the coordinates' conditional sds
@@ -53,7 +53,7 @@ def _resolved(lines: Array, apply: Callable[[Array], Array], form: NormalForm, d
     return lines[np.finfo(float).eps * (lengths + distance) < _MOST_SHIFT / lengths.clip(1)]
 
 
-def _rough_curvature(form: NormalForm, parts: Parts) -> tuple[Callable[[Array], Array], Array]:
+def _rough_curvature(form: NormalForm, parts: Parts) -> tuple[Product, Array]:
     """The product with a rough curvature, and its diagonal. They need no mode, and no matrix but the target's own."""
     stiffness = 12 / (form.upper - form.lower) ** 2
     if form.terms is not None:
@@ -70,11 +70,11 @@ def _rough_curvature(form: NormalForm, parts: Parts) -> tuple[Callable[[Array], 
     return apply, design.gram_diagonal(weight).array + precision.diagonal() + stiffness
 
 
-def _soft_directions(apply: Callable[[Array], Array], diagonal: Array) -> Array:
+def _soft_directions(apply: Product, diagonal: Array) -> Array:
     """The few eigenvectors of a precision, on a unit diagonal, whose eigenvalues lie well below all the others."""
     dim = len(diagonal)
     unit = np.where(diagonal > 0, diagonal, 1) ** -0.5
-    width = int(np.clip(dim // 32, 4, 16))
+    width = min(max(dim // 32, 4), 16)
     if dim <= width * _LANCZOS_STEPS:
         basis = np.eye(dim)
         projected = apply(np.diag(unit)) * unit
@@ -85,8 +85,8 @@ def _soft_directions(apply: Callable[[Array], Array], diagonal: Array) -> Array:
     return vectors[:, : apart.max(initial=-1) + 1].T @ basis * unit
 
 
-def _blocks(curvature: Operator) -> Any:
-    """Indicators of blocks, the largest first: pairs of tied coordinates, then pairs of tied pairs, and so on."""
+def _blocks(curvature: Operator) -> list[Any]:
+    """Indicators of any blocks, the largest first: pairs of tied coordinates, then pairs of tied pairs, and so on."""
     from scipy import sparse
 
     matrix = curvature.array
@@ -105,7 +105,7 @@ def _blocks(curvature: Operator) -> Any:
         found.append(lines[partner[leaders] != leaders])
         if len(leaders) > 0.95 * len(partner):  # few pairs were joined, as in a star, so further levels gain little
             break
-    return sparse.vstack(found[::-1], format="csr") if found else lines[:0]
+    return [sparse.vstack(found[::-1], format="csr")] if found else []
 
 
 def _matching(matrix: Any) -> Any:

@@ -1,4 +1,5 @@
 """Straight-line motion that reflects at walls: billiards."""
+cimport cython
 from libc.math cimport NAN
 from libc.stdint cimport int64_t
 
@@ -7,7 +8,7 @@ import numpy as np
 from fastprox._native.linear cimport Linear
 from fastprox._native.memory cimport take
 from fastprox._native.simd.lanes cimport (
-    LANES, fill, flags, fma, lane_of, larger, less, lowest, magnitude, mask, splat, where, words
+    LANES, fill, flags, fma, larger, less, lowest, magnitude, mask, splat, where, words
 )
 
 
@@ -15,9 +16,12 @@ cdef extern from "unaligned.h" nogil:
     vec load "fp_load"(const double* numbers)
     double largest_lane "fp_largest_lane"(vec x)
 
-# A path with more reflections than this per wall is rejected. Its reverse has as many, so that is exact.
 cdef enum:
+    # A path with more reflections than this per wall is rejected. Its reverse has as many, so that is exact.
     REFLECTIONS = 64
+    # Each bounce waits for the one before it, so this many chains take turns, and the processor overlaps their work.
+    ABREAST = 4
+    FEW_WALLS = 256  # with more, one bounce keeps the processor busy, and several chains would overflow its cache
 
 
 cdef class Walls(Compiled):
@@ -41,7 +45,8 @@ cdef class Walls(Compiled):
                 upper = splat(self.upper[j])
                 x[at] = fma(time[g], p[at], x[at])
                 for bounce in range(REFLECTIONS + 1):
-                    below, above = less(x[at], lower), less(upper, x[at])
+                    below = less(x[at], lower)
+                    above = less(upper, x[at])
                     if not flags(below | above):
                         break
                     x[at] = where(below, lower + (lower - x[at]), where(above, upper + (upper - x[at]), x[at]))
@@ -55,8 +60,13 @@ cdef struct Flight:  # the state of one chain's path; here the lanes hold walls,
     vec* speed
     double* impulse  # the sum of the wall's pushes on p, in units of its normal
     double* lever  # each push times the time that was left after it, summed: the wall's effect on x
+    double left  # the time until the path ends, from its last bounce
+    double wait, turn  # the time up to that bounce, and its push, which `height` and `speed` have yet to show
+    Py_ssize_t wall, bounces
+    Py_ssize_t lane  # of its chain, or -1 if no chain is using it
 
 
+@cython.final
 cdef class SlantedWalls(Walls):
     """lower <= N x <= upper. `normals` is N with a zero offset, and `gram` is N N^T, dense or CSR.
 
@@ -70,7 +80,7 @@ cdef class SlantedWalls(Walls):
     cdef const double* turns
     cdef const int64_t* columns  # NULL if `gram` is dense
     cdef const int64_t* starts
-    cdef Py_ssize_t vectors, stride
+    cdef Py_ssize_t vectors, stride, abreast
 
     def __init__(self, lower, upper, Linear normals, gram):
         cdef Py_ssize_t count = len(lower)
@@ -81,6 +91,7 @@ cdef class SlantedWalls(Walls):
         Walls.__init__(self, np.append(lower, -far), np.append(upper, far))
         self.dim = normals.dim
         self.count = count
+        self.abreast = ABREAST if count <= FEW_WALLS else 1
         self.cost = 0
         self.turns = self.hold(2 / gram.diagonal()[:count], count)
         if isinstance(gram, np.ndarray):
@@ -90,14 +101,14 @@ cdef class SlantedWalls(Walls):
             self.gram = self.hold(gram.data, gram.nnz)
             self.columns = <const int64_t*>self.hold(gram.indices.view(float), gram.nnz)
             self.starts = <const int64_t*>self.hold(gram.indptr.view(float), count + 1)
-        self.uses(normals, 2 * count + self.dim + 4 * self.vectors, 4)
+        self.uses(normals, 2 * count + self.dim + 4 * self.abreast * self.vectors, 4)
 
     cdef void drift(self, Py_ssize_t groups, vec* x, vec* p, const vec* time, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t g, i, j, lane, d = self.dim, n = self.count
+        cdef Py_ssize_t g, i, j, d = self.dim, n = self.count
         cdef vec* height = take(&scratch, groups * n)
         cdef vec* speed = take(&scratch, groups * n)
         cdef vec* change = take(&scratch, groups * d)
-        cdef vec* own = take(&scratch, 4 * self.vectors)
+        cdef vec* own = take(&scratch, 4 * self.abreast * self.vectors)
         cdef vec end
         cdef mask crossing
         cdef bint any_crossing = False
@@ -109,12 +120,10 @@ cdef class SlantedWalls(Walls):
                 end = fma(time[g], speed[g * n + i], height[g * n + i])
                 crossing |= less(end, splat(self.lower[i])) | less(splat(self.upper[i]), end)
             any_crossing |= flags(crossing) != 0
-            for lane in range(LANES):
-                if flags(crossing) >> lane & 1:
-                    self.fly(lane_of(height, n, g * LANES + lane), lane_of(speed, n, g * LANES + lane),
-                             (<const double*>(time + g))[lane], own)
+            self.fly(flags(crossing), height + g * n, speed + g * n, <const double*>(time + g), own)
             for i in range(g * n, g * n + n):
-                height[i], speed[i] = where(crossing, height[i], splat(0)), where(crossing, speed[i], splat(0))
+                height[i] = where(crossing, height[i], splat(0))
+                speed[i] = where(crossing, speed[i], splat(0))
             for j in range(g * d, g * d + d):
                 x[j] = fma(time[g], p[j], x[j])
         if any_crossing:
@@ -125,55 +134,85 @@ cdef class SlantedWalls(Walls):
             for j in range(groups * d):
                 p[j] -= change[j]
 
-    cdef void fly(self, double* height, double* speed, double left, vec* own) noexcept nogil:
-        """Follow one chain for the time `left`. Its heights become the walls' levers, and its speeds their impulses."""
-        cdef Py_ssize_t i, wall = 0, n = self.count, vectors = self.vectors
-        cdef Flight flight = Flight(own, own + vectors, <double*>(own + 2 * vectors), <double*>(own + 3 * vectors))
-        cdef double rate, wait = 0, turn = 0
-        fill(own, 0, 4 * vectors)
-        for i in range(n):
-            (<double*>flight.height)[i], (<double*>flight.speed)[i] = height[i * LANES], speed[i * LANES]
-        for _ in range(REFLECTIONS * n):
-            rate = self.bounce(&flight, wait, turn, &wall)
-            if not rate * left > 1:
-                break
-            wait = 1 / rate
-            left -= wait
-            turn = (<double*>flight.speed)[wall] * self.turns[wall]
-            flight.impulse[wall] += turn
-            flight.lever[wall] += turn * left
-        else:
-            flight.lever[wall] = NAN
-        for i in range(n):
-            height[i * LANES], speed[i * LANES] = flight.lever[i], flight.impulse[i]
+    cdef void fly(self, int lanes, vec* height, vec* speed, const double* time, vec* own) noexcept nogil:
+        """Follow the chains in the flagged lanes. Their heights become levers, and their speeds impulses."""
+        cdef Flight[ABREAST] flights
+        cdef Py_ssize_t k, flying = 0
+        for k in range(self.abreast):
+            flights[k].lane = -1
+        while lanes or flying:
+            for k in range(self.abreast):
+                if flights[k].lane < 0 and lanes:
+                    self.launch(flights + k, lowest(lanes), height, speed, time, own + 4 * k * self.vectors)
+                    lanes &= lanes - 1
+                    flying += 1
+                if flights[k].lane >= 0 and not self.bounces(flights + k):
+                    self.land(flights + k, height, speed)
+                    flying -= 1
 
-    cdef inline double bounce(self, const Flight* flight, double wait, double turn, Py_ssize_t* wall) noexcept nogil:
-        """Move on by `wait` and turn at `wall`. Then find the next wall, and return one over the time to it."""
+    cdef void launch(self, Flight* flight, int lane, const vec* height, const vec* speed, const double* time,
+                     vec* own) noexcept nogil:
+        cdef Py_ssize_t i, vectors = self.vectors
+        fill(own, 0, 4 * vectors)
+        flight[0] = Flight(own, own + vectors, <double*>(own + 2 * vectors), <double*>(own + 3 * vectors),
+                           left=time[lane], wait=0, turn=0, wall=0, bounces=0, lane=lane)
+        for i in range(self.count):
+            (<double*>flight.height)[i] = (<const double*>(height + i))[lane]
+            (<double*>flight.speed)[i] = (<const double*>(speed + i))[lane]
+
+    cdef void land(self, Flight* flight, vec* height, vec* speed) noexcept nogil:
+        cdef Py_ssize_t i, lane = flight.lane
+        for i in range(self.count):
+            (<double*>(height + i))[lane] = flight.lever[i]
+            (<double*>(speed + i))[lane] = flight.impulse[i]
+        flight.lane = -1
+
+    cdef inline bint bounces(self, Flight* flight) noexcept nogil:
+        """Take the next bounce, or return False if the path is over."""
+        cdef double rate = self.next_wall(flight)
+        if not rate * flight.left > 1:
+            return False
+        flight.wait = 1 / rate
+        flight.left -= flight.wait
+        flight.turn = (<double*>flight.speed)[flight.wall] * self.turns[flight.wall]
+        flight.impulse[flight.wall] += flight.turn
+        flight.lever[flight.wall] += flight.turn * flight.left
+        flight.bounces += 1
+        if flight.bounces < REFLECTIONS * self.count:
+            return True
+        flight.lever[flight.wall] = NAN
+        return False
+
+    cdef inline double next_wall(self, Flight* flight) noexcept nogil:
+        """Bring the heights and speeds up to the last bounce. Then find the next wall, and one over the time to it."""
         cdef Py_ssize_t i, vectors = self.vectors
         cdef vec* heights = flight.height
         cdef vec* speeds = flight.speed
         cdef const double* lower = self.lower
         cdef const double* upper = self.upper
-        cdef const double* row = self.gram + wall[0] * self.stride
+        cdef double wait = flight.wait, turn = flight.turn
+        cdef const double* row = self.gram + flight.wall * self.stride
         cdef vec height, speed, rate, place = splat(0), best = splat(0), best_place = splat(0)
         cdef bint dense = self.columns == NULL
         if not dense:
             for i in range(vectors):
                 heights[i] = fma(splat(wait), speeds[i], heights[i])
-            for i in range(self.starts[wall[0]], self.starts[wall[0] + 1]):
+            for i in range(self.starts[flight.wall], self.starts[flight.wall + 1]):
                 (<double*>speeds)[self.columns[i]] -= turn * self.gram[i]
         for i in range(vectors):
-            height, speed = heights[i], speeds[i]
+            height = heights[i]
+            speed = speeds[i]
             if dense:
                 height = fma(splat(wait), speed, height)
                 speed = fma(splat(-turn), load(row + i * LANES), speed)
-                heights[i], speeds[i] = height, speed
+                heights[i] = height
+                speeds[i] = speed
             rate = where(less(splat(0), speed), load(upper + i * LANES) - height, height - load(lower + i * LANES))
             rate = magnitude(speed) / larger(rate, splat(1e-200))  # rounding may have crossed the wall
             best_place = where(less(best, rate), place, best_place)
             best = larger(rate, best)
             place += LANES
-        return greatest(best, best_place, wall)
+        return greatest(best, best_place, &flight.wall)
 
 
 cdef inline double greatest(vec values, vec places, Py_ssize_t* place) noexcept nogil:

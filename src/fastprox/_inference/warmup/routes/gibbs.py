@@ -84,8 +84,8 @@ class _SweepTuner:
         self.asked = asked
         self.plan = plan
         self.chains = chains
-        self.draws = chains.positions[:, None]  # of the last window
-        self.required: tuple[int, ...] = ()
+        self.mean = chains.positions.mean(axis=0)  # of the last window's draws
+        self.centred = np.empty((len(chains), 0, len(self.mean)))  # those draws, less that mean
         self.stride = 1
         self.steps = 0
         self.is_settled = False
@@ -120,28 +120,33 @@ class _SweepTuner:
             chains = self.request.advance(self.transition.kernel(), chains, left)
         tuning = self.transition.tuning
         if not tuning.whitens:  # Gibbs has no use for the scales, but a sampler that borrows this tuning has
-            mean = self.draws.mean(axis=(0, 1))
-            sd = np.sqrt(series_sums(self.draws)[1]) if self.steps else np.ones(form.dim)
+            sd = np.ones(form.dim)
             if self.steps:
-                check_spread(form, mean, sd)
-            tuning = Tuning(None, mean, sd)
+                sd = np.sqrt(series_sums(self.centred)[1])
+                check_spread(form, self.mean, sd)
+            tuning = Tuning(None, self.mean, sd)
         plan = replace(self.plan, transition=replace(self.transition, tuning=tuning))
+        required: tuple[int, ...] = ()
+        if self.steps and not self.is_settled:
+            required = agreement(self.centred, abs(self.centred)).furthest_apart
         # Moving the chains to where they are has V evaluated afresh, without the rounding of a far start.
-        return TunedChains(plan, chains.moved_to(chains.positions), _WINDOW * self.stride, required=self.required)
+        return TunedChains(plan, chains.moved_to(chains.positions), _WINDOW * self.stride, required=required)
 
     def _run_window(self) -> None:
-        self.chains, self.draws = self.request.record(self.transition.kernel(), self.chains, _WINDOW, self.stride)
+        self.chains, draws = self.request.record(self.transition.kernel(), self.chains, _WINDOW, self.stride)
         self.steps += _WINDOW * self.stride
-        centred = self.draws - self.draws.mean(axis=(0, 1))
-        distances = abs(centred)
-        correlation = max(_correlation(centred), _correlation(distances))
-        found = agreement(centred, distances)
-        self.required = found.furthest_apart
-        self.is_settled = correlation < _CORRELATED and found.holds
+        self.mean = draws.mean(axis=(0, 1))
+        self.centred = draws - self.mean
+        distances = abs(self.centred)
+        correlation = max(_correlation(self.centred), _correlation(distances))
         self._adapt_step()
+        if correlation < _CORRELATED:  # otherwise the chains have not settled, whether or not they agree
+            found = agreement(self.centred, distances)
+            self.is_settled = found.holds
+            correlation = max(correlation, found.slowest)
         if self.is_settled:
             return
-        factor = 4 if max(correlation, found.slowest) > _STUCK else 2
+        factor = 4 if correlation > _STUCK else 2
         if self.asked.sweeps is None:
             self.plan = self.plan.using(sweeps=factor * self.plan.sampler.sweeps)
         else:
