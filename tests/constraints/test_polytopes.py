@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.optimize import LinearConstraint, linprog
 
 import fastprox as fp
-from fastprox._prepare.polyhedra import interior
+from fastprox._prepare.polyhedra import interior, least_squares
 
 INF = np.inf
 
@@ -115,20 +115,33 @@ def test_a_small_plain_polytope_needs_no_linear_program(centre, monkeypatch):
     assert target.potential(target.mode()) == 0
 
 
+def test_a_small_polytope_with_equalities_needs_no_linear_program(monkeypatch):
+    monkeypatch.delattr(interior, "milp")
+    rows = np.array([[1, 1, 1, 1, 1], [0, 0, 0, 1, 1], [0, 0, 0, 1, -1], [2, 2, 2, 2, 2]])
+    totals = [1.5, 0.5, 0.5, 3]
+    target = fp.Polytope(LinearConstraint(rows, totals, totals), lower=[0, 0, 0, -1, -1])
+    fit = fp.sample(target, rng=0)
+    assert target.fixed.tolist() == [False, False, False, True, True]
+    assert (fit.draws[..., 3:] == [0.5, 0]).all()
+    assert abs(fit.draws.sum(axis=2) - 1.5).max() < 1e-14
+    assert_moments(fit.draws[..., :3], 1 / 3, 18**-0.5)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_least_squares_and_linear_programs_find_the_same_set(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     rows = rng.integers(-2, 3, size=(rng.integers(3, 12), 3))
     upper = rows @ rng.integers(-2, 3, size=3) + rng.choice([-1, 0, 1, 2], len(rows), p=[0.05, 0.55, 0.2, 0.2])
+    lower = np.where(rng.random(len(rows)) < 0.2 * (seed % 2), upper, -INF)
 
     def verdict():
         try:
-            return fp.Polytope(LinearConstraint(rows, ub=upper)).form.dim
+            return fp.Polytope(LinearConstraint(rows, lower, upper)).form.dim
         except ValueError as error:
             return str(error)
 
     first = verdict()
-    monkeypatch.setattr(interior, "_FEW_COORDINATES", 0)
+    monkeypatch.setattr(least_squares, "_MOST_COORDINATES", 0)
     assert first == verdict()
 
 

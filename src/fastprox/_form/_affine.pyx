@@ -10,7 +10,9 @@ cdef class Affine(Density):
     cdef Linear map
 
     def __init__(self, Density inner, Linear map):
-        self.inner, self.map, self.dim = inner, map, map.dim
+        self.inner = inner
+        self.map = map
+        self.dim = map.dim
         self.uses(inner, 2 * inner.dim, 1)
         self.uses(map, 2 * inner.dim, 2)
 

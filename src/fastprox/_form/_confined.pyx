@@ -16,7 +16,8 @@ cdef class Confined(Density):
     cdef const double* slack
 
     def __init__(self, Density inner, lower, upper, slack):
-        self.inner, self.dim = inner, inner.dim
+        self.inner = inner
+        self.dim = inner.dim
         self.lower = self.hold(lower, self.dim)
         self.upper = self.hold(upper, self.dim)
         self.slack = self.hold(slack, self.dim)
@@ -32,7 +33,8 @@ cdef class Confined(Density):
             for j in range(d):
                 x[g * d + j] = clip(query.x[g * d + j], self.lower[j], self.upper[j])
                 inside[g] &= at_most(magnitude(x[g * d + j] - query.x[g * d + j]), splat(self.slack[j]))
-        confined.x, confined.live = x, inside
+        confined.x = x
+        confined.live = inside
         cdef int status = self.inner.evaluate(&confined, scratch)
         for g in range(query.groups if query.value else 0):
             query.value[g] = where(inside[g], query.value[g], splat(INFINITY))

@@ -5,7 +5,8 @@ cdef class Link(Compiled):
     """a and b are constants of each row. The family's `likelihood` method makes them, and says what they mean."""
 
     def __init__(self, a, b):
-        self.rows, self.predictors = len(a), 1
+        self.rows = len(a)
+        self.predictors = 1
         self.a = self.hold(a, self.rows)
         self.b = self.hold(b, self.rows)
 

@@ -111,11 +111,13 @@ class NormalForm:
         penalties = [penalty.mapped(map) for penalty in self.penalties]
         constraints = [bounds.mapped(map) for bounds in self.constraints]
         terms = None
-        if self.terms is not None and (diagonal := map.matrix.diagonal_in(self.terms.restricted)) is not None:
-            terms = self.terms.in_terms_of(map.centre, diagonal)
-        elif self.terms is not None:
-            penalties += self.terms.as_penalties(map)
-            constraints += self.terms.as_constraints(map)
+        if self.terms is not None:
+            diagonal = map.matrix.diagonal_in(self.terms.restricted)
+            if diagonal is None:
+                penalties += self.terms.as_penalties(map)
+                constraints += self.terms.as_constraints(map)
+            else:
+                terms = self.terms.in_terms_of(map.centre, diagonal)
         return NormalForm(self.smooth.mapped(map), terms, tuple(penalties), tuple(constraints), origin=(self, map))
 
     def require_piecewise_linear(self, subject: str, cure: str) -> None:
@@ -129,9 +131,8 @@ class NormalForm:
     @cached_property
     def surrogate(self) -> Surrogate | None:
         smooth = self.smooth
-        inner, map = (smooth.inner, smooth.map) if isinstance(smooth, Mapped) else (smooth, None)
         with serial_blas():
-            return inner.surrogate(map)
+            return smooth.inner.surrogate(smooth.map) if isinstance(smooth, Mapped) else smooth.surrogate(None)
 
     def compile_terms(self) -> Terms | None:
         return None if self.terms is None else self.terms.compile()
@@ -157,10 +158,11 @@ class NormalForm:
     def values(self, x: Array) -> Array:
         """V at the rows of x, with NaN read as outside its domain."""
         with np.errstate(all="ignore"):
-            return np.nan_to_num(self.evaluate(x)[0], nan=np.inf, posinf=np.inf)
+            values = evaluate_points(self.compile(), x, True, False)[0]
+        return np.where(np.isnan(values), np.inf, values)
 
     def is_finite_at(self, x: Array) -> Mask:
-        return np.isfinite(self.evaluate(x)[0])
+        return np.isfinite(self.values(x))
 
     def reflected(self, x: Array) -> Array:
         """Points outside the box, mirrored into it."""

@@ -31,7 +31,8 @@ def least_eigenvalue(matrix: Any) -> float:
 
     Inverse iteration gives a value that is too high. It is lowered until a factorisation proves the bound.
     """
-    if (factors := definite_factors(matrix)) is None:
+    factors = definite_factors(matrix)
+    if factors is None:
         return 0.0
     bound = 0.9 * softest_direction(factors.solve, np.ones(matrix.shape[0]), _INVERSE_ITERATIONS)[1]
     while definite_factors(matrix - bound * sparse.eye_array(matrix.shape[0])) is None:

@@ -1,4 +1,4 @@
-"""Preconditioners: a first one from the curvature at the mode, and better ones from the chains."""
+"""Better preconditioners, from the points and gradients of the chains."""
 
 import math
 from typing import NamedTuple
@@ -13,11 +13,6 @@ from fastprox._validation.checks import Array, Mask
 _MOST_DIRECTIONS = 128  # of a low-rank map, which then takes 256 products per coordinate, near a dense one's 400
 _NOTABLE = np.log(1.4)  # a direction earns its cost once its scale is off by this factor
 _OUTLYING = 20  # times the upper quartile of the gradients' sizes, which a million normal ones exceed only 4-fold
-
-
-def laplace_map(mode: Array, curvature: Operator) -> AffineMap:
-    """The map that whitens the normal law with this mean and precision."""
-    return AffineMap(mode, curvature.whitener())
 
 
 def with_separate_rows(map: AffineMap, rows: Mask) -> AffineMap:

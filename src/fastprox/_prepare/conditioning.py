@@ -29,13 +29,9 @@ _LARGE = 1e10  # a V whose rounding reaches a millionth
 def conditioning_map(form: NormalForm) -> AffineMap | None:
     """A map that makes the columns orthonormal, if they need it. Those with an l1 term or a bound are left alone."""
     parts = form.smooth.parts()
-    if (
-        parts is None
-        or parts.design is None
-        or parts.likelihood is None
-        or not parts.precision.is_diagonal
-        or form.matrix_terms
-    ):
+    if parts is None or parts.design is None or parts.likelihood is None:
+        return None
+    if form.matrix_terms or not parts.precision.is_diagonal:
         return None
     free = ~form.restricted
     is_large = math.prod(parts.design.shape) > max(ENTRY_LIMIT, parts.design.entries)
@@ -66,9 +62,7 @@ def has_precise_rows(form: NormalForm) -> bool:
     parts = form.smooth.parts()
     if parts is None or parts.design is None or parts.likelihood is None:
         return False
-    if form.terms is None or not parts.likelihood.is_quadratic:
-        return False
-    if form.dim > EIGEN_LIMIT:
+    if form.terms is None or not parts.likelihood.is_quadratic or form.dim > EIGEN_LIMIT:
         return False
     zeros = np.zeros(form.dim)
     prior = parts.precision.plus(Diagonal(form.terms.stiffness(zeros, zeros)))

@@ -23,9 +23,8 @@ def measured_curvature(form: NormalForm, mode: Array) -> Operator:
     gradient = form.evaluate(mode[None], terms=False)[1][0]
     stiffness = Diagonal(form.terms.stiffness(mode, gradient))
     curvature = hessian_of(form, mode).plus(stiffness)
-    if has_hessian(form) or (inside := _off_the_walls(form, mode, curvature.diagonal())) is None:
-        return curvature
-    return hessian_of(form, inside).plus(stiffness)
+    inside = None if has_hessian(form) else _off_the_walls(form, mode, curvature.diagonal())
+    return curvature if inside is None else hessian_of(form, inside).plus(stiffness)
 
 
 def _off_the_walls(form: NormalForm, mode: Array, precision: Array) -> Array | None:

@@ -35,11 +35,13 @@ def _searched_mode(form: NormalForm) -> Array:
         near = Barrier(form).mode(centre(form))
         # Where it can, the search lands on the walls and kinks, which the barrier only nears.
         return near if form.matrix_terms else find_mode(form, near)
-    if (better := _conditioned(form)) is not None:
+    better = _conditioned(form)
+    if better is not None:
         return better[0].leave(mode(better[1]))
     if form.normal is not None:
         return form.normal.centre
-    if (smaller := reduced(form)) is not None:
+    smaller = reduced(form)
+    if smaller is not None:
         return smaller[0].leave(mode(smaller[1]))
     shortcuts = form.smooth.shortcuts() if form.is_smooth else None
     return find_mode(form, None if shortcuts is None else shortcuts.rough_mode())
@@ -91,7 +93,8 @@ def inner_point(form: NormalForm) -> Array:
 
 def curvature_at(form: NormalForm, x: Array) -> Operator:
     """The precision of a normal law that resembles the target, whose anchor is x."""
-    if (known := form.known_curvature()) is not None:
+    known = form.known_curvature()
+    if known is not None:
         return known
     if has_oblique_terms(form):
         return centre(form).curvature
@@ -103,7 +106,8 @@ def curvature_at(form: NormalForm, x: Array) -> Operator:
 
 def laplace_map(form: NormalForm, x: Array) -> AffineMap:
     """The map that whitens that normal law."""
-    if (better := _conditioned(form)) is not None:
+    better = _conditioned(form)
+    if better is not None:
         map, inner = better
         return AffineMap(x, map.matrix.after(laplace_map(inner, mode(inner)).matrix))
     whitener = curvature_at(form, x).whitener()
@@ -138,7 +142,8 @@ def has_oblique_terms(form: NormalForm) -> bool:
 def reduced(form: NormalForm) -> tuple[Subspace, NormalForm] | None:
     """A subspace across which the target can be drawn exactly, and V along it."""
     shortcuts = None if form.matrix_terms else form.smooth.shortcuts()
-    if shortcuts is None or (found := shortcuts.subspace(form.restricted)) is None:
+    found = None if shortcuts is None else shortcuts.subspace(form.restricted)
+    if found is None:
         return None
     subspace, smooth, axes = found
     terms = form.terms and form.terms.in_terms_of(subspace.centre, subspace.scale).take(axes).padded(smooth.dim)
@@ -159,6 +164,7 @@ def expansion(form: NormalForm) -> Expansion | None:
 @memoised
 def _conditioned(form: NormalForm) -> tuple[AffineMap, NormalForm] | None:
     """A map and V in its coordinates, where V's own Hessian is too ill-conditioned to use."""
-    if (map := conditioning_map(form)) is None:
+    map = conditioning_map(form)
+    if map is None:
         return None
     return map, replace(form.mapped(map), origin=None, labels=form.labels)

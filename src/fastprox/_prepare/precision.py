@@ -19,7 +19,8 @@ _STOPS = 24  # a sum loses its last digits while a logarithm in x grows from 28 
 
 def check_spread(form: NormalForm, mode: Array, widths: Array) -> None:
     """Raise if a coordinate's law covers too few floating-point numbers."""
-    if (blurred := widths < _FEWEST_NUMBERS * np.spacing(abs(mode))).any():
+    blurred = widths < _FEWEST_NUMBERS * np.spacing(abs(mode))
+    if blurred.any():
         at = int(blurred.argmax())
         raise ConvergenceError(
             f"{form.names[at]!r} has a spread of about {widths[at]:.2g} around {mode[at]:.6g}, which is beyond "
@@ -30,7 +31,7 @@ def check_spread(form: NormalForm, mode: Array, widths: Array) -> None:
 def check_precision(form: NormalForm, map: AffineMap) -> float:
     """The size of V's rounding errors where `map` puts the mass. Raises if they would distort the law."""
     check_spread(form, map.centre, map.widths)
-    level = form.evaluate(map.centre[None])[0][0]
+    level = form.values(map.centre[None])[0]
     rounding = float(np.spacing(abs(level)) / np.sqrt(12))
     if form.smooth.is_callback:
         with np.errstate(all="ignore"):

@@ -129,9 +129,8 @@ class _Search(Newton):
         curvature = measured_curvature(form, x).finite()
         if self.has_whole_hessian:
             # This solver imports no SciPy, which a small GLM would notice. Its ridge is for a singular curvature.
-            solve = partial(
-                curvature.plus(Diagonal(100 * RIDGE * curvature.diagonal())).solve_among, np.ones(form.dim, bool)
-            )
+            ridged = curvature.plus(Diagonal(100 * RIDGE * curvature.diagonal()))
+            solve = partial(ridged.solve_among, np.ones(form.dim, bool))
             check_by_curvature(form, x, Hessian.of(curvature), solve, [self.last_move])
         else:
             check_by_restarts(form, x, curvature, partial(local_mode, form))

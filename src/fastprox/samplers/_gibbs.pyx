@@ -31,7 +31,8 @@ cdef enum:
     WALL_AHEAD = 2
     PLAIN = 4  # a coordinate with curvature, no kink, and no wall but its own bounds
 
-PANEL_SIZE, PERIOD = PANEL, CYCLE
+PANEL_SIZE = PANEL
+PERIOD = CYCLE
 
 # Successive steps multiply the mean number of reflecting sweeps by these factors. A fixed number would bring some
 # direction of a Gaussian back to where it began.
@@ -166,7 +167,8 @@ cdef class Gibbs(Kernel):
         self.load(&sweep)
         for turn in range(sweep.count):
             sweep.turn = turn
-            sweep.reflects, sweep.meets = turn < sweep.count - 1, False
+            sweep.reflects = turn < sweep.count - 1
+            sweep.meets = False
             for j in range(d, self.line_count):
                 self.move(&sweep, j, NULL)
             if block.coupled and not sweep.reflects:
@@ -378,7 +380,8 @@ cdef class AdjustedGibbs(Gibbs):
             choose_uniform(sweep, g)
             cache[2] = self.cache(sweep, g - 1)[2] if follows(sweep.block, g) else uniform(sweep.block.streams + g)
             slice_ends(&model, draw.level, &draw.low, &draw.high)
-            draw.t, draw.exact = fma(draw.u, draw.high - draw.low, draw.low), words(0)
+            draw.t = fma(draw.u, draw.high - draw.low, draw.low)
+            draw.exact = words(0)
         if sweep.meets:
             try_to_meet(sweep, index, self.size)
         for g in range(groups):
@@ -397,7 +400,8 @@ cdef class AdjustedGibbs(Gibbs):
         cdef Conditional back = draw.law
         back.slope += back.curvature * t + self.slope(index, slopes)
         back.curvature += self.bend(sweep, index)
-        back.low, back.high = back.low - t, back.high - t
+        back.low = back.low - t
+        back.high = back.high - t
         for i in range(back.count):
             back.kinks[i] -= t
         slice_ends(&back, larger(level, splat(0)), &low, &high)
@@ -486,9 +490,12 @@ cdef inline void describe(Gibbs kernel, const Line* line, const vec* z, const ve
         kinks[i] = (kink[i].place - z[kink[i].at]) * kink[i].inverse
     law.slope = slope_along(kernel, line, z, dense)
     law.low, law.high = smaller(low, splat(0)), larger(high, splat(0))  # rounding may have crossed a wall
-    law.weights, law.count = kernel.weights + line.kinks, line[1].kinks - line.kinks
-    law.curvature, law.sd = line.curvature, line.sd
-    law.has_low, law.has_high = line.kind & WALL_BEHIND, line.kind & WALL_AHEAD
+    law.weights = kernel.weights + line.kinks
+    law.count = line[1].kinks - line.kinks
+    law.curvature = line.curvature
+    law.sd = line.sd
+    law.has_low = line.kind & WALL_BEHIND
+    law.has_high = line.kind & WALL_AHEAD
 
 
 cdef inline void shift(Gibbs kernel, Sweep* sweep, Py_ssize_t index) noexcept nogil:
@@ -498,7 +505,8 @@ cdef inline void shift(Gibbs kernel, Sweep* sweep, Py_ssize_t index) noexcept no
     cdef vec* z
     cdef vec t
     for g in range(sweep.block.groups):
-        z, t = sweep.z + g * kernel.size, sweep.draws[g].t
+        z = sweep.z + g * kernel.size
+        t = sweep.draws[g].t
         for i in range(first, last):
             z[moves[i].at] = fma(splat(moves[i].weight), t, z[moves[i].at])
         if sweep.meets and follows(sweep.block, g):  # a follower that has joined gets its leader's exact bits
@@ -534,7 +542,8 @@ cdef inline void draw_step(Sweep* sweep, Py_ssize_t g) noexcept nogil:
         draw.t = quantile(&draw.law, draw.u, &draw.exact)
     if flags(~draw.exact):
         slice_ends(&draw.law, -log(draw.level), &low, &high)
-        draw.low, draw.high = where(draw.exact, draw.low, low), where(draw.exact, draw.high, high)
+        draw.low = where(draw.exact, draw.low, low)
+        draw.high = where(draw.exact, draw.high, high)
         draw.t = where(draw.exact, draw.t, fma(draw.u, high - low, low))
 
 
@@ -554,7 +563,8 @@ cdef void try_to_meet(Sweep* sweep, Py_ssize_t index, Py_ssize_t size) noexcept 
     cdef Draw* follower
     cdef vec gap, log_ratio
     for pair in range(sweep.block.groups // 2):
-        leader, follower = sweep.draws + 2 * pair, sweep.draws + 2 * pair + 1
+        leader = sweep.draws + 2 * pair
+        follower = sweep.draws + 2 * pair + 1
         gap = sweep.z[2 * pair * size + index] - sweep.z[(2 * pair + 1) * size + index]
         log_ratio = log_density(follower, leader.t + gap) - log_density(follower, follower.t)
         log_ratio += log_density(leader, follower.t - gap) - log_density(leader, leader.t)

@@ -17,7 +17,9 @@ cdef class Guarded(Density):
     cdef const double* interior
 
     def __init__(self, Density inner, Linear rows, lower, upper, interior):
-        self.inner, self.rows, self.dim = inner, rows, inner.dim
+        self.inner = inner
+        self.rows = rows
+        self.dim = inner.dim
         self.lower = self.hold(lower, rows.rows)
         self.upper = self.hold(upper, rows.rows)
         self.interior = self.hold(interior, self.dim)
@@ -38,7 +40,8 @@ cdef class Guarded(Density):
                 inside[g] &= less(heights[g * n + i], splat(self.upper[i]))
             for j in range(d):
                 x[g * d + j] = where(inside[g], query.x[g * d + j], splat(self.interior[j]))
-        guarded.x, guarded.live = x, inside
+        guarded.x = x
+        guarded.live = inside
         cdef int status = self.inner.evaluate(&guarded, scratch)
         for g in range(query.groups if query.value else 0):
             query.value[g] = where(inside[g], query.value[g], splat(INFINITY))

@@ -3,7 +3,7 @@ from libc.math cimport INFINITY
 
 from fastprox._native.density cimport Density, Query, Terms, preset
 from fastprox._native.watch cimport OK
-from fastprox._native.simd.lanes cimport clip, keep, less, magnitude, mask, splat, vec, where
+from fastprox._native.simd.lanes cimport clip, keep, less, magnitude, mask, splat, vec, where, words
 
 
 cdef class Penalised(Density):
@@ -17,7 +17,9 @@ cdef class Penalised(Density):
     cdef const double* steepness
 
     def __init__(self, Density smooth, Terms terms, steepness=None):
-        self.smooth, self.terms, self.dim = smooth, terms, terms.dim
+        self.smooth = smooth
+        self.terms = terms
+        self.dim = terms.dim
         self.steepness = self.hold(steepness, self.dim)
         self.cost = self.dim
         if smooth is not None:
@@ -38,7 +40,7 @@ cdef class Penalised(Density):
     cdef vec with_terms(self, vec value, const vec* x) noexcept nogil:
         cdef Py_ssize_t j
         cdef vec penalty = splat(0)
-        cdef mask outside = less(penalty, penalty)
+        cdef mask outside = words(0)
         for j in range(self.dim):
             penalty += self.terms.l1[j] * magnitude(x[j] - self.terms.kink[j])
             outside |= less(x[j], splat(self.terms.lower[j])) | less(splat(self.terms.upper[j]), x[j])
@@ -48,7 +50,8 @@ cdef class Penalised(Density):
         cdef Py_ssize_t j
         cdef vec r, l1, zero = splat(0)
         for j in range(self.dim):
-            r, l1 = x[j] - self.terms.kink[j], splat(self.terms.l1[j])
+            r = x[j] - self.terms.kink[j]
+            l1 = splat(self.terms.l1[j])
             if self.steepness:
                 gradient[j] += l1 * clip(self.steepness[j] * r, -1, 1)
             else:

@@ -12,7 +12,10 @@ cdef class Sum(Density):
     cdef bint flat
 
     def __init__(self, Density first, Density second, bint flat=False):
-        self.first, self.second, self.flat, self.dim = first, second, flat, first.dim
+        self.first = first
+        self.second = second
+        self.flat = flat
+        self.dim = first.dim
         self.uses(first, 0, 1)
         self.uses(second, self.dim + 1, 1)
 

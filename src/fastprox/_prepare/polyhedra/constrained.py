@@ -13,7 +13,6 @@ from fastprox._form.terms.linear import L1, Bounds
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import as_operator
 from fastprox._numerics.sparse_rows import entry_rows, row_counts, row_lengths
-from fastprox._numerics.whitening import laplace_map
 from fastprox._prepare import geometry
 from fastprox._prepare.barrier import Barrier
 from fastprox._prepare.polyhedra.hull import Hull, Reduction, reduce_to_interior
@@ -131,15 +130,16 @@ def _probe_centre(form: NormalForm, found: Interior, reduction: Reduction) -> Pr
         with np.errstate(all="ignore"):
             barrier = Barrier(form, gives_up=lambda u: _exceeds(reduction, u, u, _LOST))
             u, curvature = barrier.centre(reduction.interior, checks_propriety=False)
-            map = laplace_map(u, curvature)
-            widths = map.widths
+            whitener = curvature.whitener()
+            widths = whitener.row_norms
     except (ConvergenceError, np.linalg.LinAlgError):
         return None
     if not np.isfinite(widths).all():
         return None
-    if (hull := reduction.hull) is None:
+    hull = reduction.hull
+    if hull is None:
         return Probe(u, widths, u - found.vertex, widths)
-    spread = hull.matrix.after(map.matrix).row_norms
+    spread = hull.matrix.after(whitener).row_norms
     return Probe(u, widths, hull.matrix.apply(u) + (hull.centre - found.vertex), spread)
 
 
@@ -155,7 +155,7 @@ def _thinness_of(polyhedron: Polyhedron, reduction: Reduction, probe: Probe) -> 
 
 def _is_large(form: NormalForm, u: Array) -> bool:
     """Whether V loses digits at u. A quadratic part is expanded about the hull's origin, so it does far from there."""
-    return form.parts is not None and abs(form.evaluate(u[None])[0][0]) > _LARGE
+    return form.parts is not None and abs(form.values(u[None])[0]) > _LARGE
 
 
 def _restated(form: NormalForm, reduction: Reduction) -> NormalForm:
@@ -200,9 +200,11 @@ def _smooth_on(smooth: Smooth, hull: AffineMap) -> Smooth:
     """A quadratic stays one and a GLM stays one, so that they keep their fast paths."""
     if isinstance(smooth, Flat):
         return smooth.mapped(hull)
-    if (parts := smooth.parts()) is None:
+    parts = smooth.parts()
+    if parts is None:
         return Mapped(smooth, hull)
-    if (shortcuts := smooth.shortcuts()) is not None:
+    shortcuts = smooth.shortcuts()
+    if shortcuts is not None:
         return shortcuts.with_parts(parts.mapped(hull))
     centre, precision, slope, *_ = parts.mapped(hull)
     if isinstance(smooth, NormalPotential) and slope is not None:

@@ -127,7 +127,8 @@ def _graded_axes(polyhedron: Polyhedron, flat: Mask, thinness: Any) -> list[Any]
     rest = _directions_that_keep(polyhedron, flat)
     for level in np.unique(thinness[thinness > 0])[::-1]:
         wider = _directions_that_keep(polyhedron, flat | (thinness >= level))
-        if (count := rest.shape[1] - wider.shape[1]) > 0:
+        count = rest.shape[1] - wider.shape[1]
+        if count > 0:
             normals = polyhedron.normals[thinness == level]
             blocks.append(rest @ row_space(sparse.csr_array(normals / row_lengths(normals)[:, None]) @ rest, count))
             rest = wider

@@ -146,7 +146,8 @@ def _freeing_direction(polyhedron: Polyhedron, at_lower: Mask, at_upper: Mask) -
     tight = np.flatnonzero((at_lower | at_upper) & ~flat)
     if not len(tight):
         return np.zeros(dim), flat
-    if (plain := plain_direction(polyhedron, at_lower, at_upper, flat)) is not None:
+    plain = plain_direction(polyhedron, at_lower, at_upper, flat)
+    if plain is not None:
         return plain, flat
     rows = under_identity(polyhedron.scaled_matrix)
     inwards = rows[tight] * np.where(at_lower[tight], 1.0, -1.0)[:, None]

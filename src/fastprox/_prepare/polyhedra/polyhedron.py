@@ -63,16 +63,13 @@ class Polyhedron:
         """The matrix under an identity, so that it has a row for each bound."""
         return under_identity(self.matrix)
 
-    @cached_property
-    def _absolute(self) -> Any:
-        return abs(self.matrix)
-
     def heights(self, x: Array) -> Array:
         return np.concatenate([x, self.matrix @ x])
 
     def magnitudes(self, x: Array) -> Array:
         """For each height, the sum of the sizes of its terms, to which its rounding is proportional."""
-        return np.concatenate([abs(x), self._absolute @ abs(x)])
+        terms = abs(self.matrix.data * x[self.matrix.indices])
+        return np.concatenate([abs(x), np.bincount(entry_rows(self.matrix), terms, self.matrix.shape[0])])
 
     def tolerance(self, x: Array, doubt: Array) -> Array:
         """The slack in each height at x that counts as none: its own rounding, and `doubt` up to a fixed distance."""
@@ -81,8 +78,9 @@ class Polyhedron:
     def violated(self, points: Array) -> Mask:
         """For each point and each row of the matrix, whether it fails by more than rounding."""
         heights = (self.matrix @ points.T).T
-        norms = self._absolute @ np.ones(self.dim)
-        terms = (self._absolute @ abs(points).T).T
+        absolute = abs(self.matrix)
+        norms = absolute @ np.ones(self.dim)
+        terms = (absolute @ abs(points).T).T
         lower = self.lower[self.dim :]
         upper = self.upper[self.dim :]
         # A basis of the equalities' solutions spreads the rounding of the largest coordinate over the others.
@@ -92,7 +90,8 @@ class Polyhedron:
         return np.asarray((heights + slack < lower) | (heights - slack > upper))
 
     def check_contains(self, name: str, points: Array) -> None:
-        if (failed := self.violated(np.atleast_2d(points))).any():
+        failed = self.violated(np.atleast_2d(points))
+        if failed.any():
             point, row = np.argwhere(failed)[0]
             height = self.heights(np.atleast_2d(points)[point])[self.dim + row]
             raise ValueError(
@@ -107,7 +106,8 @@ class Polyhedron:
         entries = row_counts(self.matrix)
         lower = self.lower.copy()
         upper = self.upper.copy()
-        if (impossible := (entries == 0) & ((lower[dim:] > 0) | (upper[dim:] < 0))).any():
+        impossible = (entries == 0) & ((lower[dim:] > 0) | (upper[dim:] < 0))
+        if impossible.any():
             raise self.empty(1.0 * (np.arange(len(lower)) == dim + np.argmax(impossible)))
         _, column, ends = self._single_rows()
         np.maximum.at(lower, column, ends[0])
@@ -125,7 +125,8 @@ class Polyhedron:
         simple = replace(
             self, matrix=matrix, lower=lower[kept], upper=upper[kept], labels=self.labels[rows], stated=self
         )
-        if (crossed := simple.lower > simple.upper).any():
+        crossed = simple.lower > simple.upper
+        if crossed.any():
             weights = 1.0 * (np.arange(len(crossed)) == np.argmax(crossed))
             raise simple.empty(weights, weights)
         return simple

@@ -116,7 +116,8 @@ class _SweepTuner:
         """After any moves that the user asked for and tuning has left over."""
         form = self.plan.frame.form
         chains = self.chains
-        if (left := (self.request.moves or 0) - self.steps) > 0:
+        left = (self.request.moves or 0) - self.steps
+        if left > 0:
             chains = self.request.advance(self.transition.kernel(), chains, left)
         tuning = self.transition.tuning
         if not tuning.whitens:  # Gibbs has no use for the scales, but a sampler that borrows this tuning has

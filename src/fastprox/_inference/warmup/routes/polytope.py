@@ -24,7 +24,8 @@ from fastprox.samplers.hamiltonian import HamiltonianTransition
 # A path this many standard deviations long gave the most effective draws per bounce on simplices, Birkhoff's
 # polytopes and metabolic networks. The optimum is flat from 2.5 to 5.
 _PATH = 3.5
-_FIRST_WINDOW, _LAST_WINDOW = 16, 2048  # paths per chain
+_FIRST_WINDOW = 16  # paths per chain, as for Gibbs sweeps
+_LAST_WINDOW = 2048  # after which the stop rule judges chains that still disagree
 _POINTS = 4  # this many points for each dimension give a covariance's axes to within a factor of two
 _ROUND = 2.0  # the most that the variance along any direction may exceed what chance explains
 
