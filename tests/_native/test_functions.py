@@ -6,6 +6,7 @@ from ulps import both_signs, log_ndtr, mills, spread, worst_ulps
 
 import fastprox as fp
 from fastprox._native import probe
+from fastprox._native.points import evaluate_points
 
 pytestmark = pytest.mark.simd
 
@@ -24,6 +25,20 @@ FUNCTIONS = {
 def test_functions_are_within_a_few_ulp(name):
     reference, points, limit = FUNCTIONS[name]
     assert worst_ulps(probe.apply(name, points), reference, points) <= limit
+
+
+@pytest.mark.parametrize("weight", [1, 2.5])
+@pytest.mark.parametrize("outcome", [0, 1])
+def test_a_logistic_row_keeps_its_relative_accuracy_in_both_tails(outcome, weight):
+    density = fp.GLM([[1.0]], [outcome], family="logistic", weights=[weight], prior_scale=None).form.compile()
+    eta = np.concatenate([both_signs(1e-10, 590), np.linspace(-3, 3, 101)])[:, None]
+    sign = 1 - 2 * outcome
+    tolerance = 2.0**-52 * (8 + abs(eta))  # as much as a few roundings, and one of eta itself
+    value, slope = evaluate_points(density, eta, True, True)
+    for each in (value, evaluate_points(density, eta, True, False)[0]):
+        assert (abs(each[:, None] / (weight * np.logaddexp(0, sign * eta)) - 1) < tolerance).all()
+    for each in (slope, evaluate_points(density, eta, False, True)[1]):
+        assert (abs(each / (weight * sign * special.expit(sign * eta)) - 1) < tolerance).all()
 
 
 def test_the_ulp_count_sees_a_small_error():

@@ -94,6 +94,33 @@ def test_rejection_needs_no_smoothness_constant():
     check_oracle(quartic(2), [3, -0.5], 0.1, draws=10_000)
 
 
+# With no smoothness stated, the plane at y = 1.6 has a moderate bound at this step, and most draws need four trials.
+BOWL = fp.Potential(lambda x: x @ x / 2, dim=8)
+BOWL_STEP = 0.3
+
+
+def test_rejection_stays_exact_when_it_changes_its_plane_between_trials():
+    x = fp.rgo(BOWL, np.full((DRAWS, 8), 1.6), step_size=BOWL_STEP, oracle="rejection", rng=0)
+    kept = 1 / (1 + BOWL_STEP)
+    z = (x - 1.6 * kept) / np.sqrt(kept * BOWL_STEP)
+    assert_uniform(stats.norm.cdf(z.sum(axis=1) / np.sqrt(8)))
+    assert_uniform(stats.chi2.cdf((z**2).sum(axis=1), 8))
+
+
+def test_a_change_of_plane_does_not_depend_on_other_chains():
+    y = np.random.default_rng(0).choice([0.1, 1.6, 9.0], size=(200, 1)) * np.ones(8)
+    x = fp.rgo(BOWL, y, step_size=BOWL_STEP, oracle="rejection", rng=0)
+    for count in (1, 3, 8, 21):
+        alone = fp.rgo(BOWL, y[:count], step_size=BOWL_STEP, oracle="rejection", rng=0, threads=1)
+        np.testing.assert_array_equal(alone, x[:count])
+
+
+def test_rejection_takes_one_gradient_a_step_where_the_plane_at_y_is_good():
+    nearly_normal = fp.Potential(lambda x: x @ x / 2 + np.logaddexp(0, x[0]), dim=32, convexity=1)
+    run = fp.evolve(nearly_normal, fp.Proximal(0.5, oracle="rejection"), steps=20, chains=100, rng=0)
+    assert run.stats.gradients < 1.05 * 20 * 100
+
+
 NORMAL = fp.Gaussian([0.0])
 EXTREMES = {
     "narrow box": (fp.Composite(NORMAL, lower=3, upper=3 + 1e-9), -2),

@@ -1,7 +1,12 @@
-# The layout of `fastprox.api`: each row runs across the whole block, whatever the instruction set.
+# The layouts that other people's compiled code sees. For `fastprox.api` each row runs across the whole block, whatever
+# the instruction set. A function of one point has that point's coordinates side by side.
 from libc.string cimport memcpy
 
-from fastprox._native.simd.lanes cimport LANES, vec
+from fastprox._native.simd.lanes cimport LANES, lane_of, vec
+
+
+cdef extern from "unaligned.h" nogil:
+    void transpose "fp_transpose"(vec* to, Py_ssize_t to_stride, const vec* source, Py_ssize_t source_stride)
 
 
 cdef enum:
@@ -31,3 +36,26 @@ cdef inline void unflatten(vec* block, const double* flat, Py_ssize_t groups, Py
     for g in range(groups):
         for j in range(rows):
             memcpy(block + g * rows + j, flat + j * lanes + g * LANES, sizeof(vec))
+
+
+cdef inline Py_ssize_t registers_for(Py_ssize_t dim) noexcept nogil:
+    """How far apart the points of a group lie. Each is aligned, for vector code."""
+    return (dim + LANES - 1) // LANES
+
+
+cdef inline void to_points(vec* points, const vec* group, Py_ssize_t dim) noexcept nogil:
+    cdef Py_ssize_t tile, j, lane, width = registers_for(dim)
+    for tile in range(dim // LANES):
+        transpose(points + tile, width, group + tile * LANES, 1)
+    for j in range(dim - dim % LANES, dim):
+        for lane in range(LANES):
+            (<double*>(points + lane * width))[j] = lane_of(group, dim, lane)[j * LANES]
+
+
+cdef inline void from_points(vec* group, const vec* points, Py_ssize_t dim) noexcept nogil:
+    cdef Py_ssize_t tile, j, lane, width = registers_for(dim)
+    for tile in range(dim // LANES):
+        transpose(group + tile * LANES, 1, points + tile, width)
+    for j in range(dim - dim % LANES, dim):
+        for lane in range(LANES):
+            lane_of(group, dim, lane)[j * LANES] = (<const double*>(points + lane * width))[j]

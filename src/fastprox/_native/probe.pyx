@@ -81,7 +81,8 @@ def draw(str kind, streams, Py_ssize_t count):
 def normal_rate(Py_ssize_t count):
     """Normal numbers per second on one thread, over about `count` of them that stay in cache."""
     cdef Py_ssize_t lane, batch = 128, batches = max(1, count // (batch * LANES))
-    buffer, streams = np.empty(batch * LANES + 8), seed_streams((1, 2, 3), LANES)
+    buffer = np.empty(batch * LANES + 8)
+    streams = seed_streams((1, 2, 3), LANES)
     cdef vec* numbers = aligned(buffer)
     cdef Stream stream
     for lane in range(LANES):

@@ -11,7 +11,8 @@ cdef class Readout(Compiled):
     """The identity."""
 
     def __init__(self, Py_ssize_t dim):
-        self.dim, self.cost = dim, dim
+        self.dim = dim
+        self.cost = dim
 
     def raise_any_error(self):
         """Call this after a job, since `apply` cannot raise."""
@@ -43,7 +44,9 @@ cdef class Chained(Readout):
     cdef Readout first, second
 
     def __init__(self, Readout first, Readout second):
-        self.first, self.second, self.dim = first, second, second.dim
+        self.first = first
+        self.second = second
+        self.dim = second.dim
         self.uses(first, first.dim, 1)
         self.uses(second, first.dim, 1)
 
@@ -66,10 +69,14 @@ cdef class Clipped(Readout):
     cdef const double* upper
 
     def __init__(self, Readout inner, lower, upper):
-        self.inner, self.dim = inner, inner.dim
+        self.inner = inner
+        self.dim = inner.dim
         self.lower = self.hold(lower, self.dim)
         self.upper = self.hold(upper, self.dim)
         self.uses(inner, 0, 1)
+
+    def raise_any_error(self):
+        self.inner.raise_any_error()
 
     cdef void apply(self, Py_ssize_t groups, const vec* u, const Stream* streams, vec* x, vec* value,
                     vec* scratch) noexcept nogil:
@@ -93,7 +100,8 @@ cdef class Completed(Readout):
         self.centre = self.hold(centre, self.dim)
         self.scale = self.hold(scale, self.dim)
         self.directions = self.hold(directions, directions.size)
-        self.scratch, self.cost = self.rank, 3 * self.dim + 0.1 * directions.size
+        self.scratch = self.rank
+        self.cost = 3 * self.dim + 0.1 * directions.size
 
     cdef void apply(self, Py_ssize_t groups, const vec* u, const Stream* streams, vec* x, vec* value,
                     vec* scratch) noexcept nogil:
@@ -124,11 +132,15 @@ cdef class Called(Readout):
     cdef list errors
 
     def __init__(self, function, Py_ssize_t inner, Py_ssize_t dim):
-        self.function, self.inner, self.errors = function, inner, []
-        self.dim, self.cost = dim, 1000 + 10 * dim
+        self.function = function
+        self.inner = inner
+        self.errors = []
+        self.dim = dim
+        self.cost = 1000 + 10 * dim
 
     def raise_any_error(self):
-        errors, self.errors = self.errors, []
+        errors = self.errors
+        self.errors = []
         if errors:
             raise errors[0]
 

@@ -16,6 +16,8 @@ cdef enum:
 
 cdef void normals(Stream* stream, vec* out, Py_ssize_t count) noexcept nogil
 cdef void noisy(Stream* stream, const vec* centre, double sd, vec* out, Py_ssize_t count) noexcept nogil
+cdef void noisy_descent(Stream* stream, const vec* x, const vec* gradient, double drift, double sd, vec* out,
+                        Py_ssize_t count) noexcept nogil
 cdef void relax(Stream* stream, mask live, vec* x, const double* mean, const double* rate, double sd,
                 Py_ssize_t count) noexcept nogil
 cdef Stream side_stream(const Stream* stream) noexcept nogil

@@ -8,8 +8,11 @@ from fastprox._native.simd.lanes cimport count as count_lanes, flags, lowest, wo
 
 cdef extern from "ziggurat.h" nogil:
     void fp_build_ziggurat()
-    void fp_normals(Stream* stream, const vec* centre, const double* mean, const double* rate, double sd, vec* out,
-                    Py_ssize_t count)
+    void fp_normals(Stream* stream, vec* out, Py_ssize_t count)
+    void fp_noisy(Stream* stream, const vec* x, double sd, vec* out, Py_ssize_t count)
+    void fp_noisy_descent(Stream* stream, const vec* x, const vec* gradient, double drift, double sd, vec* out,
+                          Py_ssize_t count)
+    void fp_relax(Stream* stream, vec* x, const double* mean, const double* rate, double sd, Py_ssize_t count)
     void fp_relax_lane(Stream* stream, int lane, vec* x, const double* mean, const double* rate, double sd,
                        Py_ssize_t count)
 
@@ -17,13 +20,18 @@ fp_build_ziggurat()
 
 
 cdef void normals(Stream* stream, vec* out, Py_ssize_t count) noexcept nogil:
-    fp_normals(stream, NULL, NULL, NULL, 1, out, count)
+    fp_normals(stream, out, count)
 
 
 cdef void noisy(Stream* stream, const vec* centre, double sd, vec* out, Py_ssize_t count) noexcept nogil:
     """out = centre + sd xi, for the same xi that `normals` would give."""
-    if centre != NULL:  # always true, but it lets the compiler drop the same test from the inlined loop
-        fp_normals(stream, centre, NULL, NULL, sd, out, count)
+    fp_noisy(stream, centre, sd, out, count)
+
+
+cdef void noisy_descent(Stream* stream, const vec* x, const vec* gradient, double drift, double sd, vec* out,
+                        Py_ssize_t count) noexcept nogil:
+    """out = x - drift gradient + sd xi, in one pass."""
+    fp_noisy_descent(stream, x, gradient, drift, sd, out, count)
 
 
 cdef void relax(Stream* stream, mask live, vec* x, const double* mean, const double* rate, double sd,
@@ -31,8 +39,8 @@ cdef void relax(Stream* stream, mask live, vec* x, const double* mean, const dou
     """x <- x + rate (mean - x) + sd xi, in one pass, for the `live` lanes at least."""
     if count_lanes(live) == 1:
         fp_relax_lane(stream, lowest(flags(live)), x, mean, rate, sd, count)
-    elif x != NULL and rate != NULL:
-        fp_normals(stream, x, mean, rate, sd, x, count)
+    else:
+        fp_relax(stream, x, mean, rate, sd, count)
 
 
 cdef Stream side_stream(const Stream* stream) noexcept nogil:

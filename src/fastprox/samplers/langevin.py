@@ -11,23 +11,22 @@ from fastprox._engine.kernel import Kernel
 from fastprox._form.form import NormalForm, memoised
 from fastprox._native.readout import Readout
 from fastprox._native.threads import serial_blas
-from fastprox._numerics.tuning import Tuning
 from fastprox._prepare import geometry
 from fastprox._prepare.curvature import hessian_of
 from fastprox._prepare.edges import edge_height
 from fastprox._validation.checks import Array
 from fastprox.errors import SamplingError
-from fastprox.samplers import _langevin, _mala, _proximal
+from fastprox.samplers import _langevin, _mala, _proximal, mala
 from fastprox.samplers.base import Sampler, Transition, stiffness
-from fastprox.samplers.mala import MALA, MALATransition
 from fastprox.samplers.oracles._gaussian import Autoregression
 
 # A fine move's size, in units of MALA's usual step. It rejects under 1%, and drifts within 1% of the diffusion.
 _FINE = 0.02
 _MOST_MOVES = 10**8  # per step, which at this many takes minutes
-# On the way down from a steep start, V's curvature at time t is about 1 / t. So the first moves are smaller by so many
-# powers of 2, and double after each so many. That suits a start that is 100,000 times as stiff as the mode.
-_DESCENT_LEVELS, _DESCENT_MOVES = 12, 24
+# On the way down from a steep start, V's curvature at time t is about 1 / t. These constants suit a start that is
+# 100,000 times as stiff as the mode.
+_DESCENT_LEVELS = 12  # the first moves are smaller by this power of 2
+_DESCENT_MOVES = 24  # moves double in size once the time has reached this many of the next size
 
 _HIGHEST_EDGE = 1e3  # an edge that V rises more than this to reach is taken for an overflow
 # Near an edge, moves come in sweeps: this many of one size, and one each that is smaller by these powers of 2. A chain
@@ -102,9 +101,9 @@ class LangevinTransition(Transition):
             ends = _level_ends(_spreading_time(self.form) * sweeps / time, moves / (sweeps * _SWEEP_TIME))
             return _sweeps(self.form, time, sweeps, ends)
         count = max(1, math.ceil(moves))
-        if self.form.smooth.smoothness is not None:  # no start is then steeper than the moves allow for
-            return MALATransition(self.sampler, self.form, self.tuning).kernel(count)
-        ends = _DESCENT_MOVES * 0.5 ** np.arange(_DESCENT_LEVELS)
+        # With a known smoothness, no start is steeper than the usual moves allow for.
+        levels = _DESCENT_LEVELS if self.form.smooth.smoothness is None else 0
+        ends = _DESCENT_MOVES * 0.5 ** np.arange(levels)
         return _graded(self.form, time / count, count, ends, np.zeros(0), 1)
 
     def check_chains(self, chains: Chains) -> None:
@@ -137,7 +136,7 @@ def _curvatures(form: NormalForm) -> Array:
 def _moves(form: NormalForm, time: float) -> float:
     """How many fine moves this time takes, if V is nowhere much stiffer than about its mode."""
     stiffest = _curvatures(form).max() if form.constraints else stiffness(form)
-    return time * stiffest * form.dim ** (1 / MALATransition(MALA(), form, Tuning()).order) / _FINE
+    return time * stiffest * form.dim ** (1 / mala.order(form)) / _FINE
 
 
 def _sweeps(form: NormalForm, time: float, count: int, ends: Array) -> Kernel:

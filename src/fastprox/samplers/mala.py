@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fastprox._engine.kernel import Kernel
+from fastprox._form.form import NormalForm
 from fastprox._prepare import geometry
 from fastprox.samplers import _mala
 from fastprox.samplers.base import Sampler, Transition, power_norm, step_among_rows
@@ -23,17 +24,16 @@ class MALATransition(Transition):
     adjusted = True
     acceptance_goal = 0.6  # the optimum in high dimension is 0.574 (Roberts and Rosenthal, 1998)
 
-    @property
-    def order(self) -> int:
-        """The step must shrink like dim^(-1 / order). Splitting the noise for an l1 term or a box costs one."""
-        return 3 if self.form.terms is None else 2
-
     def default_step(self) -> float:
-        return min(1 / power_norm(geometry.spectrum(self.form), self.order), step_among_rows(self.form) / 2)
+        return min(1 / power_norm(geometry.spectrum(self.form), order(self.form)), step_among_rows(self.form) / 2)
 
     def step_for_drift(self, drift: float) -> float:
         return drift
 
-    def kernel(self, moves: int = 1) -> Kernel:
-        """One step is this many moves, which share its size."""
-        return _mala.MALA(self.form.compile(terms=False), self.form.compile_terms(), self.step_size / moves, moves)
+    def kernel(self) -> Kernel:
+        return _mala.MALA(self.form.compile(terms=False), self.form.compile_terms(), self.step_size)
+
+
+def order(form: NormalForm) -> int:
+    """The step must shrink like dim^(-1 / order). Splitting the noise for an l1 term or a box costs one."""
+    return 3 if form.terms is None else 2

@@ -9,9 +9,10 @@ import numpy as np
 from fastprox.errors import SamplingError
 
 from fastprox._native.density cimport Density, Query
+from fastprox._native.flat cimport from_points, registers_for, to_points
 from fastprox._native.memory cimport Table, load_lane, store_lane, table_of, take
 from fastprox._native.watch cimport FATAL_CODE, OK, STOPPED, UNWRITTEN, Watch, keep_error, spend
-from fastprox._native.simd.lanes cimport LANES, fill, finite, has, lane_of, mask, vec
+from fastprox._native.simd.lanes cimport LANES, fill, finite, has, lane_of, mask, splat, vec, where
 
 
 cdef extern from "pythread.h" nogil:  # Cython's own declarations ask for the GIL, which these do not need
@@ -137,7 +138,7 @@ cdef class CDensity(Density):
         self.function = <LogDensity>function
         self.user_data = <void*>user_data
         self.dim = dim
-        self.scratch = 2 * dim + 1
+        self.scratch = 2 * (dim + LANES) + 1
         self.cost = 20 + 10 * dim
         if not isinstance(sys.unraisablehook, UnraisableHook):
             sys.unraisablehook = UnraisableHook(sys.unraisablehook)
@@ -150,39 +151,48 @@ cdef class CDensity(Density):
         return status
 
     cdef int call(self, const Query* query, vec* scratch) noexcept nogil:
-        cdef Py_ssize_t slot, j, d = self.dim
+        cdef Py_ssize_t g, j, lane, d = self.dim, width = registers_for(d)
         cdef const mask* asked = worth_asking(query, d, &scratch)
-        cdef Table x = Table(<double*>scratch, d, d)
-        cdef double* slope = <double*>(scratch + (d + LANES - 1) // LANES)  # aligned, for vector code
-        cdef double* gradient
-        cdef double level
-        cdef int code
-        preset(query, d)
-        for slot in range(query.groups * LANES):
-            if not has(asked, slot):
-                continue
-            store_lane(query.x, slot, x, 0)
-            (<uint64_t*>&level)[0] = SENTINEL
-            for j in range(d):
-                slope[j] = 0
-            code = self.function(d, x.data, slope, &level, self.user_data)
-            if query.watch.stop[0]:
-                return STOPPED
-            if code < 0:
-                query.watch.detail = code
-                return FATAL_CODE
-            if spend(query.watch, 1e4):  # its true cost is unknown, so look at the clock often
-                return STOPPED
-            if code > 0:
-                if query.value:
-                    (<uint64_t*>lane_of(query.value, 1, slot))[0] = BAD_BITS
-                continue
-            if (<uint64_t*>&level)[0] == SENTINEL:
-                return UNWRITTEN
+        cdef vec* points = take(&scratch, LANES * width)
+        cdef vec* slopes = take(&scratch, LANES * width)
+        cdef vec value = splat(NAN)
+        cdef vec* gradient
+        cdef int status
+        for g in range(query.groups):
+            to_points(points, query.x + g * d, d)
+            fill(slopes, 0, LANES * width)
+            for lane in range(LANES):
+                if has(asked + g, lane):
+                    status = self.call_at(<double*>(points + lane * width), <double*>(slopes + lane * width),
+                                          lane_of(&value, 1, lane), query.watch)
+                    if status:
+                        return status
             if query.value:
-                lane_of(query.value, 1, slot)[0] = -level
+                query.value[g] = where(asked[g], value, splat(NAN))
             if query.gradient:
-                gradient = lane_of(query.gradient, d, slot)
+                gradient = query.gradient + g * d
+                from_points(gradient, slopes, d)
                 for j in range(d):
-                    gradient[j * LANES] = -slope[j]
+                    gradient[j] = where(asked[g], -gradient[j], splat(NAN))
         return OK
+
+    cdef inline int call_at(self, double* x, double* slope, double* value, Watch* watch) noexcept nogil:
+        """Write V at one point, and the log density's slope. Both are NaN at a bad point."""
+        cdef Py_ssize_t j
+        cdef double level
+        (<uint64_t*>&level)[0] = SENTINEL
+        cdef int code = self.function(self.dim, x, slope, &level, self.user_data)
+        if watch.stop[0]:
+            return STOPPED
+        if code < 0:
+            watch.detail = code
+            return FATAL_CODE
+        if code > 0:
+            (<uint64_t*>value)[0] = BAD_BITS
+            for j in range(self.dim):
+                slope[j] = NAN
+        elif (<uint64_t*>&level)[0] == SENTINEL:
+            return UNWRITTEN
+        else:
+            value[0] = -level
+        return spend(watch, 1e4)  # its true cost is unknown, so look at the clock often

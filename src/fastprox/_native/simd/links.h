@@ -2,6 +2,7 @@
  * slopes and, unless `value` is NULL, adds the tile's sum to it. a[i] and b[i] are row constants. */
 #pragma once
 #include "normal_law.h"
+#include "unaligned.h"
 
 /* Each link takes the batch at which it measured fastest. */
 #define FP_OVER_ROWS(batch, body, ...)                                 \
@@ -9,38 +10,67 @@
     for (; i + batch <= rows; i += batch) body(batch, i, __VA_ARGS__); \
     for (; i < rows; i++) body(1, i, __VA_ARGS__)
 
-enum { FP_SLOPE_BATCH = FP_LANES == 8 ? 8 : 6 }; /* AVX-512 has twice the registers */
-enum { FP_SLOPES = 1, FP_UNIT_VALUE = 2, FP_WEIGHTED_VALUE = 4 };
+/* x, negated where `sign` is negative. */
+FP_INLINE fp_vec fp_flip_sign(fp_vec x, fp_vec sign) { return fp_real(fp_bits(x) ^ (fp_bits(sign) & FP_SIGN)); }
+
+enum { FP_LOGISTIC_BATCH = FP_LANES == 8 ? 8 : 6 }; /* AVX-512 has twice the registers */
+
+/* The slopes of a log(1 + exp(-eta)) + b log(1 + exp(eta)). Without the value, no sign need be tested. The upper
+ * limit leaves room for the weights, and changes a slope by under 1e-260 of them. */
+FP_INLINE void fp_logistic_slopes(int n, fp_vec *eta, const fp_vec *a, const fp_vec *b) {
+    fp_vec power[FP_BATCH], above[FP_BATCH], below[FP_BATCH], t[FP_BATCH];
+    FP_EACH(n) t[k] = fp_clip(eta[k], -709.1, 600);
+    fp_exp_fraction(power, above, below, t, n);
+    FP_EACH(n) {
+        const fp_vec odds = above[k] * power[k];
+        eta[k] = fp_fma(b[k], odds, -(a[k] * below[k])) / (odds + below[k]);
+    }
+}
+
+FP_INLINE void fp_logistic_slope_rows(int n, ptrdiff_t i, fp_vec *eta, const double *a, const double *b) {
+    fp_vec hit[FP_BATCH], miss[FP_BATCH];
+    FP_EACH(n) hit[k] = fp_splat(a[i + k]), miss[k] = fp_splat(b[i + k]);
+    fp_logistic_slopes(n, eta + i, hit, miss);
+}
+
+/* log(1 + above / below) for 0 <= above <= below, with one division. It is 2 atanh(s) for a small s, plus log(2)
+ * where the argument is nearer to 2. */
+FP_INLINE void fp_log1p_fraction(fp_vec *out, const fp_vec *above, const fp_vec *below, int n) {
+    fp_vec s[FP_BATCH], z[FP_BATCH], shift[FP_BATCH];
+    FP_EACH(n) {
+        const fp_mask large = fp_less(0.41421356 * below[k], above[k]); /* sqrt(2) - 1 */
+        const fp_vec extra = fp_keep(large, below[k]);
+        s[k] = (above[k] - extra) / fp_fma(fp_splat(2), below[k], above[k] + extra);
+        shift[k] = fp_keep(large, fp_splat(FP_LOG2_HIGH + FP_LOG2_LOW));
+    }
+    FP_EACH(n) z[k] = s[k] * s[k];
+    FP_POLYNOMIAL(out, z, FP_LOG_TAIL, n);
+    FP_EACH(n) out[k] = fp_fma(fp_fma(out[k], z[k], fp_splat(2)), s[k], shift[k]);
+}
 
 typedef struct {
     fp_vec sum, excess, scale;
 } fp_logistic_total;
 
-FP_INLINE fp_vec fp_logistic_slope(fp_mask sign, fp_vec above, fp_vec below, fp_vec hit, fp_vec miss) {
-    const fp_vec success = fp_select_by_sign(sign, above, below), failure = fp_select_by_sign(sign, below, above);
-    return fp_fma(miss, success, -(hit * failure)) / (above + below);
-}
-
-/* a log(1 + exp(-eta)) + b log(1 + exp(eta)). With a + b = 1, excess / scale gathers the product of the
- * factors 1 + e, less one so that tiny terms survive, and the tile takes a single logarithm. */
-FP_INLINE void fp_logistic_rows(int n, ptrdiff_t i, int wanted, fp_vec *eta, const double *a, const double *b,
-                                fp_logistic_total *total) {
-    fp_vec above[FP_BATCH], below[FP_BATCH], e[FP_BATCH], logarithm[FP_BATCH];
+/* A row's term is its asymptote plus (a + b) log(1 + e), with e = exp(-|eta|). With `unit_weights`, excess / scale
+ * gathers the product of the factors 1 + e, less one so that tiny terms survive, and the tile takes one logarithm. */
+FP_INLINE void fp_logistic_rows(int n, ptrdiff_t i, int unit_weights, int slopes, fp_vec *eta, const double *a,
+                                const double *b, fp_logistic_total *total) {
+    fp_vec above[FP_BATCH], below[FP_BATCH], logarithm[FP_BATCH];
     fp_decay_fraction(above, below, eta + i, n);
-    if (wanted & FP_WEIGHTED_VALUE) {
-        FP_EACH(n) e[k] = above[k] / below[k];
-        fp_log1p_batch(logarithm, e, n);
-    }
+    if (!unit_weights) fp_log1p_fraction(logarithm, above, below, n);
     FP_EACH(n) {
-        const fp_vec t = eta[i + k], hit = fp_splat(a[i + k]), miss = fp_splat(b[i + k]), both = above[k] + below[k];
-        const fp_mask sign = fp_bits(t);
-        if (wanted != FP_SLOPES) total->sum = fp_fma(t, fp_select_by_sign(sign, -hit, miss), total->sum);
-        if (wanted & FP_WEIGHTED_VALUE) total->sum = fp_fma(hit + miss, logarithm[k], total->sum);
-        if (wanted & FP_UNIT_VALUE) {
+        const fp_vec t = eta[i + k], both = above[k] + below[k];
+        const fp_vec far_slope = fp_select_by_sign(fp_bits(t), fp_splat(-a[i + k]), fp_splat(b[i + k]));
+        const fp_vec weight = fp_splat(unit_weights ? 1 : a[i + k] + b[i + k]);
+        total->sum = fp_fma(t, far_slope, total->sum);
+        if (unit_weights) {
             total->excess = fp_fma(total->excess, both, total->scale * above[k]);
             total->scale = total->scale * below[k];
+        } else {
+            total->sum = fp_fma(weight, logarithm[k], total->sum);
         }
-        if (wanted & FP_SLOPES) eta[i + k] = fp_logistic_slope(sign, above[k], below[k], hit, miss);
+        if (slopes) eta[i + k] = fp_fma(-weight, fp_flip_sign(above[k] / both, t), far_slope);
     }
 }
 
@@ -49,33 +79,35 @@ static inline void fp_logistic(ptrdiff_t rows, fp_vec *eta, const double *a, con
                                fp_vec *value, int unit_weights, int slopes) {
     fp_logistic_total total = {fp_splat(0), fp_splat(0), fp_splat(1)};
     if (!value) {
-        FP_OVER_ROWS(FP_SLOPE_BATCH, fp_logistic_rows, FP_SLOPES, eta, a, b, &total);
+        FP_OVER_ROWS(FP_LOGISTIC_BATCH, fp_logistic_slope_rows, eta, a, b);
         return;
     }
     if (!unit_weights) {
-        FP_OVER_ROWS(4, fp_logistic_rows, FP_SLOPES | FP_WEIGHTED_VALUE, eta, a, b, &total);
+        FP_OVER_ROWS(6, fp_logistic_rows, 0, 1, eta, a, b, &total);
     } else if (slopes) {
-        FP_OVER_ROWS(FP_SLOPE_BATCH, fp_logistic_rows, FP_SLOPES | FP_UNIT_VALUE, eta, a, b, &total);
+        FP_OVER_ROWS(6, fp_logistic_rows, 1, 1, eta, a, b, &total);
     } else {
-        FP_OVER_ROWS(6, fp_logistic_rows, FP_UNIT_VALUE, eta, a, b, &total);
+        FP_OVER_ROWS(6, fp_logistic_rows, 1, 0, eta, a, b, &total);
     }
-    *value = *value + (unit_weights ? total.sum + fp_log1p(total.excess / total.scale) : total.sum);
+    if (unit_weights) total.sum = total.sum + fp_log1p(total.excess / total.scale);
+    *value = *value + total.sum;
 }
 
 /* The same slopes for a single chain, whose rows fill the lanes. */
 static inline void fp_logistic_lane(ptrdiff_t rows, fp_vec *eta, const double *a, const double *b, int lane) {
-    for (; rows >= 3 * FP_LANES; rows -= 3 * FP_LANES) {
-        fp_vec t[3], above[3], below[3], hit, miss;
+    enum { BATCH = 3, ROWS = BATCH * FP_LANES };
+    for (; rows >= ROWS; rows -= ROWS, eta += ROWS, a += ROWS, b += ROWS) {
+        fp_vec t[BATCH], hit[BATCH], miss[BATCH];
         fp_view view;
-        for (int i = 0; i < 3; i++) {
+        for (int i = 0; i < BATCH; i++) {
             FP_EACH(FP_LANES) view.real[k] = ((double *)(eta + i * FP_LANES + k))[lane];
             t[i] = view.vec;
         }
-        fp_decay_fraction(above, below, t, 3);
-        for (int i = 0; i < 3; i++, eta += FP_LANES, a += FP_LANES, b += FP_LANES) {
-            memcpy(&hit, a, sizeof hit), memcpy(&miss, b, sizeof miss);
-            view.vec = fp_logistic_slope(fp_bits(t[i]), above[i], below[i], hit, miss);
-            FP_EACH(FP_LANES) ((double *)(eta + k))[lane] = view.real[k];
+        FP_EACH(BATCH) hit[k] = fp_load(a + k * FP_LANES), miss[k] = fp_load(b + k * FP_LANES);
+        fp_logistic_slopes(BATCH, t, hit, miss);
+        for (int i = 0; i < BATCH; i++) {
+            view.vec = t[i];
+            FP_EACH(FP_LANES) ((double *)(eta + i * FP_LANES + k))[lane] = view.real[k];
         }
     }
     fp_logistic(rows, eta, a, b, NULL, 0, 1);
@@ -92,12 +124,12 @@ FP_INLINE void fp_probit_rows(int n, ptrdiff_t i, fp_vec *eta, const double *a, 
         fp_log1p_batch(log_bulk, tail, n);
     }
     FP_EACH(n) {
-        fp_mask sign = fp_bits(eta[i + k]) & FP_SIGN;
+        fp_mask sign = fp_bits(eta[i + k]);
         fp_vec agreeing = fp_select_by_sign(sign, fp_splat(b[i + k]), fp_splat(a[i + k]));
         fp_vec opposing = fp_select_by_sign(sign, fp_splat(a[i + k]), fp_splat(b[i + k]));
         fp_vec slope = (opposing / scaled[k] - agreeing * bell[k] / (1.0 + tail[k])) * FP_INVERSE_ROOT_TWO_PI;
         if (sum) *sum = *sum + (0.5 * opposing * s[k] * s[k] - opposing * log_scaled[k] - agreeing * log_bulk[k]);
-        eta[i + k] = fp_real(fp_bits(slope) ^ sign);
+        eta[i + k] = fp_flip_sign(slope, eta[i + k]);
     }
 }
 
@@ -141,23 +173,18 @@ static inline void fp_squares(ptrdiff_t rows, fp_vec *eta, const double *a, fp_v
     if (value) *value = *value + 0.5 * sum;
 }
 
-/* As in fp_decay_fraction, exp(-|x|) = power above / below. Here it is only ever added to one, so its absolute error is
- * all that counts, and one step of reduction is enough. */
+/* A coordinate's term is |x| + 2 log(1 + exp(-|x|)). The logarithm's argument multiplies product / scale. */
 FP_INLINE void fp_standard_logistic_rows(int n, ptrdiff_t i, const fp_vec *x, fp_vec *slope,
                                          fp_vec *sum, fp_vec *product, fp_vec *scale) {
-    fp_vec rounded[FP_BATCH], r[FP_BATCH], z[FP_BATCH], odd[FP_BATCH], even[FP_BATCH];
-    FP_EACH(n) z[k] = fp_decay_exponent(x[i + k]);
-    FP_EACH(n) rounded[k] = fp_fma(z[k], fp_splat(0x1.71547652b82fep0), fp_splat(FP_ROUNDER));
-    FP_EACH(n) r[k] = fp_fma(rounded[k] - FP_ROUNDER, fp_splat(-(FP_LOG2_HIGH + FP_LOG2_LOW)), z[k]);
-    FP_EACH(n) z[k] = r[k] * r[k];
-    fp_horner(odd, z, FP_TANH, 3, n);
-    FP_EACH(n) even[k] = fp_fma(z[k] + FP_TANH[4], z[k], fp_splat(FP_TANH[3]));
+    fp_vec exponent[FP_BATCH], power[FP_BATCH], above[FP_BATCH], below[FP_BATCH];
+    FP_EACH(n) exponent[k] = fp_decay_exponent(x[i + k]);
+    fp_exp_fraction(power, above, below, exponent, n);
     FP_EACH(n) {
-        const fp_vec above = fp_fma(odd[k], r[k], even[k]), below = fp_fma(-odd[k], r[k], even[k]);
-        const fp_vec power = fp_power_of_two(rounded[k]), both = fp_fma(above, power, below);
+        const fp_vec both = fp_fma(above[k], power[k], below[k]);
         *sum = *sum - fp_real(fp_bits(x[i + k]) | FP_SIGN);
-        *product = *product * both, *scale = *scale * below;
-        if (slope) slope[i + k] = fp_real(fp_bits(fp_fma(-above, power, below) / both) ^ (fp_bits(x[i + k]) & FP_SIGN));
+        *product = *product * both;
+        *scale = *scale * below[k];
+        if (slope) slope[i + k] = fp_flip_sign(fp_fma(-above[k], power[k], below[k]) / both, x[i + k]);
     }
 }
 

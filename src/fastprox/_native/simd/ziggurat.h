@@ -105,16 +105,25 @@ static FP_APART void fp_finish_lanes(fp_stream *stream, const fp_view *words, ui
     }
 }
 
-/* x + rate (mean - x). */
-FP_INLINE fp_vec fp_relax(fp_vec x, double mean, double rate) { return fp_fma(fp_splat(rate), mean - x, x); }
+/* What the noise is added to: x, x - drift gradient, or x + rate (mean - x), as `kind` says, or else nothing. */
+typedef struct {
+    enum { FP_ORIGIN, FP_POINT, FP_DOWNHILL, FP_RELAXED } kind;
+    const fp_vec *x, *gradient;
+    double drift;
+    const double *mean, *rate;
+} fp_centre;
 
-/* out = centre + sd xi, or xi alone if `centre` is NULL and `sd` is 1. Given a `rate`, each centre first
- * relaxes towards its `mean`.
+FP_INLINE fp_vec fp_centre_at(fp_centre c, ptrdiff_t j) {
+    if (c.kind == FP_DOWNHILL) return fp_fma(fp_splat(-c.drift), c.gradient[j], c.x[j]);
+    if (c.kind == FP_RELAXED) return fp_fma(fp_splat(c.rate[j]), c.mean[j] - c.x[j], c.x[j]);
+    return c.x[j];
+}
+
+/* out = centre + sd xi. Making the centre here hides the wait for memory behind the generator's arithmetic.
  *
  * Words are drawn ahead of their use, so that the table is indexed from memory while the generator's
  * latency is hidden. The rare lanes wait until the end of a part, which keeps branches out of the loop. */
-FP_INLINE void fp_normals(fp_stream *stream, const fp_vec *centre, const double *mean, const double *rate,
-                          double sd, fp_vec *out, ptrdiff_t count) {
+FP_INLINE void fp_add_normals(fp_stream *stream, fp_centre centre, double sd, fp_vec *out, ptrdiff_t count) {
     for (ptrdiff_t first = 0; first < count; first += FP_PART) {
         const ptrdiff_t part = count - first < FP_PART ? count - first : FP_PART;
         fp_view words[FP_PART];
@@ -125,14 +134,32 @@ FP_INLINE void fp_normals(fp_stream *stream, const fp_vec *centre, const double 
             if (i + FP_AHEAD < part) words[i + FP_AHEAD].mask = fp_next(&local);
             const fp_vec x = fp_shape(words + i, unfinished + i);
             any |= unfinished[i];
-            out[j] = centre ? fp_fma(fp_splat(sd), x, rate ? fp_relax(centre[j], mean[j], rate[j]) : centre[j]) : x;
+            out[j] = centre.kind == FP_ORIGIN ? x : fp_fma(fp_splat(sd), x, fp_centre_at(centre, j));
         }
         *stream = local;
         if (any) fp_finish_lanes(stream, words, unfinished, part, sd, out + first);
     }
 }
 
-/* The bits that fp_normals would give lane `lane` of x, relaxing in place, at the cost of one lane. */
+FP_INLINE void fp_normals(fp_stream *stream, fp_vec *out, ptrdiff_t count) {
+    fp_add_normals(stream, (fp_centre){FP_ORIGIN}, 1, out, count);
+}
+
+FP_INLINE void fp_noisy(fp_stream *stream, const fp_vec *x, double sd, fp_vec *out, ptrdiff_t count) {
+    fp_add_normals(stream, (fp_centre){FP_POINT, x}, sd, out, count);
+}
+
+FP_INLINE void fp_noisy_descent(fp_stream *stream, const fp_vec *x, const fp_vec *gradient, double drift, double sd,
+                                fp_vec *out, ptrdiff_t count) {
+    fp_add_normals(stream, (fp_centre){FP_DOWNHILL, x, gradient, drift}, sd, out, count);
+}
+
+FP_INLINE void fp_relax(fp_stream *stream, fp_vec *x, const double *mean, const double *rate, double sd,
+                        ptrdiff_t count) {
+    fp_add_normals(stream, (fp_centre){FP_RELAXED, x, .mean = mean, .rate = rate}, sd, x, count);
+}
+
+/* The bits that fp_relax would give lane `lane`, at the cost of one lane. */
 static inline void fp_relax_lane(fp_stream *stream, int lane, fp_vec *x, const double *mean, const double *rate,
                                  double sd, ptrdiff_t count) {
     for (ptrdiff_t first = 0; first < count; first += FP_PART) {

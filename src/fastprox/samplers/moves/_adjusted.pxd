@@ -10,8 +10,7 @@ cdef class Move(Compiled):
     cdef Terms terms
     cdef Remainder remainder  # the rest of V, if `density` is only a stand-in for it
     cdef double keep, drift, sd, pull
-    cdef void centre(self, Py_ssize_t size, const vec* x, const vec* gradient, const vec* y,
-                     vec* out) noexcept nogil
+    cdef const vec* base(self, Py_ssize_t size, const vec* x, const vec* y, vec* buffer) noexcept nogil
     cdef int apply(self, Block* block, const vec* y, vec* scratch) noexcept nogil
 
 

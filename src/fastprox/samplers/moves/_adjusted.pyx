@@ -38,6 +38,33 @@ cdef void settle(Block* block, Py_ssize_t dim, const vec* log_ratio, const vec* 
             tally.longest = larger(tally.longest, tally.rejections)
 
 
+cdef struct End:  # of a move; a proposal from x has the mean base - drift gradient
+    const vec* x
+    const vec* base
+    const vec* gradient
+
+
+cdef inline vec mean_from(End end, double drift, Py_ssize_t j) noexcept nogil:
+    return fma(splat(-drift), end.gradient[j], end.base[j])
+
+
+cdef inline vec add_asymmetry(End start, End end, double drift, Py_ssize_t j, vec total) noexcept nogil:
+    cdef vec there = end.x[j] - mean_from(start, drift, j), home = start.x[j] - mean_from(end, drift, j)
+    return fma(there - home, there + home, total)
+
+
+cdef inline vec asymmetry(End start, End end, double drift, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    """The squared noise of the move less that of the move back, in two sums that hide each other's latency."""
+    cdef vec even = splat(0), odd = splat(0)
+    cdef Py_ssize_t j
+    for j in range(first, last - 1, 2):
+        even = add_asymmetry(start, end, drift, j, even)
+        odd = add_asymmetry(start, end, drift, j + 1, odd)
+    if (last - first) % 2:
+        even = add_asymmetry(start, end, drift, last - 1, even)
+    return even + odd
+
+
 cdef class Move(Compiled):
     """A gradient proposal, made exact for F = V + pull |x - y|^2 / 2.
 
@@ -45,58 +72,60 @@ cdef class Move(Compiled):
     `terms`, it is restricted to the box and carries the l1 term, which then cancels.
     """
 
-    def __init__(self, Density density, Terms terms, *, double drift, double sd, double keep=1, double pull=0):
+    def __init__(self, Density density, Terms terms, *, double drift, double sd, double pull=0):
         self.density = density
         self.terms = terms
         self.dim = density.dim
-        self.keep = keep
+        self.keep = 1
         self.drift = drift
         self.sd = sd
         self.pull = pull
         self.cost = (2 if terms is None else 60) * self.dim
         self.uses(density, 4 * self.dim + 4, 1)
 
-    cdef void centre(self, Py_ssize_t size, const vec* x, const vec* gradient, const vec* y,
-                     vec* out) noexcept nogil:
-        cdef vec backward = splat(-self.drift), pull = splat(self.pull), kept = splat(self.keep)
+    cdef const vec* base(self, Py_ssize_t size, const vec* x, const vec* y, vec* buffer) noexcept nogil:
+        """The mean of a proposal from x, without the step along V's gradient: in `buffer`, or else x itself."""
+        cdef vec kept = splat(self.keep), rate = splat(self.drift * self.pull)
         cdef Py_ssize_t j
-        if y == NULL:
+        if y != NULL:
             for j in range(size):
-                out[j] = fma(backward, gradient[j], kept * x[j])
+                buffer[j] = fma(rate, y[j] - x[j], kept * x[j])
+        elif self.keep != 1:
+            for j in range(size):
+                buffer[j] = kept * x[j]
         else:
-            for j in range(size):
-                out[j] = fma(backward, fma(pull, x[j] - y[j], gradient[j]), kept * x[j])
+            return x
+        return buffer
 
     cdef int apply(self, Block* block, const vec* y, vec* scratch) noexcept nogil:
         cdef Py_ssize_t g, j, d = self.dim, size = block.groups * d
-        cdef const vec* x = block.x
-        cdef vec* forth = take(&scratch, size)
-        cdef vec* back = take(&scratch, size)
         cdef vec* new = take(&scratch, size)
         cdef vec* gradient = take(&scratch, size)
         cdef vec* value = take(&scratch, block.groups)
         cdef vec* log_mass = take(&scratch, block.groups)
         cdef vec* log_ratio = take(&scratch, block.groups)
+        cdef vec* spare = take(&scratch, size)
         cdef Restriction storage
         cdef const Restriction* restriction = restriction_of(&storage, self.terms, 0)
-        cdef vec there, home, jump, tether
+        cdef End start = End(block.x, self.base(size, block.x, y, take(&scratch, size)), block.gradient)
+        cdef vec jump, tether
 
-        self.centre(size, x, block.gradient, y, forth)
-        propose(block, d, forth, self.sd, restriction, new, log_mass)
+        propose(block, d, start.base, start.gradient, self.drift, self.sd, restriction, new, log_mass, spare)
         cdef int status = evaluate(self.density, block, new, value, gradient, scratch)
         if status:
             return status
-        self.centre(size, new, gradient, y, back)
+        cdef End end = End(new, self.base(size, new, y, spare), gradient)
         for g in range(block.groups):
-            jump, tether = splat(0), splat(0)
-            for j in range(g * d, g * d + d):
-                there, home = new[j] - forth[j], x[j] - back[j]
-                jump = fma(there - home, there + home, jump)
-                if y != NULL:
-                    tether = fma(x[j] - new[j], (x[j] - y[j]) + (new[j] - y[j]), tether)
+            jump = asymmetry(start, end, self.drift, g * d, g * d + d)
+            tether = splat(0)
+            if y != NULL:
+                for j in range(g * d, g * d + d):
+                    tether = fma(start.x[j] - new[j], (start.x[j] - y[j]) + (new[j] - y[j]), tether)
             log_ratio[g] = block.value[g] - value[g] + 0.5 * (self.pull * tether + jump / splat(self.sd * self.sd))
             if restriction != NULL:
-                log_ratio[g] += log_mass[g] - restricted_log_mass(restriction, d, back + g * d, self.sd)
+                for j in range(g * d, g * d + d):
+                    spare[j] = mean_from(end, self.drift, j)
+                log_ratio[g] += log_mass[g] - restricted_log_mass(restriction, d, spare + g * d, self.sd)
         if self.remainder is not None:
             status = self.remainder.test(block, new, value, log_ratio, scratch)
         settle(block, d, log_ratio, new, value, gradient, scratch)

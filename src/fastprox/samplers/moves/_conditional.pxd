@@ -107,7 +107,8 @@ cdef inline void slice_ends(const Conditional* law, vec level, vec* low, vec* hi
 
     The potential is the largest of its quadratic pieces, so the interval is the intersection of theirs.
     """
-    low[0], high[0] = law.low, law.high
+    low[0] = law.low
+    high[0] = law.high
     if law.count == 0:
         narrow(law.curvature, law.slope, level, low, high)
     elif law.count == 1:
@@ -145,7 +146,8 @@ cdef inline void narrow_by_search(const Conditional* law, vec level, vec* low, v
     cdef vec last_low, last_high, unused = splat(0)
     narrow_to_piece(law, law.count, splat(0), level, low, high)
     for _ in range(law.count + 1):
-        last_low, last_high = low[0], high[0]
+        last_low = low[0]
+        last_high = high[0]
         narrow_to_piece(law, law.count, last_low, level, low, &unused)
         narrow_to_piece(law, law.count, last_high, level, &unused, high)
         if not flags(less(last_low, low[0]) | less(high[0], last_high)):

@@ -18,13 +18,15 @@ cdef struct Piece:  # a truncated normal, mirrored so that its upper end B is th
 cdef Piece measure(vec centre, double sd, double lower, double upper) noexcept nogil:
     cdef Piece p
     cdef vec unused, rate, a = (lower - centre) * (1 / sd), b = (upper - centre) * (1 / sd)
-    p.centre, p.width = centre, splat((upper - lower) / sd)
+    p.centre = centre
+    p.width = splat((upper - lower) / sd)
     p.mirrored = less(-b, a)
     p.near = where(p.mirrored, splat(lower), splat(upper))
     p.end = where(p.mirrored, -a, b)
     p.log_end = log_ndtr(p.end, &unused)
     if upper - lower == INFINITY:
-        p.log_share, p.log_mass = splat(-INFINITY), p.log_end
+        p.log_share = splat(-INFINITY)
+        p.log_mass = p.log_end
     else:
         p.log_share = log_ndtr(where(p.mirrored, -b, a), &unused) - p.log_end
         p.log_mass = p.log_end + log(-expm1(p.log_share))
@@ -71,10 +73,13 @@ cdef vec split(const Restriction* r, Py_ssize_t j, vec centre, double sd, Piece*
         if kink >= upper:
             shift = -shift
         right[0] = measure(centre - shift, sd, lower, upper)
-        left[0], left_share[0] = right[0], splat(0)
+        left[0] = right[0]
+        left_share[0] = splat(0)
         return right.log_mass + log_peak(right, centre, sd, slope, min(max(kink, lower), upper))
-    left[0], right[0] = measure(centre + shift, sd, lower, kink), measure(centre - shift, sd, kink, upper)
-    low, high = log_peak(left, centre, sd, slope, kink), log_peak(right, centre, sd, slope, kink)
+    left[0] = measure(centre + shift, sd, lower, kink)
+    right[0] = measure(centre - shift, sd, kink, upper)
+    low = log_peak(left, centre, sd, slope, kink)
+    high = log_peak(right, centre, sd, slope, kink)
     # Both peaks may be the kink, with a value so large that it would swallow the masses.
     cdef vec lead = (high - low) + (right.log_mass - left.log_mass)
     cdef mask right_heavier = less(splat(0), lead)

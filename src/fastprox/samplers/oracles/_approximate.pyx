@@ -6,7 +6,7 @@ from fastprox._native.memory cimport take
 from fastprox._native.watch cimport HOPELESS, NOT_A_NUMBER, OK
 from fastprox._engine.kernel cimport Block, Oracle, evaluate, shared_log_uniforms
 from fastprox.samplers.moves._proposal cimport add_noise
-from fastprox.samplers.oracles._subset cimport SUBSET_ROWS, Subset, gather, return_streams, scatter, select
+from fastprox.samplers.oracles._subset cimport SUBSET_ROWS, Subset, end_round, gather, scatter, select
 from fastprox.samplers.oracles._tangent cimport Backward, Plane, Tangent, take_plane
 from fastprox._native.simd.lanes cimport at_most, count, equal, flags, fma, mask, splat, vec
 
@@ -31,14 +31,14 @@ cdef class Approximate(Oracle):
         self.h = step_size
         self.cost = 6 * self.dim
         self.uses(tangent, 2 * self.dim + 1, 1)
-        self.uses(self.density, 6 * self.dim + 8 + SUBSET_ROWS, 4)
+        self.uses(self.density, 6 * self.dim + 6 + SUBSET_ROWS, 4)
 
     cdef int draw(self, Block* block, const vec* y, vec* scratch) noexcept nogil:
         cdef Py_ssize_t g, j, d = self.dim, groups = block.groups
         cdef Backward problem = Backward(y, self.h, NULL)
         cdef Plane plane = take_plane(&scratch, groups, d)
         cdef vec* centre = plane.z
-        cdef int status = self.tangent.find(block, &problem, &plane, scratch)
+        cdef int status = self.tangent.find(block, &problem, &plane, NULL, scratch)
         if status:
             return status
 
@@ -50,13 +50,10 @@ cdef class Approximate(Oracle):
         cdef vec* other_value = take(&scratch, groups)
         cdef vec* log_u = take(&scratch, groups)
         cdef mask* waiting = <mask*>take(&scratch, groups)
-        cdef vec* packed_waiting = take(&scratch, groups)
         cdef mask* accepted = <mask*>take(&scratch, groups)
-        cdef mask* rejected = <mask*>take(&scratch, groups)
         cdef vec* selection = take(&scratch, groups * SUBSET_ROWS)
         cdef const vec* mean
         cdef const vec* gradient
-        cdef const mask* trying
         cdef vec log_ratio
         cdef Subset subset
 
@@ -76,21 +73,17 @@ cdef class Approximate(Oracle):
             if status:
                 return status
             gradient = gather(&subset, plane.gradient, d, packed_gradient)
-            trying = <const mask*>gather(&subset, <const vec*>waiting, 1, packed_waiting)
             for g in range(subset.block.groups):
                 log_ratio = splat(0)
                 for j in range(g * d, g * d + d):
                     log_ratio = fma(gradient[j], x[j] - other[j], log_ratio)
                 log_ratio += other_value[g] - value[g]
-                rejected[g] = trying[g] & subset.block.live[g]
-                block.watch.trials += count(rejected[g])
-                if flags(rejected[g] & ~equal(log_ratio, log_ratio)):
+                block.watch.trials += count(subset.wanted[g])
+                if flags(subset.wanted[g] & ~equal(log_ratio, log_ratio)):
                     return NOT_A_NUMBER
-                accepted[g] = rejected[g] & at_most(log_u[g] + M_LN2, log_ratio)
-                rejected[g] &= ~accepted[g]
+                accepted[g] = subset.wanted[g] & at_most(log_u[g] + M_LN2, log_ratio)
                 block.watch.accepts += count(accepted[g])
             scatter(&subset, accepted, x, d, block.x)
-            scatter(&subset, subset.block.live, <const vec*>rejected, 1, <vec*>waiting)
-            return_streams(&subset, block)
+            end_round(&subset, accepted, block, waiting)
         block.watch.detail = PATIENCE
         return HOPELESS

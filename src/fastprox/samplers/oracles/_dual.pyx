@@ -10,7 +10,7 @@ from fastprox._native.simd.lanes cimport (
     where
 )
 from fastprox._native.watch cimport OK, STOPPED, spend
-from fastprox.samplers.moves._restricted cimport shrink
+from fastprox.samplers.moves._restricted cimport Restriction, shrink
 from fastprox.samplers.oracles._tangent cimport Backward, Plane, Tangent, take_plane
 
 # These limits only set the cost of a draw, since any point and any multipliers give a valid plane.
@@ -26,6 +26,12 @@ cdef struct Dual:  # the dual problem's state for one group of lanes
     vec* multipliers
     vec* free  # the proposal's centre before the coordinates' own terms apply
     vec* centre
+
+
+cdef inline void place(const Dual* dual, const Restriction* restriction, Py_ssize_t j, vec free,
+                       vec variance) noexcept nogil:
+    dual.free[j] = free
+    dual.centre[j] = shrink(restriction, j, free, variance) if restriction else free
 
 
 cdef class DualTangent(Tangent):
@@ -60,7 +66,8 @@ cdef class DualTangent(Tangent):
         self.cost += 0.5 * (matrix.nnz + 4 * rows.dim)
         self.uses(smooth, 4 * self.dim + rows.dim + 3, 1)
 
-    cdef int find(self, Block* block, const Backward* problem, Plane* plane, vec* scratch) noexcept nogil:
+    cdef int find(self, Block* block, const Backward* problem, Plane* plane, mask* deferred,
+                  vec* scratch) noexcept nogil:
         cdef Py_ssize_t g, j, d = self.dim, groups = block.groups
         cdef Plane trial = take_plane(&scratch, groups, d)
         cdef vec* duals = take(&scratch, groups * (2 * d + self.rows.dim))
@@ -74,7 +81,8 @@ cdef class DualTangent(Tangent):
         copy(plane.z, block.x, groups * d)
         cdef int status = evaluate(self.smooth, block, plane.z, plane.value, plane.gradient, scratch)
         for g in range(groups):
-            share[g], unsettled[g] = splat(1), block.live[g]
+            share[g] = splat(1)
+            unsettled[g] = block.live[g]
         while pending and not status:
             for g in range(groups):
                 dual = self.dual_of(duals, g)
@@ -116,9 +124,7 @@ cdef class DualTangent(Tangent):
             return
         for at in range(self.starts[row], self.starts[row + 1]):
             j = self.columns[at]
-            dual.free[j] = fma(move, splat(self.entries[at]), dual.free[j])
-            dual.centre[j] = shrink(problem.restriction, j, dual.free[j], variance) if problem.restriction else (
-                dual.free[j])
+            place(dual, problem.restriction, j, fma(move, splat(self.entries[at]), dual.free[j]), variance)
 
     cdef int ascend(self, Block* block, const Backward* problem, const Plane* plane, Py_ssize_t g, const Dual* dual,
                     mask active, bint afresh) noexcept nogil:
@@ -126,11 +132,10 @@ cdef class DualTangent(Tangent):
         cdef Py_ssize_t i, j, d = self.dim
         cdef double pull = 1 / problem.h, variance = 1 / (self.alpha + pull), bend
         cdef const vec* z = plane.z + g * d
-        cdef vec aim, new, change, moved
+        cdef vec slope, aim, new, change, moved
         for j in range(d):
-            dual.free[j] = z[j] - variance * fma(splat(pull), z[j] - problem.y[g * d + j], plane.gradient[g * d + j])
-            dual.centre[j] = shrink(problem.restriction, j, dual.free[j], splat(variance)) if problem.restriction else (
-                dual.free[j])
+            slope = fma(splat(pull), z[j] - problem.y[g * d + j], plane.gradient[g * d + j])
+            place(dual, problem.restriction, j, z[j] - variance * slope, splat(variance))
         for i in range(self.rows.dim):
             if afresh:
                 dual.multipliers[i] = splat(0)
@@ -149,7 +154,8 @@ cdef class DualTangent(Tangent):
                 else:
                     new = (aim - clip(aim, self.rows.lower[i], self.rows.upper[i])) * (1 / bend)
                 new = where(active & finite(new), new, dual.multipliers[i])
-                change, dual.multipliers[i] = new - dual.multipliers[i], new
+                change = new - dual.multipliers[i]
+                dual.multipliers[i] = new
                 moved = fma(change * bend, change, moved)
                 self.push(problem, dual, i, change)
             active &= less(splat(SETTLED), moved)

@@ -4,7 +4,7 @@ from fastprox._native.memory cimport take
 from fastprox._native.streams cimport normals
 from fastprox._native.watch cimport FATAL_CODE, NOT_A_NUMBER, spend
 from fastprox._engine.kernel cimport Block, Oracle, follows
-from fastprox._native.simd.lanes cimport copy, finite, flags, mask, vec
+from fastprox._native.simd.lanes cimport copy, finite, flags, vec
 from fastprox.api cimport Draw
 from fastprox.targets._foreign cimport Foreign
 
@@ -30,7 +30,6 @@ cdef class ForeignOracle(Oracle):
         cdef double* flat_noise = flat_y + d * lanes
         cdef double* x = flat_noise + rows * lanes
         cdef Draw draw = Draw(lanes, self.h, flat_y, flat_noise, x, x + d * lanes)
-        cdef mask lost
         for g in range(block.groups):
             if follows(block, g):
                 copy(noise + g * rows, noise + (g - 1) * rows, rows)
@@ -45,7 +44,6 @@ cdef class ForeignOracle(Oracle):
         unflatten(block.x, x, block.groups, d)
         for g in range(block.groups):
             for j in range(d):
-                lost = block.live[g] & ~finite(block.x[g * d + j])
-                if flags(lost):
+                if flags(block.live[g] & ~finite(block.x[g * d + j])):
                     return NOT_A_NUMBER
         return spend(block.watch, 1e5)  # its true cost is unknown, so look at the clock every time

@@ -46,7 +46,7 @@ cdef class Inner(Oracle):
         chain.value = plane.value
         chain.gradient = plane.gradient
         chain.tally = NULL
-        cdef int status = self.tangent.find(block, &problem, &plane, scratch)
+        cdef int status = self.tangent.find(block, &problem, &plane, NULL, scratch)
         if status:
             return status
         if plane.z == y:

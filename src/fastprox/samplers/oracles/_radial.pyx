@@ -68,10 +68,12 @@ cdef class RadialOracle(Oracle):
             for j in range(d):
                 axis[j] = length * y[g * d + j]
             axis[0] = where(at_centre, splat(1), axis[0])
-            along, length = dot(noise, axis, d), splat(1e-300)
+            along = dot(noise, axis, d)
+            length = splat(1e-300)
             for j in range(d):
                 length += (noise[j] - along * axis[j]) * (noise[j] - along * axis[j])
-            t, rho = self.scale * t, self.scale * rho / root(length)
+            t = self.scale * t
+            rho = self.scale * rho / root(length)
             for j in range(d):
                 axis[j] = fma(t, axis[j], rho * (noise[j] - along * axis[j]))
         return OK
@@ -97,7 +99,8 @@ cdef class RadialOracle(Oracle):
         cdef vec sd = root(variance), new_t, new_rho, square, ratio, gap
         cdef vec noise[2]
         cdef mask accepted
-        t[0], rho[0] = splat(0), splat(0)
+        t[0] = splat(0)
+        rho[0] = splat(0)
         for _ in range(PATIENCE):
             normals(stream, noise, 2)
             new_t = fma(sd, noise[0], centre_t)
@@ -111,7 +114,8 @@ cdef class RadialOracle(Oracle):
                 accepted &= less(splat(0), ratio)
                 gap += order * (ratio - 1 - log(larger(ratio, splat(1e-300))))
             accepted &= at_most(log_uniform(stream), -gap)
-            t[0], rho[0] = where(accepted, new_t, t[0]), where(accepted, new_rho, rho[0])
+            t[0] = where(accepted, new_t, t[0])
+            rho[0] = where(accepted, new_rho, rho[0])
             watch.trials += count(waiting)
             watch.accepts += count(accepted)
             waiting &= ~accepted
@@ -150,7 +154,8 @@ cdef class RadialOracle(Oracle):
         else:
             t = length * pull / precision
             slope = stiffness * root(square / (t * t + envelope.rho * envelope.rho))
-            envelope.bend, envelope.slope_t = splat(0), slope * t
+            envelope.bend = splat(0)
+            envelope.slope_t = slope * t
             envelope.slope_rho = slope * envelope.rho if self.dim > 2 else splat(0)
         return envelope
 

@@ -16,5 +16,7 @@ cdef class Rejection(Oracle):
     cdef int sample(self, Block* block, const Backward* problem, vec* scratch) noexcept nogil
     cdef void draw_proposals(self, const Subset* subset, const Backward* problem, const Plane* plane, vec* x,
                              vec* rises, vec* scratch) noexcept nogil
+    cdef int judge(self, const Subset* subset, const Plane* plane, const vec* x, const vec* rises, mask* accepted,
+                   vec* scratch) noexcept nogil
     cdef int hand_over(self, Block* block, const vec* y, const vec* z, mask* waiting, vec* scratch) noexcept nogil
     cdef int draw_lane(self, Block* block, Py_ssize_t slot, const vec* y, const vec* z, uint64_t seed) except -1

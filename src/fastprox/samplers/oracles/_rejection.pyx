@@ -4,17 +4,19 @@ from libc.math cimport INFINITY, sqrt
 import numpy as np
 
 from fastprox._native.memory cimport load_lane, store_lane, table_of, take
+from fastprox._native.streams cimport STREAM_ROWS
 from fastprox._native.watch cimport HOPELESS, NOT_A_NUMBER, NOT_CONVEX, OK, STOPPED, keep_error
 from fastprox._engine.kernel cimport evaluate, shared_log_uniforms
 from fastprox.samplers.moves._proposal cimport propose
 from fastprox.samplers.moves._restricted cimport Restriction, restriction_of
-from fastprox.samplers.oracles._subset cimport SUBSET_ROWS, Subset, gather, part_of, return_streams, scatter, select
+from fastprox.samplers.oracles._subset cimport SUBSET_ROWS, Subset, end_round, gather, part_of, scatter, select
 from fastprox.samplers.oracles._tangent cimport take_plane
 from fastprox._native.simd.lanes cimport (
-    LANES, at_most, count, equal, finite, flags, fma, has, keep, less, magnitude, mask, splat
+    LANES, at_most, count, equal, finite, flags, fma, has, keep, less, magnitude, mask, splat, words
 )
 
 cdef enum:
+    DEFERRAL = 3  # trials that may fail before a plane is refined, which costs about as many
     HAND_OVER = 256  # the alternative oracle takes over after this many trials, which cost about one of its draws
     PART = 128  # registers of each array that proposals are made from at once; four such arrays fill 32 kB
 
@@ -37,9 +39,10 @@ cdef class Rejection(Oracle):
         self.dim = tangent.dim
         self.h = step_size
         self.cost = (4 if terms is None else 60) * self.dim
-        self.uses(tangent, 2 * self.dim + 1, 1)
-        self.uses(self.density, 3 * self.dim + 9 + SUBSET_ROWS, 2)
-        self.scratch = max(self.scratch, 6 * self.dim + 9 + SUBSET_ROWS) + 2  # for the proposals, and the seeds
+        cdef Py_ssize_t kept = 3 * self.dim + 5 + SUBSET_ROWS  # the rows that `sample` takes for itself
+        self.scratch = kept + 3 * self.dim + 3
+        self.uses(tangent, 2 * self.dim + 3, 1)
+        self.uses(self.density, kept + 3, 2)
         self.patience = min(max(5e7 / self.cost, 1e3), 1e6)  # trials per draw
 
     cdef int draw(self, Block* block, const vec* y, vec* scratch) noexcept nogil:
@@ -50,77 +53,51 @@ cdef class Rejection(Oracle):
     cdef int sample(self, Block* block, const Backward* problem, vec* scratch) noexcept nogil:
         cdef Py_ssize_t g, d = self.dim, groups = block.groups
         cdef Plane plane = take_plane(&scratch, groups, d)
-        cdef int status = self.tangent.find(block, problem, &plane, scratch)
-        if status:
-            return status
-
-        cdef vec* packed_x = take(&scratch, groups * d)
-        cdef vec* value = take(&scratch, groups)
-        cdef vec* packed_base = take(&scratch, groups)
-        cdef vec* rises = take(&scratch, groups)
-        cdef vec* log_u = take(&scratch, groups)
         cdef mask* waiting = <mask*>take(&scratch, groups)
-        cdef vec* packed_waiting = take(&scratch, groups)
+        cdef mask* deferred = <mask*>take(&scratch, groups)
+        cdef vec* spare = scratch  # between rounds, the rest is free
+        cdef vec* packed_x = take(&scratch, groups * d)
+        cdef vec* rises = take(&scratch, groups)
         cdef mask* accepted = <mask*>take(&scratch, groups)
-        cdef vec* zeros = take(&scratch, groups)
-        cdef vec* spare = scratch  # the selection and the density do not need their scratch between rounds
         cdef vec* selection = take(&scratch, groups * SUBSET_ROWS)
         cdef vec* x
-        cdef const vec* base
-        cdef const mask* trying
-        cdef vec gap
-        cdef mask wrong
-        cdef Subset subset, part
+        cdef Subset subset
         cdef bint is_full = True
-        cdef double rounds = 0, fruitless = 0, fewest = 20 if self.alternative is None else HAND_OVER
+        cdef double rounds = 0, fewest = 20 if self.alternative is None else HAND_OVER
+        cdef long long accepts, fruitless_since
 
         for g in range(groups):
             waiting[g] = block.live[g]
-            zeros[g] = splat(0)
+            deferred[g] = words(0)
             is_full &= count(waiting[g]) == LANES
-        while select(&subset, block, waiting, selection):
+        cdef int status = self.tangent.find(block, problem, &plane, deferred, spare)
+        fruitless_since = block.watch.trials
+        while not status and select(&subset, block, waiting, selection):
             # While every lane is waiting, the proposals go straight to where the accepted ones belong.
             x = block.x if is_full and rounds == 0 else packed_x
+            accepts = block.watch.accepts
             self.draw_proposals(&subset, problem, &plane, x, rises, scratch)
-            shared_log_uniforms(&subset.block, log_u)
-            status = evaluate(self.density, &subset.block, x, value, NULL, scratch)
+            status = self.judge(&subset, &plane, x, rises, accepted, scratch)
             if status:
                 return status
-            base = gather(&subset, plane.value, 1, packed_base)
-            trying = <const mask*>gather(&subset, <const vec*>waiting, 1, packed_waiting)
-            for g in range(subset.block.groups):
-                gap = value[g] - base[g] - rises[g]
-                accepted[g] = trying[g] & subset.block.live[g]
-                block.watch.trials += count(accepted[g])
-                fruitless += count(accepted[g])
-                if flags(accepted[g] & ~(equal(gap, gap) & finite(base[g]) & less(splat(-INFINITY), value[g]))):
-                    return NOT_A_NUMBER
-                wrong = accepted[g] & less(gap, -1e-9 * (1 + magnitude(value[g]) + magnitude(base[g])))
-                if flags(wrong):
-                    part = part_of(&subset, g, 1)
-                    wrong &= less(gap, -resolution(d, x + g * d, gather(&part, plane.gradient, d, scratch)))
-                if flags(wrong):
-                    block.watch.detail = lowest(keep(wrong, gap))
-                    return NOT_CONVEX
-                accepted[g] &= at_most(log_u[g], -gap)
-                block.watch.accepts += count(accepted[g])
-                if flags(accepted[g]):
-                    fruitless = 0
             if x != block.x:
                 scatter(&subset, accepted, x, d, block.x)
-            scatter(&subset, accepted, zeros, 1, <vec*>waiting)
-            return_streams(&subset, block)
+            end_round(&subset, accepted, block, waiting)
             rounds += 1
-            if rounds == HAND_OVER and self.alternative is not None:
-                fruitless = 0
+            if block.watch.accepts > accepts:
+                fruitless_since = block.watch.trials
+            if rounds == DEFERRAL:
+                for g in range(groups):
+                    deferred[g] &= waiting[g]
+                status = self.tangent.refine(block, problem, &plane, deferred, spare)
+            elif rounds == HAND_OVER and self.alternative is not None:
                 status = self.hand_over(block, problem.y, plane.z, waiting, spare)
-                if status:
-                    return status
-                continue
-            if rounds >= self.patience or (fruitless >= 10 * self.patience and rounds >= fewest):
+                fruitless_since = block.watch.trials
+            elif rounds >= self.patience or (
+                    rounds >= fewest and block.watch.trials - fruitless_since >= 10 * self.patience):
                 block.watch.detail = rounds
                 return HOPELESS
-        return OK
+        return status
 
     cdef void draw_proposals(self, const Subset* subset, const Backward* problem, const Plane* plane, vec* x,
                              vec* rises, vec* scratch) noexcept nogil:
@@ -133,22 +110,58 @@ cdef class Rejection(Oracle):
         cdef double alpha = self.tangent.alpha, pull = 1 / problem.h, variance = 1 / (alpha + pull)
         cdef vec* packed_z = take(&scratch, span * d)
         cdef vec* packed_gradient = take(&scratch, span * d)
-        cdef vec* centre = take(&scratch, span * d)
+        cdef vec* own_base = take(&scratch, span * d)
         cdef const vec* y
         cdef const vec* z
+        cdef const vec* base
         cdef const vec* gradient
         cdef Subset part
         while first < subset.block.groups:
             part = part_of(subset, first, span)
-            z = gather(&part, plane.z, d, packed_z)
+            z = base = gather(&part, plane.z, d, packed_z)
             gradient = gather(&part, plane.gradient, d, packed_gradient)
-            y = z if plane.z == problem.y else gather(&part, problem.y, d, centre)
-            for j in range(part.block.groups * d):
-                centre[j] = fma(splat(-variance), fma(splat(pull), z[j] - y[j], gradient[j]), z[j])
-            propose(&part.block, d, centre, sqrt(variance), problem.restriction, x + first * d, rises + first)
+            if plane.z != problem.y:  # a lane that is still at y gets the same bits either way
+                y = gather(&part, problem.y, d, own_base)
+                for j in range(part.block.groups * d):
+                    own_base[j] = fma(splat(variance * pull), y[j] - z[j], z[j])
+                base = own_base
+            propose(&part.block, d, base, gradient, variance, sqrt(variance), problem.restriction, x + first * d,
+                    rises + first, own_base)
             for g in range(part.block.groups):
                 rises[first + g] = rise(d, x + (first + g) * d, z + g * d, gradient + g * d, alpha)
             first += span
+
+    cdef int judge(self, const Subset* subset, const Plane* plane, const vec* x, const vec* rises, mask* accepted,
+                   vec* scratch) noexcept nogil:
+        """Accept each proposal with probability exp(-gap), once the gap is known to be sound."""
+        cdef Py_ssize_t g, d = self.dim
+        cdef Block* block = <Block*>&subset.block
+        cdef vec* value = take(&scratch, block.groups)
+        cdef vec* log_u = take(&scratch, block.groups)
+        cdef const vec* level = gather(subset, plane.value, 1, take(&scratch, block.groups))
+        cdef vec gap
+        cdef mask trying, wrong
+        cdef Subset part
+        shared_log_uniforms(block, log_u)
+        cdef int status = evaluate(self.density, block, x, value, NULL, scratch)
+        if status:
+            return status
+        for g in range(block.groups):
+            trying = subset.wanted[g]
+            block.watch.trials += count(trying)
+            gap = value[g] - level[g] - rises[g]
+            if flags(trying & ~(equal(gap, gap) & finite(level[g]) & less(splat(-INFINITY), value[g]))):
+                return NOT_A_NUMBER
+            wrong = trying & less(gap, -1e-9 * (1 + magnitude(value[g]) + magnitude(level[g])))
+            if flags(wrong):
+                part = part_of(subset, g, 1)
+                wrong &= less(gap, -resolution(d, x + g * d, gather(&part, plane.gradient, d, scratch)))
+            if flags(wrong):
+                block.watch.detail = lowest(keep(wrong, gap))
+                return NOT_CONVEX
+            accepted[g] = trying & at_most(log_u[g], -gap)
+            block.watch.accepts += count(accepted[g])
+        return OK
 
     cdef int hand_over(self, Block* block, const vec* y, const vec* z, mask* waiting, vec* scratch) noexcept nogil:
         """Seed the alternative from each waiting lane's own stream. A coupled pair shares its seed."""
@@ -160,7 +173,7 @@ cdef class Rejection(Oracle):
             return OK
         shared_log_uniforms(&subset.block, packed_seeds)
         scatter(&subset, subset.block.live, packed_seeds, 1, seeds)
-        return_streams(&subset, block)
+        scatter(&subset, subset.block.live, <const vec*>subset.block.streams, STREAM_ROWS, <vec*>block.streams)
         for slot in range(block.groups * LANES):
             if block.watch.stop[0]:
                 return STOPPED

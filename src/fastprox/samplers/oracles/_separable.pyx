@@ -36,7 +36,8 @@ cdef class Coordinatewise(Oracle):
         cdef int status
         column.x = take(&scratch, block.groups)
         for j in range(d):
-            loc, scale = self.loc[j], self.scale[j]
+            loc = self.loc[j]
+            scale = self.scale[j]
             problem = Backward(standard_y, self.marginal.h / (scale * scale),
                                restriction_of(&storage, self.standard, j))
             if problem.restriction != NULL and is_free(problem.restriction, 0):

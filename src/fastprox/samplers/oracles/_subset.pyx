@@ -9,45 +9,60 @@ from fastprox._native.simd.lanes cimport LANES, copy, copy_where, count, flags, 
 cdef bint select(Subset* subset, const Block* parent, const mask* wanted, vec* scratch) noexcept nogil:
     """Describe the wanted lanes, with their partners if coupled. False if there are none."""
     cdef Py_ssize_t size = 2 if parent.coupled else 1, units = parent.groups // size
-    cdef Py_ssize_t unit, lane, k, slot, lanes = 0, packed = 0
+    cdef Py_ssize_t unit, lanes = 0
     cdef vec* streams = take(&scratch, parent.groups * STREAM_ROWS)
     cdef mask* live = <mask*>take(&scratch, parent.groups)
-    cdef Py_ssize_t* origin = <Py_ssize_t*>scratch
-    cdef unsigned chosen
     for unit in range(units):
         live[unit * size] = wanted[unit * size] | wanted[unit * size + size - 1]
         live[unit * size + size - 1] = live[unit * size]
         lanes += count(live[unit * size])
     if lanes == 0:
         return False
-    subset.block, subset.origin = parent[0], origin
+    subset.block = parent[0]
     subset.block.groups = (lanes + LANES - 1) // LANES * size
+    subset.block.live = live
+    subset.block.streams = <Stream*>streams
+    subset.wanted = <mask*>take(&scratch, parent.groups)
+    subset.origin = <Py_ssize_t*>scratch
     subset.first = 0
-    subset.block.live, subset.block.streams = live, <Stream*>streams
     subset.in_place = subset.block.groups == parent.groups
     if subset.in_place:
         copy(streams, <const vec*>parent.streams, parent.groups * STREAM_ROWS)
+        copy(<vec*>subset.wanted, <const vec*>wanted, parent.groups)
         return True
+    pack(subset.origin, live, units, size)
+    gather(subset, <const vec*>parent.streams, STREAM_ROWS, streams)
+    gather(subset, <const vec*>wanted, 1, <vec*>subset.wanted)
+    for unit in range(subset.block.groups):
+        subset.wanted[unit] &= live[unit]
+    return True
+
+
+cdef void pack(Py_ssize_t* origin, mask* live, Py_ssize_t units, Py_ssize_t size) noexcept nogil:
+    """Move the `live` lanes of these units of `size` groups to the front, and note where each came from."""
+    cdef Py_ssize_t unit, lane, k, slot, source, lanes = 0
+    cdef unsigned chosen
     for unit in range(units):
         chosen = flags(live[unit * size])
-        for lane in range(LANES):
-            origin[packed // LANES * size * LANES + packed % LANES] = unit * size * LANES + lane
-            packed += chosen >> lane & 1
-    for packed in range(subset.block.groups // size * LANES):
-        slot = packed // LANES * size * LANES + packed % LANES
-        if packed >= lanes:
-            origin[slot] = origin[0]
-        for k in range(size):
-            origin[slot + k * LANES] = origin[slot] + k * LANES
-            (<uint64_t*>live)[slot + k * LANES] = -<uint64_t>(packed < lanes)
-    gather(subset, <const vec*>parent.streams, STREAM_ROWS, streams)
-    return True
+        if chosen:
+            for lane in range(LANES):  # without a branch, which could not be predicted
+                origin[lanes] = unit * size * LANES + lane
+                lanes += chosen >> lane & 1
+    # Spread that list over the groups of each unit. Going backwards overwrites nothing that is still to be read.
+    for unit in reversed(range((lanes + LANES - 1) // LANES)):
+        for lane in reversed(range(LANES)):
+            source = origin[min(unit * LANES + lane, lanes - 1)]
+            for k in range(size):
+                slot = (unit * size + k) * LANES + lane
+                origin[slot] = source + k * LANES
+                (<uint64_t*>live)[slot] = -<uint64_t>(unit * LANES + lane < lanes)
 
 
 cdef Subset part_of(const Subset* whole, Py_ssize_t first, Py_ssize_t groups) noexcept nogil:
     """At most so many of its groups, from `first` on, to gather for and to draw from."""
     cdef Subset part = whole[0]
     part.first = first
+    part.wanted += first
     part.origin += first * LANES
     part.block.groups = min(groups, whole.block.groups - first)
     part.block.live += first
@@ -90,6 +105,10 @@ cdef void scatter(const Subset* subset, const mask* which, const vec* packed, Py
                 target[j * LANES] = source[j * LANES]
 
 
-cdef void return_streams(const Subset* subset, Block* parent) noexcept nogil:
-    """Only the subset's streams advance, so a chain's draws do not depend on its neighbours."""
+cdef void end_round(const Subset* subset, const mask* accepted, Block* parent, mask* waiting) noexcept nogil:
+    """The `accepted` lanes stop waiting. Only the subset's streams advance, so that no chain affects another."""
+    cdef Py_ssize_t g
+    for g in range(subset.block.groups):
+        subset.wanted[g] &= ~accepted[g]
+    scatter(subset, accepted, <const vec*>subset.wanted, 1, <vec*>waiting)
     scatter(subset, subset.block.live, <const vec*>subset.block.streams, STREAM_ROWS, <vec*>parent.streams)

@@ -22,11 +22,12 @@ cdef class Tangent(Compiled):
     cdef double alpha, beta, tolerance
     cdef const double* refuge
 
-    cdef int find(self, Block* block, const Backward* problem, Plane* plane, vec* scratch) noexcept nogil
+    cdef int find(self, Block* block, const Backward* problem, Plane* plane, mask* deferred,
+                  vec* scratch) noexcept nogil
     cdef vec remaining(self, const Backward* problem, const Plane* plane, Py_ssize_t g) noexcept nogil
     cdef double rate(self, const Backward* problem) noexcept nogil
     cdef vec objective(self, const Backward* problem, const Plane* plane, Py_ssize_t g) noexcept nogil
-    cdef int refine(self, Block* block, const Backward* problem, const Plane* plane, mask* unsettled,
+    cdef int refine(self, Block* block, const Backward* problem, Plane* plane, mask* unsettled,
                     vec* scratch) noexcept nogil
 
 

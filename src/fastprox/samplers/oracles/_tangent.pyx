@@ -7,7 +7,7 @@ from fastprox._engine.kernel cimport evaluate
 from fastprox.samplers.moves._restricted cimport penalty, shrink
 from fastprox.samplers.oracles._subset cimport SUBSET_ROWS, Subset, gather, scatter, select
 from fastprox._native.simd.lanes cimport (
-    at_most, copy, copy_where, dot, finite, flags, fma, keep, larger, less, magnitude, smaller, splat, where
+    at_most, copy, copy_where, dot, finite, flags, fma, keep, larger, less, magnitude, smaller, splat, where, words
 )
 
 cdef enum:
@@ -15,6 +15,8 @@ cdef enum:
     PATIENCE = 40  # the search ends after this many iterations without progress
 
 cdef double FAR = 1e4  # above this remaining cost, it is worth an evaluation to try another starting point
+# A typical y has about this bound for each dimension, once h is so long that y is no longer near the minimum of F.
+cdef double MODERATE = 0.5
 
 
 cdef class Tangent(Compiled):
@@ -35,13 +37,16 @@ cdef class Tangent(Compiled):
         self.cost = self.dim
         self.uses(density, 4 * self.dim + 6 + SUBSET_ROWS, 1.5)
 
-    cdef int find(self, Block* block, const Backward* problem, Plane* plane, vec* scratch) noexcept nogil:
-        """Fill in the plane. If y itself serves every lane, `plane.z` is pointed at y, which spares a copy."""
+    cdef int find(self, Block* block, const Backward* problem, Plane* plane, mask* deferred,
+                  vec* scratch) noexcept nogil:
+        """Fill in the plane. If y itself serves every lane, `plane.z` is pointed at y, which spares a copy.
+
+        The bound on the remaining cost is often far too high. So unless `deferred` is NULL, lanes whose bound is
+        moderate are only marked there, for the caller to `refine` if their first trials fail.
+        """
         cdef Py_ssize_t g, j, d = self.dim
-        cdef vec* own = plane.z
         cdef mask* unsettled = <mask*>take(&scratch, block.groups)
         cdef vec cost, step = splat(1 / (self.alpha + 1 / problem.h))
-        cdef unsigned pending = 0
         if problem.restriction == NULL:
             plane.z = <vec*>problem.y
         else:
@@ -57,12 +62,9 @@ cdef class Tangent(Compiled):
             else:
                 cost = self.remaining(problem, plane, g)
             unsettled[g] = block.live[g] & ~at_most(cost, splat(self.tolerance))
-            pending |= flags(unsettled[g])
-        if not pending:
-            return OK
-        if plane.z != own:
-            copy(own, plane.z, block.groups * d)
-            plane.z = own
+            if deferred:
+                deferred[g] = unsettled[g] & at_most(cost, splat(min(MODERATE * d, FAR)))
+                unsettled[g] &= ~deferred[g]
         return self.refine(block, problem, plane, unsettled, scratch)
 
     cdef vec remaining(self, const Backward* problem, const Plane* plane, Py_ssize_t g) noexcept nogil:
@@ -105,7 +107,7 @@ cdef class Tangent(Compiled):
         r = dot(plane.gradient + g * d, plane.gradient + g * d, d)
         return where(finite(total) & finite(r), total, splat(INFINITY))
 
-    cdef int refine(self, Block* block, const Backward* problem, const Plane* plane, mask* unsettled,
+    cdef int refine(self, Block* block, const Backward* problem, Plane* plane, mask* unsettled,
                     vec* scratch) noexcept nogil:
         """Descend with secant step sizes, which need no smoothness constant."""
         cdef Py_ssize_t g, j, d = self.dim, groups = block.groups
@@ -120,15 +122,21 @@ cdef class Tangent(Compiled):
         cdef Subset subset
         cdef int status
 
+        if not select(&subset, block, unsettled, selection):
+            return OK
+        if plane.z == problem.y:
+            plane.z = plane.gradient - groups * d  # where `take_plane` put it
+            copy(plane.z, problem.y, groups * d)
         copy(trial.z, plane.z, groups * (2 * d + 1))
         for g in range(groups):
-            idle[g], step[g] = splat(0), splat(safe)
+            idle[g] = splat(0)
+            step[g] = splat(safe)
+            if not flags(unsettled[g]):
+                continue
             relocating[g] = ~at_most(self.remaining(problem, plane, g), splat(FAR))
             if safe > 0:  # then descent from y is quick, and depends on y alone
                 relocating[g] &= ~finite(self.objective(problem, plane, g))
         for _ in range(ITERATIONS):
-            if not select(&subset, block, unsettled, selection):
-                break
             for g in range(groups):
                 if not flags(unsettled[g]):
                     continue
@@ -151,20 +159,24 @@ cdef class Tangent(Compiled):
             for g in range(groups):
                 if not flags(unsettled[g]):
                     continue
-                length, bend = splat(0), splat(0)
+                length = bend = splat(0)
                 for j in range(g * d, g * d + d):
                     move = trial.z[j] - plane.z[j]
-                    length, bend = fma(move, move, length), fma(move, trial.gradient[j] - plane.gradient[j], bend)
-                before, after = self.objective(problem, plane, g), self.objective(problem, &trial, g)
+                    length = fma(move, move, length)
+                    bend = fma(move, trial.gradient[j] - plane.gradient[j], bend)
+                before = self.objective(problem, plane, g)
+                after = self.objective(problem, &trial, g)
                 better = unsettled[g] & less(after, before)
                 secant = smaller(length / (larger(splat(0), bend) + pull * length), splat(longest))
                 step[g] = where(better, secant, larger(smaller(secant, 0.5 * step[g]), step[g] * 0.0625))
                 step[g] = where(relocating[g], splat(safe), step[g])
                 idle[g] = keep(~less(after, before - 0.01 * self.tolerance), idle[g] + 1)
-                relocating[g] = relocating[g] ^ relocating[g]
+                relocating[g] = words(0)
                 copy_where(better, plane.z + g * d, trial.z + g * d, d)
                 copy_where(better, plane.gradient + g * d, trial.gradient + g * d, d)
                 copy_where(better, plane.value + g, trial.value + g, 1)
                 unsettled[g] &= less(idle[g], splat(PATIENCE)) & ~at_most(
                     self.remaining(problem, plane, g), splat(self.tolerance))
+            if not select(&subset, block, unsettled, selection):
+                break
         return OK

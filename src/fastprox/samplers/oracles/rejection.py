@@ -82,14 +82,18 @@ def _two_trial_step(form: NormalForm) -> float:
 
 
 def _half_accepted(form: NormalForm, anchors: Array, noise: Array) -> float:
-    """Search for that step with tangent planes at the `anchors`. The log of the trials is about linear in it."""
+    """The step at which proposals from tangent planes at the `anchors` are accepted half the time.
+
+    The search takes the logarithm of the number of trials to be about linear in the step.
+    """
     density = form.smooth.compile()
     alpha = form.smooth.convexity
     with np.errstate(all="ignore"):
         base, slope = evaluate_points(density, anchors, True, True)
     step = float(1 / geometry.spectrum(form).sum())
     longest = float(4 / geometry.spectrum(form).min())
-    short, long = 0.0, math.inf  # the steps that bracket the answer
+    short = 0.0  # this step and the next bracket the answer
+    long = math.inf
     for _ in range(40):
         points = np.clip(anchors + noise / math.sqrt(alpha + 1 / step), form.lower, form.upper)
         moves = points - anchors
@@ -100,7 +104,10 @@ def _half_accepted(form: NormalForm, anchors: Array, noise: Array) -> float:
             log_trials = -np.log2(np.mean(np.exp(-gap.clip(0)[np.isfinite(gap)]))) if np.isfinite(gap).any() else 1.0
         if abs(log_trials - 1) < 0.05 or (log_trials < 1 and step >= longest):
             break
-        short, long = (step, long) if log_trials < 1 else (short, step)
+        if log_trials < 1:
+            short = step
+        else:
+            long = step
         is_bracketed = short > 0 and long < math.inf
         step = math.sqrt(short * long) if is_bracketed else min(step / np.clip(log_trials, 0.1, 10), longest)
     return float(step)

@@ -85,5 +85,6 @@ def _moves(x: Array, y: Array, first: Array, second: Array, gradient: Array) -> 
         mixed = tilt.T @ ((second - first) / sd)
         np.fill_diagonal(mixed, 0)
         matrix = np.eye(dim) + 0.3 * mixed / (np.linalg.norm(mixed) + 1e-300)
-        ahead, behind = (first + (x - first) / sd @ each.T * sd for each in (matrix, np.linalg.inv(matrix)))
+        ahead = first + (x - first) / sd @ matrix.T * sd
+        behind = first + (x - first) / sd @ np.linalg.inv(matrix).T * sd
         yield "correlation", ahead, behind, float(np.linalg.slogdet(matrix)[1])
