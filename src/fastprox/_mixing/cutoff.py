@@ -53,7 +53,7 @@ class Cutoff:
 
     @property
     def ratios(self) -> tuple[Bracket, ...]:
-        """WindowBound over mixing time, which tends to zero under cutoff."""
+        """Window over mixing time, which tends to zero under cutoff."""
         ratios = []
         for curve, end in zip(self.curves, self.mixing_times, strict=True):
             opening = curve._crossing(1 - self.eps)

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastprox._validation.checks import Array
 from fastprox.regression.joint import Joint, Smoothed, normal_offsets
-from fastprox.regression.model import EffectsBlock, Index, Model
+from fastprox.regression.model import Curve, EffectsBlock, Index, Model
 from fastprox.regression.priors import Law
 from fastprox.regression.reparameterisation import factored, modes, propriety
 from fastprox.regression.reparameterisation.approximation import Approximation
@@ -326,7 +326,8 @@ def _polar_pairs(joint: Joint) -> Index:
     model = joint.model
     groupings = joint.data.groupings
     is_intercept = [
-        block.q == 1 and (each.values == 1).all() for each, block in zip(groupings, model.blocks, strict=True)
+        not isinstance(each, Curve) and block.q == 1 and (each.values == 1).all()
+        for each, block in zip(groupings, model.blocks, strict=True)
     ]
     pairs = []
     has_noise = model.family.is_squares and model.family.dispersion_power
