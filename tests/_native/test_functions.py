@@ -31,9 +31,9 @@ def test_functions_are_within_a_few_ulp(name):
 @pytest.mark.parametrize("outcome", [0, 1])
 def test_a_logistic_row_keeps_its_relative_accuracy_in_both_tails(outcome, weight):
     density = fp.GLM([[1.0]], [outcome], family="logistic", weights=[weight], prior_scale=None).form.compile()
-    eta = np.concatenate([both_signs(1e-10, 590), np.linspace(-3, 3, 101)])[:, None]
+    eta = np.concatenate([both_signs(1e-10, 700), np.linspace(-3, 3, 101)])[:, None]
     sign = 1 - 2 * outcome
-    tolerance = 2.0**-52 * (8 + abs(eta))  # as much as a few roundings, and one of eta itself
+    tolerance = 8 * 2.0**-52
     value, slope = evaluate_points(density, eta, True, True)
     for each in (value, evaluate_points(density, eta, True, False)[0]):
         assert (abs(each[:, None] / (weight * np.logaddexp(0, sign * eta)) - 1) < tolerance).all()

@@ -18,13 +18,19 @@ FP_INLINE void fp_horner(fp_vec *out, const fp_vec *x, const double *table, int 
 
 FP_INLINE fp_vec fp_power_of_two(fp_vec rounded) { return fp_real(fp_bits(rounded) << 52); }
 
-/* exp(x) = 2^m (1 + rest), with rounded = m + FP_ROUNDER. */
-FP_INLINE void fp_exp_split(fp_vec *rounded, fp_vec *rest, const fp_vec *x, int n) {
-    fp_vec m[FP_BATCH], r[FP_BATCH];
+/* exp(x) = 2^m exp(r), with rounded = m + FP_ROUNDER. */
+FP_INLINE void fp_exp_reduce(fp_vec *rounded, fp_vec *r, const fp_vec *x, int n) {
+    fp_vec m[FP_BATCH];
     FP_EACH(n) rounded[k] = fp_fma(x[k], fp_splat(FP_LOG2_E), fp_splat(FP_ROUNDER));
     FP_EACH(n) m[k] = rounded[k] - FP_ROUNDER;
     FP_EACH(n) r[k] = fp_fma(m[k], fp_splat(-FP_LOG2_HIGH), x[k]);
     FP_EACH(n) r[k] = fp_fma(m[k], fp_splat(-FP_LOG2_LOW), r[k]);
+}
+
+/* exp(x) = 2^m (1 + rest). */
+FP_INLINE void fp_exp_split(fp_vec *rounded, fp_vec *rest, const fp_vec *x, int n) {
+    fp_vec r[FP_BATCH];
+    fp_exp_reduce(rounded, r, x, n);
     FP_POLYNOMIAL(rest, r, FP_EXP_TAIL, n);
     FP_EACH(n) rest[k] = fp_fma(rest[k], r[k] * r[k], r[k]);
 }
@@ -40,13 +46,11 @@ FP_INLINE void fp_decay_batch(fp_vec *out, const fp_vec *x, int n) {
     FP_EACH(n) out[k] = fp_fma(rest[k], fp_power_of_two(rounded[k]), fp_power_of_two(rounded[k]));
 }
 
-/* exp(x) = power above / below, for x from -709.1 to 700. The last two are under 1,200. It takes half the
- * multiplications of the polynomial, and suits callers that divide anyway or need only a product of many. Its one step
- * of reduction loses less than the rounding of x has already lost. */
+/* exp(x) = power above / below, for x from -709.1 to 700. The last two are under 1,200. It takes a third fewer
+ * multiplications than the polynomial, and suits callers that divide anyway or need only a product of many. */
 FP_INLINE void fp_exp_fraction(fp_vec *power, fp_vec *above, fp_vec *below, const fp_vec *x, int n) {
     fp_vec r[FP_BATCH], z[FP_BATCH], odd[FP_BATCH], even[FP_BATCH];
-    FP_EACH(n) power[k] = fp_fma(x[k], fp_splat(FP_LOG2_E), fp_splat(FP_ROUNDER));
-    FP_EACH(n) r[k] = fp_fma(power[k] - FP_ROUNDER, fp_splat(-(FP_LOG2_HIGH + FP_LOG2_LOW)), x[k]);
+    fp_exp_reduce(power, r, x, n);
     FP_EACH(n) z[k] = r[k] * r[k];
     fp_horner(odd, z, FP_TANH, 3, n);
     FP_EACH(n) even[k] = fp_fma(z[k] + FP_TANH[4], z[k], fp_splat(FP_TANH[3]));

@@ -15,15 +15,14 @@ FP_INLINE fp_vec fp_flip_sign(fp_vec x, fp_vec sign) { return fp_real(fp_bits(x)
 
 enum { FP_LOGISTIC_BATCH = FP_LANES == 8 ? 8 : 6 }; /* AVX-512 has twice the registers */
 
-/* The slopes of a log(1 + exp(-eta)) + b log(1 + exp(eta)). Without the value, no sign need be tested. The upper
- * limit leaves room for the weights, and changes a slope by under 1e-260 of them. */
+/* The slopes of a log(1 + exp(-eta)) + b log(1 + exp(eta)). */
 FP_INLINE void fp_logistic_slopes(int n, fp_vec *eta, const fp_vec *a, const fp_vec *b) {
-    fp_vec power[FP_BATCH], above[FP_BATCH], below[FP_BATCH], t[FP_BATCH];
-    FP_EACH(n) t[k] = fp_clip(eta[k], -709.1, 600);
-    fp_exp_fraction(power, above, below, t, n);
+    fp_vec above[FP_BATCH], below[FP_BATCH];
+    fp_decay_fraction(above, below, eta, n);
     FP_EACH(n) {
-        const fp_vec odds = above[k] * power[k];
-        eta[k] = fp_fma(b[k], odds, -(a[k] * below[k])) / (odds + below[k]);
+        const fp_vec success = fp_select_by_sign(fp_bits(eta[k]), above[k], below[k]);
+        const fp_vec failure = fp_select_by_sign(fp_bits(eta[k]), below[k], above[k]);
+        eta[k] = fp_fma(b[k], success, -(a[k] * failure)) / (above[k] + below[k]);
     }
 }
 
