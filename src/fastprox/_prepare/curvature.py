@@ -42,12 +42,14 @@ def _off_the_walls(form: NormalForm, mode: Array, precision: Array) -> Array | N
     return inside if np.isfinite(value).all() and np.isfinite(gradient).all() else None
 
 
-def narrowed(form: NormalForm, x: Array, axes: Array) -> Array:
-    """The columns of `axes`, each shortened until V no longer rises steeply along it on both sides of x.
+def narrowed(form: NormalForm, mode: Array, curvature: Operator, axes: Array) -> Array:
+    """The `axes` that whiten that curvature, each shortened until V no longer rises steeply along it on both sides.
 
     Where V grows faster than a square, every coordinate's secant sees only the stiffest direction. The other directions
     then look flat, and the axes that whiten those secants can be millions of times too long.
     """
+    inside = _off_the_walls(form, mode, curvature.diagonal())
+    x = mode if inside is None else inside
     shares = np.ones(form.dim)
     is_steep = np.ones(form.dim, bool)
     has_risen = np.zeros(form.dim, bool)  # an infinite V shows only an edge, which x may be very near

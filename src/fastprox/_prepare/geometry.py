@@ -110,9 +110,10 @@ def laplace_map(form: NormalForm, x: Array) -> AffineMap:
     if better is not None:
         map, inner = better
         return AffineMap(x, map.matrix.after(laplace_map(inner, mode(inner)).matrix))
-    whitener = curvature_at(form, x).whitener()
+    curvature = curvature_at(form, x)
+    whitener = curvature.whitener()
     if form.smooth.is_callback and whitener.is_dense:
-        whitener = Dense(narrowed(form, x, whitener.array))
+        whitener = Dense(narrowed(form, x, curvature, whitener.array))
     return AffineMap(x, whitener)
 
 
