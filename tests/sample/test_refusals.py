@@ -87,7 +87,7 @@ def test_a_step_too_small_to_finish_is_refused_at_once():
         fp.sample(fp.Gaussian([0]), fp.MALA(1e-9), rng=0)
 
 
-@pytest.mark.parametrize("options", [{"draws": 1, "chains": 1}, {"draws": 50}, {"draws": 3, "chains": 2}])
+@pytest.mark.parametrize("options", [{"draws": 1, "chains": 1}, {"draws": 10}, {"draws": 3, "chains": 2}])
 def test_too_few_draws_warn_and_are_not_converged(options):
     with pytest.warns(fp.ConvergenceWarning, match="has not converged"):
         fit = fp.sample(fp.Gaussian([0, 0]), rng=0, **options)

@@ -197,7 +197,7 @@ def long_tailed():
 
 
 def leave_unweighed(monkeypatch, place):
-    monkeypatch.setattr(regions, "_is_missed", lambda exploration, points: np.ones(len(points), bool))
+    monkeypatch.setattr(regions, "_is_missed", lambda region, points: np.ones(len(points), bool))
     monkeypatch.setattr(regions, "_weigh_all", lambda form, known, *_: (known, place * np.eye(form.dim)[:1]))
 
 

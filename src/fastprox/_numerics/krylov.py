@@ -44,9 +44,8 @@ def lanczos(times: Product, shape: tuple[int, ...], steps: int) -> tuple[Array, 
         # The noise starts the search, and restarts it once it has found an invariant subspace.
         size = abs(block).max(axis=(-2, -1), keepdims=True)
         block = block / size.clip(1e-300) + _NOISE * rng.standard_normal(shape)
-        block = np.linalg.qr((block - block @ basis.mT @ basis).mT)[0].mT
-        # That may have magnified its own rounding to 1e-7. Taking that out changes the lengths by only its square.
-        block = block - block @ basis.mT @ basis
+        for _ in range(2):  # the first pass may leave little but its own rounding
+            block = np.linalg.qr((block - block @ basis.mT @ basis).mT)[0].mT
         basis = np.concatenate([basis, block], axis=-2)
         block = times(block)
         images = np.concatenate([images, block], axis=-2)

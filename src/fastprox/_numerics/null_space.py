@@ -112,4 +112,4 @@ def _range_first(matrix: Array, tolerance: float) -> tuple[Array, int]:
     reflections = np.zeros((count, count), order="F")
     reflections[:, : len(scales)] = factors[:, : len(scales)]
     vectors = lapack.dorgqr(reflections, scales, work, overwrite_a=True)[0]
-    return vectors, np.count_nonzero(abs(factors.diagonal()) > tolerance)
+    return vectors, int(np.count_nonzero(abs(factors.diagonal()) > tolerance))

@@ -26,7 +26,7 @@ def extra_lines(form: NormalForm, parts: Parts) -> list[Any]:
         curvature = geometry.centre(form).curvature
         if isinstance(curvature, Sparse):
             return _blocks(curvature)
-        apply = curvature.apply
+        apply: Product = curvature.apply
         diagonal = curvature.diagonal()
     elif parts.design is None and isinstance(parts.precision, Diagonal):
         return []

@@ -140,8 +140,7 @@ def _explore(form: NormalForm, starts: Starts, moves: int | None, request: Reque
         known = []
     else:
         tuned = _Region(exploration)
-        centres = _centres(candidates)
-        if tuned.explains(centres, form.values(centres)).all():
+        if not _is_missed(tuned, _centres(candidates)).any():
             return _with_chains_at(exploration)
         known = [tuned.mass([], request.rng)]
 
@@ -284,6 +283,10 @@ def _with_chains_at(exploration: Exploration, separate: Sequence[Array] = (), ta
         firsts = count - len(points) + np.cumsum([0, *map(len, groups)])
         required = (0, *firsts[: len(separate)].tolist()) if separate else required
     return Explored(exploration, required, not groups)
+
+
+def _is_missed(region: _Region, points: Array) -> Mask:
+    return ~region.explains(points, region.form.values(points))
 
 
 def _is_new(regions: list[_Region], points: Array, values: Array) -> Mask:
