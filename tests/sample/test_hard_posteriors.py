@@ -171,3 +171,45 @@ def test_a_potential_that_overflows_within_one_unit_of_a_wall_is_sampled():
         fit = fp.sample(fp.Composite(potential, lower=0), rng=0)
     mass, first, second = (integrate.quad(lambda t, k=k: t**k * np.exp(-np.cosh(t)), 0, 9)[0] for k in range(3))
     assert_quantity(3000 * fit.draws, first / mass, np.sqrt(second / mass - (first / mass) ** 2))
+
+
+def only_where(is_inside, value, gradient, dim):
+    """A potential whose support is stated only by its being infinite elsewhere."""
+    return vectorized(lambda x: np.where(is_inside(x), value(x), np.inf), gradient, dim)
+
+
+def ordered_normals(dim):
+    return only_where(lambda x: (np.diff(x) >= 0).all(1), lambda x: (x**2).sum(1) / 2, lambda x: x, dim)
+
+
+def test_a_mode_in_a_corner_of_an_unstated_order_is_not_taken_for_an_improper_law():
+    mean = 1.5 / np.sqrt(np.pi) * np.array([-1, 0, 1])
+    square = 1 + np.sqrt(3) / (2 * np.pi) * np.array([1, -2, 1])
+    assert_quantity(fp.sample(ordered_normals(3), rng=0).draws, mean, np.sqrt(square - mean**2), kurtosis=3.2)
+
+
+@pytest.mark.parametrize("tip", [0, -3])
+def test_a_mode_at_the_tip_of_an_unstated_cone_is_not_taken_for_an_improper_law(tip):
+    """The height above the tip has a gamma law of shape 2, and the other coordinate a Laplace law."""
+    cone = only_where(lambda x: x[:, 0] - tip >= abs(x[:, 1]), lambda x: x[:, 0], lambda x: 0 * x + [1, 0], 2)
+    assert_quantity(fp.sample(cone, rng=0).draws, np.array([tip + 2, 0]), np.sqrt(2), kurtosis=6)
+
+
+def test_a_potential_that_is_infinitely_stiff_at_an_unstated_edge_is_sampled():
+    """Under V = s + x^2 / s, s has a gamma law of shape 3/2, and x has the variance s / 2."""
+
+    def gradient(x):
+        ratio = x[:, 1] / x[:, 0]
+        return np.column_stack([1 - ratio**2, 2 * ratio])
+
+    target = only_where(lambda x: x[:, 0] > 0, lambda x: x[:, 0] + x[:, 1] ** 2 / x[:, 0], gradient, 2)
+    with np.errstate(all="ignore"):
+        fit = fp.sample(target, rng=0)
+    assert_quantity(fit.draws, np.array([1.5, 0]), np.sqrt([1.5, 0.75]), kurtosis=7)
+
+
+def test_a_corner_that_is_too_sharp_to_leave_is_refused_with_its_cure():
+    with pytest.raises(fp.ConvergenceError, match=r"sharp corner.*Composite\(target, constraints="):
+        fp.sample(ordered_normals(8), rng=0)
+    stated = fp.Composite(ordered_normals(8), constraints=fp.Constraint(np.diff(np.eye(8), axis=0), lb=0))
+    assert fp.sample(stated, ess=400, rng=0).converged

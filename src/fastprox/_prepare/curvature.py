@@ -1,5 +1,8 @@
 """Curvature from gradients alone, measured across the width of the distribution."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from fastprox._form.form import NormalForm
@@ -7,11 +10,13 @@ from fastprox._numerics.limits import DENSE_LIMIT
 from fastprox._numerics.newton import RUNAWAY
 from fastprox._numerics.operators import Dense, Diagonal, Operator
 from fastprox._validation.checks import Array
+from fastprox.errors import ConvergenceError
 
 REFRESH = 40  # steps of a search between measurements of the curvature, each of which costs many steps' gradients
 _PROBES = 16  # random directions beyond DENSE_LIMIT, which give each diagonal entry to about a third
 _ROUNDS = 40  # of rescaling the probes; each can change a width by 1e8, so they span all of float64
 _TOUCHING = 1e-3  # of a width; a search stops short of a wall at which V is undefined
+_CRAMPED = 1e3  # a coordinate that is this many times narrower than another may owe that to a corner
 _STEEP = 30  # a normal law's V rises this much over about eight standard deviations
 _NARROWINGS = 250  # each by a factor of 4, so that together they undo a width of RUNAWAY
 
@@ -19,27 +24,69 @@ _NARROWINGS = 250  # each by a factor of 4, so that together they undo a width o
 def measured_curvature(form: NormalForm, mode: Array) -> Operator:
     """The precision of a normal law that resembles the target."""
     if form.terms is None:
-        return hessian_of(form, mode)
+        return _out_of_corner(form, mode, partial(hessian_of, form))
     gradient = form.evaluate(mode[None], terms=False)[1][0]
     stiffness = Diagonal(form.terms.stiffness(mode, gradient))
-    curvature = hessian_of(form, mode).plus(stiffness)
-    inside = None if has_hessian(form) else _off_the_walls(form, mode, curvature.diagonal())
-    return curvature if inside is None else hessian_of(form, inside).plus(stiffness)
+
+    def measure(x: Array) -> Operator:
+        curvature = hessian_of(form, x).plus(stiffness)
+        inside = x if has_hessian(form) else _off_the_walls(form, x, curvature)
+        return curvature if inside is x else hessian_of(form, inside).plus(stiffness)
+
+    return _out_of_corner(form, mode, measure)
 
 
-def _off_the_walls(form: NormalForm, mode: Array, precision: Array) -> Array | None:
-    """A point one width inside the walls that the mode touches, if there are any and V is finite there.
+def _out_of_corner(form: NormalForm, x: Array, measure: Callable[[Array], Operator]) -> Operator:
+    """The curvature at x or, if that is in a corner of a domain that only V's infinities state, further inside.
+
+    In the corner some coordinates have no room either way, until those that have room on one side have moved.
+    """
+    curvature = measure(x)
+    if not (form.smooth.is_callback and curvature.is_dense):
+        return curvature
+    widths = _widths(curvature)
+    inside = _off_the_edges(form, x, curvature) if widths.min() < widths.max() / _CRAMPED else x
+    if inside is not x:
+        roomier = measure(inside)
+        curvature = roomier if (_widths(roomier) > _CRAMPED * widths).any() else curvature
+    is_trapped = np.isnan(curvature.diagonal())
+    if is_trapped.any():
+        raise ConvergenceError(
+            f"The potential is not finite on either side of its mode along {form.names[is_trapped.argmax()]!r}, so "
+            "its support ends in a sharp corner there, or has no volume. State the support with "
+            "Composite(target, constraints=...)."
+        )
+    return curvature
+
+
+def _widths(curvature: Operator) -> Array:
+    """Each coordinate's standard deviation given the others, or zero where that is unknown."""
+    precision = curvature.diagonal()
+    with np.errstate(all="ignore"):
+        return np.where(precision > 0, precision**-0.5, 0)
+
+
+def _off_the_walls(form: NormalForm, x: Array, curvature: Operator) -> Array:
+    """A point one width inside the walls that x touches, if there are any and V is finite there, and else x itself.
 
     V may be infinitely stiff along a wall, as s + x^2 / s is at s = 0, though the law is not narrow at all.
     """
-    with np.errstate(all="ignore"):
-        width = np.where(precision > 0, np.minimum(precision**-0.5, form.upper / 2 - form.lower / 2), 0)
-    side = 1.0 * (mode - form.lower < _TOUCHING * width) - (form.upper - mode < _TOUCHING * width)
+    width = np.minimum(_widths(curvature), form.upper / 2 - form.lower / 2)
+    side = 1.0 * (x - form.lower < _TOUCHING * width) - (form.upper - x < _TOUCHING * width)
     if not side.any():
-        return None
-    inside = mode + side * width
+        return x
+    inside = x + side * width
     value, gradient = form.evaluate(inside[None], terms=False)
-    return inside if np.isfinite(value).all() and np.isfinite(gradient).all() else None
+    return inside if np.isfinite(value).all() and np.isfinite(gradient).all() else x
+
+
+def _off_the_edges(form: NormalForm, x: Array, curvature: Operator) -> Array:
+    """The mean of the points, one width along an axis, opposite which V is not finite. With none, it is x itself."""
+    moves = np.diag(_widths(curvature))
+    ends = np.clip(x + np.concatenate([moves, -moves]), form.lower, form.upper)
+    is_finite = form.is_finite_at(ends)
+    leads_inside = is_finite & ~np.roll(is_finite, form.dim)
+    return ends[leads_inside].mean(axis=0) if leads_inside.any() else x
 
 
 def narrowed(form: NormalForm, mode: Array, curvature: Operator, axes: Array) -> Array:
@@ -48,8 +95,7 @@ def narrowed(form: NormalForm, mode: Array, curvature: Operator, axes: Array) ->
     Where V grows faster than a square, every coordinate's secant sees only the stiffest direction. The other directions
     then look flat, and the axes that whiten those secants can be millions of times too long.
     """
-    inside = _off_the_walls(form, mode, curvature.diagonal())
-    x = mode if inside is None else inside
+    x = _off_the_edges(form, _off_the_walls(form, mode, curvature), curvature)
     shares = np.ones(form.dim)
     is_steep = np.ones(form.dim, bool)
     has_risen = np.zeros(form.dim, bool)  # an infinite V shows only an edge, which x may be very near
@@ -126,9 +172,10 @@ def _secant_curvature(form: NormalForm, x: Array) -> Operator:
         return Diagonal(curvature)
     # Where V is linear up to the edge of its domain, the slope or the room between the edges sets the scale.
     edged = (diagonal <= 0) & (is_cut | np.isfinite(too_wide))
-    # An edge within one width confines a coordinate by itself, however the others move.
-    walls = np.where(edged, at_x[0] ** 2 + 1 / too_wide**2, is_cut * abs(diagonal))
-    return Dense(_symmetric(curvature + np.diag(walls)))
+    with np.errstate(all="ignore"):  # a coordinate with no room at all gets NaN
+        # An edge within one width confines a coordinate by itself, however the others move.
+        walls = np.where(edged, at_x[0] ** 2 + 1 / too_wide**2, is_cut * abs(diagonal))
+        return Dense(_symmetric(curvature + np.diag(walls)))
 
 
 def _symmetric(curvature: Array) -> Array:
