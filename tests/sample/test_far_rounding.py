@@ -5,6 +5,7 @@ import pytest
 from scipy.special import betaln, gammaln
 
 import fastprox as fp
+from fastprox._prepare.precision import is_past_precision
 
 _rng = np.random.default_rng(5)
 SUCCESSES = _rng.binomial(20, _rng.beta(3, 5, 60))
@@ -53,3 +54,15 @@ def test_a_covariance_that_is_singular_far_away_does_not_stop_a_factor_model():
         fit = fp.sample(target, rng=seed)
         assert fit.converged
         assert abs(fit.mean[:9] - LOADINGS[np.tril_indices(6, -1, 2)]).max() < 0.3  # four posterior sds
+
+
+def test_a_potential_that_rounding_takes_to_minus_infinity_is_past_its_precision():
+    """Beyond 10, a determinant is zero or not as the last bits of x fall."""
+
+    def value(x):
+        is_singular = (x[:, 0] > 10) & (np.sin(1e12 * x[:, 0]) > 0)
+        return np.where(is_singular, -np.inf, x[:, 0] ** 2)
+
+    form = fp.Potential(value, lambda x: 2 * x, dim=1, vectorized=True).form
+    assert is_past_precision(form, np.zeros(1), np.array([20.0]))
+    assert not is_past_precision(form, np.zeros(1), np.array([9.0]))

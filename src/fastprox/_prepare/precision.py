@@ -82,6 +82,7 @@ def is_past_precision(form: NormalForm, origin: Array, point: Array) -> bool:
     nudge = _NUDGE * np.random.default_rng(0).choice([-1, 1], form.dim) * np.spacing(stops)
     with np.errstate(all="ignore"):
         values = form.values(np.concatenate([stops + count * nudge for count in range(4)])).reshape(4, _STOPS)
+        values = values.clip(-1e300)  # rounding may take V to minus infinity, which must count as a jump
         return bool((abs(np.diff(values, 3, axis=0)) > 1 + _LOST * abs(values).max(axis=0)).any())
 
 
