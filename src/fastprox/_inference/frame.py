@@ -30,10 +30,11 @@ class Frame:
     def of(cls, prepared: Prepared, *, reduced: bool = False) -> "Frame":
         """With no preconditioner. If `reduced`, the chain leaves out any directions that can be drawn exactly."""
         changes = () if prepared.coordinates is None else (prepared.coordinates,)
-        if reduced and (smaller := geometry.reduced(prepared.form)) is not None:
-            subspace, form = smaller
-            return cls(prepared, form, (*changes, subspace))
-        return cls(prepared, prepared.form, changes)
+        smaller = geometry.reduced(prepared.form) if reduced else None
+        if smaller is None:
+            return cls(prepared, prepared.form, changes)
+        subspace, form = smaller
+        return cls(prepared, form, (*changes, subspace))
 
     @classmethod
     def tuned(cls, prepared: Prepared, tuning: Tuning, *, reducible: bool) -> "Frame":
@@ -50,8 +51,9 @@ class Frame:
 
     def as_tuning(self, map: AffineMap) -> Tuning:
         """The preconditioner from which `tuned` makes `self.mapped(map)`."""
-        if self.changes and isinstance(subspace := self.changes[-1], Subspace):
-            map = AffineMap(subspace.leave(map.centre), LowRank(subspace.scale, subspace.basis, map.matrix.toarray()))
+        last = self.changes[-1] if self.changes else None
+        if isinstance(last, Subspace):
+            map = AffineMap(last.leave(map.centre), LowRank(last.scale, last.basis, map.matrix.toarray()))
         return Tuning().with_map(map)
 
     @property

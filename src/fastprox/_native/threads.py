@@ -112,7 +112,6 @@ class _Launcher:
     def _serve(tasks: "SimpleQueue[Callable[[], None] | None]") -> None:
         while task := tasks.get():
             task()
-            del task  # or the job's arrays would stay alive until the next task
 
 
 _per_thread = threading.local()

@@ -1,4 +1,4 @@
-"""Turn what users pass into clean values, or say what is wrong with it."""
+"""Checks of single arguments: numbers, arrays and names."""
 
 import decimal
 import math

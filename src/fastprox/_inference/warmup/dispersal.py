@@ -32,13 +32,18 @@ _MOVES = 24  # of each chain in a window
 _LEAPS = 16  # in each of those moves
 _MOST_WINDOWS = 12  # centred models in raw units arrive within six
 # About a mode that is nearly normal, a move halves a chain's height above it, and a few leaps make a move.
-_SHORT_MOVES, _SHORT_LEAPS, _SHORT_WINDOWS = 12, 3, 6
+_SHORT_MOVES = 12
+_SHORT_LEAPS = 3
+_SHORT_WINDOWS = 6
 _AROUND = 96  # further chains that begin all round such a mode
 _AROUND_RADII = (3, 6, 12, 25)  # their distances from it, in its sds
 _APART = 4  # in a mode's sds; chains cross freely to a mode that is no further away
 _ACCEPTANCE = 0.75  # that each chain's own step aims at
-# With two reference chains, the scouts fill one vector group. All their moves cost under a tenth of a default fit.
-_SCOUTS, _SCOUTING_MOVES, _SCOUTING_LEAPS, _SCOUTING_WINDOWS = 6, 8, 4, 3
+_SCOUTS = 6  # with two reference chains, they fill one vector group
+# All the scouts' moves together cost under a tenth of a default fit.
+_SCOUTING_MOVES = 8
+_SCOUTING_LEAPS = 4
+_SCOUTING_WINDOWS = 3
 _HIGHEST = 1e20  # of a start, above the anchor; further up an exponential, no window finds a step that is short enough
 _WIDEST = 100  # in the map's units, which is as far as the starts reach
 _SEARCHES = 4  # lagging chains from which a mode is sought; each search may take as long as all the windows

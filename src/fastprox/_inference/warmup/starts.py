@@ -60,8 +60,7 @@ def _inside(form: NormalForm) -> Array:
     if parts.design is None:
         return np.clip(parts.centre, form.lower, form.upper)
     point = geometry.inner_point(form)
-    with np.errstate(all="ignore"):
-        return point if form.values(point[None])[0] < _HIGHEST else geometry.anchor(form)
+    return point if form.values(point[None])[0] < _HIGHEST else geometry.anchor(form)
 
 
 def choose_starts(form: NormalForm, given: Array | None, request: Request) -> Starts:

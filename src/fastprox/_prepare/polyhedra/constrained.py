@@ -161,7 +161,7 @@ def _is_large(form: NormalForm, u: Array) -> bool:
 def _restated(form: NormalForm, reduction: Reduction) -> NormalForm:
     """`form` on the feasible set, in the coordinates of its hull. The set's box replaces the form's own."""
     walls = reduction.walls
-    dim = reduction.walls.dim
+    dim = walls.dim
     if reduction.hull is not None:
         form = _on_hull(form, reduction.hull)
     l1 = np.zeros(dim) if form.terms is None else form.terms.l1

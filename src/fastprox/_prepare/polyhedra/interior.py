@@ -8,7 +8,15 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from fastprox._numerics.sparse_rows import under_identity
 from fastprox._prepare.polyhedra.least_squares import is_plainly_bounded, plain_direction, plain_point
-from fastprox._prepare.polyhedra.polyhedron import THIN, TYPICAL_BOUND, Polyhedron, ill_conditioned, joined, shortened
+from fastprox._prepare.polyhedra.polyhedron import (
+    OUT_OF_REACH,
+    THIN,
+    TYPICAL_BOUND,
+    Polyhedron,
+    ill_conditioned,
+    joined,
+    shortened,
+)
 from fastprox._validation.checks import Array, Mask
 
 # The shares of their terms by which rows may disagree, tried in turn: not at all, by rounding, as bounds do that a
@@ -17,7 +25,6 @@ _DOUBTS = (0.0, 1e-16, 1e-13, 1e-10)
 _CORRECTIONS = 12  # each gains about ten digits, and a set needs one for each scale that its rows have
 _SOLVER_NOISE = 1e-10  # beside a typical bound of 1,024
 _CLEAR = 1e-6  # a share of the vertex's size that is a step far above its rounding
-_OUT_OF_REACH = 1e15  # times the error to be corrected; larger bounds only upset the solver
 
 
 class Interior(NamedTuple):
@@ -110,8 +117,8 @@ def _nearest_point(polyhedron: Polyhedron, origin: Array | float) -> Array:
         with np.errstate(over="ignore"):
             lower = (lower - slack) / unit / size
             upper = (upper + slack) / unit / size
-        lower[lower < -_OUT_OF_REACH] = -np.inf
-        upper[upper > _OUT_OF_REACH] = np.inf
+        lower[lower < -OUT_OF_REACH] = -np.inf
+        upper[upper > OUT_OF_REACH] = np.inf
         move = _shortest_move(polyhedron.scaled_matrix, lower, upper)
         if move is not None:
             x = x + size * unit[:dim] * move

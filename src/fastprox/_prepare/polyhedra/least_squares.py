@@ -6,7 +6,7 @@ Each answer is checked, and counts only with a wide margin. None or False leaves
 import numpy as np
 from scipy.optimize import nnls
 
-from fastprox._prepare.polyhedra.polyhedron import ROUNDING, THIN, Polyhedron
+from fastprox._prepare.polyhedra.polyhedron import OUT_OF_REACH, ROUNDING, THIN, Polyhedron
 from fastprox._validation.checks import Array, Mask
 
 # Beyond these sizes, dense least squares takes longer than the linear programs.
@@ -15,7 +15,6 @@ _MOST_ROWS = 2000
 _PLAIN = 1e-4  # the margin among unit normals, which is so wide that no tolerance could decide otherwise
 # A point that is found is inside each wall by one of these shares of the origin's distance from the furthest wall.
 _MARGINS = (2e-2, 2e-4)
-_OUT_OF_REACH = 1e15  # times that distance; a wall that is further still is left out
 _NOISE = 1e-14  # times that distance; a smaller coordinate is the rounding of a zero
 
 
@@ -48,7 +47,7 @@ def plain_point(polyhedron: Polyhedron, origin: Array | float) -> Array | None:
     with np.errstate(all="ignore"):
         errors /= lengths
         size = errors.max()
-        is_near = errors > -_OUT_OF_REACH * size
+        is_near = errors > -OUT_OF_REACH * size
     if not _PLAIN * abs(x / unit).max() < size < np.inf:
         return None
     is_equality = np.concatenate([polyhedron.lower == polyhedron.upper] * 2)

@@ -13,6 +13,7 @@ from fastprox._validation.checks import Array, Mask
 TYPICAL_BOUND = 1024.0
 ROUNDING = 4 * np.finfo(float).eps  # of the sum of a row's terms: the error of computing its value, or its bound
 THIN = 1e-12  # of that sum: a gap which a few thousand roundings can leave where none was meant
+OUT_OF_REACH = 1e15  # times the error to be corrected; a wall that is further still would only upset a solver
 _NEVER_NEGLECTED = 1e-9  # a distance that counts even far from the origin, where it is a tiny share of the terms
 _SCALING_PASSES = 8  # which are plenty, since each unit is then rounded to a power of two
 _EXTREME = 1e60  # the most that a bound counts for in scaling, so that the squares of units do not overflow
