@@ -42,6 +42,17 @@ def test_few_sites_leave_no_funnel(formula, family, shape):
     assert fit.stats.gradients < MOST_GRADIENTS
 
 
+@pytest.mark.parametrize("site", range(3))
+def test_effects_that_no_row_tells_of_leave_no_funnel(site):
+    data = sites(4, 600, 1500, site)
+    elsewhere = data["site"] != site
+    data["treated"] = 1.0 * (data["x"] > 0) * elsewhere
+    left_out = fp.Regression("count ~ x + z + (x | site) + (1 | person)", data, family="poisson", weights=elsewhere)
+    untreated = fp.Regression("y ~ x + near + (treated | site) + (1 | person)", data, priors={"sd": stats.expon()})
+    for model in (left_out, untreated):
+        assert factored.map_errors(model._joint, prepare(model).form.smooth.pilot)[-1] < 30  # a funnel has thousands
+
+
 @pytest.mark.parametrize("shape", [(3, 8, 16), (14, 15, 30)])
 def test_the_sds_of_sites_and_their_people_follow_quadrature(shape):
     data = sites(*shape)

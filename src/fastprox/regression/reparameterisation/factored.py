@@ -142,7 +142,11 @@ def _estimates(fit: Approximation, count: int, hessian: Array, slope: Array, mov
     end = fit.parts[count].start
     shared = np.hstack([fit.curvature.mixed[end:], dense(fit.curvature.by_effects[end:, :end])])
     response = fit.solve_among(later, shared)
-    unit = np.sqrt(np.diag(hessian))[:, None] + 1e-150
+    # The data may say nothing of an entry, such as the effect of a level that a refit leaves out. Its slope is then
+    # rounding, which a unit of its own size would magnify.
+    of_effects = [np.tile(np.diag(fit.precisions[at]), fit.model.blocks[at].levels) for at in range(count)]
+    prior = np.concatenate([np.diag(fit.prior_precision), *of_effects])
+    unit = np.sqrt(np.maximum(np.diag(hessian), _LEAST_INFORMATION * prior))[:, None] + 1e-150
     hessian = hessian - shared.T @ response
     values, vectors = np.linalg.eigh(hessian / unit / unit.T)
     is_known = values > _LEAST_INFORMATION
