@@ -11,8 +11,10 @@ from released import predicting_models, unsaved_coordinates
 from scipy import sparse, stats
 
 import fastprox as fp
+from fastprox._inference.plan import make_plan
 from fastprox._storage import archive
 from fastprox.regression.reparameterisation import fitting
+from fastprox.targets.prepared import prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastprox.ConvergenceWarning")
 FILES = Path(__file__).parents[1] / "format1"
@@ -62,6 +64,20 @@ def test_without_usable_coordinates_a_run_goes_on_from_its_points(monkeypatch, t
     archive.write(path, header, arrays)
     longer = fp.resume(with_another_pilot(monkeypatch, MODELS["crossed"]), fp.load(path), steps=1)
     np.testing.assert_allclose(longer.positions, run.positions, atol=1e-5)
+
+
+def test_a_fit_in_quite_other_coordinates_shows_no_jump_in_its_potential(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "_polar_pairs", lambda joint: np.array([[3, 2]]))
+        saved = fitted(model_of("gaussian", "x + (1 | g)"), ess=1000)
+    model = model_of("gaussian", "x + (1 | g)")
+    before = saved._statistics(False)["lp"]
+    longer = fp.resume(model, saved, ess=2000)
+    assert longer.converged
+    np.testing.assert_array_equal(longer.draws[:, : before.shape[1]], saved.draws)
+    frame = make_plan(prepare(model), longer.sampler, longer.tuning).frame
+    np.testing.assert_allclose(-longer._statistics(False)["lp"][0], frame.form.values(frame.enter(longer.draws[0])))
+    np.testing.assert_array_equal(saved._statistics(False)["lp"], before)
 
 
 def released_file(name):

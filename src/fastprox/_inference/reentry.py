@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastprox._engine.chains import Chains
+from fastprox._engine.chains import TRACE, Chains
 from fastprox._inference.plan import Plan, make_plan
 from fastprox._inference.runner import Runner
 from fastprox._inference.start import within_walls
@@ -120,7 +120,21 @@ def _tuned_again(prepared: Prepared, state: RunState, runner: Runner, keeps_draw
     entered = plan.frame.enter(_last_points(state))
     is_inside = np.isfinite(entered).all(axis=1) & plan.frame.form.is_finite_at(entered)
     positions[np.flatnonzero(is_inside)] = entered[is_inside]
-    return plan, replace(state, chains=state.chains.moved_to(positions))
+    state = replace(state, chains=state.chains.moved_to(positions))
+    return plan, _with_values_of(plan, state) if prepared.target.is_smooth else state
+
+
+def _with_values_of(plan: Plan, state: RunState) -> RunState:
+    """With V of the stored draws in the plan's coordinates. Its Jacobian is another, so the chains would seem to jump."""
+    state = state.trimmed()
+    if state.store is None or state.trace is None or not state.count:
+        return state
+    with serial_blas(), np.errstate(all="ignore"):
+        values = np.array([plan.frame.form.values(plan.frame.enter(draws)) for draws in state.store])
+    is_known = np.isfinite(values)  # a draw that was rounded onto a bound has no coordinates
+    trace = state.trace.copy()
+    trace[..., TRACE.index("value")] = np.where(is_known, values, np.median(values))
+    return replace(state, trace=trace)
 
 
 def _are_same(own: Mapping[str, NDArray], saved: Mapping[str, NDArray]) -> bool:
