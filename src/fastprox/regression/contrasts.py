@@ -40,7 +40,7 @@ _TRIAL_DRAWS = 4
 
 def contrast(scenarios: Scenarios, name: str, values: Any, by: Any, weights: Any, comparison: str) -> Estimates:
     compare, pattern = _COMPARISONS[checks.choice("comparison", comparison, _COMPARISONS)]
-    levels = levels_of(scenarios, name, values)
+    levels = checked_values(scenarios, name, values)
     sums, labels = scenarios.averaging(by, weights)
     means = scenarios.at_values(name, levels, sums)
     if comparison == "odds_ratio" and not ((means >= 0) & (means <= 1 + _ROUNDING)).all():
@@ -53,7 +53,7 @@ def contrast(scenarios: Scenarios, name: str, values: Any, by: Any, weights: Any
     return scenarios.labelled(found, [Label.of(name, [pattern.format(each, levels[0]) for each in levels[1:]])], labels)
 
 
-def levels_of(scenarios: Scenarios, name: str, values: Any) -> list[Any]:
+def checked_values(scenarios: Scenarios, name: str, values: Any) -> list[Any]:
     import pandas as pd
 
     column = scenarios.column(name)

@@ -259,7 +259,6 @@ def checked(result: Loo) -> Loo:
 def loo(model: Model, draws: Array, threads: int | None) -> Loo:
     """Cross-validate a model from its (chain, draw, dim) draws, a few rows at a time."""
     count = draws[..., 0].size
-    dim = draws.shape[2]
     if count < _FEWEST_DRAWS:
         raise ValueError(f"loo() needs at least {_FEWEST_DRAWS} draws, but this fit has {count}; sample again.")
     most = math.ceil(min(count / 5, 3 * math.sqrt(count / _efficiency(draws))))
@@ -272,9 +271,8 @@ def loo(model: Model, draws: Array, threads: int | None) -> Loo:
         terms[:, :most].sort(axis=1)
         return leave_one_out(terms, most)
 
-    found = np.hstack(
-        by_chunks(estimate, likelihoods(model, draws.reshape(count, dim), data), len(data), width, threads)
-    )
+    logs = likelihoods(model, draws.reshape(count, -1), data)
+    found = np.hstack(by_chunks(estimate, logs, len(data), width, threads))
     without, including, shape, spread = found[:, kind]
     shape[spread < _EQUAL] = -np.inf
     largest = min(LARGEST_K, 1 - 1 / math.log10(count))

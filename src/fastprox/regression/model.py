@@ -188,13 +188,17 @@ class EffectsBlock(NamedTuple):
         return range(self.scales.start, self.scales.start + self.q)
 
     @property
+    def correlations(self) -> range:
+        return range(self.sds.stop, self.scales.stop)
+
+    @property
     def pairs(self) -> list[tuple[int, int]]:
         return correlated_pairs(self.first)
 
     def correlation(self, x: Array) -> Array:
         """(..., q, q), for x of shape (..., dim)."""
         matrix = np.zeros((*x.shape[:-1], self.q, self.q)) + np.eye(self.q)
-        for at, (a, b) in enumerate(self.pairs, self.scales.start + self.q):
+        for at, (a, b) in enumerate(self.pairs, self.sds.stop):
             matrix[..., a, b] = matrix[..., b, a] = x[..., at]
         return matrix
 
@@ -245,8 +249,8 @@ class Layout:
         ends = np.tile([-np.inf, np.inf], (self.population, 1))
         ends[self.parameters] = np.reshape(self.family.parameter_supports(self.data.response), (-1, 2))
         for block in self.blocks:
-            ends[block.scales][: block.q, 0] = 0
-            ends[block.scales][block.q :] = -1, 1
+            ends[block.sds, 0] = 0
+            ends[block.correlations] = -1, 1
         return ends[:, 0], ends[:, 1]
 
     @cached_property
@@ -361,7 +365,7 @@ class Model(Layout):
 
     @property
     def centred(self) -> "Model":
-        """The same model with those sums for its effects. It is the one that is fitted.
+        """The model that is fitted, whose effects are the sums that `Priors.effect_centring` states the priors for.
 
         Where a column lies far from zero, the reported correlations are too near one to compute with.
         """
@@ -370,9 +374,8 @@ class Model(Layout):
         groupings: list[Grouping] = list(self.data.curves)
         for grouping, shift in list(zip(self.data.groupings, self.effect_shifts, strict=True))[len(groupings) :]:
             columns = len(grouping.first)
-            groupings.append(
-                replace(grouping, values=grouping.values @ unit_triangular_inverse(shift[:columns, :columns]))
-            )
+            values = grouping.values @ unit_triangular_inverse(shift[:columns, :columns])
+            groupings.append(replace(grouping, values=values))
         data = replace(self.data, groupings=tuple(groupings))
         return replace(self, data=data, priors=replace(self.priors, effect_centring={}))
 

@@ -95,11 +95,11 @@ def prior_text(model: Model, at: int) -> str:
 
 def _correlation_text(model: Model, at: int) -> str | None:
     for block in model.blocks:
-        for place, pair in enumerate(block.pairs, block.scales.start + block.q):
-            if place == at:
-                is_centred = any(block.scales.start + a in model.priors.effect_centring for a in pair)
-                law = f"LKJ({model.priors.correlation_shape:g})"
-                return f"{law}, for the sums above" if is_centred else law
+        if at in block.correlations:
+            pair = block.pairs[block.correlations.index(at)]
+            is_centred = any(block.sds[a] in model.priors.effect_centring for a in pair)
+            law = f"LKJ({model.priors.correlation_shape:g})"
+            return f"{law}, for the sums above" if is_centred else law
     return None
 
 

@@ -18,7 +18,7 @@ def prior_draws(model: Model, count: int, rng: np.random.Generator, bounds: tupl
     checks.fits_in_memory(f"{count} draws in {model.dim} dimensions", 3.0 * count * model.dim, "pass fewer draws")
     x = np.zeros((count, model.dim))
     laws = model.priors.laws
-    correlations = {at for block in model.blocks for at in range(block.sds.stop, block.scales.stop)}
+    correlations = {at for block in model.blocks for at in block.correlations}
 
     def draw(at: int, rows: Index) -> None:
         law = laws[at]

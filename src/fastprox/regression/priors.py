@@ -282,9 +282,7 @@ class Priors:
     def compile(self, dim: int, rounded: bool = False) -> Density:
         """With `rounded`, a Laplace law's |z| becomes sqrt(z^2 + 1/2), which has the same tails and no kink."""
         matrix, shift = self.standardiser
-        kinds = (
-            np.where(self._kinds == int(Kind.LAPLACE), int(Kind.ROUNDED_LAPLACE), self._kinds)
-            if rounded
-            else self._kinds
-        )
+        kinds = self._kinds
+        if rounded:
+            kinds = np.where(kinds == int(Kind.LAPLACE), int(Kind.ROUNDED_LAPLACE), kinds)
         return _joint.Priors(dim, matrix.compile(shift), kinds, self._shapes)

@@ -116,9 +116,8 @@ def held_out(model: Model, points: Array, data: Data, fitted: Array, rng: np.ran
     for number, is_unseen in unseen.items():
         block = model.blocks[number]
         noise = special().ndtri(_stratified(len(points), block.q, rng))
-        points[:, _places(model, number, is_unseen)] = np.tile(
-            scaled_effects(block, points, noise[:, None]), is_unseen.sum()
-        )
+        effects = scaled_effects(block, points, noise[:, None])
+        points[:, _places(model, number, is_unseen)] = np.tile(effects, is_unseen.sum())
     found = mean_likelihoods(model, points, data, threads)
     if model.family.has_predictor_per_level:  # a label's chance is never narrow
         return found
@@ -178,9 +177,8 @@ def _integrand(model: Model, points: Array, fitted: Array, unseen: dict[int, Mas
     with np.errstate(all="ignore"):
         for eta in mean + sd * special().ndtri(nodes[:, :1]), anchor + unit * np.sinh(reach * (2 * nodes[:, 1:] - 1)):
             distance = abs(eta - anchor)
-            log_near = np.where(
-                distance <= unit * math.sinh(reach), -np.log(2 * reach * np.hypot(unit, distance)), -np.inf
-            )
+            is_near = distance <= unit * math.sinh(reach)
+            log_near = np.where(is_near, -np.log(2 * reach * np.hypot(unit, distance)), -np.inf)
             log_normal = -0.5 * (((eta - mean) / sd) ** 2 + np.log(2 * np.pi * variance))
             predictors = np.stack([eta, *further], axis=1) if further else eta
             terms = model.family.log_probability(data.response, predictors, points[:, model.parameters])

@@ -27,11 +27,7 @@ from fastprox.regression.priors import Priors
 from fastprox.regression.provenance import checked_draws, has_likelihood_of
 from fastprox.regression.reparameterisation import recentring
 from fastprox.regression.reparameterisation.pilot import Pilot, arrays_of, with_arrays
-from fastprox.regression.reparameterisation.posterior import (
-    ReportedPosterior,
-    conditional_form,
-    pilot_of,
-)
+from fastprox.regression.reparameterisation.posterior import ReportedPosterior, conditional_form, pilot_of
 from fastprox.targets.target import Parameterisation, Target, as_points
 
 if TYPE_CHECKING:
@@ -132,11 +128,9 @@ class RegressionTarget(Target):
         if self._model.is_plain:
             return super().parameterise(saved)
         pilot, own = self._pilot_fit
-        if (
-            not saved
-            or saved is own.arrays
-            or all(np.array_equal(array, saved.get(name, ())) for name, array in own.arrays.items())
-        ):
+        if not saved or saved is own.arrays:
+            return own
+        if all(np.array_equal(array, saved.get(name, ())) for name, array in own.arrays.items()):
             return own
         earlier = with_arrays(pilot, saved)
         return own if earlier is None else self._parameterised_by(earlier)

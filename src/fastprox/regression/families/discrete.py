@@ -96,9 +96,8 @@ def _positive_negative_binomial_draws(rng: np.random.Generator, eta: Array, shap
     """As for a Poisson count, with the rate drawn given the time of the first event."""
     chance = rng.random(eta.shape) * exp(_log_positive_negative_binomial(eta, shape))
     spent = shape * np.expm1(-np.log1p(-chance) / shape)
-    return 1 + _poisson_draws(
-        rng, rng.standard_gamma(shape + 1, eta.shape) * (exp(eta) - spent).clip(0) / (shape + spent)
-    )
+    rate = rng.standard_gamma(shape + 1, eta.shape) * (exp(eta) - spent).clip(0) / (shape + spent)
+    return 1 + _poisson_draws(rng, rate)
 
 
 def _shape(support: Counts) -> Parameter:

@@ -108,8 +108,7 @@ class TracedFamily(Defined):
         """The traced log likelihood of each row of one of the `pieces`, given each formula's predictor."""
         side = UNCENSORED if response.censored is None else int(response.censored[0])
         function = self.definition._traceable(FUNCTION_FOR[side])
-        logs = function(response.y, etas[0], **self.keywords(response, parameters, etas[1:]))
-        return traced(logs)
+        return traced(function(response.y, etas[0], **self.keywords(response, parameters, etas[1:])))
 
     def derivatives(self, parts: Sequence[Response]) -> Program:
         """From (formulas, rows) predictors and the parameters, to each formula's first and second derivatives."""
@@ -177,10 +176,8 @@ class TracedFamily(Defined):
             trials = np.tile(best, (len(grid), 1))
             trials[:, at] = grid
             heeded = abs(misfit[rows]) <= np.median(abs(misfit[rows])) if is_robust and at == 0 else slice(None)
-            logs = (
-                self.log_probability(some, etas if self.modelled else etas[:, 0], trials)[:, heeded] @ weights[heeded]
-            )
-            logs -= (_STEPS / _STEP_SD) ** 2 / 2
+            by_row = self.log_probability(some, etas if self.modelled else etas[:, 0], trials)
+            logs = by_row[:, heeded] @ weights[heeded] - (_STEPS / _STEP_SD) ** 2 / 2
             if np.isfinite(logs).any():
                 best[at] = grid[np.where(np.isfinite(logs), logs, -np.inf).argmax()]
         return best

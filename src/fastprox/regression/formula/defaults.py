@@ -51,7 +51,7 @@ def default_priors(layout: Layout, sides: RightHandSides, matrices: Sequence[Any
         scales, additions = _sd_scales(group, grouping.values, response)
         laws += [Law("expon", 0, sizes[grouping.formula] * each) for each in scales] * layout.predictors
         laws += [None] * len(block.pairs)
-        effect_centring |= _copies(additions, range(block.scales.start, block.scales.start + block.q, len(scales)))
+        effect_centring |= _copies(additions, block.sds[:: len(scales)])
     return Priors(tuple(laws), fixed.centring, effect_centring)
 
 

@@ -98,10 +98,9 @@ class RightHandSides:
         for _, group in self.groups:
             if groups == "average" or _counts(group, groups):
                 terms += [each for each, _ in group.parts]
-        factors = [factor for each in terms for factor in each.factors.values()]
-        factors += [smooth.factor for _, smooth in self.smooths]
-        factors += [factor for each in self.offsets for factor in each]
-        names = [name for factor in factors for name in factor.expression.reads]
+        names = [name for each in terms for name in each.reads]
+        names += [name for _, smooth in self.smooths for name in smooth.factor.expression.reads]
+        names += [name for each in self.offsets for factor in each for name in factor.expression.reads]
         return list(dict.fromkeys(names + self.grouped_by(groups)))
 
     def grouped_by(self, groups: Groups) -> list[str]:
@@ -115,12 +114,7 @@ class RightHandSides:
         products += [(each.factor.expression, *(each.by.terms[0] if each.by else ())) for _, each in self.smooths]
         together = [{column for factor in term for column in factor.reads} for term in products]
         for _, group in self.groups:
-            slopes = {
-                column
-                for terms, _ in group.parts
-                for each in terms.factors.values()
-                for column in each.expression.reads
-            }
+            slopes = {column for terms, _ in group.parts for column in terms.reads}
             if name in slopes:
                 return False
             together.append({*group.factors, *slopes})

@@ -66,6 +66,11 @@ class FormulaTerms:
         return matrix
 
     @property
+    def reads(self) -> list[str]:
+        """The columns of the table that its factors read."""
+        return [name for factor in self.factors.values() for name in factor.expression.reads]
+
+    @property
     def columns_by_term(self) -> dict[str, list[str]]:
         """The names of each term's columns. The intercept is left out."""
         return {":".join(factors): columns for factors, columns in self.structure if factors}

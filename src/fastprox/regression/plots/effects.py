@@ -14,7 +14,7 @@ from fastprox._diagnostics.summary import interval_ends
 from fastprox._results.style import TEXT, add_legend, name_ticks, new_figure
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
-from fastprox.regression.contrasts import levels_of
+from fastprox.regression.contrasts import checked_values
 from fastprox.regression.formula.levels import factorize
 from fastprox.regression.formula.table import DATES, Table, check_kind, kind_of
 from fastprox.regression.plots.bins import is_whole
@@ -87,7 +87,7 @@ def _places(scenarios: Scenarios, fitted: Table | None, name: str, values: Any) 
     column = scenarios.column(name)
     is_number = column.spread is not None
     if values is not None:
-        given = levels_of(scenarios, name, values)
+        given = checked_values(scenarios, name, values)
         return (np.sort(checks.vector("values", given, len(given))), True) if is_number else (given, False)
     levels = column.levels
     if levels is None:

@@ -181,9 +181,8 @@ class Approximation:
         for index, block in enumerate(model.blocks):
             moments = np.zeros((count, block.q, block.q))
             if index in responses:
-                scores = times_each_level(self.precisions[index], responses[index]).reshape(
-                    block.levels, block.q, count
-                )
+                scores = times_each_level(self.precisions[index], responses[index])
+                scores = scores.reshape(block.levels, block.q, count)
                 moments = np.einsum("jak,jbk->kab", scores, scores)
             factors.append(moments.reshape(count, block.q**2))
             through_effects += factors[-1] @ self.covariances[index].ravel()

@@ -14,7 +14,7 @@ from fastprox.regression.reparameterisation.factored import factored_law
 from fastprox.regression.reparameterisation.solvers import compact, dense, diagonal_blocks, times_each_level
 
 # A crossed grouping of up to this many levels is turned, which takes a solve for each level and their square in each
-# gradient. With many more, that costs as much as the leaps that it saves. No one turn suits several effects a level.
+# gradient. With many more, that costs as much as the leaps that it saves. No rotation suits several effects a level.
 _MOST_TURNED = 64
 
 
@@ -161,9 +161,8 @@ def _integrate_nested(fit: Approximation, index: int, parents: dict[int, Index])
         information = _semidefinite(diagonal_blocks(rows, 0, part.start, levels, q))
         responses = fit.by_grouping(list(parents), solved)
     variance = fit.relative_variances(np.einsum("jaa->a", information), responses, q)
-    return GroupingInformation(
-        information, own, rows[:, : part.start] if rows is not None and index else None, variance
-    )
+    earlier = rows[:, : part.start] if rows is not None and index else None
+    return GroupingInformation(information, own, earlier, variance)
 
 
 def _crossed_law(fit: Approximation, index: int, known: GroupingInformation) -> tuple[GroupingLaw, Array]:

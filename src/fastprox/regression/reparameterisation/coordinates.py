@@ -179,7 +179,7 @@ class Chart(NamedTuple):
             parts = [coefficients, _enter_parameters(model, x[:, model.parameters])]
             for block, centring in zip(model.blocks, self.centrings, strict=True):
                 enter = _enter_covariance if centring is None else centring.enter
-                parts.append(enter(block, block.covariance(x), model.lower[block.scales][: block.q]))
+                parts.append(enter(block, block.covariance(x), model.lower[block.sds]))
             outer = np.hstack(parts)
             for at, ceiling in self.ceilings(model).items():
                 column = outer[:, at - model.population]
@@ -244,7 +244,7 @@ class Conditional(Coordinates):
         components = model.components
         for block, centring, component in zip(model.blocks, chart.centrings, components, strict=False):
             at = block.scales.start
-            lower = model.lower[block.scales][: block.q]
+            lower = model.lower[block.sds]
             if centring:
                 stage = centring.elliptic(stage, block)
             stage = _scales.Covariance(stage, at, at, component, block.first, lower, _jacobian_powers(block))

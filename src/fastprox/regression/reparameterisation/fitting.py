@@ -288,7 +288,7 @@ def _centring(model: Model, block: EffectsBlock, columns: Array) -> Centring | N
 
     Where slopes' columns lie far from zero, the data fix the covariance only about the columns' means.
     """
-    if not block.pairs or model.lower[block.scales][: block.q].any():
+    if not block.pairs or model.lower[block.sds].any():
         return None
     if not all(map(_suits_centring, model.priors.laws[block.scales])) or model.priors.correlation_shape > _NARROW_LKJ:
         return None
@@ -371,8 +371,7 @@ def _first_guess(problem: WeightedLeastSquares, prior_weight: float = 1.0) -> tu
     else:
         x[model.parameters] = _first_parameters(model, guess)
     for grouping, block in zip(joint.data.groupings, model.blocks, strict=True):
-        sds = slice(block.scales.start, block.scales.start + block.q)
-        x[sds] = lower[sds] + spread / 2 / np.tile(grouping.sizes, model.predictors)
+        x[block.sds] = lower[block.sds] + spread / 2 / np.tile(grouping.sizes, model.predictors)
     positive = [*model.unordered, *model.sds]
     x[positive] = np.fmin(x[positive], upper[positive] - _MARGIN * (upper - lower)[positive])
     return x, widths

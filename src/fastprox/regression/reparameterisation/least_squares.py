@@ -22,9 +22,8 @@ from fastprox.regression.reparameterisation.solvers import compact
 # once that exceeds _MOST_CANCELLATION, for up to _MOST_WHITENED coefficients.
 _MOST_CANCELLATION = 100
 _MOST_WHITENED = 5000
-_MOST_DENSE = (
-    200  # with up to this many effects, SciPy takes longer to make a sparse matrix than NumPy to use a dense one
-)
+# With up to this many effects, SciPy takes longer to make a sparse matrix than NumPy to use a dense one.
+_MOST_DENSE = 200
 
 
 class HessianBlocks(NamedTuple):
@@ -37,11 +36,9 @@ class HessianBlocks(NamedTuple):
 
     def times(self, factor: float) -> "HessianBlocks":
         """These blocks times a number. The model must have one linear predictor."""
+        by_coefficients = type(self.by_coefficients)(self.by_coefficients.array * factor)
         by_effects = None if self.by_effects is None else self.by_effects * factor
-        weight = Weights(self.weight.diagonal * factor)
-        return HessianBlocks(
-            type(self.by_coefficients)(self.by_coefficients.array * factor), self.mixed * factor, by_effects, weight
-        )
+        return HessianBlocks(by_coefficients, self.mixed * factor, by_effects, Weights(self.weight.diagonal * factor))
 
 
 class WeightedLeastSquares:
@@ -114,7 +111,7 @@ class WeightedLeastSquares:
     def _anchor(self) -> int:
         """The cutpoint that a prior bounds, if any; else the one nearest the median, which the data fix best."""
         model = self.model
-        response = self.model.data.response
+        response = model.data.response
         lower = model.lower[model.parameters]
         if np.isfinite(lower).any():
             anchor = int(np.argmax(np.isfinite(lower)))
@@ -300,11 +297,9 @@ class WeightedLeastSquares:
     @cached_property
     def _unit_blocks(self) -> tuple[Operator, Operator | None, Operator | None]:
         by_coefficients, mixed, by_effects, _ = self._unit_curvature
-        return (
-            (by_coefficients, None, None)
-            if by_effects is None
-            else (by_coefficients, Dense(mixed), compact(by_effects))
-        )
+        if by_effects is None:
+            return by_coefficients, None, None
+        return by_coefficients, Dense(mixed), compact(by_effects)
 
 
 def _for_each(predictors: int, matrix: Array) -> Any:

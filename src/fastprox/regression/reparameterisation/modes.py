@@ -67,8 +67,8 @@ def excess(model: Model, x: Array) -> Array:
 def starts_near_priors(joint: Joint, x: Array) -> list[Array]:
     """Points from which a search would find the other modes, if the fit x contradicts a prior."""
     model = joint.model
-    scales = excess(joint.model, x)
-    if model.log_concave or not scales.any():
+    scales = excess(model, x)
+    if not scales.any():
         return []
     near = x.copy()
     near[model.coefficients] -= (scales - np.sign(scales) / 2) * model.priors.bulk[1][model.coefficients]
@@ -79,7 +79,7 @@ def starts_near_priors(joint: Joint, x: Array) -> list[Array]:
         starts[0][at] = model.lower[at] + (x[at] ** power + misfit**2) ** (1 / power)
     for grouping, block in zip(joint.data.groupings, model.blocks, strict=True):
         starts.append(near.copy())
-        starts[-1][block.scales][: block.q] += misfit / np.tile(grouping.sizes, model.predictors)
+        starts[-1][block.sds] += misfit / np.tile(grouping.sizes, model.predictors)
     return [within_bounds(model, start, x) for start in starts]
 
 

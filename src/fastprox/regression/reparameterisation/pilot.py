@@ -25,7 +25,7 @@ _OF_SPARSE = ("data", "indices", "indptr")
 class Pilot:
     """`centre` is near the mode of u, and `curvature` is the Hessian there in `coordinates.outer`.
 
-    `other_modes` are points x at which the fit ended when it began near a prior that the data contradict.
+    `other_modes` are the points x at which the fit ended from its other starts.
     """
 
     coordinates: Conditional

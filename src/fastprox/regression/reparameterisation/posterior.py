@@ -87,9 +87,8 @@ class ConditionalPosterior(Smooth):
         outer = pilot.coordinates.outer
         self.log_concave = joint.model.log_concave and outer.start == outer.stop  # u is then linear in x
         laws = pilot.coordinates.laws
-        self.is_whitened = isinstance(laws.coefficients.basis, Dense) and all(
-            law.pivot is None for law in laws.groupings
-        )
+        has_contrasts = any(law.pivot is not None for law in laws.groupings)
+        self.is_whitened = isinstance(laws.coefficients.basis, Dense) and not has_contrasts
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_density"}

@@ -39,7 +39,7 @@ _SLACK = 1e-6  # ten times the solver's tolerance
 def check_priors(joint: Joint) -> None:
     """A flat prior on a scale needs a likelihood that falls fast enough as the scale grows."""
     model = joint.model
-    flat = joint.model.priors.flat
+    flat = model.priors.flat
     coefficients = int(flat[model.coefficients].sum())
     for at in model.unordered:
         if not flat[at] or model.upper[at] < np.inf:
@@ -53,7 +53,7 @@ def check_priors(joint: Joint) -> None:
             raise _improper(f"the data do not bound {model.names[at]!r} above. Give it a proper prior")
     for grouping, block in zip(joint.data.groupings, model.blocks, strict=True):
         spare = grouping.spare_levels(coefficients)
-        for at in range(block.scales.start, block.scales.start + block.q):
+        for at in block.sds:
             if flat[at] and spare < 2:
                 raise _improper(f"so few levels do not bound {model.names[at]!r} above. Give it a proper prior")
 
@@ -265,7 +265,7 @@ def check_noise(joint: Joint, x: Array) -> None:
     noise = x[model.parameters.start] ** (model.family.dispersion_power / 2)
     if noise <= max(_ROUNDING * size, _BESIDE_EFFECTS * abs(effects).max()):
         is_exact = abs(likelihood.predictor(joint.products(x))).max() <= _ROUNDING * size
-        raise _vanishing_noise(model, is_improper=is_exact and not _prior_stops_noise(joint.model))
+        raise _vanishing_noise(model, is_improper=is_exact and not _prior_stops_noise(model))
 
 
 def check_noise_is_held(pilot: Pilot, density: Density) -> None:
