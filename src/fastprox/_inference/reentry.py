@@ -125,7 +125,7 @@ def _tuned_again(prepared: Prepared, state: RunState, runner: Runner, keeps_draw
 
 
 def _with_values_of(plan: Plan, state: RunState) -> RunState:
-    """With V of the stored draws in the plan's coordinates. Its Jacobian is another, so the chains would seem to jump."""
+    """With V of the stored draws in the plan's coordinates. Under another Jacobian, the chains would seem to jump."""
     state = state.trimmed()
     if state.store is None or state.trace is None or not state.count:
         return state
