@@ -133,7 +133,7 @@ def _with_values_of(plan: Plan, state: RunState) -> RunState:
         values = np.array([plan.frame.form.values(plan.frame.enter(draws)) for draws in state.store])
     is_known = np.isfinite(values)  # a draw that was rounded onto a bound has no coordinates
     trace = state.trace.copy()
-    trace[..., TRACE.index("value")] = np.where(is_known, values, np.median(values))
+    trace[..., TRACE.index("value")] = np.where(is_known, values, np.median(values[is_known]))
     return replace(state, trace=trace)
 
 
