@@ -13,7 +13,7 @@ from fastprox.regression.model import Model
 from fastprox.regression.prior_density import log_prior_terms
 from fastprox.regression.prior_sampling import prior_draws
 from fastprox.regression.provenance import regression_of, sampled_target
-from fastprox.regression.target import PRIOR_DRAWS, RegressionTarget
+from fastprox.regression.target import PRIOR_DRAWS
 from fastprox.targets.composite import Composite
 from fastprox.targets.target import Target
 
@@ -35,38 +35,20 @@ def data_groups(
         return {}
     target, argument = given[0] if given else (None, asked[0] if asked else "log_likelihood")
     regression = regression_of(fit, target, argument)
-    with_priors = _with_priors(fit, prior, target, "prior"), _with_priors(fit, log_prior, target, "log_prior")
-    return _groups(regression, fit._stored("to_arviz()"), log_likelihood, predictive, *with_priors)
-
-
-def _with_priors(fit: Fit, option: bool | Target, other: Target | None, argument: str) -> Target | None:
-    """The target that was sampled, if `option` asks for it."""
-    if isinstance(option, Target):
-        return sampled_target(fit, option, argument)
-    check_switch(argument, option, "True, or for a loaded fit its target")
-    return sampled_target(fit, fit._state.source.target or other, argument) if option else None
-
-
-def _groups(
-    regression: RegressionTarget,
-    draws: Array,
-    log_likelihood: bool | Target | None,
-    predictive: bool | None,
-    prior: Target | None,
-    log_prior: Target | None,
-) -> dict[str, Any]:
-    """The last two arguments are the target that was sampled, or None to leave those groups out."""
+    with_prior = _with_priors(fit, prior, target, "prior")
+    with_log_prior = _with_priors(fit, log_prior, target, "log_prior")
+    draws = fit._stored("to_arviz()")
     model = regression._model
     groups = {}
     from_prior = None
     can_simulate = isinstance(regression.family, str) or "draw" in regression.family._functions
-    if log_prior is not None:
-        terms = log_prior_terms(model, draws, *_bounds(log_prior, model, "log_prior"))
+    if with_log_prior is not None:
+        terms = log_prior_terms(model, draws, *_bounds(with_log_prior, model, "log_prior"))
         population = [each for each in regression.variables or () if not each.is_effect]
         groups["log_prior"] = to_dataset(terms, model.names[: model.population], population)
-    if prior is not None:
+    if with_prior is not None:
         rng = generator(0)
-        points = prior_draws(model, PRIOR_DRAWS, rng, _bounds(prior, model, "prior"))[None]
+        points = prior_draws(model, PRIOR_DRAWS, rng, _bounds(with_prior, model, "prior"))[None]
         groups["prior"] = to_dataset(points, model.names, regression.variables)
         if predictive or (predictive is None and can_simulate and PRIOR_DRAWS * len(model.data) <= _MOST_UNASKED):
             from_prior = prediction.simulate(model, points, model.data, rng, model.outcome)
@@ -80,6 +62,14 @@ def _groups(
         simulated = prediction.simulate(model, draws, model.data, generator(0), model.outcome) if predictive else None
         groups |= outcome_groups(regression.outcome, model.observed, pointwise, simulated, from_prior)
     return groups
+
+
+def _with_priors(fit: Fit, option: bool | Target, other: Target | None, argument: str) -> Target | None:
+    """The target that was sampled, if `option` asks for it."""
+    if isinstance(option, Target):
+        return sampled_target(fit, option, argument)
+    check_switch(argument, option, "True, or for a loaded fit its target")
+    return sampled_target(fit, fit._state.source.target or other, argument) if option else None
 
 
 def outcome_groups(

@@ -8,10 +8,10 @@ import numpy as np
 
 from fastprox._validation import checks
 from fastprox._validation.variables import Variable
+from fastprox.regression.inputs import listed
 from fastprox.regression.model import Layout, unit_triangular_inverse
 from fastprox.regression.priors import Law, Priors, check_law
 
-_MOST_LISTED = 20  # keys in a message
 # Under a smaller shape, LKJ's law has mass at correlations that float64 cannot tell from one.
 _LEAST_CORRELATION_SHAPE = 0.4
 
@@ -103,10 +103,9 @@ def _spelled(key: Any, keys: Mapping[str, _Key]) -> str:
             f"coefficients, such as {own[0]!r}."
         )
     near = _near_misses(text, list(keys))
-    listed = ", ".join(map(repr, list(keys)[:_MOST_LISTED])) + (", ..." if len(keys) > _MOST_LISTED else "")
     guess = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
     raise ValueError(
-        f"priors has the key {key!r}, which is no quantity, term or class of this model; use {listed}.{guess}"
+        f"priors has the key {key!r}, which is no quantity, term or class of this model; use {listed(keys)}.{guess}"
     )
 
 

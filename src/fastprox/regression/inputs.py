@@ -1,6 +1,7 @@
 """Outcomes and other per-row arguments, which `GLM` and `Regression` read alike."""
 
 import itertools
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
@@ -78,6 +79,12 @@ def _not_a_side(value: Any, row: int) -> str:
     )
 
 
+def listed(items: Iterable[Any], most: int = 20) -> str:
+    """The first few, for a message."""
+    texts = list(map(repr, itertools.islice(items, most + 1)))
+    return ", ".join(texts[:most] + ["..."] * (len(texts) > most)) or "none"
+
+
 def check_switch(name: str, value: Any, meanings: str) -> None:
     """Accept only True, False, 1 and 0, since any text or list would otherwise count as True."""
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
@@ -116,22 +123,20 @@ def levels_of(name: str, y: Any, family: BaseFamily) -> tuple[Any, ...] | None:
         levels = seen if declared is None else [level for level in declared if level in set(seen)]
     else:
         levels = declared
-    listed = ", ".join(map(repr, levels[:5])) + (", ..." if len(levels) > 5 else "")
+    shown = listed(levels, 5)
     if not family.has_levels:
         if not is_text and set(levels) <= {0, 1}:  # True and 1 are successes, in whatever order they were declared
             return tuple(sorted(levels)) if len(levels) == 2 else None
         if len(levels) != 2:
             raise ValueError(
-                f"{name} has {len(levels)} levels ({listed}), but family={family.label} needs two levels; "
+                f"{name} has {len(levels)} levels ({shown}), but family={family.label} needs two levels; "
                 "pass a categorical with two, or family='ordinal' or 'categorical'."
             )
     elif not 2 <= len(levels) <= _MOST_LEVELS:
-        raise ValueError(
-            f"{name} has {len(levels)} levels ({listed}); family={family.label} needs 2 to {_MOST_LEVELS}."
-        )
+        raise ValueError(f"{name} has {len(levels)} levels ({shown}); family={family.label} needs 2 to {_MOST_LEVELS}.")
     if family.has_cutpoints and is_text and levels == sorted(levels) and not is_ordered(y):
         raise ValueError(
-            f"{name} holds text ({listed}) whose order is unknown, but family='ordinal' needs it; "
+            f"{name} holds text ({shown}) whose order is unknown, but family='ordinal' needs it; "
             "pass an ordered categorical, a Polars Enum or numbers."
         )
     return tuple(levels)
@@ -163,5 +168,5 @@ def coded(name: str, y: Any, levels: tuple[Any, ...]) -> Array:
     if (codes < 0).any():
         row = int(codes.argmin())
         found = "NaN" if values[row] != values[row] else repr(values[row])
-        raise ValueError(f"{name} is {found} at row {row}; it must be one of {', '.join(map(repr, levels[:10]))}.")
+        raise ValueError(f"{name} is {found} at row {row}; it must be one of {listed(levels)}.")
     return codes

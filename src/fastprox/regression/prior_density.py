@@ -15,7 +15,7 @@ def log_prior_terms(model: Model, draws: Array, lower: Array, upper: Array) -> A
     A term is the density of what its law is stated for, which may be a centred sum. A flat prior's is zero. Cutpoints,
     and correlations, share equally what belongs to them together. The varying effects' own laws are no part of it.
     """
-    x = recentring.centre(model, draws.reshape(-1, model.dim))
+    x = recentring.moved(model, draws.reshape(-1, model.dim), to_centred=True)
     values = model.priors.centred(x[:, : model.population].T)
     cutpoints = range(model.population)[model.parameters] if model.family.has_cutpoints else range(0)
     terms = np.zeros(values.shape)

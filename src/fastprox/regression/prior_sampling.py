@@ -40,7 +40,7 @@ def prior_draws(model: Model, count: int, rng: np.random.Generator, bounds: tupl
     for block in model.blocks:
         _draw_correlations(block, model.priors.correlation_shape, x, rng)
         x[:, block.effects] = scaled_effects(block, x, rng.standard_normal((count, block.levels, block.q)))
-    return recentring.uncentre(model, x)
+    return recentring.moved(model, x, to_centred=False)
 
 
 def _put_in_order(model: Model, x: Array, draw: Callable[[int, Index], None], order: list[int]) -> None:

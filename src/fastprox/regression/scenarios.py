@@ -22,6 +22,7 @@ from fastprox.regression.formula.levels import combinations_of, factorize
 from fastprox.regression.formula.sides import Groups
 from fastprox.regression.formula.specification import Column, Specification, per_row
 from fastprox.regression.formula.table import Table
+from fastprox.regression.inputs import listed
 from fastprox.regression.model import Data
 from fastprox.regression.prediction import RowSums
 from fastprox.regression.shifts import FEWEST_SHIFTS, interpolated_averages
@@ -187,8 +188,8 @@ class Scenarios:
         if not isinstance(name, str):
             raise TypeError(f"column is {name!r:.60}; pass the name of one column of the table.")
         if name not in self.columns:
-            listed = ", ".join(map(repr, list(self.columns)[:20])) or "none"
-            raise ValueError(f"column is {name!r:.60}, which is no predictor of this model; it has {listed}.")
+            known = listed(self.columns)
+            raise ValueError(f"column is {name!r:.60}, which is no predictor of this model; it has {known}.")
         if name not in self.specification.sides.reads(self.groups):
             raise ValueError(
                 f"{name!r} enters the model only through varying effects, which this value of groups leaves out; "
@@ -226,8 +227,7 @@ def checked_groups(groups: Any, specification: Specification) -> Groups:
     for name in groups:
         found = [own for own, factors in known.items() if name == own or sorted(name.split(":")) == factors]
         if not found:
-            listed = ", ".join(map(repr, known)) or "none"
-            raise ValueError(f"groups has {name!r:.60}, which is no grouping of this model; it has {listed}.")
+            raise ValueError(f"groups has {name!r:.60}, which is no grouping of this model; it has {listed(known)}.")
         chosen += found
     return chosen
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastprox._validation import tables
-from fastprox.regression.inputs import is_ordered
+from fastprox.regression.inputs import is_ordered, listed
 
 _NUMBER = numbers.Real | decimal.Decimal | np.bool_
 _EXACT = 2**53  # floats hold every whole number below it
@@ -91,8 +91,7 @@ class Table:
         return table
 
     def lacks(self, name: str) -> ColumnError:
-        listed = ", ".join(map(repr, self.names[:20])) + (", ..." if len(self.names) > 20 else "")
-        return ColumnError(f"{self.name} has no column {name!r}; its columns are {listed}.")
+        return ColumnError(f"{self.name} has no column {name!r}; its columns are {listed(self.names)}.")
 
     def _converted(self, name: str, column: Any) -> Any:
         import pandas as pd
@@ -197,7 +196,7 @@ def as_fitted(name: str, column: Any, template: Template) -> Any:
     if unseen.any():
         raise ColumnError(
             f"{name} is {column[unseen.argmax()]!r} in new_data, which has no place in the fitted order; it must be "
-            f"one of {', '.join(map(repr, template.order[:10]))}."
+            f"one of {listed(template.order)}."
         )
     return ordered
 

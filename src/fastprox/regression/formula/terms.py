@@ -16,6 +16,7 @@ from fastprox.regression.formula.expression import Expression
 from fastprox.regression.formula.levels import factorize, positions
 from fastprox.regression.formula.syntax import Term
 from fastprox.regression.formula.table import Table, is_time, kind_of
+from fastprox.regression.inputs import listed
 from fastprox.regression.model import Index
 
 # The design is built sparse once its indicator columns have more entries than this.
@@ -148,10 +149,9 @@ class FormulaTerms:
         levels = self.levels[name]
         places = positions(present, levels, coded.data)
         if (places < 0).any():
-            listed = ", ".join(map(repr, levels[:10])) + (", ..." if len(levels) > 10 else "")
             raise ValueError(
                 f"{name} is {present[places.argmin()]!r} in {table.name}, a level that the model has no coefficient "
-                f"for; its levels are {listed}."
+                f"for; its levels are {listed(levels)}."
             )
         return pd.Series(pd.Categorical.from_codes(places[codes], pd.Index(levels, object, tupleize_cols=False)))
 

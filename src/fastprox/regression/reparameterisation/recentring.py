@@ -21,7 +21,7 @@ class Recentred(Coordinates):
     inner: Conditional
 
     def enter(self, x: Array) -> Array:
-        return self.inner.enter(_moved(self.model, x, to_centred=True))
+        return self.inner.enter(moved(self.model, x, to_centred=True))
 
     def readout(self) -> Reported:
         stages = _stages(self.model, self.inner.stages, to_centred=False)
@@ -39,17 +39,10 @@ def density(model: Model, centred: Density) -> Density:
     return Reparameterised(centred, _stages(model, _scales.Given(model.dim), to_centred=True), _shared(model), 0)
 
 
-def uncentre(model: Model, x: Array) -> Array:
-    """The reported quantities, given the centred model's."""
-    return _moved(model, x, to_centred=False) if model.priors.effect_centring else x
-
-
-def centre(model: Model, x: Array) -> Array:
-    """The centred model's quantities, given the reported ones."""
-    return _moved(model, x, to_centred=True) if model.priors.effect_centring else x
-
-
-def _moved(model: Model, x: Array, to_centred: bool) -> Array:
+def moved(model: Model, x: Array, to_centred: bool) -> Array:
+    """The centred model's quantities given the reported ones, or the other way round."""
+    if not model.priors.effect_centring:
+        return x
     readout = Reported(model.dim, _stages(model, _scales.Given(model.dim), to_centred), _shared(model), 0)
     points = np.ascontiguousarray(x).reshape(-1, model.dim)
     return readout.of(points).reshape(np.shape(x))
