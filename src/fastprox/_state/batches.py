@@ -1,6 +1,7 @@
 """Effective sizes and agreement from batch means, which need no stored draws."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -65,6 +66,10 @@ class Batches:
         """The relative standard error of the effective sizes."""
         return error_of(len(self.done), len(self.done[0]))
 
+    @cached_property
+    def _sums(self) -> tuple[Array, Array, Array, Array]:
+        return batch_sums(self.done)
+
     def plus(self, batches: tuple[Array, ...]) -> Self:
         return type(self)(self.size, self.done + batches)
 
@@ -102,7 +107,7 @@ class Batches:
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and variance of all the draws."""
-        mean, between, within, _ = batch_sums(self.done)
+        mean, between, within, _ = self._sums
         return mean[0], within[0] / self.size + between[0]
 
     def are_coarse(self) -> Mask:
@@ -116,7 +121,7 @@ class Batches:
 
         `centre` is the point that the squares were taken about, where it may be far from the mean.
         """
-        mean, between, within, parts = batch_sums(self.done)
+        mean, between, within, parts = self._sums
         batches = len(self.done)
         chains = len(self.done[0])
         offset = 0 if centre is None else abs(mean[0] - centre)
