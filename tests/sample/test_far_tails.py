@@ -8,6 +8,9 @@ import fastprox as fp
 from bench.search import calibration, trial
 from bench.search.quadrature import Marginal
 from fastprox._inference.warmup import exploration
+from fastprox._native.points import evaluate_points
+from fastprox._numerics.operators import Diagonal
+from fastprox._prepare import geometry
 from fastprox.regression.glm import surrogate
 
 
@@ -90,6 +93,37 @@ def test_an_exponential_tail_gets_its_share_of_draws():
 def test_the_check_rejects_a_surrogate_that_merges_rare_events(monkeypatch):
     monkeypatch.setattr(surrogate, "_tail_errors", lambda X, merged, *terms: np.zeros(len(merged)))
     assert faults_over_seeds(events(3), 80)
+
+
+TWO_EVENTS = "tall", 9600021  # in 28,805 rows, of which 16 are distinct
+
+
+def overstatement(form, widths):
+    """The most by which a guide overstates V within 3.3 sds, under a map that warm-up has widened."""
+    laplace = geometry.laplace_map(form, geometry.mode(form))
+    form = form.mapped(laplace.before(np.zeros(2), Diagonal(widths)))
+    angles = np.arange(32) * np.pi / 16
+    rays = np.c_[np.cos(angles), np.sin(angles)]
+    points = (np.arange(0.15, 3.3, 0.3)[:, None, None] * rays).reshape(-1, 2)
+    errors = evaluate_points(form.compile(guided=True), points, False, True)[1] - form.evaluate(points)[1]
+    excess = 0.3 * (errors.reshape(-1, 32, 2) * rays).sum(axis=2).cumsum(axis=0)
+    values = form.values(points).reshape(-1, 32)
+    return excess[values < values.min() + 7].max()
+
+
+def largest_overstatement():
+    form = trial.make(*TWO_EVENTS)[0].build().form
+    return max(overstatement(form, np.array([width, 1])) for width in np.linspace(1, 2, 11))
+
+
+def test_a_guide_does_not_wall_off_the_flat_side_of_repeated_rows():
+    assert largest_overstatement() < 2 * surrogate._TAIL_ERROR
+    assert trial.run(*TWO_EVENTS).outcome == "right"
+
+
+def test_a_guide_judged_by_two_hermite_terms_would(monkeypatch):
+    monkeypatch.setattr(surrogate, "_INTEGRALS", surrogate._INTEGRALS * (np.arange(7) < 4))
+    assert largest_overstatement() > 2 * surrogate._TAIL_ERROR
 
 
 def test_the_check_rejects_draws_whose_spread_is_off_by_two_percent():

@@ -31,6 +31,8 @@ _SHARE = 0.3  # the merged rows may hold this share of the gradient's non-linear
 _NEGLIGIBLE = 0.001  # they may always hold this much of that variance
 _TOLERABLE = 0.02  # they may never hold more than this, which costs about two points of acceptance
 _RADIUS = 3.3  # errors are measured this many standard deviations out, at a row's 0.05% quantiles
+# What each Hermite term of a row's slope adds to V there.
+_INTEGRALS = hermite_e.hermevander(_RADIUS, len(_NODES))[0, 1:] / np.arange(1, len(_NODES) + 1)
 _TAIL_ERROR = 0.5  # the merged rows may err by this much in V there, which multiplies acceptance by exp(-0.5)
 # About this many rows are sampled from any set whose errors add up to _TAIL_ERROR.
 _SAMPLED = 8
@@ -116,13 +118,13 @@ def make_surrogate(design: Dense, likelihood: Likelihood, prior: Quadratic, map:
             return _linear_fit(likelihood.take(part), exact)
 
     fits = np.concatenate(parallel_map(fit, chunks(X, 1), None), axis=1)
-    lengths, slope, curvature, residual, cubic, quartic = fits
+    lengths, slope, curvature, residual, odd, even = fits
     if not np.isfinite(residual).all() or not lengths.max() <= _LARGEST:
         return None
     order = residual.argsort()
     missed = residual[order].cumsum()
     merged = order[: missed.searchsorted(min(max(_SHARE * missed[-1], _NEGLIGIBLE), _TOLERABLE))]
-    while (harmful := _tail_errors(whitened, merged, lengths, cubic, quartic) > _TAIL_ERROR).any():
+    while (harmful := _tail_errors(whitened, merged, lengths, odd, even) > _TAIL_ERROR).any():
         merged = merged[~harmful]
     kept = np.ones(len(X), bool)
     kept[merged] = False
@@ -148,30 +150,29 @@ def _linear_fit(likelihood: Likelihood, whitened: Array) -> Array:
     """Per row, the best linear fit to its slope under N(0, I), and what that misses.
 
     Returns six rows: the sd of the row's predictor; the fit's level and its gradient; the variance of the missed
-    gradient of V; and the third and fourth Hermite terms of the missed V, at _RADIUS such sds.
+    gradient of V; and the odd and even parts of the missed V, at _RADIUS such sds.
     """
     variance = np.einsum("ij,ij->i", whitened, whitened)
     sd = np.sqrt(variance)
     terms = _TO_HERMITE @ likelihood.slope(_NODES[:, None] * sd)
     missed = _FACTORIALS[2:] @ terms[2:] ** 2
-    cubic = terms[2] * ((_RADIUS**3 - 3 * _RADIUS) / 3)
-    quartic = terms[3] * ((_RADIUS**4 - 6 * _RADIUS**2 + 3) / 4)
-    return np.array([sd, terms[0], np.where(sd > 0, terms[1] / sd, 0), missed * variance, cubic * sd, quartic * sd])
+    odd = _INTEGRALS[2::2] @ terms[2::2]
+    even = _INTEGRALS[3::2] @ terms[3::2]
+    return np.array([sd, terms[0], np.where(sd > 0, terms[1] / sd, 0), missed * variance, odd * sd, even * sd])
 
 
-def _tail_errors(
-    X: NDArray[np.float32], merged: NDArray[np.intp], lengths: Array, cubic: Array, quartic: Array
-) -> Array:
+def _tail_errors(X: NDArray[np.float32], merged: NDArray[np.intp], lengths: Array, odd: Array, even: Array) -> Array:
     """By how much merging these rows overstates V, far out along each one's own direction, on the worse side.
 
     Only an excess traps chains: its pull gives them more energy on the way back than the true V accounts for.
 
     Rows that point the same way, as those of a group with rare events do, err together: the sum of their small
     errors turns an exponential tail into a normal one. At an angle t, a Hermite term of order k adds cos(t)^k
-    of itself. The sum is taken over a systematic sample of rows, chosen in proportion to their errors.
+    of itself, and each part is taken to fall as its first term does. The sum is taken over a systematic sample of rows,
+    chosen in proportion to their errors.
     """
     errors = np.zeros(len(merged))
-    sizes = abs(cubic[merged]) + abs(quartic[merged])
+    sizes = abs(odd[merged]) + abs(even[merged])
     share = _TAIL_ERROR / _SAMPLED
     if sizes.sum() <= _TAIL_ERROR:
         return errors
@@ -179,8 +180,8 @@ def _tail_errors(
     places = counts.nonzero()[0]
     sample = merged[places]
     weights = share * counts[places] / sizes[places]
-    odd_weights = np.float32(weights * cubic[sample])
-    even_weights = np.float32(weights * quartic[sample])
+    odd_weights = np.float32(weights * odd[sample])
+    even_weights = np.float32(weights * even[sample])
     norms = (lengths[:, None] + 1e-20).astype(np.float32)
     directions = X[sample] / norms[sample]
     block = max(1, _BLOCK // max(len(sample), X.shape[1]))
