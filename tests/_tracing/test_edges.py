@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import sparse, special
 from traces import value_and_gradient
 
 import fastprox as fp
@@ -13,6 +13,7 @@ from fastprox._tracing._instructions import Op
 INF, NAN, LOG2 = np.inf, np.nan, np.log(2)
 ROWS = np.arange(40.0)
 SOME_NAN = np.where(ROWS % 2, ROWS, NAN)
+NEIGHBOURS = sparse.csr_array(~np.eye(3, dtype=bool))
 
 # Each has a function, a point, the value there, and the gradient.
 CASES = {
@@ -122,6 +123,11 @@ TYPED = {
     "choose": lambda x: np.choose([0, 1, 0], [x > 0, x > 1]),
     "along an axis": lambda x: np.apply_along_axis(lambda row: row > 0, 0, x),
     "max": lambda x: np.max(x > 0),
+    "max from a first value": lambda x: np.max(x > 0, initial=0),
+    "a product": lambda x: np.multiply.reduce(x > -1),
+    "a sparse product": lambda x: NEIGHBOURS @ (x > 0),
+    "multi_dot": lambda x: np.linalg.multi_dot([x > -1, x[:, None] > x - 2, x > 0]),
+    "einsum with numbers": lambda x: np.einsum("ij,jk,k", x[:, None] > x - 2, x[:, None] < x + 2, x),
     "matmul": lambda x: (x > 0) @ (x > -1),
     "dot": lambda x: np.dot([True, True, True], x > 0),
     "einsum": lambda x: np.einsum("i,i,i", x > 0, x > -1, x < 9),
@@ -146,6 +152,10 @@ def test_a_result_has_numpy_s_type(name):
 
     points = np.random.default_rng(0).normal(0.5, 2, (20, 3))
     np.testing.assert_allclose(value_and_gradient(function, points)[0], [function(x) for x in points])
+
+
+def test_a_power_of_zero_is_a_constant():
+    assert fp.Potential(lambda x: x @ x * int(x[0] ** 0), dim=2).traced
 
 
 def test_a_stack_of_sides_shares_one_factorisation():

@@ -457,6 +457,8 @@ def _constant_or_slots(value: Any) -> NDArray[Any]:
 def holds_truth_values(value: Any) -> bool:
     if type(value) in _NUMBERS or type(value) is Traced:
         return getattr(value, "is_bool", False)
+    if hasattr(value, "tocoo"):
+        return value.dtype == bool
     return traced(value).is_bool if holds_traced(value) else np.asarray(value).dtype == bool
 
 

@@ -84,7 +84,7 @@ def _keeping_whole(function: Callable[..., Node]) -> Callable[..., Node]:
 
     def rounded(*operands: Node) -> Node:
         result = function(*operands)
-        if not result.is_stepped:
+        if not all(operand.is_stepped for operand in operands):
             return result
         whole = result.apply(Op.RINT)
         is_whole = less(absolute(result - whole), _LOGARITHMS_ERROR * absolute(whole))

@@ -17,10 +17,12 @@ _SHORT = 3  # sums of this many products are written out
 
 
 def _operand(value: Any) -> Any:
-    """A traced array if it depends on the input, and otherwise a plain or a sparse one."""
+    """A traced array of numbers if it depends on the input, and otherwise a plain or a sparse one."""
     if hasattr(value, "tocoo"):
         return value
-    return traced(value) if depends_on_input(value) else numbers(plain(value)).astype(float, copy=False)
+    if depends_on_input(value):
+        return Traced(traced(value).slots)
+    return numbers(plain(value)).astype(float, copy=False)
 
 
 def _handles_product(name: str, operands: slice = slice(2)) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -261,7 +263,7 @@ handles("numpy", "trace")(lambda a, *args, **options: total(traced(a).diagonal(*
 
 @handles("numpy.linalg", "multi_dot")
 def _multi_dot(arrays: Any) -> Any:
-    return matmul(arrays[0], _multi_dot(arrays[1:])) if len(arrays) > 1 else arrays[0]
+    return arrays[0] @ _multi_dot(arrays[1:]) if len(arrays) > 1 else traced(arrays[0])
 
 
 @handles("numpy.linalg", "matrix_power")

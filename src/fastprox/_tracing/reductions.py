@@ -59,7 +59,7 @@ def pairwise(name: str, a: Any, axis: Any = None, *, keepdims: bool = False, ini
     if not len(columns) and initial is None:
         return traced(getattr(np, name).reduce(np.zeros(array.shape), axis, keepdims=keepdims))
     terms = [*map(array.like, columns)] if len(columns) <= _FEW else _halved(name, array.like(columns))
-    result = terms.pop() if initial is None else traced(np.broadcast_to(initial, columns.shape[1]))
+    result = terms.pop() if initial is None else traced(np.broadcast_to(initial, columns.shape[1])).astype(array.dtype)
     while terms:
         result = ufunc(name, terms.pop(), result)
     return result.reshape(shape).copy()
@@ -165,6 +165,8 @@ def log_softmax(x: Any, axis: Any = None) -> Traced:
 @handles("ufunc", "reduce")
 def _reduce(function: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Traced:
     name = function.__name__
+    if name == "multiply":
+        return np.prod(a, axis, **options)
     if name in _ASSOCIATIVE:
         return pairwise(name, a, axis, **options)
     if name not in ("add", "logaddexp"):
