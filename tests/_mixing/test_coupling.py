@@ -259,3 +259,8 @@ def test_chains_that_are_slow_to_leave_their_start_are_bracketed():
 def test_too_few_chains_to_compare_are_not_estimated_to_have_mixed(sampler, chains):
     curve = coupled(normal(3), sampler, start=[5, 5, 5], chains=chains, steps=20)
     assert curve.mixing_time(0.25).estimate == math.inf
+
+
+def test_the_estimate_from_too_few_chains_is_the_upper_end_after_they_have_settled():
+    curve = coupled(normal(3), fp.MALA(0.02), start=[3, 3, 3], chains=7, steps=400)
+    np.testing.assert_array_equal(curve.estimate, curve.upper)

@@ -70,7 +70,7 @@ class Monitor:
         if not self.gaps:
             self.starts = chains.positions
         gap = Gap(1.0, 1.0, 0.0)  # too few chains to learn from give no sign that they have mixed
-        if self.discriminant is not None and len(chains) >= FEWEST:
+        if self.discriminant is not None:
             self.latest = self._describe(chains)
             gap = self.discriminant.gap(self.latest, self.risks[len(self.gaps)])
         share = 0.0

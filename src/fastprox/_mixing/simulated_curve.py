@@ -204,7 +204,7 @@ class CurveSimulation:
         unmoved = np.pad(self.monitor.unmoved[: len(gaps)], unexamined)
         if not self.problem.monotone:
             return np.maximum(found, unmoved), np.array([gap.estimate for gap in gaps])
-        estimate = falling_estimate(times, gaps)
+        estimate = np.ones(len(times)) if self.monitor.discriminant is None else falling_estimate(times, gaps)
         if self.lag is not None:
             error = self._lag_error()
             # Before the lag, the chains are no nearer to the limit than their own reference is.
