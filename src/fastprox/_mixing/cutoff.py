@@ -11,7 +11,7 @@ import numpy as np
 from fastprox._inference.loop import wants_result
 from fastprox._mixing.curve import TILDE, Mixing, report, theory_text
 from fastprox._mixing.mixing import mixing
-from fastprox._mixing.plot import plot_cutoff, plot_windows
+from fastprox._mixing.plot import goal_of, plot_cutoff, plot_windows
 from fastprox._mixing.saving import get_curve
 from fastprox._storage.record import Path, Record, require
 from fastprox._validation import checks
@@ -101,7 +101,7 @@ class Cutoff:
         for remark in dict.fromkeys(remark for window in windows for remark in window.remarks):
             sizes = [f"{size:,}" for size, window in zip(self.sizes, windows, strict=True) if remark in window.remarks]
             notes.append(remark if len(sizes) == len(windows) else f"Size {' and '.join(sizes)}. {remark}")
-        goal = " or ".join(dict.fromkeys(curve._goal for curve in self.curves)) or "the target"
+        goal = goal_of([curve._band for curve in self.curves])
         return report(f"Mixing to {goal} at eps = {self.eps:g}", rows, notes)
 
     def to_dataframe(self) -> "DataFrame":

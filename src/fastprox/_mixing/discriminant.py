@@ -12,6 +12,7 @@ from fastprox._validation.checks import Array
 # Each fold is counted with a set learned on all the folds before it, so that seven eighths of the draws count.
 _EDGES = (0, 1 / 8, 1 / 4, 1 / 2, 1)
 FEWEST = 8  # a sample needs this many draws to have one in its first fold
+FEWEST_GIVEN = 16  # a user's sample needs this many, since some are set aside to choose the features
 # Features are clipped at this many of the reference's standard deviations. One that is further out tells no more, and
 # would swamp the others.
 _CLIP = 12.0

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprox._mixing.curve import Mixing
-from fastprox._mixing.discriminant import Discriminant, share_risk
+from fastprox._mixing.discriminant import FEWEST_GIVEN, Discriminant, share_risk
 from fastprox._mixing.features import Features, Statistic, checked_statistics, with_statistics
 from fastprox._mixing.given import checked_reference
 from fastprox._mixing.reference import design_size
@@ -19,7 +19,6 @@ from fastprox.targets.prepared import prepare
 from fastprox.targets.target import Target, check_target
 from fastprox.theory._premises import why_not_log_concave, with_convexity_tested
 
-_FEWEST_CHAINS = 16  # this many leave two for design, and one for the discriminant's first fold
 _ORDER_POINTS = 4096  # the order along an axis is judged at this many points, and in this many of their coordinates
 _ORDER_COORDINATES = 64
 _ORDERED = 8.0  # an axis has an order once that shows at this many standard errors, which leaves room for shared points
@@ -143,9 +142,9 @@ def _checked_draws(draws: ArrayLike, target: Target | None) -> np.ndarray:
             "does along its first axis, and not along its second. Pass shape (chain, step, dim), which may be "
             "np.swapaxes(draws, 0, 1)."
         )
-    if chains.ndim != 3 or len(chains) < _FEWEST_CHAINS:
+    if chains.ndim != 3 or len(chains) < FEWEST_GIVEN:
         raise ValueError(
-            f"draws has shape {chains.shape}; pass shape (chain, step, dim), with at least {_FEWEST_CHAINS} "
+            f"draws has shape {chains.shape}; pass shape (chain, step, dim), with at least {FEWEST_GIVEN} "
             "independent chains. Thousands give a sharp curve."
         )
     if target is not None and target.dim != chains.shape[2]:

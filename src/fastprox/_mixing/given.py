@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprox._diagnostics.effective_size import ess
+from fastprox._mixing.discriminant import FEWEST_GIVEN
 from fastprox._results import Fit
 from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array
@@ -14,7 +15,6 @@ from fastprox.targets import Target
 
 # Kept draws are this many autocorrelation times apart, which leaves an autoregression a correlation of 0.05.
 _SPACING = 1.5
-_FEWEST_DRAWS = 16  # this many leave two for design, and one for the discriminant's first fold
 _CORRELATED = 6.0  # successive draws count as correlated once that shows at this many standard errors
 
 
@@ -30,8 +30,8 @@ def checked_reference(
     reference: ArrayLike | Fit, dim: int, labels: tuple[str, ...] | None, target: Target | None
 ) -> GivenDraws:
     draws = reference_points(reference, labels, target)
-    if draws.shape[1] != dim or len(draws) < _FEWEST_DRAWS:
-        raise ValueError(f"reference has shape {draws.shape}; pass at least {_FEWEST_DRAWS} rows of length {dim}.")
+    if draws.shape[1] != dim or len(draws) < FEWEST_GIVEN:
+        raise ValueError(f"reference has shape {draws.shape}; pass at least {FEWEST_GIVEN} rows of length {dim}.")
     if isinstance(reference, Fit):
         note = (
             f"The reference is {len(draws):,} of your fit's draws, far enough apart to be nearly independent, so "

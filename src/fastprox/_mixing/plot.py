@@ -122,7 +122,7 @@ def plot_windows(
     ax: "Axes | None",
 ) -> "Figure":
     """The theory's window, the mixing time and the measured window against size, with bars for their brackets."""
-    figure, ax = _canvas(ax, "size", f"{unit} to {_goal(bands)}")
+    figure, ax = _canvas(ax, "size", f"{unit} to {goal_of(bands)}")
     order = np.argsort(sizes)
     places = np.array(sizes, dtype=float)[order]
     heights: list[float] = []
@@ -193,7 +193,7 @@ def _dashes(certified: bool) -> str:
     return "-" if certified else "--"
 
 
-def _goal(bands: Sequence[Band]) -> str:
+def goal_of(bands: Sequence[Band]) -> str:
     return " or ".join(dict.fromkeys(band.goal for band in bands)) or "the target"
 
 
@@ -216,7 +216,7 @@ def _canvas(ax: "Axes | None", x_label: str, y_label: str) -> "tuple[Figure, Axe
 
 
 def _distance_canvas(ax: "Axes | None", x_label: str, bands: Sequence[Band]) -> "tuple[Figure, Axes]":
-    figure, ax = _canvas(ax, x_label, f"total variation to {_goal(bands)}")
+    figure, ax = _canvas(ax, x_label, f"total variation to {goal_of(bands)}")
     ax.set_ylim(0, 1.02)
     ax.set_yticks(np.linspace(0, 1, 6))  # no distance is above 1, though a legend may need room there
     ax.spines["left"].set_bounds(0, 1)
