@@ -95,6 +95,17 @@ def test_too_few_draws_warn_and_are_not_converged(options):
     assert "NOT converged" in repr(fit) and "not converged" in str(fit.summary())
 
 
+def test_one_draw_of_each_chain_asks_for_more_and_does_not_blame_the_target():
+    with pytest.warns(fp.ConvergenceWarning, match="Raise draws"):
+        fp.sample(fp.Gaussian([0, 0]), draws=1, rng=0)
+
+
+def test_a_fit_in_place_of_its_tuning_is_named():
+    target = fp.Gaussian([0])
+    with pytest.raises(TypeError, match=r"tuning is a Fit; pass a Tuning, such as fit\.tuning"):
+        fp.sample(target, tuning=fp.sample(target, ess=100, rng=0))
+
+
 @pytest.mark.parametrize("chains", [32, 4096])
 def test_chains_still_on_their_way_are_not_converged(chains):
     with pytest.warns(fp.ConvergenceWarning):

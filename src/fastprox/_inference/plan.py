@@ -82,8 +82,6 @@ class Plan:
 
 def make_plan(prepared: Prepared, sampler: Sampler, tuning: Tuning | None = None, near: Array | None = None) -> Plan:
     """`near` has rows of points at which V is defined, at which any search can begin."""
-    if not isinstance(tuning, Tuning | None):
-        raise TypeError(f"tuning is a {type(tuning).__name__}; pass a Tuning, such as fit.tuning.")
     kind = TRANSITIONS[check_sampler(sampler).method]
     kind.check_gradient(prepared.form)
     if kind.searches(sampler, prepared.form):

@@ -251,7 +251,7 @@ class _Look:
         self.state = state
         self.batches = state.finished_batches()
         self.found = _assess(state)
-        self.are_separate = _is_warm(state) and bool(self.found.rhat.max() > _SEPARATE)
+        self.are_separate = state.count > 1 and _is_warm(state) and bool(self.found.rhat.max() > _SEPARATE)
         self.has_outliers = state.log_concave is not False and bool(self.found.kurtosis.max() > _KURTOSIS)
 
     @property

@@ -142,7 +142,12 @@ class Tuning:
 
 def matched(tuning: Tuning | None, names: tuple[str, ...] | None) -> Tuning | None:
     """With the rows of any labelled array in the order of a target's `names`, or else of the first one's labels."""
-    if not (labels := getattr(tuning, "_labels", None)) or tuning is None:
+    if tuning is None:
+        return None
+    if not isinstance(tuning, Tuning):
+        raise TypeError(f"tuning is a {type(tuning).__name__}; pass a Tuning, such as fit.tuning.")
+    labels = getattr(tuning, "_labels", None)
+    if not labels:
         return tuning
     arrays = {field: tables.Labelled(rows, getattr(tuning, field)) for field, rows in labels.items()}
     names = names or checks.names_of(*arrays.values())
