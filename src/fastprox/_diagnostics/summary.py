@@ -15,7 +15,7 @@ from fastprox._diagnostics.agreement import rhat_candidates, suitable_rhat
 from fastprox._diagnostics.effective_size import bulk_size, error_of_mean, tail_size
 from fastprox._diagnostics.names import short_names
 from fastprox._validation import checks
-from fastprox._validation.checks import Array, Mask, as_named_draws
+from fastprox._validation.checks import Array, Mask, as_draws
 
 _LARGEST_RHAT = 1.01  # this and the least ESS are the limits that Vehtari and others (2021) advise
 _SMALLEST_ESS = 400
@@ -223,7 +223,10 @@ def summarize(
     >>> summarize(np.random.default_rng(0).normal(size=(1024, 20, 1)), ["a"]).nested
     True
     """
-    array, labels = as_named_draws(draws, names)
+    array = as_draws(draws)
+    if array.ndim != 3:
+        raise ValueError(f"draws has shape {array.shape}; pass shape (chain, draw, dim).")
+    labels = checks.labels(names, array.shape[2])
     levels = interval_ends(probability)
 
     def describe(series: Series) -> list[Array]:

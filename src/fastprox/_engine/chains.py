@@ -71,6 +71,9 @@ class Chains:
         """The same chains with their records and counts at zero."""
         return altered(self.without_moments(), tally=_blank_tally(len(self)), counts=np.zeros(5, dtype=np.int64))
 
+    def restarted(self) -> Self:
+        return altered(self.cleared(), step=0)
+
     def without_moments(self) -> Self:
         return altered(self, moments=None, seen=0)
 

@@ -11,7 +11,7 @@ from fastprox._form.form import NormalForm
 from fastprox._native.readout import Chained, Clipped, Readout
 from fastprox._numerics.coordinates import AffineMap, Coordinates, Subspace
 from fastprox._numerics.operators import Dense, LowRank
-from fastprox._numerics.tuning import Tuning
+from fastprox._numerics.tuning import UNTUNED, Tuning
 from fastprox._prepare import geometry
 from fastprox._validation.checks import Array
 from fastprox.targets import Target
@@ -54,7 +54,7 @@ class Frame:
         last = self.changes[-1] if self.changes else None
         if isinstance(last, Subspace):
             map = AffineMap(last.leave(map.centre), LowRank(last.scale, last.basis, map.matrix.toarray()))
-        return Tuning().with_map(map)
+        return UNTUNED.with_map(map)
 
     @property
     def target(self) -> Target:

@@ -21,6 +21,7 @@ from fastprox._results import result_of
 from fastprox._state.run_state import RunState
 from fastprox._state.source import PROBES, Source
 from fastprox._storage.checkpoint import Checkpoint
+from fastprox._validation.records import altered
 from fastprox.errors import ConvergenceWarning, SamplingError
 
 _CARRY_A_RESULT = (KeyboardInterrupt, SamplingError, MemoryError, OSError, BrokenExecutor, CancelledError)
@@ -65,9 +66,10 @@ def _advanced(plan: Plan, state: RunState, runner: Runner, checkpoint: Checkpoin
             positions = plan.frame.leave(chains) if plan.frame.changes else chains.positions
             probes = positions[:PROBES].copy()
         is_held = plan.frame.target.fixed
-        state = replace(state, unvaried=tuple(index for index in state.fixed if not is_held[index]))
+        unvaried = tuple(index for index in state.fixed if not is_held[index])
         source = Source.of(plan.frame.prepared, probes, len(chains))
-        return replace(state, chains=chains, positions=positions, source=source, seconds=time.perf_counter() - began)
+        seconds = time.perf_counter() - began
+        return altered(state, chains=chains, positions=positions, source=source, seconds=seconds, unvaried=unvaried)
 
     length = state.goal.draws * state.thin if state.goal.draws else state.goal.steps
     runner.bar.restart("sample" if state.is_fit else "evolve", length, state.chains.step)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from fastprox._engine.engine import Engine
 from fastprox._inference.frame import Frame
 from fastprox._native.failures import DIVERGED, HOPELESS, KernelError
 from fastprox._native.threads import serial_blas, thread_count
-from fastprox._numerics.tuning import Tuning, matched
+from fastprox._numerics.tuning import UNTUNED, Tuning, matched
 from fastprox._prepare import geometry
 from fastprox._validation.checks import Array
 from fastprox._validation.records import altered
@@ -21,7 +21,6 @@ from fastprox.samplers.base import TRANSITIONS, Sampler, Transition, check_sampl
 from fastprox.targets.prepared import Prepared
 
 _SLOWEST = 1e6  # steps per effective draw; a default fit would then take four billion
-_UNTUNED = Tuning()
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +47,11 @@ class Plan:
         return max(4, math.ceil(steps))
 
     def using(self, **settings: Any) -> "Plan":
-        return replace(self, transition=self.transition.using(**settings))
+        return Plan(self.frame, self.transition.using(**settings))
 
     def with_tuning(self, **options: Any) -> "Plan":
         """For options of the tuning that leave its preconditioner as it is."""
-        return replace(self, transition=replace(self.transition, tuning=altered(self.transition.tuning, **options)))
+        return Plan(self.frame, altered(self.transition, tuning=altered(self.transition.tuning, **options)))
 
     @property
     def frozen_tuning(self) -> Tuning:
@@ -61,7 +60,7 @@ class Plan:
         counts = {name: getattr(used, name, None) for name in ("leaps", "sweeps")}
         return altered(self.transition.tuning, step_size=used.step_size, method=used.method, **counts)
 
-    def engine(self, threads: int | None = None) -> Engine:
+    def engine(self, threads: int) -> Engine:
         with serial_blas() if self.frame.changes else nullcontext():
             return Engine(self.transition.kernel(), self.frame.readout(), thread_count(threads))
 
@@ -92,8 +91,8 @@ def make_plan(prepared: Prepared, sampler: Sampler, tuning: Tuning | None = None
             "constraints, which it cannot know. Use Proximal() or Hamiltonian()."
         )
     with nullcontext() if tuning is None else serial_blas():
-        tuning = matched(tuning, prepared.target.labels) or _UNTUNED
+        tuning = matched(tuning, prepared.target.labels) or UNTUNED
         tuning.map_for(prepared.form.dim)  # which checks it, even for a sampler that has no use for it
-        usable = tuning if tuning.kind in kind.preconditioners else _UNTUNED
+        usable = tuning if tuning.kind in kind.preconditioners else UNTUNED
         frame = Frame.tuned(prepared, usable, reducible=kind.reducible)
         return Plan(frame, kind(sampler, frame.form, tuning).checked().completed())

@@ -66,7 +66,7 @@ def sample(
         Keep exactly this many per chain. If they fall short of `ess`, or the chains disagree,
         `converged` is False and a `ConvergenceWarning` says why.
     chains : int, optional
-        The default is 32, or fewer for an `ess` under 4,000, or the number of rows of `start`.
+        The default is the number of rows of `start`, or else 32; without `draws`, fewer for an `ess` under 4,000.
     warmup : int, optional
         Moves of warm-up. By default it ends when the chains agree.
     thin : int, optional

@@ -20,6 +20,7 @@ from fastprox._state.batches import Assessment, Batches, error_of, is_due_for_as
 from fastprox._state.run_state import UNFINISHED, RunState
 from fastprox._state.stats import Stats
 from fastprox._validation.checks import Array
+from fastprox._validation.records import altered
 from fastprox.errors import ConvergenceError
 from fastprox.samplers.base import TRANSITIONS
 
@@ -98,8 +99,7 @@ class UntilConverged:
         end = min(_next_pause(state) * state.batches.size, goal.draws or 2**62)
         least = goal.draws or math.ceil(goal.ess / len(state.chains))
         state = state.with_room(max(least, end), 1 if goal.draws else _SPARE)
-        state = state if state.shortfall == UNFINISHED else replace(state, shortfall=UNFINISHED)
-        return Leg(state, end * state.thin - state.chains.step)
+        return Leg(altered(state, shortfall=UNFINISHED), end * state.thin - state.chains.step)
 
     def _judged(self, state: RunState, is_last: bool) -> Leg | None:
         """None if the run should simply go on. A run that chooses its own length raises if it cannot converge."""
@@ -131,7 +131,7 @@ class UntilConverged:
             raise ConvergenceError(f"After {state.chains.step} steps {shortfall}. {cause}".strip())
         if cause and look.are_separate:
             shortfall = f"{shortfall}. {cause[:-1]}"
-        return Leg(replace(state, shortfall=shortfall), 0)
+        return Leg(altered(state, shortfall=shortfall), 0)
 
     @cached_property
     def _tails(self) -> list[Tail]:

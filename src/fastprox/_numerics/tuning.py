@@ -140,6 +140,9 @@ class Tuning:
         return AffineMap(centre, LowRank(scale, basis, self.stretch))
 
 
+UNTUNED = Tuning()
+
+
 def matched(tuning: Tuning | None, names: tuple[str, ...] | None) -> Tuning | None:
     """With the rows of any labelled array in the order of a target's `names`, or else of the first one's labels."""
     if tuning is None:

@@ -29,7 +29,7 @@ _PAIRS = 20  # that L-BFGS keeps, at the top of the usual range since gradients 
 _UPPER = np.tri(_PAIRS).T
 
 
-def find_mode(form: NormalForm, guess: Array | None = None) -> Array:
+def find_mode(form: NormalForm, guess: Array | None) -> Array:
     """A minimiser of V. Raises `ConvergenceError` if the target is improper."""
     with np.errstate(all="ignore"):
         try:
@@ -46,7 +46,7 @@ def find_mode(form: NormalForm, guess: Array | None = None) -> Array:
     return x
 
 
-def local_mode(form: NormalForm, guess: Array, until: Callable[[Array], bool] = lambda x: False) -> Array:
+def local_mode(form: NormalForm, guess: Array, until: Callable[[Array], bool]) -> Array:
     """Where a short search from `guess` ends. It may be no minimum. Raises if V falls all the way to infinity."""
     return _Search(form).run(guess, _LOCAL_ITERATIONS, until)
 

@@ -129,7 +129,7 @@ class RunState:
         assert self.warmup is not None
         return altered(
             self,
-            chains=altered(chains.cleared(), step=0),
+            chains=chains.restarted(),
             goal=altered(self.goal, restarts=self.goal.restarts - 1),
             batches=Batches.first(len(chains)),
             warmup=self.warmup.plus(Stats.of(self.chains)),

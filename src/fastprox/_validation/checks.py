@@ -221,25 +221,16 @@ def window_level(eps: Any) -> float:
     return result
 
 
-def as_draws(draws: Any, argument: str = "draws") -> NDArray:
+def as_draws(draws: Any) -> NDArray:
     """Return a real (chain, draw, ...) array, without copying one that already is."""
     if {"chain", "draw"} <= set(getattr(draws, "dims", ())):  # xarray's named axes, in any order
         draws = draws.transpose("chain", "draw", ...)
     ready = isinstance(draws, np.ndarray) and draws.dtype.kind in "biuf" and not np.ma.is_masked(draws)
-    array = np.asarray(draws) if ready else floats(argument, draws, copy=False)
+    array = np.asarray(draws) if ready else floats("draws", draws, copy=False)
     if array.ndim < 2:
         raise ValueError(
-            f"{argument} has shape {array.shape}; pass shape (chain, draw, ...), "
-            f"which for a single chain is {argument}[None]."
+            f"draws has shape {array.shape}; pass shape (chain, draw, ...), which for a single chain is draws[None]."
         )
     if array.size == 0:
-        raise ValueError(f"{argument} has shape {array.shape}, which holds nothing; pass at least one draw.")
+        raise ValueError(f"draws has shape {array.shape}, which holds nothing; pass at least one draw.")
     return array
-
-
-def as_named_draws(draws: ArrayLike, names: Iterable[object]) -> tuple[NDArray, tuple[str, ...]]:
-    """Return (chain, draw, dim) draws with their names."""
-    array = as_draws(draws)
-    if array.ndim != 3:
-        raise ValueError(f"draws has shape {array.shape}; pass shape (chain, draw, dim).")
-    return array, labels(names, array.shape[2])

@@ -14,6 +14,7 @@ from fastprox._numerics.tuning import Tuning
 from fastprox._prepare import geometry
 from fastprox._validation import checks
 from fastprox._validation.checks import Array
+from fastprox._validation.records import altered
 
 TRANSITIONS: dict[str, type["Transition"]] = {}  # by `Sampler.method`
 SAMPLERS: dict[str, type["Sampler"]] = {}  # by class name, as saved files have it
@@ -146,7 +147,7 @@ class Transition:
         return self.using(step_size=self.sampler.step_size or tuned or self.default_step())
 
     def using(self, **settings: Any) -> Self:
-        return replace(self, sampler=replace(self.sampler, **settings))
+        return altered(self, sampler=replace(self.sampler, **settings))
 
     def shortened(self, factor: float) -> Self:
         """With a smaller step, after this one has diverged."""

@@ -14,7 +14,7 @@ _TESTS = 20  # a chain is not called frozen before it has made this many proposa
 _CHANCE = 1e-3  # the chances of acceptance of a chain that can move add up to more than this
 
 
-def likely_cause(chains: Chains, cures: Cures, log_concave: bool | None = None) -> str:
+def likely_cause(chains: Chains, cures: Cures, log_concave: bool | None) -> str:
     accepted, tested, lost = chains.tally[:, [ACCEPTED, TESTED, LOST]].sum(axis=0)
     if lost > 0.3 * tested > 0:
         return f"The potential was NaN or infinite at {lost / tested:.0%} of the proposals. {cures.support}."

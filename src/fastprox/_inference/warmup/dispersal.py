@@ -16,7 +16,7 @@ from fastprox._inference.warmup.regions import NEGLIGIBLE
 from fastprox._inference.warmup.request import Request
 from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import Diagonal
-from fastprox._numerics.tuning import Tuning
+from fastprox._numerics.tuning import UNTUNED
 from fastprox._prepare import geometry
 from fastprox._prepare.convexity import is_locally_convex
 from fastprox._prepare.precision import check_gradient, check_precision, is_past_precision
@@ -317,7 +317,7 @@ def _both_ways(noise: Array, radii: tuple[int, ...]) -> Array:
 
 def _move_apart(form: NormalForm, chains: Chains, moves: int, leaps: int, request: Request) -> Window:
     """Each chain adapts a step size of its own, since a funnel's neck and its mouth share none."""
-    kernel = HamiltonianTransition(Hamiltonian(1.0, leaps=leaps), form, Tuning()).kernel()
+    kernel = HamiltonianTransition(Hamiltonian(1.0, leaps=leaps), form, UNTUNED).kernel()
     tally = chains.tally.copy()
     looks = []
     if chains.step == 0:

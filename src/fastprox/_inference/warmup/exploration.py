@@ -16,6 +16,7 @@ from fastprox._numerics.tuning import Tuning
 from fastprox._numerics.whitening import refit
 from fastprox._prepare.propriety import improper
 from fastprox._validation.checks import Array
+from fastprox._validation.records import altered
 from fastprox.errors import ConvergenceError
 from fastprox.samplers.hamiltonian import MOST_LEAPS, Hamiltonian, HamiltonianTransition
 
@@ -24,21 +25,29 @@ WARMUP_CHAINS = 32
 OWN_CHAINS = 16  # at least this many of them begin at our own starts and not the user's
 # The mean acceptance that the step aims at. The optimum for a normal law is 0.65, but a shorter step is safer in the
 # tails, and the more so where V is not convex.
-ACCEPTANCE, _CAUTIOUS_ACCEPTANCE = 0.8, 0.9
+_ACCEPTANCE = 0.8
+_CAUTIOUS_ACCEPTANCE = 0.9
 # Moves in a window. Eight of each chain whiten a near-normal law, and 1,024 whiten whatever can be whitened.
-_FIRST_WINDOW, _LAST_WINDOW = 8, 1024
+_FIRST_WINDOW = 8
+_LAST_WINDOW = 1024
 _MOST_LEAPS_TAKEN = 30_000  # by each chain, after which no new window opens
-SPLIT, _SPLIT_WINDOW = 0.8, 128  # only separate regions explain so large a disagreement in so long a window
-_STUCK, _STUCK_WINDOW = 0.01, 32  # a chain with a lower acceptance over such a window is in a region of another scale
+SPLIT = 0.8  # only separate regions explain so large a disagreement in a window of `_SPLIT_WINDOW` moves
+_SPLIT_WINDOW = 128
+_STUCK = 0.01  # a chain with a lower acceptance over `_STUCK_WINDOW` moves is in a region of another scale
+_STUCK_WINDOW = 32
 # A quarter turn makes draws independent. Short steps and rejections lose about a tenth of it.
-_PATH, _SHORTEST_PATH = 1.1 * math.pi / 2, 0.02
+_PATH = 1.1 * math.pi / 2
+_SHORTEST_PATH = 0.02
 _SETTLED = 0.45  # warm-up may end once a window changes the log of no scale by more than this
 _NEARLY_NORMAL = 0.05  # after so small a change, chains that began from the first whitening were as good as stationary
-_RUNAWAY, _LATE_WINDOW = 1e6, 256  # chains that are this many first sds out in so long a window have run off
+_RUNAWAY = 1e6  # chains that are this many first sds out, in a window of `_LATE_WINDOW` moves, have run off
+_LATE_WINDOW = 256
 # On mildly skewed log-gamma laws, 5 v^(1/4) leaps keep the 0.1% tail's correlation time under 2, where v is the
 # variance of the kick. On more skewed ones a fourth leap shortens it by only as much as it costs.
-_TAIL_LEAPS, _MOST_TAIL_LEAPS = 5, 3
+_TAIL_LEAPS = 5
+_MOST_TAIL_LEAPS = 3
 _WALLED_LEAPS = 48  # a whitened law that needs more has steep walls; the most skewed benchmark posterior takes half
+_WHITENED = Tuning(centre=0, scale=1)
 
 
 def adapted(step_size: float, acceptance: float, goal: float, look: int) -> float:
@@ -87,7 +96,7 @@ class Exploration:
     def __init__(self, form: NormalForm, starts: Starts, request: Request) -> None:
         self.form = form
         self.request = request
-        self.tuning = Tuning(centre=0, scale=1, convex=starts.convex, locally_convex=starts.locally_convex)
+        self.tuning = altered(_WHITENED, convex=starts.convex, locally_convex=starts.locally_convex)
         self.is_cautious = not (starts.convex or starts.locally_convex)
         self.chains = starts.chains
         self.map = self.last_map = self.first_map = starts.map
@@ -128,7 +137,11 @@ class Exploration:
         length = _FIRST_WINDOW
         while left > 0:
             length = int(left) if left < 3 * length else length
-            self.is_settled = self.run_window(length) if length >= _FIRST_WINDOW else bool(self._move(length))
+            if length < _FIRST_WINDOW:  # the user's warm-up is too short to whiten by, or to judge
+                self._move(length)
+                self.is_settled = True
+                break
+            self.is_settled = self.run_window(length)
             left -= length
             is_spent = length >= _LAST_WINDOW or self.leaps_taken > _MOST_LEAPS_TAKEN
             if moves is None and (self.is_settled or self.is_split or is_spent):
@@ -167,19 +180,21 @@ class Exploration:
         if not moves:
             return Window([])
         kernel = self.kernel()
-        goal = _CAUTIOUS_ACCEPTANCE if self.is_cautious else ACCEPTANCE
+        goal = _CAUTIOUS_ACCEPTANCE if self.is_cautious else _ACCEPTANCE
+        most_leaps = 4 * max(moves, self.window_length)  # long paths are wasted until the target is whitened
+        count = len(self.chains)
         looks = []
         for look, stride in enumerate(strides(moves)):
-            leaps = min(self.leaps, 4 * max(moves, self.window_length))  # long paths are wasted until it is whitened
+            leaps = min(self.leaps, most_leaps)
             kernel.set_path(self.frozen_step_size, leaps)
-            before = self.chains.tally[:, LOST].sum()
+            before = self.chains.tally
             self.chains = self.request.advance(kernel, self.chains, stride)
-            lost = (self.chains.tally[:, LOST].sum() - before) / (stride * len(self.chains))
+            lost = float((self.chains.tally[:, LOST] - before[:, LOST]).sum()) / (stride * count)
             # A path that leaves the domain is too long, whatever its step size.
-            acceptance = self.chains.tally[:, LATEST].sum() / len(self.chains) / (1 - 0.9 * lost)
+            acceptance = self.chains.tally[:, LATEST].sum() / count / (1 - 0.9 * lost)
             self.step_size = min(math.pi / 2, adapted(self.step_size, min(acceptance, 1), goal, look))
             self.path_share = min(1.0, adapted(self.path_share, 1 - lost, 0.5, look))
-            self.meets_walls |= self.window_length > 0 and bool(lost > 0.2)
+            self.meets_walls |= self.window_length > 0 and lost > 0.2
             self.leaps_taken += stride * leaps * (2 if self.is_cautious else 1)
             looks.append(self.chains)
         return Window(looks)

@@ -47,7 +47,7 @@ def warm_up(request: Request) -> WarmupResult:
     return WarmupResult(
         plan,
         request.tuning or plan.frozen_tuning,
-        replace(chains.cleared(), step=0),
+        chains.restarted(),
         plan.frame.leave(tuned.chains).mean(axis=0),
         replace(stats, seconds=time.perf_counter() - began),
         tuned.convex and request.prepared.log_concave,

@@ -12,7 +12,7 @@ from fastprox._inference.warmup.exploration import adapted
 from fastprox._inference.warmup.regions import Explored, explore_regions
 from fastprox._inference.warmup.request import Request, TunedChains
 from fastprox._inference.warmup.starts import choose_starts, given_points
-from fastprox._numerics.tuning import Tuning
+from fastprox._numerics.tuning import UNTUNED
 from fastprox._numerics.whitening import with_separate_rows
 from fastprox._prepare.convexity import is_refuted_at
 from fastprox._prepare.precision import check_precision
@@ -27,15 +27,17 @@ _ADJUSTMENTS = 8  # another sampler's step is adjusted this many times, each aft
 _LEAST_ACCEPTANCE = 0.65  # below this, the guide's rejections outweigh its cheap gradients
 # Below this acceptance one more guided leap pays, as it costs a tenth of a move. Such a posterior is skewed, and its
 # long side gains from a path that is longer by this share of a leap. Together they save a tenth of a fit on musk.
-_EASY_ACCEPTANCE, _FURTHER = 0.9, 0.3
+_EASY_ACCEPTANCE = 0.9
+_FURTHER = 0.3
 _LEAST_SHARE = 0.03  # of the tuned step. A point that asks for less is beside a wall, where no step is stable
 _DOUBLINGS = 7  # by then a chain has run 500 times its natural correlation time, and the stop rule takes over
 
 
 def tune(request: Request) -> TunedChains:
     sampler = request.sampler or Hamiltonian()
-    TRANSITIONS[sampler.method].check_gradient(request.prepared.form)
-    kind = type(TRANSITIONS[sampler.method](sampler, request.prepared.form, Tuning()).checked())
+    asked = TRANSITIONS[sampler.method](sampler, request.prepared.form, UNTUNED)
+    asked.check_gradient(asked.form)
+    kind = type(asked.checked())
     frame = Frame.of(request.prepared, reduced=kind.reducible)
     form = frame.form
     exploration, required, _, least_steps = _explore(frame, request)
@@ -47,7 +49,7 @@ def tune(request: Request) -> TunedChains:
     whitens = kind.takes_preconditioner(form)
     path = {"step_size": exploration.frozen_step_size, "leaps": exploration.leaps, "method": "hamiltonian"}
     convexity = {"convex": exploration.tuning.convex, "locally_convex": exploration.tuning.locally_convex}
-    tuning = altered(frame.as_tuning(map) if whitens else Tuning(), **convexity, **path)
+    tuning = altered(frame.as_tuning(map) if whitens else UNTUNED, **convexity, **path)
     try:
         tuning.map_for(request.prepared.form.dim)
     except ValueError:  # the map is singular to rounding, which is no fault of a user's tuning
@@ -131,11 +133,13 @@ def _adapt_step(tuned: TunedChains, request: Request) -> TunedChains:
     """A step size that suits a whitened target, for a sampler other than the one that explored."""
     step = tuned.plan.transition.whitened_step()
     goal = tuned.plan.transition.acceptance_goal
+    if goal is None:
+        return tuned._replace(plan=tuned.plan.using(step_size=step))
     chains = tuned.chains
-    for adjustment in range(0 if goal is None else _ADJUSTMENTS):
+    for adjustment in range(_ADJUSTMENTS):
         chains, acceptance = _trial(tuned.plan.using(step_size=step).transition.kernel(), chains, request)
         # A trial knows the acceptance twice as well as one move does, so it earns twice the gain.
-        step = min(16.0, adapted(step, 2 * acceptance, 2 * (goal or 0), adjustment))
+        step = min(16.0, adapted(step, 2 * acceptance, 2 * goal, adjustment))
     return tuned._replace(plan=tuned.plan.using(step_size=step), chains=chains)
 
 

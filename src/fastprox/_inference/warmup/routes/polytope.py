@@ -16,7 +16,7 @@ from fastprox._inference.warmup.request import Request, TunedChains
 from fastprox._inference.warmup.starts import given_points, spread_points
 from fastprox._numerics.limits import EIGEN_LIMIT
 from fastprox._numerics.operators import Dense
-from fastprox._numerics.tuning import Tuning
+from fastprox._numerics.tuning import UNTUNED
 from fastprox._prepare import geometry
 from fastprox._validation.checks import Array
 from fastprox.samplers.hamiltonian import HamiltonianTransition
@@ -43,7 +43,7 @@ def tune(request: Request) -> TunedChains | None:
     length = _FIRST_WINDOW
     while True:
         rounded = form.mapped(map)
-        kernel = HamiltonianTransition(billiards, rounded, Tuning()).kernel()
+        kernel = HamiltonianTransition(billiards, rounded, UNTUNED).kernel()
         chains = chains.moved_to(within_walls(rounded, chains.positions, origin))
         chains, u = request.record(kernel, chains, length)
         mean = u.mean(axis=(0, 1))
