@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from laws import Quadrature
+from laws import Quadrature, assert_uniform
 from regressions import fitted
-from scipy import stats
+from scipy import special, stats
 
 import fastprox as fp
 from fastprox.regression.reparameterisation import factored
@@ -92,3 +92,44 @@ def test_a_factor_that_rounding_blurs_is_not_used():
     form = prepare(fp.Regression("y ~ x + z + (x | site) + (1 | person)", data, priors={"x": stats.halfnorm()})).form
     points = 1 + 1e-9 * np.random.default_rng(0).normal(size=(16, form.dim))
     assert np.ptp(form.evaluate(points)[0]) < 0.1
+
+
+def conditions(subjects, slopes_sd):
+    """Each subject has four rows in each of three conditions. In the first condition, the subjects do not differ."""
+    rng = np.random.default_rng(0)
+    subject, condition = np.divmod(np.arange(12 * subjects) // 4, 3)
+    eta = (condition > 0) * rng.normal(0, slopes_sd, (subjects, 3))[subject, condition]
+    data = {"subject": subject, "condition": np.array(["a", "b", "c"])[condition]}
+    return data | {"y": rng.normal(eta), "success": rng.logistic(eta) > 0}
+
+
+@pytest.mark.parametrize("slopes_sd", [0, 1])
+@pytest.mark.parametrize(("outcome", "family"), [("y", "gaussian"), ("success", "logistic")])
+def test_an_intercept_that_does_not_vary_beside_two_slopes_leaves_no_funnel(outcome, family, slopes_sd):
+    formula = f"{outcome} ~ condition + (condition | subject)"
+    fit = fitted(fp.Regression(formula, conditions(30, slopes_sd), family=family))
+    assert fit.converged
+    assert fit.stats.gradients < MOST_GRADIENTS
+
+
+def test_the_scales_of_an_intercept_and_two_slopes_follow_their_weighted_prior():
+    data = conditions(4, 1)
+    model = fp.Regression("y ~ 0 + (condition | subject)", data, noise_scale=1)
+    draws = fitted(model, chains=2048, draws=8).draws[:, -1]
+    prior = model.prior_draws(200_000, rng=1)
+    # Given the scales, each subject's three means are normal.
+    design = np.array([[1, 0, 0], [1, 1, 0], [1, 0, 1]])
+    covariances = design @ model._model.blocks[0].covariance(prior) @ design.T + np.eye(3) / 4
+    means = data["y"].reshape(4, 3, 4).mean(axis=2)
+    squares = np.trace(np.linalg.solve(covariances, (means.T @ means)[None]), axis1=1, axis2=2)
+    logs = -(squares + len(means) * np.linalg.slogdet(covariances)[1]) / 2
+
+    def assert_follows(weights):
+        assert 1 / (weights @ weights) > 10 * len(draws)  # so that the reference's own error is negligible
+        for at in range(6):
+            order = np.argsort(prior[:, at])
+            assert_uniform(np.interp(draws[:, at], prior[order, at], np.cumsum(weights[order])))
+
+    assert_follows(special.softmax(logs))
+    with pytest.raises(AssertionError):
+        assert_follows(special.softmax(logs / 2))

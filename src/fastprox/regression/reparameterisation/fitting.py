@@ -286,7 +286,9 @@ def _with_upper_sds(pilot: Pilot) -> Array | None:
 def _centring(model: Model, block: EffectsBlock, columns: Array) -> Centring | None:
     """How to state this grouping's covariance at centred columns, or None if that would not help.
 
-    Where slopes' columns lie far from zero, the data fix the covariance only about the columns' means.
+    Where slopes' columns lie far from zero, the data fix the covariance only about the columns' means. Only an
+    intercept's furthest slope is centred. The density has a pole where the reported intercept's sd vanishes, which
+    elliptic coordinates remove for one slope alone. With more, the pilot would fall into it.
     """
     if not block.pairs or model.lower[block.sds].any():
         return None
@@ -295,12 +297,14 @@ def _centring(model: Model, block: EffectsBlock, columns: Array) -> Centring | N
     values = np.tile(columns, block.q // columns.shape[1])
     means = values.mean(axis=0)
     sds = values.std(axis=0)
-    shift = np.eye(block.q)
     furthest = {}
     for pair, (a, b) in sorted(enumerate(block.pairs), key=lambda item: abs(means / sds)[item[1][1]]):
         if a == block.first[a] and (values[:, a] == 1).all() and abs(means[b]) > _OFF_CENTRE * sds[b] > 0:
-            shift[a, b] = -means[b]
             furthest[a] = pair
+    shift = np.eye(block.q)
+    for pair in furthest.values():
+        a, b = block.pairs[pair]
+        shift[a, b] = -means[b]
     return Centring(shift, tuple(furthest.values())) if furthest else None
 
 
