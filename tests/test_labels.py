@@ -123,6 +123,14 @@ def test_columns_that_nobody_named_are_taken_by_position():
     np.testing.assert_array_equal(model(FRAME.to_numpy()).predict(POINT, FRAME), model().predict(POINT))
 
 
+@pytest.mark.parametrize("l1", [pd.Series({"sum": 0, "gap": 3}), {"gap": 3}, [3, 0], pd.Series([3, 0])])
+def test_weights_are_matched_to_the_rows_of_a_labelled_l1_matrix(l1):
+    smooth = fp.Gaussian({"a": 0, "b": 0})
+    matrix = pd.DataFrame({"b": [-1, 1], "a": [1, 1]}, index=["gap", "sum"])
+    penalised = fp.Composite(smooth, l1=l1, l1_matrix=matrix)
+    assert penalised.potential([1, 2]) - smooth.potential([1, 2]) == pytest.approx(3)
+
+
 def test_a_dict_may_leave_out_what_has_a_default():
     assert fp.Composite(model(), lower={"b": 0, "c": None}).lower.tolist() == [-np.inf, 0, -np.inf]
     assert fp.Composite(model(FRAME.to_numpy()), upper={"x[2]": 1}).upper.tolist() == [np.inf, np.inf, 1]

@@ -18,7 +18,7 @@ from fastprox._numerics.coordinates import AffineMap
 from fastprox._numerics.operators import as_operator
 from fastprox._prepare import geometry
 from fastprox._prepare.conditioning import recentred
-from fastprox._validation import checks
+from fastprox._validation import checks, tables
 from fastprox._validation.checks import Array, Mask
 from fastprox.targets.target import Parameterisation, Target, as_points, check_target
 
@@ -307,6 +307,9 @@ def _check_penalty(l1: ArrayLike, l1_matrix: Any, dim: int, names: Any) -> tuple
             raise ValueError(
                 f"l1 has shape {np.shape(l1)} but l1_matrix has {matrix.shape[0]} rows; pass a number or one per row."
             )
+        table = tables.read(l1_matrix, names)
+        if table is not None and table.rows is not None:
+            l1 = checks.by_name("l1", l1, tuple(map(str, table.rows)), default=0)
         weights = checks.vector("l1", l1, matrix.shape[0])
     checks.require("l1", weights, weights >= 0, "a negative weight is not convex, so pass l1 >= 0")
     if l1_matrix is None:
