@@ -262,9 +262,10 @@ PREDICATES: dict[str, Callable[..., Node]] = {
 
 # What NumPy means by these when all their arguments are truth values.
 ON_TRUTH_VALUES: dict[str, Callable[..., Node]] = {
-    **dict.fromkeys(["add", "maximum", "bitwise_or", "logical_or"], maximum),
-    **dict.fromkeys(["multiply", "minimum", "bitwise_and", "logical_and"], mul),
+    **dict.fromkeys(["add", "maximum", "fmax", "bitwise_or", "logical_or"], maximum),
+    **dict.fromkeys(["multiply", "minimum", "fmin", "bitwise_and", "logical_and"], mul),
     **dict.fromkeys(["invert", "logical_not"], lambda x: 1.0 - x),
+    "absolute": absolute,
     "bitwise_xor": PREDICATES["not_equal"],
 }
 
