@@ -75,6 +75,13 @@ class InNumPyro:
     def normal(self):
         return fp.from_numpyro(lambda: self.numpyro.sample("x", self.laws.Normal(np.array([1e6 + 0.01, 0]), 1e-3)))
 
+    def ordered(self):
+        def model():
+            x = self.numpyro.sample("x", self.laws.Normal(np.zeros(2)))
+            self.numpyro.factor("order", pytest.importorskip("jax").numpy.where(x[0] > x[1], 0, -np.inf))
+
+        return fp.from_numpyro(model)
+
     def discrete(self):
         return fp.from_numpyro(lambda: self.numpyro.sample("k", self.laws.Poisson(3.0)))
 
@@ -130,6 +137,13 @@ class InPyMC:
 
     def events(self):
         return self.of(lambda pm: [pm.Deterministic(*each) for each in events(pm.Normal("mu"), pm.math).items()])
+
+    def ordered(self):
+        def build(pm):
+            x = pm.Normal("x", shape=2)
+            pm.Potential("order", pm.math.switch(x[0] > x[1], 0, -np.inf))
+
+        return self.of(build)
 
     def normal(self):
         return self.of(lambda pm: pm.Normal("x", np.array([1e6 + 0.01, 0]), 1e-3))
@@ -248,6 +262,13 @@ def test_an_untransformed_model_is_an_ordinary_potential_in_float64(library):
     assert scores([fit.draws], [1e6 + 0.01, stats.halfnorm.mean(scale=1e-3)]).max() < normal_limit(2)
     if isinstance(library, InNumPyro):
         assert pytest.importorskip("jax").numpy.ones(1).dtype == np.float32
+
+
+def test_an_untransformed_model_may_have_a_wall_through_the_origin(library):
+    fit = fp.sample(library.ordered(), rng=0)
+    assert fit.converged and fit.log_concave is None
+    assert scores([fit.draws], np.array([1, -1]) / np.sqrt(np.pi)).max() < normal_limit(2)
+    assert scores([fit.draws], np.zeros(2)).min() > normal_limit(2)  # the means without the wall
 
 
 @pytest.mark.parametrize(

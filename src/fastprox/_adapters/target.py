@@ -254,6 +254,7 @@ class ModelTarget(Target):
     _names: tuple[str, ...]
     _free: int  # the entries of the unobserved variables, which come first
     _fixed: Mask
+    _is_plain: bool  # it reports the model's own vector, though chains may measure that from another origin
 
     def __init__(self, model: Model) -> None:
         model.trace()
@@ -273,6 +274,7 @@ class ModelTarget(Target):
             variables.append(Variable(each.name, variables[-1].places.stop if variables else 0, each.axes))
         names = checks.labels([name for variable in variables for name in variable.names], int(columns.sum()))
         attributes = {"variables": tuple(variables), "_names": names, "dim": len(names), "_free": model.free_size}
+        attributes["_is_plain"] = is_plain
         attributes["_fixed"] = _constant_by_construction(model, points, reported)[columns]
         if is_plain and not points[0].any():
             super().__init__(model.form(names), **attributes)
@@ -289,7 +291,7 @@ class ModelTarget(Target):
 
     @property
     def log_concave(self) -> bool | None:
-        return False if self.coordinates else super().log_concave
+        return super().log_concave if self._is_plain else False
 
     @property
     def fixed(self) -> Mask:
