@@ -116,7 +116,7 @@ _SCALAR_RULES: dict[str, Rule] = {
 }
 
 
-def holds_everywhere(condition: Any, axis: Any = None) -> Any:
+def holds_everywhere(condition: Any, axis: Any) -> Any:
     """Failures are counted, since a sum runs in the same loop as the rest of the rows' work."""
     return reductions.total(~traced(condition).astype(bool), axis) == 0
 

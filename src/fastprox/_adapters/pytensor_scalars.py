@@ -13,7 +13,7 @@ import numpy as np
 
 from fastprox._tracing import elementwise
 from fastprox._tracing._instructions import Op
-from fastprox._tracing.elementwise import expit, less, softplus, where
+from fastprox._tracing.elementwise import expit, less, softplus, times, where
 from fastprox._tracing.graph import Node
 from fastprox._tracing.signs import is_positive
 from fastprox._tracing.stable import add, gammaln, is_at_most, is_equal, is_less, log, log1mexp, log1p, power, subtract
@@ -53,11 +53,6 @@ def _upper_gamma(shape: Node, x: Node) -> Node:
     return elementwise.FUNCTIONS["gammaincc"](shape, x)
 
 
-def _both(a: Node, b: Node) -> Node:
-    """Of truth values, which are finite, so that a constant zero decides."""
-    return a.apply(Op.TIMES, b)
-
-
 def _either(a: Node, b: Node) -> Node:
     if b.number is not None:
         a, b = b, a
@@ -88,8 +83,8 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "Log1p": log1p,
     "Log1mexp": log1mexp,
     "Softplus": softplus,
-    "XlogX": lambda x: x.apply(Op.TIMES, log(x)),
-    "XlogY0": lambda x, y: x.apply(Op.TIMES, log(y)),
+    "XlogX": lambda x: times(x, log(x)),
+    "XlogY0": lambda x, y: times(x, log(y)),
     "GammaLn": gammaln,
     "GammaIncC": _upper_gamma,
     "TriGamma": lambda x: x.apply(Op.TRIGAMMA),
@@ -103,7 +98,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
 
 # What these mean where the result is a truth value.
 ON_TRUTH_VALUES: dict[str, Callable[..., Node]] = {
-    **dict.fromkeys(["AND", "Mul", "Minimum"], partial(_chained, _both)),
+    **dict.fromkeys(["AND", "Mul", "Minimum"], partial(_chained, times)),
     **dict.fromkeys(["OR", "Add", "Maximum"], partial(_chained, _either)),
 }
 

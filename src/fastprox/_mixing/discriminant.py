@@ -65,10 +65,7 @@ class Discriminant:
         self.reference = Sample(self.standardised(reference))
 
     def gap(self, features: Array, risk: float) -> Gap:
-        """Compare (count, feature) rows with the reference.
-
-        The lower limit is too high with probability at most `risk`.
-        """
+        """Compare (count, feature) rows with the reference. The lower limit errs with probability at most `risk`."""
         sample = Sample(self.standardised(features))
         last = len(_EDGES) - 2
         counts = np.array([self._count(sample, np.s_[0:fold], np.s_[fold : fold + 1]) for fold in range(1, last + 1)])

@@ -147,10 +147,7 @@ class CurveSimulation:
             self._run_more_pairs()
 
     def _run_more_pairs(self) -> None:
-        """Run as many pairs again, if there are exact draws.
-
-        That narrows the margin where the pairs set the upper end.
-        """
+        """With exact draws, as many pairs again narrow the margin where the pairs set the upper end."""
         simulator = self.simulator
         more = None if self.pairs is None else known_reference(self.problem, None, simulator)
         if more is not None:

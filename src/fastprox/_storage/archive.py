@@ -46,15 +46,7 @@ class ArchiveError(ValueError):
 def write(path: str | os.PathLike[str], header: Mapping[str, Any], arrays: Mapping[str, ArrayLike]) -> None:
     """Write an archive so that `path` holds, at every moment, either the old file or the whole new one.
 
-    Parameters
-    ----------
-    path : path-like
-        Used as given. A killed process may leave a file ``.fastprox-*.partial`` beside it, which
-        is safe to delete.
-    header : dict
-        Anything that JSON holds; NumPy scalars count as numbers.
-    arrays : dict of array_like
-        Booleans or real numbers, in any layout.
+    The header holds JSON values and NumPy scalars, and the arrays hold booleans or real numbers.
     """
     members = {name: _storable(name, values) for name, values in arrays.items()}
     envelope = {"format": FORMAT, "version": VERSION, "arrays": list(members), "header": dict(header)}
@@ -88,14 +80,7 @@ def check_writable(name: str, path: str | os.PathLike[str]) -> Path:
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, NDArray]]:
-    """Return the header and the arrays that `write` was given.
-
-    Raises
-    ------
-    ArchiveError
-        If the file is truncated, corrupt, foreign or of a newer format. The arrays allocated never
-        exceed the file's own size.
-    """
+    """The header and the arrays that `write` was given. The arrays allocated never exceed the file's own size."""
     shown = repr(os.fspath(path))
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):

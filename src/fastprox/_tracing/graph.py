@@ -25,7 +25,7 @@ PLACE = (1 << PLACE_BITS) - 1
 # Reaching any of these takes a few seconds, and a gigabyte or two of memory at most.
 MOST_NODES = 300_000
 MOST_ENTRIES = 300_000_000
-MOST_STORED = 120_000_000
+MOST_STORED = 120_000_000  # this also keeps an instruction's indices within their 32 bits
 _COMMUTATIVE = frozenset([Op.ADD, Op.MUL, Op.TIMES, Op.MAXIMUM, Op.MINIMUM, Op.EQUAL])
 _MIRRORED = {Op.EXPIT: Op.EXPIT_COMPLEMENT, Op.EXPIT_COMPLEMENT: Op.EXPIT}
 PRODUCTS = frozenset([Op.MUL, Op.TIMES])

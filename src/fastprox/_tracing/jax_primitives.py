@@ -29,10 +29,10 @@ def _slotwise(function: Callable[..., Any], *arrays: Any) -> Any:
     return joined(lambda slots: function(*slots), arrays)
 
 
-def _stable(on_numbers: Callable[..., Any], on_nodes: Callable[..., Node], is_bool: bool = False) -> Callable[..., Any]:
+def _stable(on_numbers: Callable[..., Any], on_nodes: Callable[..., Node]) -> Callable[..., Any]:
     def function(*operands: Any) -> Any:
         if any(isinstance(operand, Traced) for operand in operands):
-            return apply(on_nodes, *operands, is_bool=is_bool)
+            return apply(on_nodes, *operands)
         return on_numbers(*operands)
 
     return function

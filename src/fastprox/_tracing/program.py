@@ -19,7 +19,6 @@ from fastprox._tracing.sums import taken_apart
 from fastprox._validation.checks import Array
 
 MOST_KEPT = 2**24  # numbers that a chain holds at once; a vector of eight chains then takes a gigabyte
-MOST_DATA = 2**30  # an instruction's indices have 32 bits
 _FIELDS = 16  # of an `Instruction`
 _UNUSED = (0, 0, 0)
 
@@ -104,7 +103,6 @@ class _Table:
             self.starts[id(array)] = self.length
             self.parts.append(array)
             self.length += array.size
-            check_size("numbers of data", self.length, MOST_DATA)
         return self.starts[id(array)]
 
     def joined(self) -> NDArray:
