@@ -133,3 +133,16 @@ def test_the_scales_of_an_intercept_and_two_slopes_follow_their_weighted_prior()
     assert_follows(special.softmax(logs))
     with pytest.raises(AssertionError):
         assert_follows(special.softmax(logs / 2))
+
+
+def test_an_effect_for_each_row_is_named_as_the_cause_and_has_a_cure():
+    rng = np.random.default_rng(0)
+    person, time = np.divmod(np.arange(600), 3)
+    data = {"person": person, "time": time, "y": rng.normal(rng.normal(size=200)[person] * time)}
+
+    def cure(terms):
+        return prepare(fp.Regression(f"y ~ time + ({terms} | person)", data)).form.smooth.cures.modes
+
+    assert "as many correlated effects" in cure("C(time)")
+    assert "as many correlated effects" not in cure("time")
+    assert fitted(fp.Regression("y ~ time + (C(time) || person)", data)).converged

@@ -36,6 +36,7 @@ _CURES = Cures(
     funnel=f"That is a narrow second mode or a very heavy tail. {_PRIORS}",
     stiffness="Leave out any sampler and tuning that you gave; else tighten the vaguest of the priors that "
     "print(model) shows",
+    improper="Tighten the vaguest of the priors that print(model) shows, and replace any flat one",
 )
 _CURES_OF_MISFITS = _CURES._replace(
     modes=f"The posterior may have a second mode. {MISFITS}",
@@ -51,6 +52,13 @@ def _cures(joint: Joint) -> Cures:
             f"s(x, k=2), or write terms without s(), until the model's {joint.model.dim} quantities are fewer than that"
         )
         return _CURES._replace(modes=cure, funnel=cure)
+    has_effect_per_row = any(block.pairs and block.q * block.levels >= len(joint.data) for block in joint.model.blocks)
+    if joint.model.family.noise_can_vanish and has_effect_per_row:
+        cure = (
+            "A grouping has as many correlated effects as there are rows, so the data cannot tell them from the noise. "
+            "Let fewer terms vary by it, or leave them uncorrelated, as in (x || g)"
+        )
+        return _CURES._replace(modes=cure, funnel=cure, improper=cure)
     if joint.data.curves:
         cure = (
             "A smooth can have two modes, which take its waves for signal and for noise; lower its pieces, as in "
