@@ -72,7 +72,7 @@ class Family:
 
     The functions are plain NumPy, as for `Potential`, and work row by row: y, the linear predictor eta and each
     parameter are numbers or arrays of one length. Derivatives come from their trace. Nothing tells the units of eta,
-    so the model needs priors for its coefficients and sds.
+    so the model needs priors for its coefficients, and without an intercept for its sds too.
 
     Parameters
     ----------
