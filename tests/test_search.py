@@ -136,9 +136,10 @@ def test_a_fit_that_never_ends_is_slow(monkeypatch):
 
 @cache
 def slice_of(kind):
-    """Two kinds cost several times as much as the rest. Where slowness is fair, there is no point in waiting."""
+    """Three kinds cost several times as much as the rest. Where slowness is fair, there is no point in waiting."""
     seconds = 1 if kind == "mixtures" else trial.SECONDS
-    return [trial.run(kind, seed, seconds) for seed in range({"fields": 4, "likelihoods": 8}.get(kind, 16))]
+    count = {"fields": 4, "likelihoods": 8, "slopes": 4}.get(kind, 16)
+    return [trial.run(kind, seed, seconds) for seed in range(count)]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -188,22 +188,32 @@ class Multilevel:
             columns.append(Z)
         for group, terms, is_correlated in self.groupings:
             count = self.data[group].max() + 1
+            factor: list[list[Array]] = []  # the rows of the correlations' Cholesky factor
             for term in terms:
                 sd = found[f"sd({term}{level}|{group})"] = draw(self.priors(f"sd({term}|{group})"))
-                places = range(len(names), len(names) + count)
-                if is_correlated and term != terms[0]:
-                    # For two terms, LKJ's law is a symmetric beta law from -1 to 1.
-                    correlation = draw(Law("beta", 2, -1, (self.correlation_shape,) * 2))
-                    found[f"cor({terms[0]}{level},{term}{level}|{group})"] = correlation
-                    entries |= {(at, at - count): sd * correlation for at in places}
-                    sd = sd * np.sqrt(1 - correlation**2)
-                entries |= {(at, at): sd for at in places}
+                row = _lkj_row(draw, len(factor) if is_correlated else 0, len(terms), self.correlation_shape)
+                for other, earlier in zip(terms[: len(row) - 1], factor, strict=False):
+                    found[f"cor({other}{level},{term}{level}|{group})"] = sum(map(np.multiply, earlier, row))
+                factor.append(row)
+                for back, entry in enumerate(reversed(row)):
+                    entries |= {(at, at - back * count): sd * entry for at in range(len(names), len(names) + count)}
                 names += [f"{term}{level}|{group}[{member}]" for member in range(count)]
                 columns.append(self._column(term) * np.eye(count)[self.data[group]])
         root = np.zeros((len(names), len(names), len(sd)))
         for place, values in entries.items():
             root[place] = values
         return names, np.hstack(columns), root
+
+
+def _lkj_row(draw: Draw, index: int, size: int, shape: float) -> list[Array]:
+    """A row of the Cholesky factor of an LKJ matrix, whose partial correlations have symmetric beta laws."""
+    row = []
+    left = np.ones(1)
+    for column in range(index):
+        partial = draw(Law("beta", 2, -1, (shape + (size - 2 - column) / 2,) * 2))
+        row.append(left * partial)
+        left = left * np.sqrt(1 - partial**2)
+    return [*row, left]
 
 
 def _effects(draw: Draw, root: Array, gram: Array, pull: Array) -> tuple[Array, Array]:

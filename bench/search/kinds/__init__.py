@@ -20,6 +20,7 @@ from bench.search.kinds import (
     radials,
     regressions,
     shifts,
+    slopes,
     smooths,
     tails,
     tall,
@@ -32,6 +33,6 @@ _MODULES = (
     *(gaussians, fields, products, radials, potentials, traces, mixtures, near_normals),
     *(constraints, polytopes, processes, walls),
     *(glms, tall, wide, tails),
-    *(regressions, likelihoods, defaults, shifts, conflicts, clusters, groupings, smooths, curves),
+    *(regressions, likelihoods, defaults, shifts, conflicts, clusters, groupings, slopes, smooths, curves),
 )
 KINDS = {module.__name__.rpartition(".")[2]: module.problem for module in _MODULES}
