@@ -41,6 +41,16 @@ def test_poisson_counts_and_offsets_of_any_size(offset):
     np.testing.assert_allclose(fp.Composite(target, upper=1e4).mode(), target.mode(), atol=1e-9, rtol=0)
 
 
+@pytest.mark.parametrize("offset", [-5000, 5000])
+def test_a_constrained_poisson_mode_follows_its_offset(offset):
+    counts = np.array([20, 30])
+    mode = np.log(counts) - offset
+    target = fp.GLM(np.eye(2), counts, family="poisson", prior_scale=None, offset=offset)
+    row = -np.sign(offset) * np.array([3, 1])
+    wall = optimize.LinearConstraint(row, lb=row @ mode - 5)
+    np.testing.assert_allclose(fp.Composite(target, constraints=wall).mode(), mode, atol=1e-5, rtol=0)
+
+
 def test_an_l1_term_gives_the_lasso_with_exact_zeros():
     X, y = load_diabetes(return_X_y=True)
     target = fp.Composite(fp.GLM(X, y - y.mean(), family="gaussian", noise_scale=1, prior_scale=None), l1=100)

@@ -137,12 +137,13 @@ class GLMPosterior(Smooth):
         """An exponential overflows far out, so this is a point at which the linear predictors are near zero."""
         if self.likelihood.family.curvature_bound is not None:
             return None
-        if self.likelihood.offset is None or self.likelihood.offset.max(initial=0) < 100:
+        offset = self.likelihood.offset
+        if offset is None or not offset.size or abs(offset.max()) < 100:
             return np.zeros(self.dim)
         from scipy.sparse.linalg import lsqr
 
         with serial_blas():
-            return lsqr(self.design.array, -self.likelihood.offset, atol=1e-12, btol=1e-12, conlim=0)[0]
+            return lsqr(self.design.array, -offset, atol=1e-12, btol=1e-12, conlim=0)[0]
 
     def mapped(self, map: AffineMap) -> Smooth:
         """A dense map is multiplied into a dense X, which saves two products per gradient."""
