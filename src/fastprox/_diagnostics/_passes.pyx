@@ -4,12 +4,9 @@ from libc.string cimport memcpy
 
 import numpy as np
 
-from fastprox._diagnostics._lanes cimport load, positions, total
+from fastprox._native.simd.functions cimport normal_quantile
 from fastprox._native.simd.lanes cimport LANES, fill, fma, smaller, splat, vec
-
-
-cdef extern from "quantile.h" nogil:
-    vec normal_quantile "fp_normal_quantile"(vec below, vec above)
+from fastprox._native.simd.unaligned cimport load, positions, total
 
 
 cdef enum:

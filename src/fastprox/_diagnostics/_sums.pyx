@@ -4,8 +4,8 @@ from libc.string cimport memcpy
 
 import numpy as np
 
-from fastprox._diagnostics._lanes cimport total as sum_of_lanes
 from fastprox._native.simd.lanes cimport LANES, fma, splat, vec
+from fastprox._native.simd.unaligned cimport total as sum_of_lanes
 
 
 # The lanes hold neighbouring columns. `left` counts the columns from here to the end of the row.

@@ -7,5 +7,6 @@ cdef class Compiled:
 
     cdef const double* hold(self, array, Py_ssize_t length) except? NULL
     cdef const float* hold_singles(self, array, Py_ssize_t length) except? NULL
+    cdef const Py_ssize_t* hold_indices(self, numbers, Py_ssize_t length) except? NULL
     cdef const void* data_of(self, array, bytes format, Py_ssize_t length) except? NULL
     cdef void uses(self, Compiled part, Py_ssize_t rows, double calls) noexcept

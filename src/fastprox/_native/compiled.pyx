@@ -5,6 +5,8 @@ after group, `rows` vectors each: row j of group g is `block[g * rows + j]`.
 """
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, PyObject_GetBuffer
 
+import numpy as np
+
 from fastprox._native.simd cimport lanes
 
 LANES = lanes.LANES
@@ -34,6 +36,10 @@ cdef class Compiled:
 
     cdef const float* hold_singles(self, array, Py_ssize_t length) except? NULL:
         return <const float*>self.data_of(array, b"f", length)
+
+    cdef const Py_ssize_t* hold_indices(self, numbers, Py_ssize_t length) except? NULL:
+        """The same for integers of any width. They are checked as floats, since their format code varies by system."""
+        return <const Py_ssize_t*>self.hold(np.ascontiguousarray(numbers, np.intp).view(float), length)
 
     cdef const void* data_of(self, array, bytes format, Py_ssize_t length) except? NULL:
         cdef Py_buffer view

@@ -3,15 +3,8 @@ from libc.string cimport memcpy
 
 import numpy as np
 
+from fastprox._native.simd.functions cimport decay, exp_less, log1p_batch, log_batch, tail_batch
 from fastprox._native.simd.lanes cimport LANES, equal, fill, less, magnitude, smaller, splat, vec, where
-
-
-cdef extern from "normal_law.h" nogil:
-    void decay "fp_decay_batch"(vec* out, const vec* x, int n)
-    void exp_less "fp_exp_less_batch"(vec* out, const vec* x, const vec* less, int n)
-    void log1p "fp_log1p_batch"(vec* out, const vec* x, int n)
-    void log "fp_log_batch"(vec* out, const vec* x, int n)
-    void normal_tail "fp_tail_batch"(vec* scaled, vec* bell, const vec* s, int n)
 
 
 cdef enum:
@@ -89,7 +82,7 @@ cdef void expit_batch(const vec* x, vec* out) noexcept nogil:
 cdef void log_expit_batch(const vec* x, vec* out) noexcept nogil:
     cdef vec e[BATCH]
     decay(e, x, BATCH)
-    log1p(out, e, BATCH)
+    log1p_batch(out, e, BATCH)
     for k in range(BATCH):
         out[k] = smaller(x[k], splat(0)) - out[k]
 
@@ -99,7 +92,7 @@ cdef inline void tails(const vec* x, vec* scaled, vec* bell) noexcept nogil:
     cdef vec s[BATCH]
     for k in range(BATCH):
         s[k] = smaller(magnitude(x[k]), splat(1e200))
-    normal_tail(scaled, bell, s, BATCH)
+    tail_batch(scaled, bell, s, BATCH)
 
 
 cdef void ndtr_batch(const vec* x, vec* out) noexcept nogil:
@@ -117,7 +110,7 @@ cdef void log_ndtr_batch(const vec* x, vec* out) noexcept nogil:
     tails(x, scaled, bell)
     for k in range(BATCH):
         inner[k] = where(less(x[k], splat(0)), scaled[k], 1.0 - scaled[k] * bell[k])
-    log(out, inner, BATCH)
+    log_batch(out, inner, BATCH)
     for k in range(BATCH):
         lost = (1.0 - inner[k]) - scaled[k] * bell[k]  # the rounding error of 1 - Phi(-x)
         out[k] += where(less(x[k], splat(0)), -0.5 * x[k] * x[k], lost / inner[k])

@@ -3,10 +3,7 @@
 from libc.string cimport memcpy
 
 from fastprox._native.simd.lanes cimport LANES, lane_of, vec
-
-
-cdef extern from "unaligned.h" nogil:
-    void transpose "fp_transpose"(vec* to, Py_ssize_t to_stride, const vec* source, Py_ssize_t source_stride)
+from fastprox._native.simd.unaligned cimport transpose
 
 
 cdef enum:

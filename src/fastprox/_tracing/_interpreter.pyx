@@ -127,7 +127,7 @@ cdef class Routine(Compiled):
 
     def __call__(self, points):
         """The outputs for each row of `points`, a contiguous (n, dim) array."""
-        cdef Py_ssize_t slot, first, n = len(points)
+        cdef Py_ssize_t group, slot, first, n = len(points)
         results = np.empty((n, self.output_count))
         buffer = np.empty((self.dim + self.output_count + self.scratch) * LANES + 8)
         cdef Table given = table_of(points), found = table_of(results)
@@ -136,7 +136,8 @@ cdef class Routine(Compiled):
         cdef vec* tape = aligned(buffer)
         cdef vec* x = take(&tape, self.dim)
         cdef vec* out = take(&tape, self.output_count)
-        for first in range(0, n, <Py_ssize_t>LANES):
+        for group in range((n + LANES - 1) // LANES):
+            first = group * LANES
             for slot in range(LANES):
                 load_lane(x, slot, given, min(first + slot, n - 1))
             with nogil:

@@ -4,17 +4,15 @@ from libc.float cimport DBL_MIN
 from libc.math cimport INFINITY, M_LN2, M_PI, M_SQRT2, NAN
 
 from fastprox._native.simd cimport functions
-from fastprox._native.simd.functions cimport expm1, ndtri_exp, sincos
+from fastprox._native.simd.functions cimport expm1, log_batch, ndtri_exp, sincos, tail_batch
 from fastprox._native.simd.lanes cimport (
     LANES, at_most, equal, finite, flags, fma, keep, larger, less, magnitude, mask, root, smaller, splat, vec, where)
 
 
-cdef extern from "normal_law.h" nogil:
+cdef extern from "elementary.h" nogil:
     void decay_fraction "fp_decay_fraction"(vec* above, vec* below, const vec* x, int n)
     void exp_split "fp_exp_split"(vec* rounded, vec* rest, const vec* x, int n)
     vec power_of_two "fp_power_of_two"(vec rounded)
-    void normal_log "fp_log_batch"(vec* out, const vec* x, int n)
-    void normal_tail "fp_tail_batch"(vec* scaled, vec* bell, const vec* s, int n)
 
 
 cdef enum:
@@ -88,7 +86,7 @@ cdef inline vec log(vec x) noexcept nogil:
     cdef vec result
     if not are_normal(x):
         return functions.log(x)
-    normal_log(&result, &x, 1)
+    log_batch(&result, &x, 1)
     return result
 
 
@@ -235,10 +233,10 @@ cdef inline void normal_tails(vec* scaled, vec* bell, const vec* x, int n) noexc
     for k in range(n):
         sizes[k] = smaller(splat(1e200), magnitude(x[k]))
     if n == BATCH:
-        normal_tail(scaled, bell, sizes, BATCH)
+        tail_batch(scaled, bell, sizes, BATCH)
     else:
         for k in range(n):
-            normal_tail(scaled + k, bell + k, sizes + k, 1)
+            tail_batch(scaled + k, bell + k, sizes + k, 1)
 
 
 cdef inline vec ndtr(vec x, vec scaled, vec bell) noexcept nogil:

@@ -6,10 +6,7 @@ import numpy as np
 from fastprox._native.memory cimport aligned
 from fastprox._native.simd.functions cimport exp
 from fastprox._native.simd.lanes cimport LANES, fill, fma, smaller, splat, vec
-
-
-cdef extern from "unaligned.h" nogil:
-    vec load "fp_load"(const double* numbers)
+from fastprox._native.simd.unaligned cimport load
 
 
 cdef enum:

@@ -31,7 +31,7 @@ cdef class Priors(Density):
     def __init__(self, Py_ssize_t dim, Linear standardise, kinds, shapes):
         self.dim = dim
         self.standardise = standardise
-        self.kinds = <const Py_ssize_t*>self.hold(kinds.view(float), standardise.rows)
+        self.kinds = self.hold_indices(kinds, standardise.rows)
         self.shapes = <const Shapes*>self.hold(shapes, 4 * standardise.rows)
         self.cost = standardise.rows
         self.uses(standardise, standardise.rows, 2)
@@ -132,7 +132,7 @@ cdef class NormalEffects(Summand):
         cdef Py_ssize_t q = len(first)
         self.rest = rest
         self.dim = rest.dim
-        self.pattern = Pattern(q, <const Py_ssize_t*>self.hold(first.view(float), q))
+        self.pattern = Pattern(q, self.hold_indices(first, q))
         self.scales = scales
         self.effects = effects
         self.levels = levels

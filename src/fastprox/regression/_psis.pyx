@@ -8,14 +8,10 @@ from libc.float cimport DBL_EPSILON, DBL_MIN
 
 import numpy as np
 
-from fastprox._diagnostics._lanes cimport load, positions, total
 from fastprox._native.memory cimport aligned
-from fastprox._native.simd.functions cimport exp, expm1, log
+from fastprox._native.simd.functions cimport decay, exp, expm1, log
 from fastprox._native.simd.lanes cimport LANES, equal, fill, fma, keep, larger, less, mask, smaller, splat, vec, where
-
-
-cdef extern from "elementary.h" nogil:
-    void decay "fp_decay_batch"(vec* out, const vec* x, int n)
+from fastprox._native.simd.unaligned cimport load, positions, total
 
 
 cdef enum:

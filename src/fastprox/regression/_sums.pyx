@@ -6,11 +6,7 @@ import numpy as np
 from fastprox._native.linear cimport Product, multiply
 from fastprox._native.memory cimport aligned
 from fastprox._native.simd.lanes cimport LANES, fill, fma, splat, vec
-
-
-cdef extern from "unaligned.h" nogil:
-    vec load "fp_load"(const double* numbers)
-    void load_pairs "fp_load_pairs"(const double** sources, Py_ssize_t at, vec* first, vec* second)
+from fastprox._native.simd.unaligned cimport load, load_pairs
 
 
 cdef enum:

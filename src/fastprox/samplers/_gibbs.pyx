@@ -291,8 +291,8 @@ cdef class AdjustedGibbs(Gibbs):
 
     cdef Link link
     cdef const double* design
-    cdef const int64_t* starts
-    cdef const int64_t* places  # NULL for a dense design
+    cdef const Py_ssize_t* starts
+    cdef const Py_ssize_t* places  # NULL for a dense design
     cdef const double* curvature
     cdef Py_ssize_t n
 
@@ -303,8 +303,8 @@ cdef class AdjustedGibbs(Gibbs):
         self.curvature = self.hold(curvature, self.line_count)
         if hasattr(design, "indptr"):
             self.design = self.hold(design.data, link.rows)
-            self.places = <const int64_t*>self.hold(design.indices.view(float), link.rows)
-            self.starts = <const int64_t*>self.hold(design.indptr.view(float), self.line_count + 1)
+            self.places = self.hold_indices(design.indices, link.rows)
+            self.starts = self.hold_indices(design.indptr, self.line_count + 1)
         else:
             self.design = self.hold(design, self.line_count * link.rows)
         self.scratch += self.n + 3

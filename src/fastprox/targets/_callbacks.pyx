@@ -8,11 +8,11 @@ import numpy as np
 
 from fastprox.errors import SamplingError
 
-from fastprox._native.density cimport Density, Query
+from fastprox._native.density cimport Density, Query, finite_lanes, preset
 from fastprox._native.flat cimport from_points, registers_for, to_points
 from fastprox._native.memory cimport Table, load_lane, store_lane, table_of, take
 from fastprox._native.watch cimport FATAL_CODE, OK, STOPPED, UNWRITTEN, Watch, keep_error, spend
-from fastprox._native.simd.lanes cimport LANES, fill, finite, has, lane_of, mask, splat, vec, where
+from fastprox._native.simd.lanes cimport LANES, fill, has, lane_of, mask, splat, vec, where
 
 
 cdef extern from "pythread.h" nogil:  # Cython's own declarations ask for the GIL, which these do not need
@@ -42,26 +42,6 @@ def is_bad_point(values):
     return values.view(np.uint64) == BAD_BITS
 
 
-cdef const mask* worth_asking(const Query* query, Py_ssize_t dim, vec** scratch) noexcept nogil:
-    """User code sees neither idle lanes nor the NaN of a path that is already lost. Takes one row of scratch."""
-    cdef mask* asked = <mask*>take(scratch, query.groups)
-    cdef mask lanes
-    cdef Py_ssize_t g, j
-    for g in range(query.groups):
-        lanes = query.live[g]
-        for j in range(g * dim, g * dim + dim):
-            lanes &= finite(query.x[j])
-        asked[g] = lanes
-    return asked
-
-
-cdef void preset(const Query* query, Py_ssize_t dim) noexcept nogil:
-    if query.value:
-        fill(query.value, NAN, query.groups)
-    if query.gradient:
-        fill(query.gradient, NAN, query.groups * dim)
-
-
 cdef class PythonDensity(Density):
     """`function(x, value_wanted, gradient_wanted)` returns contiguous (n, 1) and (n, dim) arrays."""
 
@@ -75,10 +55,10 @@ cdef class PythonDensity(Density):
         self.needs_python = True
 
     cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
-        preset(query, self.dim)
+        preset(query, self.dim, NAN)
         with gil:
             try:
-                self.call(query, worth_asking(query, self.dim, &scratch))
+                self.call(query, finite_lanes(query, self.dim, &scratch))
             except BaseException as error:
                 return keep_error(query.watch, error)
         return OK
@@ -152,7 +132,7 @@ cdef class CDensity(Density):
 
     cdef int call(self, const Query* query, vec* scratch) noexcept nogil:
         cdef Py_ssize_t g, j, lane, d = self.dim, width = registers_for(d)
-        cdef const mask* asked = worth_asking(query, d, &scratch)
+        cdef const mask* asked = finite_lanes(query, d, &scratch)
         cdef vec* points = take(&scratch, LANES * width)
         cdef vec* slopes = take(&scratch, LANES * width)
         cdef vec value = splat(NAN)

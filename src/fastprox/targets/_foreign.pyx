@@ -3,11 +3,10 @@ from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.math cimport NAN
 from libc.string cimport memset
 
-from fastprox._native.density cimport Density, Query
+from fastprox._native.density cimport Density, Query, finite_lanes
 from fastprox._native.flat cimport flat_lanes, flat_scratch, flatten, unflatten
-from fastprox._native.memory cimport take
 from fastprox._native.watch cimport FATAL_CODE, spend
-from fastprox._native.simd.lanes cimport LANES, finite, has, mask, splat, vec, where
+from fastprox._native.simd.lanes cimport LANES, has, mask, splat, vec, where
 from fastprox.api cimport CAPSULE_NAME, VERSION, Block, Target
 
 from fastprox.targets._callbacks import BAD_POINT
@@ -64,7 +63,7 @@ cdef class Foreign(Density):
 
     cdef int evaluate(self, const Query* query, vec* scratch) noexcept nogil:
         cdef Py_ssize_t lane, d = self.dim, groups = query.groups, lanes = flat_lanes(groups)
-        cdef mask* asked = <mask*>take(&scratch, groups)
+        cdef const mask* asked = finite_lanes(query, d, &scratch)
         cdef double* x = <double*>scratch
         cdef double* value = x + d * lanes
         cdef double* gradient = value + lanes
@@ -85,13 +84,9 @@ cdef class Foreign(Density):
         return spend(query.watch, 1e5)  # its true cost is unknown, so look at the clock every time
 
 
-cdef bint gather(const Query* query, Py_ssize_t dim, mask* asked, double* x) noexcept nogil:
+cdef bint gather(const Query* query, Py_ssize_t dim, const mask* asked, double* x) noexcept nogil:
     """Flatten the points; false if none is worth asking. Idle and lost lanes repeat a sound one."""
-    cdef Py_ssize_t g, j, slot, sound = 0, slots = query.groups * LANES, lanes = flat_lanes(query.groups)
-    for g in range(query.groups):
-        asked[g] = query.live[g]
-        for j in range(dim):
-            asked[g] &= finite(query.x[g * dim + j])
+    cdef Py_ssize_t j, slot, sound = 0, slots = query.groups * LANES, lanes = flat_lanes(query.groups)
     while sound < slots and not has(asked, sound):
         sound += 1
     if sound == slots:

@@ -2,16 +2,11 @@
 import numpy as np
 
 from fastprox._native.simd cimport functions
-from fastprox._native.simd.functions cimport expm1, log, log1p
+from fastprox._native.simd.functions cimport decay, expm1, log, log1p, log1p_batch
 from fastprox._native.simd.lanes cimport fma, larger, less, splat, vec, where
 from fastprox._form._link cimport PLANE, TILE, Link
 
 from fastprox.regression.families._links import LogisticLink
-
-
-cdef extern from "links.h" nogil:
-    void decay "fp_decay_batch"(vec* out, const vec* x, int n)
-    void log1p_batch "fp_log1p_batch"(vec* out, const vec* x, int n)
 
 
 cdef enum:
@@ -207,10 +202,10 @@ cdef class OrdinalLink(Link):
         is_middle = (level > 0) & ~is_top
         self.outer = LogisticLink(a * is_top, a * ~is_top)
         self.inner = LogisticLink(a[is_middle], np.zeros(is_middle.sum()))
-        self.cutpoint = <const Py_ssize_t*>self.hold((level - is_top).view(float), self.rows)
-        self.middle = <const Py_ssize_t*>self.hold(np.flatnonzero(is_middle).view(float), self.inner.rows)
-        before = np.append(0, np.cumsum(is_middle)).astype(np.intp)
-        self.middle_before = <const Py_ssize_t*>self.hold(before.view(float), self.rows + 1)
+        self.cutpoint = self.hold_indices(level - is_top, self.rows)
+        self.middle = self.hold_indices(np.flatnonzero(is_middle), self.inner.rows)
+        before = np.append(0, np.cumsum(is_middle))
+        self.middle_before = self.hold_indices(before, self.rows + 1)
         self.totals = self.hold(np.bincount(level, a, levels).astype(float), levels)
         self.levels = levels
         self.cost = 2 * self.inner.rows + 5 * levels

@@ -1,5 +1,4 @@
 """A GLM's potential: per tile of rows, two matrix products around one pass of the link function."""
-from libc.stdint cimport int64_t
 
 from fastprox._native.compiled cimport Compiled
 from fastprox._native.density cimport Density, Query, lone_lane
@@ -22,7 +21,7 @@ cdef class EffectsDesign(Compiled):
     def __init__(self, index, values, Py_ssize_t bands=0):
         self.bands = bands
         _, self.rows, self.width = index.shape
-        self.index = <const Py_ssize_t*>self.hold(index.view(float), index.size)
+        self.index = self.hold_indices(index, index.size)
         self.values = self.hold(values, self.rows * self.width)
         self.cost = 0.4 * index.size
 
@@ -198,17 +197,17 @@ cdef class DenseLikelihood(Likelihood):
 
 
 cdef class SparseLikelihood(Likelihood):
-    """X is a checked CSR matrix with 64-bit indices."""
+    """X is a checked CSR matrix."""
 
     cdef const double* entries
-    cdef const int64_t* columns
-    cdef const int64_t* starts
+    cdef const Py_ssize_t* columns
+    cdef const Py_ssize_t* starts
 
     def __init__(self, prior, link, X, offset, effects=None):
         Likelihood.__init__(self, prior, link, offset, X.shape[1], 4 * X.nnz, effects)
         self.entries = self.hold(X.data, X.nnz)
-        self.columns = <const int64_t*>self.hold(X.indices.view(float), X.nnz)
-        self.starts = <const int64_t*>self.hold(X.indptr.view(float), self.rows + 1)
+        self.columns = self.hold_indices(X.indices, X.nnz)
+        self.starts = self.hold_indices(X.indptr, self.rows + 1)
 
     cdef void predict(self, Py_ssize_t first, Py_ssize_t rows, Py_ssize_t groups, int lone, const vec* x,
                       vec* eta) noexcept nogil:
@@ -228,7 +227,7 @@ cdef class SparseLikelihood(Likelihood):
     cdef void pull_back(self, Py_ssize_t first, Py_ssize_t rows, Py_ssize_t groups, int lone, const vec* slope,
                         vec* gradient) noexcept nogil:
         cdef const double* entries = self.entries
-        cdef const int64_t* columns = self.columns
+        cdef const Py_ssize_t* columns = self.columns
         cdef Py_ssize_t g, i, at
         cdef vec row_slope
         for g in range(groups):

@@ -4,6 +4,7 @@ import numpy as np
 from fastprox._native.linear cimport Product, multiply
 from fastprox._native.memory cimport Table, aligned, table_of, take
 from fastprox._native.simd.lanes cimport LANES, fma, lane_of, splat, vec
+from fastprox._native.simd.unaligned cimport total
 
 cdef enum:
     TILE = 32  # the whitened and weighted copies of this many rows stay in the first-level cache
@@ -30,9 +31,9 @@ def whitened_sums(X, triangle, slope, curvature, squares):
     cdef vec* gradient = take(&scratch, groups)
     cdef vec* z = take(&scratch, groups * TILE)
     cdef vec* weighted = take(&scratch, groups * TILE)
-    cdef Py_ssize_t tile, first, height, pair, g, i, j, lane
+    cdef Py_ssize_t tile, first, height, pair, g, i, j
     cdef Product product
-    cdef vec entries, total
+    cdef vec entries, squared
     with nogil:
         for i in range(d):
             for j in range(i + 1):
@@ -46,15 +47,13 @@ def whitened_sums(X, triangle, slope, curvature, squares):
                                   NULL, False)
                 multiply(&product, min(2, groups - g), matrix + g * width + g * LANES, width, z + g * TILE, TILE)
             for i in range(height):
-                total = splat(0)
+                squared = splat(0)
                 for g in range(groups):
                     entries = z[g * TILE + i]
-                    total = fma(entries, entries, total)
+                    squared = fma(entries, entries, squared)
                     gradient[g] = fma(splat(first_derivative[first + i]), entries, gradient[g])
                     weighted[g * TILE + i] = second_derivative[first + i] * entries
-                lengths[first + i] = 0
-                for lane in range(LANES):
-                    lengths[first + i] += (<double*>&total)[lane]
+                lengths[first + i] = total(squared)
             for g in range(groups):
                 product = Product(<double*>(z + g * TILE), min(<Py_ssize_t>LANES, d - g * LANES), height, 1, LANES,
                                   NULL, True)

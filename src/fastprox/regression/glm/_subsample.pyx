@@ -15,12 +15,12 @@ from fastprox._engine.kernel cimport Block, evaluate, follows
 from fastprox._native.simd.lanes cimport (
     LANES, at_most, dot, finite, flags, fma, has, keep, less, magnitude, mask, root, splat, vec, where
 )
+from fastprox._native.simd.unaligned cimport load_pairs
 from fastprox._form._link cimport Link
 from fastprox._form._remainder cimport Remainder
 
 
 cdef extern from "matrix.h" nogil:
-    void load_pairs "fp_load_pairs"(const double** sources, Py_ssize_t at, vec* first, vec* second)
     void prefetch "fp_prefetch"(const double* address)
 
 cdef enum:

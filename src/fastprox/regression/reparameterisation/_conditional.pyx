@@ -174,9 +174,6 @@ cdef class Factored(Coefficients):
         super().__init__(previous, basis, lower, entries.dim + entries.rows + self.size,
                          self.size + entries.rows + 2 * entries.dim + entries.scratch)
 
-    cdef const Py_ssize_t* hold_indices(self, numbers, Py_ssize_t length) except? NULL:
-        return <const Py_ssize_t*>self.hold(np.ascontiguousarray(numbers, np.intp).view(float), length)
-
     cdef inline Py_ssize_t source(self, Py_ssize_t j) noexcept nogil:
         """The entry of u that makes z[j]."""
         return j - self.given if j <= self.basis.dim else j - 1 - self.basis.dim + self.effects

@@ -197,7 +197,7 @@ cdef class Covariance(Stage):
 
     def __init__(self, Stage previous, Py_ssize_t source, Py_ssize_t at, Py_ssize_t component, first, lower, powers):
         cdef Py_ssize_t q = len(first)
-        self.pattern = Pattern(q, <const Py_ssize_t*>self.hold(first.view(float), q))
+        self.pattern = Pattern(q, self.hold_indices(first, q))
         self.source = source
         self.at = at
         self.component = component
@@ -322,7 +322,7 @@ cdef class Uncentred(Stage):
     def __init__(self, Stage previous, Py_ssize_t at, Py_ssize_t component, first, shift):
         cdef Py_ssize_t q = len(first)
         sizes = np.bincount(first)[first].astype(float)
-        self.pattern = Pattern(q, <const Py_ssize_t*>self.hold(first.view(float), q))
+        self.pattern = Pattern(q, self.hold_indices(first, q))
         self.at = at
         self.component = component
         self.count = int((sizes + 1).sum()) // 2

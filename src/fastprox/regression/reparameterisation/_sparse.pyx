@@ -4,10 +4,7 @@ from libc.string cimport memcpy
 import numpy as np
 
 from fastprox._native.simd.lanes cimport LANES, fma, splat, vec
-
-
-cdef extern from "unaligned.h" nogil:
-    vec load "fp_load"(const double* numbers)
+from fastprox._native.simd.unaligned cimport load
 
 
 def add_rows(

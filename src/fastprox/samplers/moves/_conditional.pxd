@@ -1,14 +1,10 @@
 # The law of a step t along one line, with its exact draws and its slices. All of it is inlined into the sweep.
 from libc.math cimport INFINITY
 
+from fastprox._native.simd.functions cimport normal_quantile, normal_tails
 from fastprox._native.simd.lanes cimport (
     at_most, clip, flags, fma, larger, less, magnitude, mask, root, smaller, splat, vec, where
 )
-
-
-cdef extern from "quantile.h" nogil:
-    vec normal_tails "fp_normal_tails"(vec t, vec* below, vec* above)
-    vec normal_quantile "fp_normal_quantile"(vec below, vec above)
 
 
 cdef enum:

@@ -1,7 +1,6 @@
 """Straight-line motion that reflects at walls: billiards."""
 cimport cython
 from libc.math cimport NAN
-from libc.stdint cimport int64_t
 
 import numpy as np
 
@@ -10,11 +9,8 @@ from fastprox._native.memory cimport take
 from fastprox._native.simd.lanes cimport (
     LANES, fill, flags, fma, larger, less, lowest, magnitude, mask, splat, where, words
 )
+from fastprox._native.simd.unaligned cimport largest_lane, load
 
-
-cdef extern from "unaligned.h" nogil:
-    vec load "fp_load"(const double* numbers)
-    double largest_lane "fp_largest_lane"(vec x)
 
 cdef enum:
     # A path with more reflections than this per wall is rejected. Its reverse has as many, so that is exact.
@@ -78,8 +74,8 @@ cdef class SlantedWalls(Walls):
     cdef const double* gram
     # A reflection takes from p this multiple of the wall's normal, for each unit of speed.
     cdef const double* turns
-    cdef const int64_t* columns  # NULL if `gram` is dense
-    cdef const int64_t* starts
+    cdef const Py_ssize_t* columns  # NULL if `gram` is dense
+    cdef const Py_ssize_t* starts
     cdef Py_ssize_t vectors, stride, abreast
 
     def __init__(self, lower, upper, Linear normals, gram):
@@ -99,8 +95,8 @@ cdef class SlantedWalls(Walls):
             self.gram = self.hold(gram, count * self.stride)
         else:
             self.gram = self.hold(gram.data, gram.nnz)
-            self.columns = <const int64_t*>self.hold(gram.indices.view(float), gram.nnz)
-            self.starts = <const int64_t*>self.hold(gram.indptr.view(float), count + 1)
+            self.columns = self.hold_indices(gram.indices, gram.nnz)
+            self.starts = self.hold_indices(gram.indptr, count + 1)
         self.uses(normals, 2 * count + self.dim + 4 * self.abreast * self.vectors, 4)
 
     cdef void drift(self, Py_ssize_t groups, vec* x, vec* p, const vec* time, vec* scratch) noexcept nogil:

@@ -1,6 +1,5 @@
 """A tangent plane for a potential whose kinks or walls act through a matrix."""
 from libc.math cimport INFINITY
-from libc.stdint cimport int64_t
 
 from fastprox._engine.kernel cimport Block, evaluate
 from fastprox._native.density cimport Density, Terms
@@ -48,8 +47,8 @@ cdef class DualTangent(Tangent):
     cdef Density smooth
     cdef Terms rows
     cdef const double* entries
-    cdef const int64_t* columns
-    cdef const int64_t* starts
+    cdef const Py_ssize_t* columns
+    cdef const Py_ssize_t* starts
     cdef const double* offset
     cdef const double* squares
 
@@ -59,8 +58,8 @@ cdef class DualTangent(Tangent):
         self.smooth = smooth
         self.rows = rows
         self.entries = self.hold(matrix.data, matrix.nnz)
-        self.columns = <const int64_t*>self.hold(matrix.indices.view(float), matrix.nnz)
-        self.starts = <const int64_t*>self.hold(matrix.indptr.view(float), rows.dim + 1)
+        self.columns = self.hold_indices(matrix.indices, matrix.nnz)
+        self.starts = self.hold_indices(matrix.indptr, rows.dim + 1)
         self.offset = self.hold(offset, rows.dim)
         self.squares = self.hold(matrix.power(2).sum(axis=1).clip(1e-300), rows.dim)
         self.cost += 0.5 * (matrix.nnz + 4 * rows.dim)

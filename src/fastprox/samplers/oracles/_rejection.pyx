@@ -14,6 +14,7 @@ from fastprox.samplers.oracles._tangent cimport take_plane
 from fastprox._native.simd.lanes cimport (
     LANES, at_most, count, equal, finite, flags, fma, has, keep, less, magnitude, mask, splat, words
 )
+from fastprox._native.simd.unaligned cimport largest_lane
 
 cdef enum:
     DEFERRAL = 3  # trials that may fail before a plane is refined, which costs about as many
@@ -157,7 +158,7 @@ cdef class Rejection(Oracle):
                 part = part_of(subset, g, 1)
                 wrong &= less(gap, -resolution(d, x + g * d, gather(&part, plane.gradient, d, scratch)))
             if flags(wrong):
-                block.watch.detail = lowest(keep(wrong, gap))
+                block.watch.detail = -largest_lane(keep(wrong, -gap))
                 return NOT_CONVEX
             accepted[g] = trying & at_most(log_u[g], -gap)
             block.watch.accepts += count(accepted[g])
@@ -224,11 +225,3 @@ cdef vec resolution(Py_ssize_t dim, const vec* x, const vec* gradient) noexcept 
     for j in range(dim):
         total += magnitude(x[j] * gradient[j])
     return 4e-15 * total
-
-
-cdef double lowest(vec x) noexcept nogil:
-    cdef double least = INFINITY
-    cdef int lane
-    for lane in range(LANES):
-        least = min(least, (<double*>&x)[lane])
-    return least

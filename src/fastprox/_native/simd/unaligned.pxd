@@ -4,6 +4,9 @@ from fastprox._native.simd.lanes cimport LANES, splat, vec
 
 cdef extern from "unaligned.h" nogil:
     vec load "fp_load"(const double* numbers)
+    void load_pairs "fp_load_pairs"(const double** sources, Py_ssize_t at, vec* first, vec* second)
+    void transpose "fp_transpose"(vec* to, Py_ssize_t to_stride, const vec* source, Py_ssize_t source_stride)
+    double largest_lane "fp_largest_lane"(vec x)
 
 
 cdef inline double total(vec lanes) noexcept nogil:
