@@ -26,7 +26,7 @@ cdef inline Table table_of(array) except *:
 
 cdef inline vec* aligned(buffer) except NULL:
     """The first cache line of a flat array that was allocated with 64 bytes to spare."""
-    return <vec*>((<uintptr_t>table_of(buffer[None]).data + 63) & ~<uintptr_t>63)
+    return <vec*>((<uintptr_t>table_of(buffer.reshape(1, -1)).data + 63) & ~<uintptr_t>63)
 
 
 cdef inline vec* take(vec** scratch, Py_ssize_t length) noexcept nogil:
