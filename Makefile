@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 CHECKED = $(abspath build/checked)
+# This example takes a minute, but far over twenty on the checked build.
+LONGEST = tests/test_examples.py::test_example_runs_and_prints_what_it_found[ring]
 COMPILED = setup.py $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
 .PHONY: example test lint docs sanitize mutants build clean
@@ -31,7 +33,7 @@ sanitize: build $(VENV)/group-test
 	FASTPROX_CHECKED=1 $(BIN)/python setup.py --quiet build --build-base $(CHECKED) --build-lib $(CHECKED)/lib
 	FASTPROX_CHECKED=1 PYTHONPATH=$(CHECKED)/lib ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-		$(BIN)/python -m pytest --capture=sys --ignore tests/packaging $(OPTIONS)
+		$(BIN)/python -m pytest --capture=sys --ignore tests/packaging --deselect '$(LONGEST)' $(OPTIONS)
 
 mutants: build $(VENV)/group-test
 	$(BIN)/python tools/mutants.py

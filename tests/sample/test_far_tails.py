@@ -118,7 +118,7 @@ def largest_overstatement():
 
 def test_a_guide_does_not_wall_off_the_flat_side_of_repeated_rows():
     assert largest_overstatement() < 2 * surrogate._TAIL_ERROR
-    assert trial.run(*TWO_EVENTS).outcome == "right"
+    assert trial.run(*TWO_EVENTS, seconds=300).outcome == "right"  # the checked build needs more than the usual limit
 
 
 def test_a_guide_judged_by_two_hermite_terms_would(monkeypatch):
